@@ -1,0 +1,67 @@
+"""Chooses what to draw of a study, and saves it."""
+
+import warnings
+from collections.abc import Callable
+
+import matplotlib
+from matplotlib.figure import Figure
+from pcbias.analysis import _figures as figures
+from pcbias.analysis._analysis import Analysis
+from pcbias.analysis._compare import MOST_CORRELATED
+from pcbias.analysis._style import RC, render
+from pcbias.analysis._summary import read_accessibility, read_convergence
+
+from pcbias._store.ledger import Inventory
+from pcbias._store.store import Store
+
+_MOST_IN_FOCUS = 8
+_MOST_CARDS = 48
+
+
+def draw(
+    analysis: Analysis, store: Store, inventory: Inventory, all_figures: bool
+) -> tuple[str | None, dict[str, bytes], dict[str, bytes]]:
+    """Returns the reference condition, the study's PNGs by name and its cards by condition."""
+    study, ids = analysis.study, list(analysis.summaries)
+    if not ids:
+        return None, {}, {}
+
+    def detail(id: str) -> figures.Detail:
+        scores = read_accessibility(store.ledger, id, analysis.summaries[id].members)
+        members = inventory.measured(id, ["convergence"])
+        if len(members) < 2:
+            return figures.Detail(scores, None)
+        loss = study.conditions[id].loss
+        return figures.Detail(scores, read_convergence(store.ledger, id, members, loss))
+
+    def save(name: str, figure: Figure, dpi: int) -> bytes:
+        files = render(figure, dpi)
+        for suffix, content in files.items():
+            store.report.write(f"{name}.{suffix}", content)
+        return files["png"]
+
+    focus = study.focus(ids, _MOST_IN_FOCUS)
+    details = {id: detail(id) for id in focus}
+    wanted: dict[str, Callable[[], Figure]] = {
+        "loc": lambda: figures.loc_by_axis(analysis, fastest=False),
+        "loc-fastest": lambda: figures.loc_by_axis(analysis, fastest=True),
+        "progress": lambda: figures.progress(analysis, focus),
+        "accessibility": lambda: figures.accessibility(analysis, details),
+        "curves": lambda: figures.learning_curves(analysis, focus),
+    }
+    if any(found.convergence for found in details.values()):
+        wanted["convergence"] = lambda: figures.convergence(analysis, details)
+    if 1 < len(ids) <= MOST_CORRELATED:
+        wanted["correlations"] = lambda: figures.correlations(analysis)
+
+    cards = {}
+    with matplotlib.rc_context(RC), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        drawn = {k: save(f"figures/{study.slug}-{k}", make(), 160) for k, make in wanted.items()}
+        for id in list(dict.fromkeys([*focus, *ids]))[: None if all_figures else _MOST_CARDS]:
+            condition = study.conditions[id]
+            title = f"{study.dataset}: {study.name(id)}"
+            found = details.get(id) or detail(id)
+            card = figures.card(title, condition, analysis.summaries[id], found)
+            cards[id] = save(f"conditions/{id}", card, 100)
+    return study.name(focus[0]) if len(study.axes) > 2 else None, drawn, cards

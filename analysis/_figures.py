@@ -1,0 +1,252 @@
+"""The figures of a study, and the card of a single condition."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from pcbias.analysis import _panels as panels
+from pcbias.analysis._analysis import Analysis
+from pcbias.analysis._loc import Estimate
+from pcbias.analysis._style import GREY, INK, add_key, colour, look, wrap
+from pcbias.analysis._summary import Convergence, Summary
+
+from pcbias._settings import Condition, spell
+
+_MOST_ERROR_BARS = 60
+_MOST_LABELS = 40
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What is read only for the conditions that are drawn by themselves."""
+
+    scores: np.ndarray
+    convergence: Convergence | None
+
+
+def loc_by_axis(analysis: Analysis, fastest: bool) -> Figure:
+    study = analysis.study
+    estimates = {
+        id: s.train.fastest if fastest else s.train.loc for id, s in analysis.summaries.items()
+    }
+    figure, axes = _grid(len(study.headings), columns=3, size=(3.3, 2.9), sharey=True)
+    for ax, axis in zip(axes, study.headings, strict=True):
+        _axis_panel(ax, analysis, axis, estimates)
+    defined = [e for e in estimates.values() if e.r is not None]
+    axes[0].set_ylim(min([0, *((e.low or e.r or 0) - 0.03 for e in defined)]), 1.03)
+    for ax in axes[::3]:
+        ax.set_ylabel("LOC, fastest 20%" if fastest else "LOC")
+    sides = _range([e.n_per_side for e in defined or estimates.values()])
+    title = f"{study.dataset}: {sides} networks a side, 95% intervals"
+    figure.suptitle(wrap(title, 45 * min(len(axes), 3)))
+    add_key(figure, [study.conditions[id] for id in estimates])
+    return figure
+
+
+def _axis_panel(ax: Axes, analysis: Analysis, axis: str, estimates: dict[str, Estimate]) -> None:
+    """Every condition at its value of one setting, joined to those that differ in nothing else."""
+    study = analysis.study
+    places = {value: i for i, value in enumerate(study.values(axis))}
+    baseline = {pair.condition: pair.baseline for pair in study.pairs if pair.axis == axis}
+    chains: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for id in estimates:
+        if axis in (settings := study.conditions[id].settings()):
+            chains[baseline.get(id, id)].append((places[settings[axis]], id))
+
+    spread = min(0.2, 0.03 * (len(chains) - 1))
+    lines, groups = [], defaultdict(list)
+    for shift, chain in zip(
+        np.linspace(-spread, spread, len(chains)), chains.values(), strict=True
+    ):
+        points = [(place + shift, id) for place, id in sorted(chain)]
+        lines.append(np.array([(x, estimates[id].r) for x, id in points], dtype=float))
+        for x, id in points:
+            groups[tuple((look(study.conditions[id]) | {"linestyle": ""}).items())].append((x, id))
+        if axis == "whiten" and len(study.axes) > 1 and len(chains) <= 4:
+            x, id = points[-1]
+            if (r := estimates[id].r) is not None:
+                label = study.name(id, without=axis).replace(" ", "\n")
+                ax.annotate(
+                    label, (x, r), (7, 0), textcoords="offset points", va="center", size=7.5
+                )
+    crowded = len(estimates) > _MOST_ERROR_BARS
+    ax.add_collection(LineCollection(lines, color=GREY, lw=0.7, alpha=0.2 if crowded else 0.6))
+    for style, points in groups.items():
+        xs = [x for x, _ in points]
+        r, low, high = panels.bounds([estimates[id] for _, id in points])
+        ax.vlines(xs, low, high, color=dict(style)["color"], lw=1, alpha=0.15 if crowded else 1)
+        marks: dict[str, Any] = dict(style)
+        ax.plot(xs, r, markersize=2.5 if crowded else 4.5, alpha=0.6 if crowded else 1, **marks)
+    shown = list(places)[:: math.ceil(len(places) / 5)]
+    ax.set_xticks([places[value] for value in shown], [_short(value) for value in shown])
+    ax.set(xlabel=axis, xlim=(-0.5, len(places) - 0.4))
+    ax.grid(axis="y", color="#EEEEEE")
+
+
+def progress(analysis: Analysis, focus: list[str]) -> Figure:
+    figure, (by_epoch, by_accuracy) = _grid(2, columns=2, size=(4.6, 3.2), sharey=True)
+    for id in focus:
+        s, condition = analysis.summaries[id].train, analysis.study.conditions[id]
+        panels.loc_so_far(by_epoch, list(s.so_far), s, condition)
+        panels.loc_so_far(by_accuracy, s.accuracy[list(s.so_far)].tolist(), s, condition)
+    by_epoch.set_xlabel("Epoch")
+    by_epoch.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    by_accuracy.set(xlabel="Training accuracy", ylabel="")
+    _label_ends(by_epoch, analysis, focus)
+    sides = _range([analysis.summaries[id].train.loc.n_per_side for id in focus])
+    figure.suptitle(f"{analysis.study.dataset}: {sides} networks a side, 95% intervals")
+    add_key(figure, [analysis.study.conditions[id] for id in focus])
+    return figure
+
+
+def learning_curves(analysis: Analysis, focus: list[str]) -> Figure:
+    figure, axes = _grid(2, columns=2, size=(4.6, 3.2), sharey=True)
+    for ax, split, name in zip(axes, ("train", "test"), ("Training", "Test"), strict=True):
+        for id in focus:
+            style = look(analysis.study.conditions[id])
+            panels.learning_curve(ax, analysis.summaries[id].splits[split], **style)
+        ax.set_ylabel(f"{name} accuracy")
+    _label_ends(axes[0], analysis, focus)
+    members = _range([len(analysis.summaries[id].members) for id in focus])
+    figure.suptitle(f"{analysis.study.dataset}: mean of {members} networks, 95% intervals")
+    add_key(figure, [analysis.study.conditions[id] for id in focus])
+    return figure
+
+
+def accessibility(analysis: Analysis, details: dict[str, Detail]) -> Figure:
+    figure, axes = _grid(len(details), columns=4, size=(2.5, 2.6))
+    for ax, (id, detail) in zip(axes, details.items(), strict=True):
+        loc = analysis.summaries[id].train.loc
+        panels.halves(ax, detail.scores, loc, analysis.study.conditions[id])
+        ax.set_title(wrap(_short_name(analysis, list(details), id), 26))
+    return figure
+
+
+def convergence(analysis: Analysis, details: dict[str, Detail]) -> Figure:
+    """The spread above the distance, for up to four conditions."""
+    ids = [id for id, detail in details.items() if detail.convergence][:4]
+    figure, axes = _grid(2 * len(ids), columns=len(ids), size=(2.9, 2.4))
+    for id, top, bottom in zip(ids, axes, axes[len(ids) :], strict=False):
+        found = details[id].convergence
+        assert found is not None
+        panels.along_pcs(top, found, "spread")
+        panels.along_pcs(bottom, found, "distance", key=False)
+        top.set_title(wrap(f"{_short_name(analysis, list(details), id)}, N={found.members}", 26))
+        if id != ids[0]:
+            top.set_ylabel("")
+            bottom.set_ylabel("")
+    return figure
+
+
+def correlations(analysis: Analysis) -> Figure:
+    study = analysis.study
+
+    def by_data(id: str) -> tuple[object, ...]:
+        c = study.conditions[id]
+        return c.labels, c.whiten, c.amplify, c.lr
+
+    ids = sorted(analysis.summaries, key=by_data)
+    index = {id: i for i, id in enumerate(ids)}
+    matrix = np.full((len(ids), len(ids)), np.nan)
+    for c in analysis.correlations:
+        matrix[index[c.a], index[c.b]] = matrix[index[c.b], index[c.a]] = (
+            np.nan if c.r is None else c.r
+        )
+    side = min(7.0, 2.2 + 0.25 * len(ids))
+    figure = Figure(figsize=(side + 1.4 + 0.6 * len(study.axes), side), layout="compressed")
+    ax = figure.subplots()
+    image = ax.imshow(matrix, cmap="PRGn", vmin=-1, vmax=1, interpolation="nearest")
+    figure.colorbar(image, shrink=0.7, label="Correlation of mean accessibility")
+    if len(ids) <= _MOST_LABELS:
+        numbers = range(1, len(ids) + 1)
+        names = [f"{study.name(id)}   {n}" for n, id in zip(numbers, ids, strict=True)]
+        size = 8 if len(ids) <= 12 else 6.5
+        ax.set_yticks(range(len(ids)), names, size=size)
+        ax.set_xticks(range(len(ids)), map(str, numbers), size=size)
+    else:
+        ax.set_ylabel("Condition, sorted by labels, whiten, amplify and lr")
+    ax.set_xlabel("Condition")
+    for (i, j), r in np.ndenumerate(matrix if len(ids) <= 8 else np.empty((0, 0))):
+        if not np.isnan(r):
+            shade = "white" if abs(r) > 0.6 else INK
+            ax.text(j, i, f"{r:.2f}", ha="center", va="center", size=8, color=shade)
+    members = _range([len(summary.members) for summary in analysis.summaries.values()])
+    ax.set_title(f"{study.dataset}: {members} networks each")
+    return figure
+
+
+def card(title: str, condition: Condition, summary: Summary, detail: Detail) -> Figure:
+    """One condition at a glance. Fixed margins, since a layout engine would double its time."""
+    figure = Figure(figsize=(10, 5.6))
+    margins = {"left": 0.07, "right": 0.92, "bottom": 0.09, "top": 0.89}
+    grid = figure.add_gridspec(2, 6, wspace=1.3, hspace=0.33, **margins)
+    scatter, curves, so_far = (figure.add_subplot(grid[0, i : i + 2]) for i in (0, 2, 4))
+    train = summary.train
+    panels.halves(scatter, detail.scores, train.loc, condition)
+    panels.learning_curve(curves, train, color=colour(condition), label="training")
+    panels.learning_curve(curves, summary.splits["test"], color=GREY, label="test")
+    curves.set_ylabel("Accuracy")
+    curves.legend(loc="lower right")
+    panels.loc_so_far(so_far, list(train.so_far), train, condition)
+    so_far.set_xlabel("Epoch")
+    so_far.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    panels.along_pcs(figure.add_subplot(grid[1, :3]), detail.convergence, "spread", key=False)
+    panels.along_pcs(figure.add_subplot(grid[1, 3:]), detail.convergence, "distance")
+    figure.suptitle(wrap(f"{title} ({len(summary.members)} networks, 95% intervals)", 125), size=10)
+    return figure
+
+
+def _grid(
+    count: int, columns: int, size: tuple[float, float], sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(size[0] * columns + 0.4, size[1] * rows + 0.4), layout="constrained")
+    axes = list(figure.subplots(rows, columns, sharey=sharey, squeeze=False).flat)
+    for spare in axes[count:]:
+        spare.remove()
+    return figure, axes[:count]
+
+
+def _label_ends(ax: Axes, analysis: Analysis, focus: list[str]) -> None:
+    """Name each line in the margin, level with its end but clear of the other names."""
+    bottom, top = ax.get_ylim()
+    ends = [
+        ((float(np.asarray(line.get_ydata())[-1]) - bottom) / (top - bottom), id)
+        for line, id in zip(ax.lines, focus, strict=True)
+    ]
+    ceiling, gap = 1.0, 0.065
+    ends = sorted((end for end in ends if math.isfinite(end[0])), reverse=True)
+    for i, (height, id) in enumerate(ends):
+        height = max(min(height, ceiling), gap * (len(ends) - 1 - i))
+        ceiling = height - gap
+        name = _short_name(analysis, focus, id)
+        shade = colour(analysis.study.conditions[id])
+        ax.text(1, height, name, transform=ax.transAxes, va="center", size=7.5, color=shade)
+
+
+def _short_name(analysis: Analysis, focus: list[str], id: str) -> str:
+    """With many axes, what sets a condition apart from the first in focus."""
+    study = analysis.study
+    if len(study.axes) <= 2:
+        return study.name(id)
+    if id == focus[0]:
+        return "reference"
+    shared = study.name(focus[0]).split()
+    return " ".join(part for part in study.name(id).split() if part not in shared) or study.name(id)
+
+
+def _range(numbers: list[int]) -> str:
+    return (
+        str(min(numbers)) if min(numbers) == max(numbers) else f"{min(numbers)} to {max(numbers)}"
+    )
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else spell(value)

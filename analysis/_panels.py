@@ -1,0 +1,95 @@
+"""Single panels about one condition, which the figures arrange."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from pcbias.analysis._analysis import columns
+from pcbias.analysis._findings import in_words
+from pcbias.analysis._loc import Estimate
+from pcbias.analysis._style import GREY, STEPS, colour, look
+from pcbias.analysis._summary import Convergence, SplitSummary
+
+from pcbias._settings import Condition
+
+_MOST_DOTS = 4000
+_PC_BINS = 40
+_MOST_STEPS = 6
+
+
+def learning_curve(ax: Axes, s: SplitSummary, **style: Any) -> None:
+    epochs = np.arange(len(s.accuracy))
+    band = s.accuracy - s.accuracy_reach, s.accuracy + s.accuracy_reach
+    ax.fill_between(epochs, *band, color=style["color"], alpha=0.2, linewidth=0)
+    ax.plot(epochs, s.accuracy, markevery=[-1], **style)
+    ax.set_xlabel("Epoch")
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+
+def loc_so_far(ax: Axes, x: Sequence[float], s: SplitSummary, condition: Condition) -> None:
+    r, low, high = bounds(list(s.so_far.values()))
+    ax.fill_between(x, low, high, color=colour(condition), alpha=0.2, linewidth=0)
+    ax.plot(x, r, markevery=[-1], **look(condition))
+    ax.set_ylabel("LOC so far")
+
+
+def halves(ax: Axes, scores: np.ndarray, loc: Estimate, condition: Condition) -> None:
+    """The first half of the networks against the second, an example a dot."""
+    side = len(scores) // 2
+    if side == 0:
+        blank(ax, "Needs two networks")
+        return
+    shown = np.random.default_rng(0).permutation(scores.shape[1])[:_MOST_DOTS]
+    a, b = scores[:side, shown].mean(axis=0), scores[side : 2 * side, shown].mean(axis=0)
+    ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
+    ax.plot(a, b, ".", color=colour(condition), ms=3, alpha=0.3, mew=0, rasterized=True)
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
+    label = f"LOC {in_words(columns('r', loc), 'r')}"
+    ax.text(0.03, 0.98, label, transform=ax.transAxes, va="top", fontsize=8.5, bbox=box)
+    ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.1), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    ax.set(xlabel=f"Accessibility, {side} networks", ylabel=f"Accessibility, {side} others")
+
+
+def along_pcs(ax: Axes, found: Convergence | None, what: str, key: bool = True) -> None:
+    """`spread` or `distance` along the spectrum, as a share of its start, at a few steps."""
+    values = getattr(found, what, None)
+    if found is None or values is None:
+        blank(ax, "Linear networks only" if found else "Convergence not recorded")
+        return
+    # Neighbouring PCs are pooled, so that the tail of the spectrum is a line and not a smear.
+    edges = np.unique(np.geomspace(1, values.shape[1] + 1, _PC_BINS).round().astype(int))
+    pooled = np.sqrt(np.add.reduceat(values**2, edges[:-1] - 1, axis=1))
+    centres = np.sqrt(edges[:-1] * (edges[1:] - 1))
+    rows = np.unique(np.linspace(1, len(found.steps) - 1, _MOST_STEPS).round().astype(int))
+    shades = matplotlib.colormaps[STEPS](np.linspace(0.9, 0, len(rows)))
+    for row, shade in zip(rows, shades, strict=True):
+        ax.plot(centres, pooled[row] / pooled[0], color=shade, label=f"{found.steps[row]:,}")
+    ax.set_xscale("log")
+    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.set_ylim(0, max(1.1, ax.get_ylim()[1]))
+    label = "Spread of networks" if what == "spread" else "Distance from optimum"
+    ax.set(xlabel="PC of the raw data", ylabel=f"{label}\n(share of start)")
+    if key:
+        ax.legend(
+            title="Step",
+            loc="center left",
+            bbox_to_anchor=(0.98, 0.5),
+            fontsize=7.5,
+            title_fontsize=7.5,
+            handlelength=1,
+            handletextpad=0.4,
+        )
+
+
+def blank(ax: Axes, why: str) -> None:
+    ax.set_axis_off()
+    ax.text(0.5, 0.5, why, transform=ax.transAxes, ha="center", color=GREY)
+
+
+def bounds(estimates: list[Estimate]) -> np.ndarray:
+    """r, low and high as rows, with gaps where they are undefined."""
+    return np.array([(e.r, e.low, e.high) for e in estimates], dtype=float).T

@@ -1,0 +1,99 @@
+"""Parses the command line, and turns errors into messages and exit statuses."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from pcbias._errors import Error
+from pcbias._sweep import PRESETS, Sweep
+from pcbias._version import VERSION
+
+_STORE_HELP = "the folder of results (default: $PCBIAS_STORE, else ./results)"
+
+
+def main(argv: Sequence[str] | None = None, sweep: Sweep | None = None) -> NoReturn:
+    """Run a command. A sweep's own file passes the sweep, in place of its name."""
+    options = _parser(sweep).parse_args(argv)
+    try:
+        status = importlib.import_module(f"pcbias._cli.{options.command}").command(options)
+    except Error as error:
+        print(f"Error: {error}", file=sys.stderr)
+        status = error.exit_status
+    except BrokenPipeError:  # The reader has gone, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    except OSError as error:
+        print(f"Error: {error}. Put that right, and run the same command.", file=sys.stderr)
+        status = 1
+    except KeyboardInterrupt:
+        resume = " Run the same command to resume." if options.command == "run" else ""
+        print(f"\nInterrupted.{resume}", file=sys.stderr)
+        status = 130
+    sys.exit(status)
+
+
+def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
+    store = os.environ.get("PCBIAS_STORE") or "results"
+    parser = argparse.ArgumentParser(
+        prog="pcbias", description="Measure the order in which networks learn their examples."
+    )
+    parser.add_argument("--version", action="version", version=f"pcbias {VERSION}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def add(name: str, summary: str, on_store: bool = False) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if on_store:
+            command.add_argument(
+                "store", nargs="?", default=store, metavar="STORE", help=_STORE_HELP
+            )
+        return command
+
+    run = add("run", "train what a sweep still lacks, then report")
+    if sweep:
+        run.prog = sys.argv[0]
+        run.set_defaults(sweep=sweep)
+    else:
+        run.add_argument("sweep", metavar="SWEEP", help="a built-in sweep's name, or a .py file")
+    run.add_argument(
+        "--preset",
+        metavar="|".join(PRESETS),
+        default=os.environ.get("PCBIAS_PRESET") or "quick",
+        help="the size of the study (default: $PCBIAS_PRESET, else quick)",
+    )
+    run.add_argument("--dataset", metavar="NAME|PATH", help="a built-in name, or an .npz file")
+    run.add_argument("--store", metavar="DIR", default=store, help=_STORE_HELP)
+    run.add_argument(
+        "--set",
+        metavar="KEY=V[,V...]",
+        action="append",
+        default=[],
+        help="fix a setting, or make it an axis of the grid; repeatable",
+    )
+    run.add_argument(
+        "--dry-run", action="store_true", help="list the conditions and their size, and stop"
+    )
+
+    add("status", "count the members done, missing, diverged and failed", on_store=True)
+
+    report = add("report", "write the statistics, figures and HTML report", on_store=True)
+    report.add_argument(
+        "--all-figures", action="store_true", help="draw every condition, however large the grid"
+    )
+
+    ui = add("ui", "bring MLflow up to date, and serve it on loopback", on_store=True)
+    ui.add_argument("--port", type=_positive, default=5000, help="default: 5000")
+
+    bench = add("bench", "time training against a plain PyTorch loop")
+    bench.add_argument("--examples", type=_positive, help="training examples, in every case")
+    bench.add_argument("--repeats", type=_positive, default=3, help="default: 3")
+    bench.add_argument("--threads", type=_positive, default=1, help="default: 1, as in a sweep")
+    return parser
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number, 1 or more, not {text!r}")
+    return int(text)

@@ -1,0 +1,114 @@
+"""`pcbias run`: train what a sweep lacks, then report."""
+
+import os
+import time
+from argparse import Namespace
+
+from pcbias._cli import display, sweep_files
+from pcbias._cli.display import say, warn
+from pcbias._cli.status import name_troubles
+from pcbias._errors import Error, InputError
+from pcbias._plan import Block, Plan
+from pcbias._schedule.cluster import cluster_address, connected
+from pcbias._store.ledger import Inventory
+from pcbias._store.store import Store
+from pcbias._sweep import Sweep
+from pcbias._tables import Results
+
+
+def command(options: Namespace) -> int:
+    sweep = options.sweep if isinstance(options.sweep, Sweep) else sweep_files.find(options.sweep)
+    plan = Plan(sweep, options.preset, sweep_files.overrides(options.set, options.dataset))
+    for warning in plan.warnings:
+        warn(warning)
+    if options.dry_run:
+        _list(plan, Store(options.store).survey() if Store.exists(options.store) else Inventory())
+        return 0
+
+    address = cluster_address()
+    if address is None:
+        _check_memory(plan)
+    store = Store(options.store, create=True)
+    inventory = store.survey(repair=True)
+    for path in inventory.damaged:
+        warn(f"{store.files.where(path)} was damaged. The sweep that needs it recomputes it.")
+    say(_overview(plan, inventory))
+    plan.register(store)
+    if blocks := plan.blocks(inventory):
+        _train(plan, blocks, store, address)
+        inventory = store.survey()
+
+    _report(plan, store, inventory)
+    if lacking := sum(len(cell.lacking(inventory)) for cell in plan.cells):
+        raise Error(f"{lacking:,} members are not stored. The same command tries them again.")
+    return 0
+
+
+def _overview(plan: Plan, inventory: Inventory) -> str:
+    asked = sum(cell.members for cell in plan.cells)
+    left = sum(len(cell.lacking(inventory)) for cell in plan.cells)
+    names = ", ".join(dataset.name for dataset in plan.datasets)
+    conditions = f"{len(plan.cells):,} condition{'s' * (len(plan.cells) != 1)}"
+    members = f"{asked - left:,} stored, {left:,} to train"
+    return f"{plan.name}: {conditions} on {names}. Members: {members}."
+
+
+def _list(plan: Plan, inventory: Inventory) -> None:
+    rows, total = [], 0.0
+    for cell in plan.cells:
+        left, each = len(cell.lacking(inventory)), cell.cost.disk(cell.convergence)
+        total += left * each
+        stored = f"{cell.members - left} of {cell.members}"
+        rows.append([cell.id, plan.describe(cell), stored, display.size(cell.members * each)])
+    display.table(["Condition", "Settings", "Stored", "On disk"], rows, text_columns=2)
+    say(f"In every condition: {plan.describe_shared()}")
+    say(_overview(plan, inventory))
+    say(f"They will add about {display.size(total)}, apart from the data's spectra and thumbnails.")
+
+
+def _check_memory(plan: Plan) -> None:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    cell = max(plan.cells, key=lambda cell: cell.cost.memory)
+    if cell.cost.memory > memory:
+        raise InputError(
+            f"One member of {plan.describe(cell)} needs {display.size(cell.cost.memory)}, and this "
+            f"machine has {display.size(memory)}. Lower width, depth, batch_size or epochs."
+        )
+
+
+def _train(plan: Plan, blocks: list[Block], store: Store, address: str | None) -> None:
+    members = sum(len(block.members) for block in blocks)
+    meter = display.Meter([block.seconds for block in blocks], members)
+    started = time.monotonic()
+
+    def keep(results: Results) -> None:
+        store.ledger.commit(results)
+        meter.stored(len(results.members))
+
+    with meter.shown():
+        meter.stage(f"Joining Ray at {address}" if address else "Starting Ray")
+        with connected(address):
+            from pcbias._schedule import tuning
+
+            meter.stage("Preparing the data")
+            shared = tuning.share(plan.prepare(blocks, store))
+            meter.stage("Training")
+            tuning.run(blocks, shared, meter.advance, keep)
+    say(f"Ran {members:,} members in {display.clock(time.monotonic() - started)}.")
+
+
+def _report(plan: Plan, store: Store, inventory: Inventory) -> None:
+    from pcbias._cli import report
+    from pcbias._tracking.sync import sync
+    from pcbias.analysis._report import write_report
+
+    say("Updating the report and MLflow...")
+    write_report(store)
+    try:
+        sync(store)
+    except Error as error:  # MLflow is a view, so the sweep has still succeeded.
+        warn(str(error))
+    names = {cell.id: plan.describe(cell) for cell in plan.cells}
+    report.show_results(store, {(plan.name, data.id) for data in plan.datasets}, set(names))
+    name_troubles(inventory, names)
+    report.show_location(store)

@@ -1,0 +1,50 @@
+"""Finds a sweep by its built-in name or its file, and reads the overrides of `--set`."""
+
+import importlib
+import pkgutil
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+import pcbias.sweeps
+from pcbias._errors import Error, InputError, first_line, unknown
+from pcbias._sweep import Sweep
+
+
+def find(name: str) -> Sweep:
+    if name.endswith(".py"):
+        return _from_file(Path(name))
+    built_in = [module.name for module in pkgutil.iter_modules(pcbias.sweeps.__path__)]
+    if name not in built_in:
+        raise InputError(f"{unknown('sweep', name, built_in)} Or give the path of a .py file.")
+    return importlib.import_module(f"pcbias.sweeps.{name}").sweep
+
+
+def _from_file(path: Path) -> Sweep:
+    if not path.is_file():
+        raise InputError(f"There is no sweep file at {path}. Check the path.")
+    sys.path.append(str(path.absolute().parent))  # It may import its neighbours.
+    try:
+        names = runpy.run_path(str(path))
+    except Error:
+        raise
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        where = f"{path}{lines[-1] if lines else ''}"
+        raise InputError(f"{where}: {type(error).__name__}: {first_line(error)}.") from error
+    if not isinstance(sweep := names.get("sweep"), Sweep):
+        raise InputError(f"{path} must define `sweep = Sweep(...)`.")
+    return sweep
+
+
+def overrides(assignments: list[str], dataset: str | None) -> dict[str, object]:
+    """Each key's values, still as text. A later `--set` of a key replaces an earlier one."""
+    given: dict[str, object] = {}
+    for assignment in assignments:
+        key, equals, values = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE or KEY=V1,V2, not {assignment!r}.")
+        given[key.strip()] = [value.strip() for value in values.split(",")]
+    return given if dataset is None else given | {"dataset": dataset}

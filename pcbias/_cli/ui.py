@@ -1,0 +1,25 @@
+"""`pcbias ui`: bring MLflow up to date, and serve it."""
+
+from argparse import Namespace
+
+from pcbias._cli.display import say
+from pcbias._store.store import Store
+from pcbias._tracking.backend import Backend
+from pcbias._tracking.server import check_port, serve
+from pcbias._tracking.sync import sync
+from pcbias.analysis._report import write_report
+
+
+def command(options: Namespace) -> int:
+    store = Store(options.store)
+    backend = Backend.of(store)
+    if not backend.is_server:
+        check_port(options.port)
+    say("Updating the report and MLflow...")
+    write_report(store)
+    sync(store)
+    if backend.is_server:
+        say(f"MLflow is up to date at {backend.name}")
+    else:
+        serve(backend, options.port, lambda url: say(f"MLflow is at {url} (Ctrl-C stops it)"))
+    return 0

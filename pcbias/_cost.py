@@ -1,0 +1,86 @@
+"""Rough sizes of a member: its time on one core, its memory, and its room on disk.
+
+They order the work, size its blocks and weight the progress bar. No result depends on them.
+"""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+from pcbias._settings import Condition
+
+# For a 32×32 image: parameters, multiply-adds in a forward pass, and activations.
+_CONVOLUTIONAL = {
+    "stvgg": (1.2e6, 4.5e7, 3e5),
+    "linear-stvgg": (1.2e6, 4.5e7, 1.5e5),
+    "vgg19": (2e7, 4e8, 1e6),
+}
+_MULTIPLY_ADDS_PER_SECOND = 2e10
+_STACK_SIZES = (1, 2, 5, 10, 20, 50)
+_STACK_BYTES = 8e6  # A stack that outgrows the cache is slower than its members one by one.
+_RECORD_BYTES = 1e8
+
+
+@dataclass(frozen=True)
+class Cost:
+    condition: Condition
+    shape: tuple[int, ...]
+    classes: int
+    train: int
+    test: int
+
+    @property
+    def seconds(self) -> float:
+        c = self.condition
+        parameters, forward, _ = self._network
+        steps = math.ceil(self.train / c.batch_size)
+        if c.linear:
+            vectors = min(self.classes + 8 * c.dense, c.batch_size)  # Thin products wait on memory.
+            work = 3 * forward * vectors * steps + 40 * self.train * math.prod(self.shape)
+        else:
+            work = forward * (4 * self.train + self.test) + 30 * parameters * steps
+        return c.epochs * (work / _MULTIPLY_ADDS_PER_SECOND + 2e-5 * steps)
+
+    @property
+    def memory(self) -> float:
+        """Bytes that one member can't do without."""
+        parameters, _, activations = self._network
+        c = self.condition
+        numbers = 2 * parameters + activations * (self.classes if c.linear else c.batch_size)
+        return numbers * (8 if c.precision == "float64" else 4) + self._verdicts
+
+    @property
+    def stack(self) -> int:
+        """How many members train together."""
+        c = self.condition
+        if not c.dense:
+            return 1
+        parameters, _, activations = self._network
+        per_example = math.prod(self.shape) + (0 if c.linear else 2 * activations)
+        touched = 4 * (parameters + c.batch_size * per_example)
+        recorded = self._verdicts + 16 * self.classes * (self.train + self.test)
+        most = min(_STACK_BYTES / touched, _RECORD_BYTES / recorded)
+        return max(size for size in _STACK_SIZES if size == 1 or size <= most)
+
+    def disk(self, convergence: bool) -> float:
+        size = self._verdicts / 8 + 20 * (self.train + self.test)
+        if convergence:
+            steps = math.ceil(self.train / self.condition.batch_size) * self.condition.epochs
+            rank = min(self.train, math.prod(self.shape))
+            size += 3.7 * (math.log2(steps) + 2.5) * (self.classes + 1) * rank
+        return size
+
+    @property
+    def _verdicts(self) -> int:
+        return (self.condition.epochs + 1) * (self.train + self.test)
+
+    @property
+    def _network(self) -> tuple[float, float, float]:
+        c = self.condition
+        if c.dense:
+            widths = (math.prod(self.shape), *c.hidden, self.classes)
+            parameters = sum(a * b for a, b in itertools.pairwise(widths))
+            return parameters, parameters, sum(widths[1:])
+        parameters_32, forward, activations = _CONVOLUTIONAL[c.model]
+        area = max(self.shape[1] * self.shape[2] / 32**2, 1 if c.model == "vgg19" else 0.25)
+        return parameters_32, forward * area, activations * area

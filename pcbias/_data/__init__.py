@@ -1,0 +1,1 @@
+"""Datasets, their spectra and their transforms. Arrays in, arrays out."""

@@ -1,0 +1,40 @@
+"""A labelled dataset as it came from its source."""
+
+import functools
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Inputs are [n, channels, height, width], and labels index `classes`.
+
+    Rows of plain features are [n, features, 1, 1]: each feature is a channel of its own.
+    """
+
+    name: str
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+    classes: tuple[str, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.x_train.shape[1:]
+
+    @property
+    def is_image(self) -> bool:
+        return self.shape[1:] != (1, 1)
+
+    @functools.cached_property
+    def id(self) -> str:
+        """A fingerprint of the values, whatever their name, path, type or layout in memory."""
+        digest = hashlib.sha256()
+        for array in (self.x_train, self.y_train, self.x_test, self.y_test):
+            digest.update(repr(array.shape).encode())
+            for start in range(0, len(array), 1024):
+                digest.update(np.ascontiguousarray(array[start : start + 1024], "<f8").data)
+        return digest.hexdigest()[:16]

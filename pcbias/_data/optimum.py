@@ -1,0 +1,55 @@
+"""The best linear classifier, which linear networks are expected to converge to."""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+from pcbias._data.spectrum import Spectrum
+
+# Separable data have no finite logistic optimum, so half this times the mean squared logit is
+# added to the loss. Unlike a penalty on weights, it treats all PCs alike, and whitening leaves
+# the optimal classifier as it was.
+LOGIT_PENALTY = 1e-3
+_CHUNK = 128  # Rows that stay in the cache between the two products that read them.
+
+
+def optimum(
+    x: np.ndarray, y: np.ndarray, classes: int, loss: str, bias: bool, span: Spectrum
+) -> np.ndarray:
+    """The optimal weights [classes, q], within the span of the data.
+
+    `span` gives that span (of the centred data, with a bias) and roughly the variance along each
+    of its directions. In those units the problem is well conditioned, whatever the spectrum.
+    """
+    scale = span.eigenvalues**-0.5
+    targets = np.eye(classes)[y]
+    centre = x.mean(axis=0, dtype=np.float64) if bias else np.zeros(x.shape[1])
+
+    def weights(theta: np.ndarray) -> np.ndarray:
+        return (theta.reshape(classes, -1)[:, :-1] * scale) @ span.directions
+
+    def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
+        w = weights(theta)
+        offset = theta.reshape(classes, -1)[:, -1] - w @ centre
+        total, d_weights, d_offset = 0.0, np.zeros_like(w), np.zeros(classes)
+        for start in range(0, len(x), _CHUNK):
+            rows = x[start : start + _CHUNK].astype(np.float64)
+            value, delta = _loss(rows @ w.T + offset, targets[start : start + _CHUNK], loss)
+            total += value
+            d_weights += delta.T @ rows
+            d_offset += delta.sum(axis=0)
+        along = (d_weights - np.outer(d_offset, centre)) @ span.directions.T * scale
+        return total / len(x), np.column_stack([along, d_offset * bias]).ravel() / len(x)
+
+    start = np.zeros(classes * (span.rank + 1))
+    options = {"gtol": 1e-7, "ftol": 0, "maxiter": 2000}
+    return weights(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
+
+
+def _loss(logits: np.ndarray, targets: np.ndarray, loss: str) -> tuple[float, np.ndarray]:
+    """The summed loss, and its gradient in the logits."""
+    if loss == "squared":
+        return 0.5 * np.sum((logits - targets) ** 2), logits - targets
+    log_p = log_softmax(logits, axis=1)
+    value = 0.5 * LOGIT_PENALTY * np.sum(logits**2) - np.sum(targets * log_p)
+    return value, np.exp(log_p) - targets + LOGIT_PENALTY * logits

@@ -1,0 +1,30 @@
+"""Errors that the command line shows as a message, with no traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Something stopped the work. The message gives the cause and the remedy."""
+
+    exit_status = 1
+
+
+class InputError(Error, ValueError):
+    """A setting, file or location that the user gave can't be used."""
+
+    exit_status = 2
+
+
+def unknown(kind: str, given: object, valid: Iterable[str]) -> InputError:
+    """The error for a name outside a fixed list: the nearest match, then every choice."""
+    choices = list(valid)
+    near = difflib.get_close_matches(str(given).lower(), choices, n=1)
+    hint = f" Did you mean {near[0]!r}?" if near else ""
+    return InputError(f"Unknown {kind} {given!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def first_line(error: BaseException) -> str:
+    """A library's exception, cut to fit inside one of our sentences."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300].rstrip(".") if lines else type(error).__name__

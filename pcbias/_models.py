@@ -1,0 +1,98 @@
+"""The networks, as plain PyTorch modules on flat rows [n, q], and their initialisation."""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from torch import nn
+
+from pcbias._settings import Condition
+
+_STVGG_BLOCKS = ((32, 3), (64, 3), (128, 3), (256, 2))  # Filters and kernel size.
+_VGG19_BLOCKS = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # Filters and convolutions.
+
+
+def build(
+    condition: Condition, shape: tuple[int, ...], classes: int, rng: np.random.Generator
+) -> nn.Sequential:
+    """A newly initialised network on the CPU, for inputs of shape [channels, height, width]."""
+    with torch.device("meta"):  # Skips PyTorch's own initialisation, and its global generator.
+        if condition.dense:
+            layers = _dense(condition, math.prod(shape), classes)
+        elif condition.model == "vgg19":
+            layers = _vgg19(shape, classes)
+        else:
+            layers = _stvgg(shape, classes, condition.linear)
+    network = nn.Sequential(*layers).to_empty(device="cpu")
+    _initialise(network, condition.init, rng)
+    return network.to(getattr(torch, condition.precision))
+
+
+def _dense(condition: Condition, inputs: int, classes: int) -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in itertools.pairwise((inputs, *condition.hidden, classes)):
+        if layers and not condition.linear:
+            layers.append(nn.ReLU())
+        layers.append(nn.Linear(fan_in, fan_out, bias=condition.bias))
+    return layers
+
+
+def _stvgg(shape: tuple[int, ...], classes: int, linear: bool) -> list[nn.Module]:
+    layers, area = _entry(shape, poolings=len(_STVGG_BLOCKS))
+    channels = shape[0]
+    for filters, kernel in _STVGG_BLOCKS:
+        for _ in range(2):
+            if kernel == 2:  # Same padding for an even kernel is one-sided.
+                layers.append(nn.ZeroPad2d((0, 1, 0, 1)))
+            layers += [nn.Conv2d(channels, filters, kernel, padding=(kernel - 1) // 2), nn.ELU()]
+            channels = filters
+        layers += [nn.AvgPool2d(2) if linear else nn.MaxPool2d(2), nn.Dropout(0.25)]
+    layers += [nn.Flatten(), nn.Linear(channels * area, 512), nn.ELU(), nn.Dropout(0.5)]
+    layers.append(nn.Linear(512, classes))
+    return [layer for layer in layers if not (linear and isinstance(layer, nn.ELU | nn.Dropout))]
+
+
+def _vgg19(shape: tuple[int, ...], classes: int) -> list[nn.Module]:
+    layers, area = _entry(shape, poolings=len(_VGG19_BLOCKS))
+    channels = shape[0]
+    for filters, convolutions in _VGG19_BLOCKS:
+        for _ in range(convolutions):
+            layers.append(nn.Conv2d(channels, filters, 3, padding=1, bias=False))
+            layers += [nn.BatchNorm2d(filters), nn.ReLU()]
+            channels = filters
+        layers.append(nn.MaxPool2d(2))
+    return [*layers, nn.Flatten(), nn.Linear(channels * area, classes)]
+
+
+def _entry(shape: tuple[int, ...], poolings: int) -> tuple[list[nn.Module], int]:
+    """Layers that make rows into images large enough to pool, and the pixels left at the end."""
+    _, height, width = shape
+    factor = math.ceil(2**poolings / min(height, width))
+    layers: list[nn.Module] = [nn.Unflatten(1, shape)]
+    if factor > 1:
+        layers.append(nn.Upsample(scale_factor=factor))
+    return layers, (height * factor >> poolings) * (width * factor >> poolings)
+
+
+@torch.no_grad()
+def _initialise(network: nn.Sequential, scheme: str, rng: np.random.Generator) -> None:
+    """Uniform weights and zero biases, drawn in float32 so that every precision starts alike."""
+    weighted = [layer for layer in network if isinstance(layer, nn.Linear | nn.Conv2d)]
+    for layer in weighted:
+        fan_in, fan_out = layer.weight[0].numel(), layer.weight[:, 0].numel()
+        if scheme == "he":
+            variance = 2 / fan_in
+        elif scheme == "variant" and layer is weighted[-1]:
+            variance = 1 / fan_in
+        elif scheme == "variant" and layer is weighted[0]:
+            variance = 1 / fan_out
+        else:
+            variance = 2 / (fan_in + fan_out)
+        uniform = torch.from_numpy(rng.random(tuple(layer.weight.shape), dtype=np.float32))
+        layer.weight.copy_(uniform.sub_(0.5).mul_(math.sqrt(12 * variance)))
+        if layer.bias is not None:
+            layer.bias.zero_()
+    for module in network:
+        if isinstance(module, nn.BatchNorm2d):
+            module.reset_parameters()

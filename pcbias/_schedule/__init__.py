@@ -1,0 +1,1 @@
+"""Runs blocks of members through Ray Tune. The only importer of Ray."""

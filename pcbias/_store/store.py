@@ -1,0 +1,149 @@
+"""A folder of results: its format version, and the tables that describe what was asked for."""
+
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from pcbias._data.dataset import Dataset
+from pcbias._data.spectrum import Spectrum
+from pcbias._errors import InputError
+from pcbias._settings import RULES, Condition
+from pcbias._store.examples import examples_table
+from pcbias._store.files import Damaged, Files
+from pcbias._store.ledger import Inventory, Ledger, Row
+from pcbias._tables import SCHEMAS, build, from_rows, to_array
+
+FORMAT_VERSION = 1
+_MARKER = "format.json"
+_REPORT, _MLFLOW = "report", "mlflow"
+_DESCRIPTIONS = ("conditions", "sweeps", "examples", "spectra")
+
+
+class Store:
+    def __init__(self, location: str, create: bool = False) -> None:
+        self.files = Files(location)
+        self.ledger = Ledger(self.files)
+        self.report = Files(self.files.where(_REPORT))  # With its own lock, so sweeps don't wait.
+        if self.files.exists(_MARKER):
+            self._check_version()  # Before the lock, so that a newer store stays untouched.
+        elif not create:
+            raise InputError(
+                f"There is no store at {self.files.where()}. "
+                "Name the folder that a sweep wrote to, or start one with `pcbias run loc`."
+            )
+        if create:
+            with self.files.locked():
+                self._create()
+
+    @staticmethod
+    def exists(location: str) -> bool:
+        return Files(location).exists(_MARKER)
+
+    def _check_version(self) -> None:
+        try:
+            version = int(json.loads(self.files.read(_MARKER))["format"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(
+                f"{self.files.where(_MARKER)} doesn't give a format version. "
+                "Restore it from a copy, or use another store."
+            ) from error
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"The store at {self.files.where()} has format {version}, and this pcbias reads "
+                f"up to format {FORMAT_VERSION}. Upgrade pcbias."
+            )
+
+    def _create(self) -> None:
+        if self.files.exists(_MARKER):
+            return
+        if taken := [name for name in (*SCHEMAS, _REPORT, _MLFLOW) if self.files.exists(name)]:
+            raise InputError(
+                f"{self.files.where()} isn't a store, and pcbias would write into its "
+                f"{taken[0]!r}. Choose another folder with --store."
+            )
+        self.files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
+
+    def survey(self, repair: bool = False) -> Inventory:
+        """What is stored and what is damaged. A repair clears the way to recompute the rest."""
+        with self.files.locked() if repair else contextlib.nullcontext():
+            inventory = self.ledger.survey(repair)
+            for path in (path for table in _DESCRIPTIONS for path in self._paths(table)):
+                if not self.files.is_parquet(path):
+                    inventory.damaged.append(path)
+                    if repair:
+                        self.files.delete(path)
+            for table in SCHEMAS if repair else ():
+                for name in self.files.sizes(table):
+                    if name.startswith(".") and name.endswith(".tmp"):
+                        self.files.delete(f"{table}/{name}")
+        return inventory
+
+    def add_condition(self, row: Row) -> None:
+        self._add(f"conditions/{row['condition']}.parquet", lambda: from_rows("conditions", [row]))
+
+    def add_examples(self, dataset: Dataset) -> None:
+        self._add(f"examples/{dataset.id}.parquet", lambda: examples_table(dataset))
+
+    def add_sweep(self, name: str, rows: list[Row]) -> None:
+        """Record what a sweep asks for. Its conditions from earlier runs stay part of it."""
+        path = f"sweeps/{name}.parquet"
+        with self.files.locked():
+            before = self.files.read_table(path).to_pylist() if self.files.exists(path) else []
+            merged = list({row["condition"]: row for row in (*before, *rows)}.values())
+            if merged != before:
+                self.files.write_table(path, from_rows("sweeps", merged))
+
+    def spectrum(self, data_id: str, basis: str, compute: Callable[[], Spectrum]) -> Spectrum:
+        """The stored spectrum, computed on first use, so that all members share one basis."""
+
+        def table() -> pa.Table:
+            found = compute()
+            return build(
+                "spectra",
+                found.rank,
+                data_id=data_id,
+                basis=basis,
+                pc=np.arange(1, found.rank + 1),
+                eigenvalue=found.eigenvalues,
+                direction=found.directions,
+            )
+
+        path = f"spectra/{data_id}-{basis}.parquet"
+        self._add(path, table)
+        stored = self.files.read_table(path)
+        return Spectrum(to_array(stored["eigenvalue"]), to_array(stored["direction"]))
+
+    def conditions(self) -> dict[str, Row]:
+        return {row["condition"]: row for row in self._rows("conditions")}
+
+    def sweeps(self) -> list[Row]:
+        return list(self._rows("sweeps"))
+
+    def mlflow_folder(self) -> Path:
+        return self.files.root / _MLFLOW
+
+    def _add(self, path: str, make: Callable[[], pa.Table]) -> None:
+        """Write a file whose content follows from its name, unless it is there."""
+        if not self.files.exists(path):
+            table = make()
+            with self.files.locked():
+                if not self.files.exists(path):
+                    self.files.write_table(path, table)
+
+    def _paths(self, table: str) -> list[str]:
+        names = sorted(self.files.sizes(table))
+        return [f"{table}/{n}" for n in names if n.endswith(".parquet") and not n.startswith(".")]
+
+    def _rows(self, table: str) -> Iterator[Row]:
+        for path in self._paths(table):
+            with contextlib.suppress(Damaged):  # `survey` names it.
+                yield from self.files.read_table(path).to_pylist()
+
+
+def condition_of(row: Row) -> Condition:
+    """The condition that a row of `conditions` describes."""
+    return Condition(**{key: row[key] for key in RULES if row.get(key) is not None})

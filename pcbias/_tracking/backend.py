@@ -1,0 +1,34 @@
+"""Where MLflow's data go: SQLite inside the store, or what $MLFLOW_TRACKING_URI names."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from pcbias._store.store import Store
+
+
+@dataclass(frozen=True)
+class Backend:
+    uri: str
+    folder: Path  # Holds the lock, and the figures unless a server keeps them.
+
+    @classmethod
+    def of(cls, store: Store) -> "Backend":
+        folder = store.mlflow_folder()
+        own = f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
+        return cls(os.environ.get("MLFLOW_TRACKING_URI") or own, folder)
+
+    @property
+    def is_server(self) -> bool:
+        return not self.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+
+    @property
+    def name(self) -> str:
+        """The URI, less any password."""
+        return re.sub(r"//[^/]*@", "//", self.uri)
+
+    @property
+    def artifacts(self) -> Path:
+        return self.folder / "artifacts"

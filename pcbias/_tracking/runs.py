@@ -1,0 +1,83 @@
+"""What each MLflow run should hold, read from the report's tables."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pcbias._settings import digest, spell
+from pcbias._store.ledger import Row
+from pcbias._store.store import Store
+from pcbias.analysis._report import read_table
+from pcbias.analysis._study import find_studies
+
+_FINAL = {
+    "r": "loc",
+    "r_low": "loc_low",
+    "r_high": "loc_high",
+    "r_fastest": "loc_fastest",
+    "r_fastest_low": "loc_fastest_low",
+    "r_fastest_high": "loc_fastest_high",
+}
+_BY_EPOCH = {"accuracy": "accuracy", "loss": "loss", "r": "loc_by_epoch"}
+
+
+@dataclass(frozen=True)
+class RunView:
+    sweep: str
+    condition: str
+    name: str
+    params: dict[str, str]
+    metrics: list[tuple[str, float, int]]  # Key, value and step.
+    status: str
+    figures: dict[str, str]  # From each artifact's name to its path in the report.
+
+    @property
+    def stamp(self) -> str:
+        """Changes when the run's numbers do."""
+        return digest({"metrics": self.metrics, "status": self.status})
+
+
+def views(store: Store) -> Iterator[RunView]:
+    final, progress = (_by_condition(read_table(store, name)) for name in ("loc", "progress"))
+    counts = {(row["sweep"], row["condition"]): row for row in read_table(store, "counts")}
+    drawn = store.report.sizes("conditions")
+    for study in find_studies(store):
+        for id, condition in study.conditions.items():
+            if (count := counts.get((study.sweep, id))) is None:  # Newer than the report.
+                continue
+            metrics = [(key, count[key], 0) for key in ("members", "diverged")]
+            for row in final[id]:
+                prefix = "" if row["split"] == "train" else "test_"
+                metrics += [(prefix + key, row[column], 0) for column, key in _FINAL.items()]
+                if row["split"] == "train":
+                    metrics += [(key, row[key], 0) for key in ("n_per_side", "n_for_95")]
+            for row in progress[id]:
+                split, epoch = row["split"], row["epoch"]
+                metrics += [(f"{split}_{k}", row[column], epoch) for column, k in _BY_EPOCH.items()]
+            settings = {key: spell(value) for key, value in condition.settings().items()}
+            if f"{id}.png" in drawn:
+                figures = {
+                    f"condition.{kind}": f"conditions/{id}.{kind}" for kind in ("png", "pdf")
+                }
+            else:
+                figures = {"sweep.png": f"figures/{study.slug}-loc.png"}
+            yield RunView(
+                sweep=study.sweep,
+                condition=id,
+                name=f"{study.dataset} {study.name(id)}"[:250],
+                params={"dataset": study.dataset, **settings},
+                metrics=[metric for metric in metrics if metric[1] is not None],
+                status="FAILED"
+                if count["failed"]
+                else "RUNNING"
+                if count["missing"]
+                else "FINISHED",
+                figures={name: path for name, path in figures.items() if store.report.exists(path)},
+            )
+
+
+def _by_condition(rows: list[Row]) -> dict[str, list[Row]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row["condition"]].append(row)
+    return grouped

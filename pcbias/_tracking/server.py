@@ -1,0 +1,66 @@
+"""Serves MLflow's UI on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from http.client import HTTPConnection
+
+from pcbias._errors import Error, InputError, first_line
+from pcbias._tracking.backend import Backend
+
+_HOST = "127.0.0.1"
+
+
+def check_port(port: int) -> None:
+    try:
+        socket.create_server((_HOST, port)).close()
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Can't serve on port {port}: {first_line(error)}. Choose another with --port."
+        ) from error
+
+
+def serve(backend: Backend, port: int, on_ready: Callable[[str], None]) -> None:
+    """Run the server until this process is interrupted or terminated."""
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
+    command += ["--host", _HOST, "--port", str(port), "--backend-store-uri", backend.uri]
+    command += ["--artifacts-destination", backend.artifacts.as_uri()]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    log = backend.folder / "server.log"
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    with log.open("w") as output:
+        server = subprocess.Popen(
+            command,
+            env=environment,
+            cwd=backend.folder,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,  # Its own group, so that its workers end with it.
+        )
+    try:
+        while server.poll() is None and not _answers(port):
+            time.sleep(0.2)
+        if server.poll() is None:
+            on_ready(f"http://{_HOST}:{port}")
+        server.wait()
+    finally:
+        if server.poll() is None:
+            os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
+    raise Error(f"MLflow's server stopped with status {server.returncode}. Its log is {log}.")
+
+
+def _answers(port: int) -> bool:
+    connection = HTTPConnection(_HOST, port, timeout=2)
+    try:
+        connection.request("GET", "/health")
+        return connection.getresponse().status == 200
+    except OSError:
+        return False
+    finally:
+        connection.close()

@@ -1,0 +1,1 @@
+"""A condition and members in, Arrow tables out. No I/O."""

@@ -1,0 +1,167 @@
+"""Trains a block of members under one condition."""
+
+import math
+import platform
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from pcbias import _models
+from pcbias._data.prepare import Prepared
+from pcbias._settings import Condition
+from pcbias._tables import ALWAYS_MEASURED, Results
+from pcbias._training.conv_linear import ConvLinear
+from pcbias._training.dense_linear import DenseLinear
+from pcbias._training.learner import Learner
+from pcbias._training.record import ConvergenceRecorder, Keys, SplitRecorder
+from pcbias._training.seeds import Seeds
+from pcbias._training.single import Single
+from pcbias._training.stacked import Stacked
+from pcbias._version import VERSION, code_hash
+
+BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
+
+
+class Ensemble:
+    """Iterate over it to train, a step at a time, and then ask for `results`.
+
+    Dense networks train any number of members together, and the others one.
+    Convergence is recorded if the data come with a basis.
+    """
+
+    def __init__(
+        self, condition: Condition, data: Prepared, members: Sequence[int], device: str = "cpu"
+    ) -> None:
+        self._started = time.perf_counter()
+        self._condition, self._id = condition, condition.identity(data.data_id)
+        self._members, self._device = list(members), torch.device(device)
+        self._seeds = [Seeds(condition.entropy(data.data_id), member) for member in members]
+        if self._device.type == "cuda":  # cuDNN would otherwise round float32 to TF32.
+            torch.backends.cudnn.allow_tf32 = False
+        networks = [
+            _models.build(condition, data.shape, data.classes, seeds.initialisation()).to(device)
+            for seeds in self._seeds
+        ]
+        self.learner = _choose_learner(networks, condition, data)
+
+        self._x = {"train": self._tensor(data.x_train), "test": self._tensor(data.x_test)}
+        labels = {"train": self._tensor(data.y_train), "test": self._tensor(data.y_test)}
+        identity = torch.eye(data.classes).to(self._x["train"])
+        self._targets = identity[labels["train"]]  # [n, K]
+        self._recorders = {
+            split: SplitRecorder(split, y, identity[:, y], condition) for split, y in labels.items()
+        }
+        self._convergence = None
+        if data.basis is not None:
+            self._convergence = ConvergenceRecorder(data.basis, data.optimum, condition.loss)
+        self._steps_per_epoch = math.ceil(len(data.y_train) / condition.batch_size)
+        self._last_step = self._steps_per_epoch * condition.epochs
+        self._diverged: dict[int, str] = {}
+
+    def __iter__(self) -> Iterator[float]:
+        """Train, and yield the share of the work that is done after each step."""
+        step = 0
+        self._record_weights(step)
+        self._record_epoch(0)
+        for epoch in range(1, self._condition.epochs + 1):
+            for x, targets in self.batches(epoch):
+                self.learner.step(x, targets, self._condition.lr_at(step))
+                step += 1
+                self._record_weights(step)
+                yield step / self._last_step
+            self._record_epoch(epoch)
+            if len(self._diverged) == len(self._members):
+                return
+
+    def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """An epoch's inputs [M, B, q] and targets [M, K, B], each member in its own order."""
+        x, members = self._x["train"], len(self._members)
+        # Dropout draws from torch's own generator. Networks that have it train one at a time.
+        if not self._condition.dense:
+            torch.manual_seed(self._seeds[0].dropout(epoch))
+        if self._steps_per_epoch == 1:  # Order is nothing to a full batch, so skip the copy.
+            yield x.expand(members, -1, -1), self._targets.T.expand(members, -1, -1)
+            return
+        orders = self._tensor(np.stack([seeds.order(epoch, len(x)) for seeds in self._seeds]))
+        buffer = x.new_empty(members * self._condition.batch_size, x.shape[1])
+        for batch in orders.split(self._condition.batch_size, dim=1):
+            rows = batch.flatten()
+            inputs = torch.index_select(x, 0, rows, out=buffer[: len(rows)])
+            targets = self._targets.index_select(0, rows)
+            yield inputs.unflatten(0, batch.shape), targets.unflatten(0, batch.shape).mT
+
+    def results(self) -> Results:
+        """A row of `members` for each member, and the measurements of those that held together."""
+        rows = [i for i, member in enumerate(self._members) if member not in self._diverged]
+        tables = self._tables(rows) if rows else {}
+        seconds = (time.perf_counter() - self._started) / len(self._members)
+        members = [
+            {
+                "member": member,
+                "state": "diverged" if member in self._diverged else "done",
+                "reason": self._diverged.get(member),
+                "measurements": [] if member in self._diverged else sorted(tables),
+                "seconds": seconds,
+                **provenance(self._device),
+            }
+            for member in self._members
+        ]
+        return Results(self._id, members, tables)
+
+    def _tables(self, rows: list[int]) -> dict[str, pa.Table]:
+        keys = Keys(self._id, [self._members[row] for row in rows])
+        splits = [r.tables(rows, keys, self._steps_per_epoch) for r in self._recorders.values()]
+        tables = {name: pa.concat_tables(s[name] for s in splits) for name in ALWAYS_MEASURED}
+        if self._convergence:
+            tables["convergence"] = self._convergence.table(rows, keys, self._steps_per_epoch)
+        return tables
+
+    def _record_weights(self, step: int) -> None:
+        if self._convergence and self._convergence.due(step, self._last_step):
+            self._convergence.record(step, self.learner.compact())
+
+    def _record_epoch(self, epoch: int) -> None:
+        for split, recorder in self._recorders.items():
+            recorder.record(self.learner.logits(self._x[split]))
+            first, loss = recorder.losses[0], recorder.losses[-1]
+            limit = BLOW_UP * np.maximum(first, 1.0) if split == "train" else np.inf
+            for row in np.flatnonzero(~(loss < limit)):
+                reason = f"{split} loss was {loss[row]:.3g} after epoch {epoch}"
+                self._diverged.setdefault(self._members[row], reason)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        with warnings.catch_warnings():  # Ray's arrays are read-only, and we only read them.
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            return torch.from_numpy(array).to(self._device)
+
+
+def _choose_learner(networks: list[nn.Sequential], condition: Condition, data: Prepared) -> Learner:
+    # Class space passes K vectors through the layers where autograd passes B.
+    class_space = condition.linear and 2 * data.classes <= condition.batch_size
+    if condition.dense:
+        return (DenseLinear if class_space else Stacked)(networks, condition)
+    (network,) = networks
+    return (ConvLinear if class_space else Single)(network, condition, math.prod(data.shape))
+
+
+def provenance(device: torch.device) -> dict[str, Any]:
+    """What a member was trained with, and where."""
+    versions = {
+        "pcbias": VERSION,
+        "python": platform.python_version(),
+        "torch": torch.__version__,
+        "numpy": np.__version__,
+    }
+    on_cpu = f"cpu ({platform.machine()}, {torch.get_num_threads()} threads)"
+    return {
+        "code": code_hash(),
+        "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else on_cpu,
+        "host": platform.node(),
+    }

@@ -1,0 +1,34 @@
+"""Autograd on one network of any kind."""
+
+import torch
+from torch import Tensor, nn
+
+from pcbias._settings import Condition
+from pcbias._training.conv_linear import Linearised
+from pcbias._training.learner import Sgd, affine, mean_loss
+
+_EVAL_ROWS = 250
+
+
+class Single:
+    def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
+        self._network, self._condition, self._inputs = network, condition, inputs
+        kernels = [p for p in network.parameters() if p.ndim > 1]
+        others = [p for p in network.parameters() if p.ndim == 1]
+        self._sgd = Sgd(kernels, others, condition)
+
+    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+        logits = self._network.train()(x[0]).T[None]
+        loss = mean_loss(logits, targets, self._condition.loss).sum()
+        self._sgd.step(torch.autograd.grad(loss, self._sgd.parameters), lr)
+
+    @torch.no_grad()
+    def logits(self, x: Tensor) -> Tensor:
+        if self._condition.linear:
+            products, bias = Linearised(self._network, self._inputs).down()
+            return affine(products[0][None], bias[None, :, None], x)
+        network = self._network.eval()
+        return torch.cat([network(rows) for rows in x.split(_EVAL_ROWS)]).T[None]
+
+    def compact(self) -> Tensor:
+        return Linearised(self._network, self._inputs).down()[0][0][None]

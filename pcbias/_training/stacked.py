@@ -1,0 +1,58 @@
+"""Autograd on a stack of dense networks, so that small members share Python's overhead."""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pcbias._settings import Condition
+from pcbias._training.learner import Sgd, affine, mean_loss
+
+_EVAL_ROWS = 512
+
+
+def stack_layers(networks: Sequence[nn.Sequential]) -> tuple[list[Tensor], list[Tensor]]:
+    """Each layer's weights [M, out, in], and its biases [M, out, 1] if it has any."""
+    dense = ([layer for layer in net if isinstance(layer, nn.Linear)] for net in networks)
+    weights, biases = [], []
+    for layers in zip(*dense, strict=True):
+        weights.append(torch.stack([layer.weight.detach() for layer in layers]))
+        if layers[0].bias is not None:
+            biases.append(torch.stack([layer.bias.detach()[:, None] for layer in layers]))
+    return weights, biases
+
+
+class Stacked:
+    def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
+        self._weights, self._biases = stack_layers(networks)
+        self._sgd = Sgd(self._weights, self._biases, condition)
+        self._condition = condition
+        for parameter in self._sgd.parameters:
+            parameter.requires_grad_()
+
+    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+        loss = mean_loss(self._forward(x), targets, self._condition.loss).sum()
+        self._sgd.step(torch.autograd.grad(loss, self._sgd.parameters), lr)
+
+    @torch.no_grad()
+    def logits(self, x: Tensor) -> Tensor:
+        shared = x.expand(len(self._weights[0]), *x.shape)
+        if self._condition.linear:
+            at_zero = self._forward(torch.zeros_like(shared[:, :1]))
+            return affine(self.compact(), at_zero, x)
+        return torch.cat([self._forward(rows) for rows in shared.split(_EVAL_ROWS, 1)], 2)
+
+    @torch.no_grad()
+    def compact(self) -> Tensor:
+        return functools.reduce(torch.bmm, reversed(self._weights))
+
+    def _forward(self, x: Tensor) -> Tensor:
+        hidden = x.mT  # [M, features, B]
+        for i, weight in enumerate(self._weights):
+            if i and not self._condition.linear:
+                hidden = hidden.relu()
+            hidden = torch.bmm(weight, hidden)
+            if self._biases:
+                hidden = hidden + self._biases[i]
+        return hidden

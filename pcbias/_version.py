@@ -1,0 +1,21 @@
+"""Which code produced a result."""
+
+import functools
+import hashlib
+from pathlib import Path
+
+VERSION = "0.1.0"
+
+
+@functools.cache
+def code_hash() -> str:
+    """A short hash of the package's source, less the sweeps and the analysis."""
+    root = Path(__file__).parent
+    return hash_files([*root.glob("*.py"), *root.glob("_*/*.py")])
+
+
+def hash_files(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(paths):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]

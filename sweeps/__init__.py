@@ -1,0 +1,1 @@
+"""The built-in experiments, one declaration to a file."""

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
+
+from pcbias._store.ledger import Inventory, Ledger, Row
+from pcbias._tables import ALWAYS_MEASURED
 from pcbias.analysis._compare import Change, Correlation, Effect, correlations, effects
 from pcbias.analysis._loc import Estimate, networks_needed
 from pcbias.analysis._study import Study
 from pcbias.analysis._summary import Summary, read_accessibility, summarise
-
-from pcbias._store.ledger import Inventory, Ledger, Row
-from pcbias._tables import ALWAYS_MEASURED
 
 
 def _schema(text: str, whole: str = "", real: str = "") -> pa.Schema:

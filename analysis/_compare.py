@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+
 from pcbias.analysis._loc import Estimate, critical_t, rescale
 from pcbias.analysis._study import Pair, Study
 from pcbias.analysis._summary import SplitSummary, Summary
@@ -33,7 +34,7 @@ class Change:
         """The direction, or 0 where the interval doesn't settle it."""
         if self.low is None or self.high is None:
             return 0
-        return (self.low > 0) - (self.high < 0)
+        return 1 if self.low > 0 else -1 if self.high < 0 else 0
 
 
 @dataclass(frozen=True)

@@ -5,26 +5,26 @@ from collections.abc import Callable
 
 import matplotlib
 from matplotlib.figure import Figure
+
+from pcbias._store.ledger import Inventory
+from pcbias._store.store import Store
 from pcbias.analysis import _figures as figures
 from pcbias.analysis._analysis import Analysis
 from pcbias.analysis._compare import MOST_CORRELATED
 from pcbias.analysis._style import RC, render
 from pcbias.analysis._summary import read_accessibility, read_convergence
 
-from pcbias._store.ledger import Inventory
-from pcbias._store.store import Store
-
-_MOST_IN_FOCUS = 8
+_MOST_IN_FOCUS = 7
 _MOST_CARDS = 48
 
 
 def draw(
     analysis: Analysis, store: Store, inventory: Inventory, all_figures: bool
-) -> tuple[str | None, dict[str, bytes], dict[str, bytes]]:
-    """Returns the reference condition, the study's PNGs by name and its cards by condition."""
+) -> tuple[dict[str, bytes], dict[str, bytes]]:
+    """Returns the study's PNGs by name, and its cards by condition."""
     study, ids = analysis.study, list(analysis.summaries)
     if not ids:
-        return None, {}, {}
+        return {}, {}
 
     def detail(id: str) -> figures.Detail:
         scores = read_accessibility(store.ledger, id, analysis.summaries[id].members)
@@ -64,4 +64,4 @@ def draw(
             found = details.get(id) or detail(id)
             card = figures.card(title, condition, analysis.summaries[id], found)
             cards[id] = save(f"conditions/{id}", card, 100)
-    return study.name(focus[0]) if len(study.axes) > 2 else None, drawn, cards
+    return drawn, cards

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +10,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+
+from pcbias._settings import Condition, spell
 from pcbias.analysis import _panels as panels
 from pcbias.analysis._analysis import Analysis
 from pcbias.analysis._loc import Estimate
 from pcbias.analysis._style import GREY, INK, add_key, colour, look, wrap
 from pcbias.analysis._summary import Convergence, Summary
-
-from pcbias._settings import Condition, spell
 
 _MOST_ERROR_BARS = 60
 _MOST_LABELS = 40
@@ -59,6 +59,8 @@ def _axis_panel(ax: Axes, analysis: Analysis, axis: str, estimates: dict[str, Es
         if axis in (settings := study.conditions[id].settings()):
             chains[baseline.get(id, id)].append((places[settings[axis]], id))
 
+    if any(len(chain) > 1 for chain in chains.values()):  # The lone points would only be clutter.
+        chains = {id: chain for id, chain in chains.items() if len(chain) > 1}
     spread = min(0.2, 0.03 * (len(chains) - 1))
     lines, groups = [], defaultdict(list)
     for shift, chain in zip(
@@ -90,32 +92,45 @@ def _axis_panel(ax: Axes, analysis: Analysis, axis: str, estimates: dict[str, Es
 
 
 def progress(analysis: Analysis, focus: list[str]) -> Figure:
-    figure, (by_epoch, by_accuracy) = _grid(2, columns=2, size=(4.6, 3.2), sharey=True)
-    for id in focus:
-        s, condition = analysis.summaries[id].train, analysis.study.conditions[id]
-        panels.loc_so_far(by_epoch, list(s.so_far), s, condition)
-        panels.loc_so_far(by_accuracy, s.accuracy[list(s.so_far)].tolist(), s, condition)
-    by_epoch.set_xlabel("Epoch")
-    by_epoch.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    by_accuracy.set(xlabel="Training accuracy", ylabel="")
-    _label_ends(by_epoch, analysis, focus)
+    def draw(by_epoch: Axes, by_accuracy: Axes, summary: Summary, style: dict[str, Any]) -> None:
+        s = summary.train
+        panels.loc_so_far(by_epoch, s, **style)
+        panels.loc_so_far(by_accuracy, s, by_accuracy=True, **style)
+
     sides = _range([analysis.summaries[id].train.loc.n_per_side for id in focus])
-    figure.suptitle(f"{analysis.study.dataset}: {sides} networks a side, 95% intervals")
-    add_key(figure, [analysis.study.conditions[id] for id in focus])
-    return figure
+    return _beside_reference(analysis, focus, draw, f"{sides} networks a side")
 
 
 def learning_curves(analysis: Analysis, focus: list[str]) -> Figure:
-    figure, axes = _grid(2, columns=2, size=(4.6, 3.2), sharey=True)
-    for ax, split, name in zip(axes, ("train", "test"), ("Training", "Test"), strict=True):
-        for id in focus:
-            style = look(analysis.study.conditions[id])
-            panels.learning_curve(ax, analysis.summaries[id].splits[split], **style)
-        ax.set_ylabel(f"{name} accuracy")
-    _label_ends(axes[0], analysis, focus)
+    def draw(train: Axes, test: Axes, summary: Summary, style: dict[str, Any]) -> None:
+        for ax, split, name in ((train, "train", "Training"), (test, "test", "Test")):
+            panels.learning_curve(ax, summary.splits[split], **style)
+            ax.set_ylabel(f"{name} accuracy")
+
     members = _range([len(analysis.summaries[id].members) for id in focus])
-    figure.suptitle(f"{analysis.study.dataset}: mean of {members} networks, 95% intervals")
-    add_key(figure, [analysis.study.conditions[id] for id in focus])
+    return _beside_reference(analysis, focus, draw, f"mean of {members} networks")
+
+
+def _beside_reference(
+    analysis: Analysis,
+    focus: list[str],
+    draw: Callable[[Axes, Axes, Summary, dict[str, Any]], None],
+    size: str,
+) -> Figure:
+    """Two panels for each condition in focus, with the first of them in grey behind the others."""
+    width = 1.6 if len(focus) > 4 else 2.4 if len(focus) > 1 else 4.5
+    figure, axes = _grid(2 * len(focus), columns=len(focus), size=(width, 2.1), sharey=True)
+    for id, top, bottom in zip(focus, axes, axes[len(focus) :], strict=False):
+        if id != focus[0]:
+            draw(top, bottom, analysis.summaries[focus[0]], {"color": GREY})
+        draw(top, bottom, analysis.summaries[id], look(analysis.study.conditions[id]))
+        top.set_title(wrap(_short_name(analysis, focus, id), int(11 * width)))
+        if id != focus[0]:
+            top.set_ylabel("")
+            bottom.set_ylabel("")
+            bottom.sharex(axes[len(focus)])
+    grey = ", the first condition in grey" * (len(focus) > 1)
+    _title(figure, analysis, focus, f"{size}, 95% intervals{grey}")
     return figure
 
 
@@ -125,6 +140,7 @@ def accessibility(analysis: Analysis, details: dict[str, Detail]) -> Figure:
         loc = analysis.summaries[id].train.loc
         panels.halves(ax, detail.scores, loc, analysis.study.conditions[id])
         ax.set_title(wrap(_short_name(analysis, list(details), id), 26))
+    _title(figure, analysis, list(details), "one dot per training example")
     return figure
 
 
@@ -141,6 +157,7 @@ def convergence(analysis: Analysis, details: dict[str, Detail]) -> Figure:
         if id != ids[0]:
             top.set_ylabel("")
             bottom.set_ylabel("")
+    _title(figure, analysis, list(details), "the compact matrix along the PCs, over N networks")
     return figure
 
 
@@ -149,7 +166,7 @@ def correlations(analysis: Analysis) -> Figure:
 
     def by_data(id: str) -> tuple[object, ...]:
         c = study.conditions[id]
-        return c.labels, c.whiten, c.amplify, c.lr
+        return c.labels, c.whiten, c.lr
 
     ids = sorted(analysis.summaries, key=by_data)
     index = {id: i for i, id in enumerate(ids)}
@@ -170,7 +187,7 @@ def correlations(analysis: Analysis) -> Figure:
         ax.set_yticks(range(len(ids)), names, size=size)
         ax.set_xticks(range(len(ids)), map(str, numbers), size=size)
     else:
-        ax.set_ylabel("Condition, sorted by labels, whiten, amplify and lr")
+        ax.set_ylabel("Condition, sorted by labels, whiten and lr")
     ax.set_xlabel("Condition")
     for (i, j), r in np.ndenumerate(matrix if len(ids) <= 8 else np.empty((0, 0))):
         if not np.isnan(r):
@@ -193,9 +210,7 @@ def card(title: str, condition: Condition, summary: Summary, detail: Detail) -> 
     panels.learning_curve(curves, summary.splits["test"], color=GREY, label="test")
     curves.set_ylabel("Accuracy")
     curves.legend(loc="lower right")
-    panels.loc_so_far(so_far, list(train.so_far), train, condition)
-    so_far.set_xlabel("Epoch")
-    so_far.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    panels.loc_so_far(so_far, train, **look(condition))
     panels.along_pcs(figure.add_subplot(grid[1, :3]), detail.convergence, "spread", key=False)
     panels.along_pcs(figure.add_subplot(grid[1, 3:]), detail.convergence, "distance")
     figure.suptitle(wrap(f"{title} ({len(summary.members)} networks, 95% intervals)", 125), size=10)
@@ -214,21 +229,12 @@ def _grid(
     return figure, axes[:count]
 
 
-def _label_ends(ax: Axes, analysis: Analysis, focus: list[str]) -> None:
-    """Name each line in the margin, level with its end but clear of the other names."""
-    bottom, top = ax.get_ylim()
-    ends = [
-        ((float(np.asarray(line.get_ydata())[-1]) - bottom) / (top - bottom), id)
-        for line, id in zip(ax.lines, focus, strict=True)
-    ]
-    ceiling, gap = 1.0, 0.065
-    ends = sorted((end for end in ends if math.isfinite(end[0])), reverse=True)
-    for i, (height, id) in enumerate(ends):
-        height = max(min(height, ceiling), gap * (len(ends) - 1 - i))
-        ceiling = height - gap
-        name = _short_name(analysis, focus, id)
-        shade = colour(analysis.study.conditions[id])
-        ax.text(1, height, name, transform=ax.transAxes, va="center", size=7.5, color=shade)
+def _title(figure: Figure, analysis: Analysis, focus: list[str], about: str) -> None:
+    study = analysis.study
+    lines = [f"{study.dataset}: {about}"]
+    if _short_name(analysis, focus, focus[0]) != study.name(focus[0]):
+        lines.append(f"Reference: {study.name(focus[0])}")
+    figure.suptitle("\n".join(wrap(line, int(12 * figure.get_figwidth())) for line in lines))
 
 
 def _short_name(analysis: Analysis, focus: list[str], id: str) -> str:

@@ -4,12 +4,11 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pcbias._settings import RULES, Value, spell
+from pcbias._store.ledger import Row
 from pcbias.analysis._analysis import Analysis, columns
 from pcbias.analysis._compare import Change, Effect
 from pcbias.analysis._loc import TIED, networks_needed
-
-from pcbias._settings import RULES, Value, spell
-from pcbias._store.ledger import Row
 
 _SUBJECTS = {
     ("whiten", "zca"): "Whitening",

@@ -65,16 +65,24 @@ def fastest_loc(accessibility: ArrayLike) -> Estimate:
     by_example = np.ascontiguousarray(scores.T)
     tie_break = rng.random(examples) * 1e-9 * np.ptp(scores)
     total, count = np.zeros((2, networks, networks))
-    correlations = []
-    for order in _rotations(networks, _CHOICES, rng):
+    correlations, orders = [], _rotations(networks, _CHOICES, rng)
+    for order in orders:
         compared, choosers = order[: 2 * side], order[2 * side :]
         chosen = np.argpartition(scores[choosers].sum(axis=0) + tie_break, -size)[-size:]
         covariance = _covariance(by_example[chosen][:, compared].T)
         correlations.append(_correlations(covariance, side, 8))
         total[np.ix_(compared, compared)] += covariance
         count[np.ix_(compared, compared)] += 1
-    pooled = total / count if count.all() else None
-    return _estimate(np.concatenate(correlations), pooled, side)
+    if not count.all():
+        return _estimate(np.concatenate(correlations), None, side)
+
+    # The pooled covariances carry the noise of the networks compared. What they leave unexplained
+    # is the noise of choosing, and an average over sets of k choosers keeps at most k/M of that.
+    pooled = total / count
+    explained = [_correlations(pooled[np.ix_(*[o[: 2 * side]] * 2)], side, 8) for o in orders]
+    residuals = np.nan_to_num(np.subtract(correlations, explained)).mean(axis=1)
+    choosing = residuals.var() * (networks - 2 * side) / networks
+    return _estimate(np.concatenate(correlations), pooled, side, choosing)
 
 
 def networks_needed(r: float, n_per_side: int, target: float) -> int | None:
@@ -135,7 +143,9 @@ def _correlations(covariance: np.ndarray, side: int, count: int) -> np.ndarray:
     return np.clip((with_a * b).sum(axis=1) / np.sqrt(variances.prod(axis=0)), -1, 1)
 
 
-def _estimate(correlations: np.ndarray, covariance: np.ndarray | None, side: int) -> Estimate:
+def _estimate(
+    correlations: np.ndarray, covariance: np.ndarray | None, side: int, further_variance: float = 0
+) -> Estimate:
     if np.isnan(correlations).mean() > _MOST_TIED:
         return Estimate(side, note=TIED)
     r = float(np.nanmean(correlations))
@@ -144,12 +154,13 @@ def _estimate(correlations: np.ndarray, covariance: np.ndarray | None, side: int
     if r > 1 - 1e-12:
         return Estimate(side, r, r, r)
     # 1 - r is a ratio of variances, so its logarithm is close to normal.
-    reach = critical_t(len(covariance) - 1) * _standard_error(covariance, side) / (1 - r)
+    error = math.sqrt(_variance(covariance, side) + further_variance)
+    reach = critical_t(len(covariance) - 1) * error / (1 - r)
     factor = math.exp(min(reach, 50))
     return Estimate(side, r, max(-1.0, 1 - (1 - r) * factor), 1 - (1 - r) / factor)
 
 
-def _standard_error(covariance: np.ndarray, side: int) -> float:
+def _variance(covariance: np.ndarray, side: int) -> float:
     """The jackknife over networks, less its double count of the noise that comes from pairs.
 
     With s the mean covariance of two networks and v the mean variance of one, LOC is close to
@@ -167,4 +178,4 @@ def _standard_error(covariance: np.ndarray, side: int) -> float:
     pair_noise = residuals @ residuals / (m * (m - 3))
     from_pairs = 2 * pair_noise / (m * (m - 1))
     from_networks = jackknife - 4 * pair_noise / (m * (m - 2))
-    return math.sqrt(max(from_networks, 0) + from_pairs)
+    return max(from_networks, 0) + from_pairs

@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
-from pcbias.analysis._analysis import Analysis, effect_row, loc_row
-from pcbias.analysis._findings import Finding, count, in_words
 
 from pcbias._settings import spell
 from pcbias._store.ledger import Inventory, Row, spans
 from pcbias._version import VERSION
+from pcbias.analysis._analysis import Analysis, effect_row, loc_row
+from pcbias.analysis._findings import Finding, count, in_words
 
 
 @dataclass(frozen=True)
 class Section:
     analysis: Analysis
     findings: list[Finding]
-    reference: str | None  # The condition that the figures in focus call the reference.
     figures: dict[str, bytes]  # PNGs by name.
     cards: dict[str, bytes]  # PNGs by condition.
 

@@ -1,19 +1,18 @@
 """Single panels about one condition, which the figures arrange."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+
+from pcbias._settings import Condition
 from pcbias.analysis._analysis import columns
 from pcbias.analysis._findings import in_words
 from pcbias.analysis._loc import Estimate
-from pcbias.analysis._style import GREY, STEPS, colour, look
+from pcbias.analysis._style import GREY, STEPS, colour
 from pcbias.analysis._summary import Convergence, SplitSummary
-
-from pcbias._settings import Condition
 
 _MOST_DOTS = 4000
 _PC_BINS = 40
@@ -26,14 +25,16 @@ def learning_curve(ax: Axes, s: SplitSummary, **style: Any) -> None:
     ax.fill_between(epochs, *band, color=style["color"], alpha=0.2, linewidth=0)
     ax.plot(epochs, s.accuracy, markevery=[-1], **style)
     ax.set_xlabel("Epoch")
-    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
 
 
-def loc_so_far(ax: Axes, x: Sequence[float], s: SplitSummary, condition: Condition) -> None:
+def loc_so_far(ax: Axes, s: SplitSummary, by_accuracy: bool = False, **style: Any) -> None:
+    x = s.accuracy[list(s.so_far)] if by_accuracy else np.array(list(s.so_far))
     r, low, high = bounds(list(s.so_far.values()))
-    ax.fill_between(x, low, high, color=colour(condition), alpha=0.2, linewidth=0)
-    ax.plot(x, r, markevery=[-1], **look(condition))
-    ax.set_ylabel("LOC so far")
+    ax.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
+    ax.plot(x, r, markevery=[-1], **style)
+    ax.set(xlabel="Training accuracy" if by_accuracy else "Epoch", ylabel="LOC so far")
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=not by_accuracy, steps=[1, 2, 5, 10]))
 
 
 def halves(ax: Axes, scores: np.ndarray, loc: Estimate, condition: Condition) -> None:

@@ -5,17 +5,17 @@ import functools
 from pathlib import Path
 
 import pyarrow as pa
-from pcbias.analysis import _analysis as rows
-from pcbias.analysis._findings import findings
-from pcbias.analysis._page import Section, render_page
-from pcbias.analysis._study import Study, find_studies
-from pcbias.analysis._summary import Summary
 
 from pcbias._settings import digest
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
 from pcbias._tables import SPLITS
 from pcbias._version import hash_files
+from pcbias.analysis import _analysis as rows
+from pcbias.analysis._findings import findings
+from pcbias.analysis._page import Section, render_page
+from pcbias.analysis._study import Study, find_studies
+from pcbias.analysis._summary import Summary
 
 
 def write_report(store: Store, all_figures: bool = False) -> list[str]:

@@ -18,6 +18,7 @@ _AMPLIFIED = {"none": "o", "top": "^", "bottom": "v"}
 RC: dict[Any, Any] = {
     "font.size": 9,
     "axes.titlesize": 9,
+    "figure.titlesize": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
@@ -52,7 +53,7 @@ def add_key(figure: Figure, conditions: Iterable[Condition]) -> None:
     for c in sorted(conditions, key=lambda c: (c.amplified, c.labels, c.whitened)):
         entries["ZCA-whitened" if c.whitened else "raw"] = {"color": colour(c), "marker": "o"}
         if c.labels == "shuffled":
-            entries["shuffled labels"] = {"color": INK, "ls": "--", "marker": "o", "mfc": "white"}
+            entries["shuffled labels"] = {"color": INK, "ls": "", "marker": "o", "mfc": "white"}
         if c.amplified:
             entries[f"{c.amplify} PCs amplified"] = {"color": INK, "marker": _AMPLIFIED[c.amplify]}
     handles = [Line2D([], [], label=label, **style) for label, style in entries.items()]

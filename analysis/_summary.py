@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pcbias.analysis._loc import Estimate, critical_t, fastest_loc, loc_between_halves
 
 from pcbias._store.ledger import Ledger
 from pcbias._tables import SPLITS, to_array
+from pcbias.analysis._loc import Estimate, critical_t, fastest_loc, loc_between_halves
 
 _MOST_EPOCHS = 24  # At which LOC so far is computed.
 

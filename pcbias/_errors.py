@@ -1,6 +1,7 @@
 """Errors that the command line shows as a message, with no traceback."""
 
 import difflib
+import re
 from collections.abc import Iterable
 
 
@@ -25,6 +26,8 @@ def unknown(kind: str, given: object, valid: Iterable[str]) -> InputError:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's exception, cut to fit inside one of our sentences."""
+    """A library's exception, cut to fit inside one of our sentences, less any URL's password."""
     lines = str(error).strip().splitlines()
-    return lines[0][:300].rstrip(".") if lines else type(error).__name__
+    return (
+        re.sub(r"//[^/\s]*@", "//", lines[0])[:300].rstrip(".") if lines else type(error).__name__
+    )

@@ -10,7 +10,7 @@ from pcbias._cost import Cost
 from pcbias._data import sources
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Prepared, Preparer, inputs_key
-from pcbias._data.spectrum import CENTRED
+from pcbias._data.spectrum import CENTRED, UNCENTRED
 from pcbias._data.transforms import amplified_variance
 from pcbias._errors import InputError
 from pcbias._settings import NUMERICS_VERSION, RULES, Condition, describe, varying
@@ -100,6 +100,9 @@ class Plan:
         known = store.conditions()
         for dataset in self.datasets:
             store.add_examples(dataset)
+            preparer = Preparer(dataset)
+            for basis in (CENTRED, UNCENTRED):
+                store.add_spectrum(dataset.id, basis, preparer.spectrum)
             preparer = _preparer(dataset, store)
             for cell in self.cells:
                 if cell.dataset.id == dataset.id and cell.id not in known:

@@ -11,6 +11,7 @@ from pcbias._errors import InputError, first_line
 
 _KEYS = ("x_train", "y_train", "x_test", "y_test")
 _CHANNELS = (1, 2, 3, 4)
+_LARGEST = 1e140
 
 
 def read_npz(path: Path) -> Dataset:
@@ -76,6 +77,8 @@ def _inputs(key: str, x: np.ndarray) -> np.ndarray:
                 f"{key} is not finite: row {bad[0]} has NaN or infinity ({len(bad)} in all). "
                 "Drop or repair those rows."
             )
+        if float(np.abs(x).max()) > _LARGEST:
+            raise InputError(f"{key} has values too large to square. Rescale them.")
     if x.ndim < 4:
         return x[:, :, None, None] if x.ndim == 2 else x[:, None]
     if x.shape[3] in _CHANNELS:

@@ -38,16 +38,12 @@ def inputs_key(condition: Condition) -> tuple[str, ...]:
 class Preparer:
     """Prepares one dataset for many conditions. Take them in the order of `inputs_key`.
 
-    `cache(basis, compute)` may return a spectrum that it kept, in place of computing it.
+    `stored(basis)` gives spectra that were computed before.
     """
 
-    def __init__(
-        self,
-        dataset: Dataset,
-        cache: Callable[[str, Callable[[], Spectrum]], Spectrum] = lambda _, compute: compute(),
-    ) -> None:
+    def __init__(self, dataset: Dataset, stored: Callable[[str], Spectrum] | None = None) -> None:
         self.dataset = dataset
-        self._cache = cache
+        self._stored = stored
         self._spectra: dict[str, Spectrum] = {}
         self._inputs: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}
         self._optima: dict[tuple[object, ...], np.ndarray] = {}
@@ -58,9 +54,8 @@ class Preparer:
 
     def spectrum(self, basis: str) -> Spectrum:
         if basis not in self._spectra:
-            self._spectra[basis] = self._cache(
-                basis, lambda: decompose(self._standardised[0], basis)
-            )
+            found = self._stored(basis) if self._stored else decompose(self._standardised[0], basis)
+            self._spectra[basis] = found
         return self._spectra[basis]
 
     def prepare(self, condition: Condition, convergence: bool = False) -> Prepared:

@@ -15,12 +15,7 @@ from unittest.mock import patch
 
 import pcbias
 from pcbias._errors import Error, first_line
-
-_QUIET = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
-}
+from pcbias._quiet import quieten
 
 
 def cluster_address() -> str | None:
@@ -41,7 +36,7 @@ def cluster_address() -> str | None:
 @contextlib.contextmanager
 def connected(address: str | None) -> Iterator[None]:
     """Ray, for the length of the block. It reads its switches on import, so import it after."""
-    os.environ.update(_QUIET)
+    quieten()
     if address is None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Binds everything to loopback.
     import ray

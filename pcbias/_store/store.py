@@ -97,11 +97,11 @@ class Store:
             if merged != before:
                 self.files.write_table(path, from_rows("sweeps", merged))
 
-    def spectrum(self, data_id: str, basis: str, compute: Callable[[], Spectrum]) -> Spectrum:
-        """The stored spectrum, computed on first use, so that all members share one basis."""
+    def add_spectrum(self, data_id: str, basis: str, compute: Callable[[str], Spectrum]) -> None:
+        """Decompose a dataset once, so that members trained at any time share one basis."""
 
         def table() -> pa.Table:
-            found = compute()
+            found = compute(basis)
             return build(
                 "spectra",
                 found.rank,
@@ -112,9 +112,10 @@ class Store:
                 direction=found.directions,
             )
 
-        path = f"spectra/{data_id}-{basis}.parquet"
-        self._add(path, table)
-        stored = self.files.read_table(path)
+        self._add(f"spectra/{data_id}-{basis}.parquet", table)
+
+    def spectrum(self, data_id: str, basis: str) -> Spectrum:
+        stored = self.files.read_table(f"spectra/{data_id}-{basis}.parquet")
         return Spectrum(to_array(stored["eigenvalue"]), to_array(stored["direction"]))
 
     def conditions(self) -> dict[str, Row]:

@@ -1,0 +1,25 @@
+"""Switches that stop Ray and MLflow from calling home, and from talking over our display."""
+
+import os
+
+_FORCED = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+}
+_UNLESS_SET = {
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # MLflow's own retries take minutes to notice a server that is down.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
+
+
+def quieten() -> None:
+    """Call this before importing either library, since Tune imports MLflow too."""
+    os.environ.update(_FORCED)
+    for name, value in _UNLESS_SET.items():
+        os.environ.setdefault(name, value)

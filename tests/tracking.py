@@ -1,0 +1,40 @@
+"""Reads MLflow back, and runs its server."""
+
+import contextlib
+import socket
+import subprocess
+import sys
+
+from mlflow import MlflowClient
+
+
+def client(where):
+    return MlflowClient(where if isinstance(where, str) else f"sqlite:///{where}/mlflow/mlflow.db")
+
+
+def runs(where, experiment="loc"):
+    """An experiment's live runs by name, from a store's folder or a tracking URI."""
+    found = client(where).search_runs(
+        [client(where).get_experiment_by_name(experiment).experiment_id]
+    )
+    named = {run.info.run_name: run for run in found}
+    assert len(named) == len(found), "a run is doubled"
+    return named
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@contextlib.contextmanager
+def ui(store):
+    """`pcbias ui`, and its address once it answers."""
+    port = free_port()
+    command = [sys.executable, "-m", "pcbias", "ui", str(store), "--port", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("MLflow is at" in line for line in process.stdout)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.terminate()

@@ -18,6 +18,7 @@ from pcbias._errors import InputError
 FASTEST_SHARE = 0.2
 _DIVISIONS = 200  # Of the networks into two sides.
 _CHOICES = 60  # Of the networks that pick the fastest examples.
+_CHUNK = 2**24  # Scores that one step may go through, which bounds its memory.
 _MOST_TIED = 0.1  # With more divisions undefined than this, the rest are a biased sample.
 TIED = "the scores are all tied"
 
@@ -60,29 +61,29 @@ def fastest_loc(accessibility: ArrayLike) -> Estimate:
     side, size = networks // 3, round(FASTEST_SHARE * examples)
     if side == 0 or size < 3:
         return Estimate(side, note="it needs 3 networks and 13 examples")
-    rng = np.random.default_rng(0)
     # Accessibility has many ties. They are broken at random, since files are often in class order.
-    by_example = np.ascontiguousarray(scores.T)
-    tie_break = rng.random(examples) * 1e-9 * np.ptp(scores)
-    total, count = np.zeros((2, networks, networks))
-    correlations, orders = [], _rotations(networks, _CHOICES, rng)
-    for order in orders:
-        compared, choosers = order[: 2 * side], order[2 * side :]
-        chosen = np.argpartition(scores[choosers].sum(axis=0) + tie_break, -size)[-size:]
-        covariance = _covariance(by_example[chosen][:, compared].T)
-        correlations.append(_correlations(covariance, side, 8))
-        total[np.ix_(compared, compared)] += covariance
-        count[np.ix_(compared, compared)] += 1
-    if not count.all():
-        return _estimate(np.concatenate(correlations), None, side)
+    tie_break = np.random.default_rng(0).random(examples) * 1e-9 * np.ptp(scores)
+    orders, by_example = _rotations(networks), np.ascontiguousarray(scores.T)
+    compared, choosing = orders[:, : 2 * side], np.argsort(orders, axis=1) >= 2 * side
+    parts = []
+    for some in np.array_split(choosing, math.ceil(len(orders) * scores.size / _CHUNK)):
+        chosen = np.argpartition(some @ scores + tie_break, -size, axis=1)[:, -size:]
+        parts.append(_covariance(by_example[chosen].mT))
+    rows, columns = compared[:, :, None], compared[:, None, :]
+    covariances = np.concatenate(parts)[np.arange(len(orders))[:, None, None], rows, columns]
+    correlations = _correlations(covariances, side, 8)  # [choices, divisions]
 
+    total, count = np.zeros((2, networks, networks))
+    np.add.at(total, (rows, columns), covariances)
+    np.add.at(count, (rows, columns), 1)
+    if not count.all():
+        return _estimate(correlations, None, side)
     # The pooled covariances carry the noise of the networks compared. What they leave unexplained
     # is the noise of choosing, and an average over sets of k choosers keeps at most k/M of that.
     pooled = total / count
-    explained = [_correlations(pooled[np.ix_(*[o[: 2 * side]] * 2)], side, 8) for o in orders]
-    residuals = np.nan_to_num(np.subtract(correlations, explained)).mean(axis=1)
-    choosing = residuals.var() * (networks - 2 * side) / networks
-    return _estimate(np.concatenate(correlations), pooled, side, choosing)
+    residuals = np.nan_to_num(correlations - _correlations(pooled[rows, columns], side, 8))
+    from_choosing = residuals.mean(axis=1).var() * (networks - 2 * side) / networks
+    return _estimate(correlations, pooled, side, from_choosing)
 
 
 def networks_needed(r: float, n_per_side: int, target: float) -> int | None:
@@ -116,15 +117,19 @@ def _checked(accessibility: ArrayLike) -> np.ndarray:
 
 
 def _covariance(scores: np.ndarray) -> np.ndarray:
-    centred = scores - scores[:, :1]  # Exactly zero for a network whose scores are all tied.
-    centred -= centred.mean(axis=1, keepdims=True)
-    return centred @ centred.T / scores.shape[1]
+    """From [..., networks, examples] to [..., networks, networks]."""
+    centred = scores - scores[..., :1]  # Exactly zero for a network whose scores are all tied.
+    centred -= centred.mean(axis=-1, keepdims=True)
+    return centred @ centred.mT / scores.shape[-1]
 
 
-def _rotations(networks: int, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """About `count` orders of the networks, in which each holds every place equally often."""
-    orders = (rng.permutation(networks) for _ in range(max(3, math.ceil(count / networks))))
-    return [np.roll(order, shift) for order in orders for shift in range(networks)]
+@functools.lru_cache(maxsize=64)
+def _rotations(networks: int) -> np.ndarray:
+    """Orders of the networks [choices, networks], in which each holds every place equally often."""
+    rng = np.random.default_rng(0)
+    orders = (rng.permutation(networks) for _ in range(max(3, math.ceil(_CHOICES / networks))))
+    shifts = range(0, networks, math.ceil(networks / 100))  # Nearly equally, in a huge ensemble.
+    return np.array([np.roll(order, shift) for order in orders for shift in shifts])
 
 
 @functools.lru_cache(maxsize=64)
@@ -136,11 +141,11 @@ def divisions(networks: int, side: int, count: int) -> tuple[np.ndarray, np.ndar
 
 def _correlations(covariance: np.ndarray, side: int, count: int) -> np.ndarray:
     """Pearson's r for each division, and NaN where a side's mean scores are all tied."""
-    a, b = divisions(len(covariance), side, count)
+    a, b = divisions(covariance.shape[-1], side, count)
     with_a, with_b = a @ covariance, b @ covariance
-    variances = np.stack([(with_a * a).sum(axis=1), (with_b * b).sum(axis=1)])
-    variances[variances <= 1e-12 * covariance.trace()] = np.nan
-    return np.clip((with_a * b).sum(axis=1) / np.sqrt(variances.prod(axis=0)), -1, 1)
+    variances = np.stack([(with_a * a).sum(axis=-1), (with_b * b).sum(axis=-1)])
+    variances[variances <= 1e-12 * np.linalg.trace(covariance)[..., None]] = np.nan
+    return np.clip((with_a * b).sum(axis=-1) / np.sqrt(variances.prod(axis=0)), -1, 1)
 
 
 def _estimate(

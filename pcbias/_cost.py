@@ -18,7 +18,9 @@ _CONVOLUTIONAL = {
 _MULTIPLY_ADDS_PER_SECOND = 2e10
 _STACK_SIZES = (1, 2, 5, 10, 20, 50)
 _STACK_BYTES = 8e6  # A stack that outgrows the cache is slower than its members one by one.
+_GPU_STACK_BYTES = 5e8
 _RECORD_BYTES = 1e8
+_SMALL_TRIAL_BYTES = 2.5e9  # Four of these, each with its CUDA context, fit on a 16 GB card.
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,7 @@ class Cost:
         numbers = 2 * parameters + activations * (self.classes if c.linear else c.batch_size)
         return numbers * (8 if c.precision == "float64" else 4) + self._verdicts
 
-    @property
-    def stack(self) -> int:
+    def stack(self, on_gpu: bool) -> int:
         """How many members train together."""
         c = self.condition
         if not c.dense:
@@ -59,8 +60,16 @@ class Cost:
         per_example = math.prod(self.shape) + (0 if c.linear else 2 * activations)
         touched = 4 * (parameters + c.batch_size * per_example)
         recorded = self._verdicts + 16 * self.classes * (self.train + self.test)
-        most = min(_STACK_BYTES / touched, _RECORD_BYTES / recorded)
+        most = min(
+            (_GPU_STACK_BYTES if on_gpu else _STACK_BYTES) / touched, _RECORD_BYTES / recorded
+        )
         return max(size for size in _STACK_SIZES if size == 1 or size <= most)
+
+    def gpu_share(self, members: int) -> float:
+        """The part of a card that a block asks for. VGG-19 keeps a whole one busy."""
+        data = 4 * (self.train + self.test) * math.prod(self.shape)
+        small = data + members * self.memory < _SMALL_TRIAL_BYTES
+        return 0.25 if small and self.condition.model != "vgg19" else 1.0
 
     def disk(self, convergence: bool) -> float:
         size = self._verdicts / 8 + 20 * (self.train + self.test)

@@ -25,7 +25,7 @@ def unknown(kind: str, given: object, valid: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {given!r}.{hint} Choose from: {', '.join(choices)}.")
 
 
-def first_line(error: BaseException) -> str:
+def first_line(error: object) -> str:
     """A library's exception, cut to fit inside one of our sentences, less any URL's password."""
     lines = str(error).strip().splitlines()
     return (

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
@@ -51,7 +51,18 @@ class Block:
     id: str
     condition: Condition
     members: tuple[int, ...]
+    convergence: bool
     seconds: float
+    gpus: float
+
+    def with_more_room(self) -> list["Block"]:
+        """The same work as two halves, or on a card of its own. Empty if neither is possible."""
+        half = len(self.members) // 2
+        if not half:
+            return [dataclasses.replace(self, gpus=1.0)] if 0 < self.gpus < 1 else []
+        each = self.seconds / len(self.members)
+        halves = self.members[:half], self.members[half:]
+        return [dataclasses.replace(self, members=m, seconds=each * len(m)) for m in halves]
 
 
 class Plan:
@@ -85,14 +96,20 @@ class Plan:
         shared = set(RULES).intersection(*(c.settings() for c in conditions)) - set(self._axes)
         return describe(conditions[0], [key for key in RULES if key in shared])
 
-    def blocks(self, inventory: Inventory) -> list[Block]:
+    def blocks(self, inventory: Inventory, on_gpu: bool = False) -> list[Block]:
         """What is left, longest first. Blocks start at fixed members, so a rerun stacks alike."""
         blocks = []
         for cell in self.cells:
-            stack, seconds = cell.cost.stack, cell.cost.seconds
-            for _, group in itertools.groupby(cell.lacking(inventory), lambda m: m // stack):  # noqa: B023
-                members = tuple(group)
-                blocks.append(Block(cell.id, cell.condition, members, len(members) * seconds))
+            cost = cell.cost
+            size, stacks = cost.stack(on_gpu), defaultdict(list)
+            for member in cell.lacking(inventory):
+                stacks[member // size].append(member)
+            for members in map(tuple, stacks.values()):
+                seconds = len(members) * cost.seconds
+                gpus = cost.gpu_share(len(members)) if on_gpu else 0
+                blocks.append(
+                    Block(cell.id, cell.condition, members, cell.convergence, seconds, gpus)
+                )
         return sorted(blocks, key=lambda block: -block.seconds)
 
     def register(self, store: Store) -> None:

@@ -1,9 +1,12 @@
 import os
+import subprocess
+import sys
 
+import boto3
 import pytest
 import torch
 
-from helpers import SMALL, pcbias
+from helpers import SMALL, answers, free_port, pcbias, wait_until
 
 torch.set_num_threads(1)
 for name in ("MLFLOW_TRACKING_URI", "PCBIAS_PRESET", "PCBIAS_STORE"):
@@ -23,3 +26,30 @@ def swept(tmp_path_factory):
     result = pcbias("run", "loc", "--store", store, *SMALL)
     assert result.returncode == 0, result.stderr
     return store, result
+
+
+@pytest.fixture(scope="session")
+def aws_server():
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(lambda: answers(port))
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def aws(aws_server, monkeypatch, tmp_path):
+    """Points the AWS SDKs at the server on loopback, which has a bucket named `lab`."""
+    for name, value in {
+        "AWS_ENDPOINT_URL": aws_server,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "PCBIAS_CACHE": str(tmp_path / "cache"),
+        "no_proxy": "127.0.0.1",
+    }.items():
+        monkeypatch.setenv(name, value)
+    boto3.client("s3").create_bucket(Bucket="lab")

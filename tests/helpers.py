@@ -1,11 +1,14 @@
 """Small datasets, and short ways to train and to run the command line."""
 
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 
 from pcbias import Grid, Sweep
 from pcbias._cli.main import main
@@ -14,6 +17,7 @@ from pcbias._data.prepare import Preparer
 from pcbias._plan import Plan
 from pcbias._settings import Condition
 from pcbias._store.store import Store
+from pcbias._tables import PER_MEMBER
 from pcbias._training.ensemble import Ensemble
 
 ROOT = Path(__file__).parent.parent
@@ -100,3 +104,29 @@ def read(store, table):
 def snapshot(folder):
     """Each file's bytes."""
     return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
+
+
+def assert_same_results(a, b):
+    """Bit for bit, apart from timings and provenance."""
+    for table in (*PER_MEMBER, "conditions"):
+        assert pq.read_table(a / table).equals(pq.read_table(b / table)), table
+    columns = ["condition", "member", "state", "measurements"]
+    pd.testing.assert_frame_equal(read(a, "members")[columns], read(b, "members")[columns])
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -9,20 +9,13 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from helpers import call, fill, images, read, save, snapshot, train
+from helpers import assert_same_results, call, fill, images, read, save, snapshot, train
 from pcbias import InputError
 from pcbias._store.files import Files
 from pcbias._store.store import Store
 from pcbias._tables import PER_MEMBER, SCHEMAS, Results
 
 TINY = {"width": 4, "epochs": 2, "lr": 0.02, "precision": "float64"}
-
-
-def assert_same_results(a, b):
-    for table in PER_MEMBER:
-        pd.testing.assert_frame_equal(read(a, table), read(b, table))
-    columns = ["condition", "member", "state", "measurements"]
-    pd.testing.assert_frame_equal(read(a, "members")[columns], read(b, "members")[columns])
 
 
 @pytest.fixture(scope="module")

@@ -6,11 +6,11 @@ import urllib.request
 
 import pytest
 
-from helpers import SMALL, call, fill, read
+from helpers import SMALL, call, fill, free_port, read
 from pcbias._store.store import Store
 from pcbias._tracking.sync import sync
 from pcbias.analysis._report import write_report
-from tracking import client, free_port, runs, ui
+from tracking import client, runs, ui
 
 NAME = "digits whiten=zca lr=0.02"
 ONE = {"width": 16, "whiten": "zca", "lr": 0.02, "epochs": 4}

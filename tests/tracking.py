@@ -1,11 +1,12 @@
 """Reads MLflow back, and runs its server."""
 
 import contextlib
-import socket
 import subprocess
 import sys
 
 from mlflow import MlflowClient
+
+from helpers import free_port
 
 
 def client(where):
@@ -20,11 +21,6 @@ def runs(where, experiment="loc"):
     named = {run.info.run_name: run for run in found}
     assert len(named) == len(found), "a run is doubled"
     return named
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
 
 
 @contextlib.contextmanager

@@ -53,10 +53,10 @@ def size(count: float) -> str:
 class Meter:
     """One line of progress for a whole sweep, with blocks weighted by their expected time."""
 
-    def __init__(self, weights: list[float], members: int) -> None:
-        self._weights, self._members = weights, members
-        self._total = sum(weights)
-        self._shares = [0.0] * len(weights)
+    def __init__(self, seconds: float, members: int) -> None:
+        self._total, self._members = seconds, members
+        self._parts: dict[object, float] = {}
+        self._warned: set[str] = set()
         self._done, self._stored = 0.0, 0
         self._first: tuple[float, float] | None = None
         self._logged = time.monotonic()
@@ -82,9 +82,15 @@ class Meter:
         if self._bar.disable:
             say(f"{name}...")
 
-    def advance(self, block: int, share: float) -> None:
-        self._done += (share - self._shares[block]) * self._weights[block]
-        self._shares[block] = share
+    def warn(self, text: str) -> None:
+        if text not in self._warned:  # A lost node takes many trials with it.
+            self._warned.add(text)
+            warn(text)
+
+    def advance(self, key: object, seconds: float) -> None:
+        """Set how much of one block's expected time is behind it."""
+        self._done += seconds - self._parts.get(key, 0)
+        self._parts[key] = seconds
         self._first = self._first or (time.monotonic(), self._done)  # Leaves out start-up.
         self._draw()
 

@@ -11,7 +11,7 @@ from pcbias._errors import Error
 from pcbias._sweep import PRESETS, Sweep
 from pcbias._version import VERSION
 
-_STORE_HELP = "the folder of results (default: $PCBIAS_STORE, else ./results)"
+_STORE_HELP = "a folder, or s3://BUCKET/FOLDER (default: $PCBIAS_STORE, else ./results)"
 
 
 def main(argv: Sequence[str] | None = None, sweep: Sweep | None = None) -> NoReturn:
@@ -64,7 +64,7 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         help="the size of the study (default: $PCBIAS_PRESET, else quick)",
     )
     run.add_argument("--dataset", metavar="NAME|PATH", help="a built-in name, or an .npz file")
-    run.add_argument("--store", metavar="DIR", default=store, help=_STORE_HELP)
+    run.add_argument("--store", metavar="DIR|URI", default=store, help=_STORE_HELP)
     run.add_argument(
         "--set",
         metavar="KEY=V[,V...]",
@@ -76,6 +76,21 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         "--dry-run", action="store_true", help="list the conditions and their size, and stop"
     )
 
+    run.add_argument(
+        "--checkpoint-every",
+        metavar="SECONDS",
+        type=_positive,
+        default=120,
+        help="how much of a member's training a lost worker may cost (default: 120)",
+    )
+    run.add_argument(
+        "--patience",
+        metavar="SECONDS",
+        type=_positive,
+        default=1800,
+        help="how long to wait when no worker takes a trial (default: 1800)",
+    )
+
     add("status", "count the members done, missing, diverged and failed", on_store=True)
 
     report = add("report", "write the statistics, figures and HTML report", on_store=True)
@@ -85,6 +100,10 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
 
     ui = add("ui", "bring MLflow up to date, and serve it on loopback", on_store=True)
     ui.add_argument("--port", type=_positive, default=5000, help="default: 5000")
+
+    collect = add("collect", "merge one store into another, copying only what is new")
+    collect.add_argument("source", metavar="SOURCE", help="the store to copy from")
+    collect.add_argument("store", metavar="STORE", help="the store to add to, or to create")
 
     bench = add("bench", "time training against a plain PyTorch loop")
     bench.add_argument("--examples", type=_positive, help="training examples, in every case")

@@ -8,12 +8,12 @@ from pcbias._cli import display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.status import name_troubles
 from pcbias._errors import Error, InputError
-from pcbias._plan import Block, Plan
+from pcbias._plan import Plan
 from pcbias._schedule.cluster import cluster_address, connected
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias._sweep import Sweep
-from pcbias._tables import Results
+from pcbias._version import code_hash
 
 
 def command(options: Namespace) -> int:
@@ -32,10 +32,10 @@ def command(options: Namespace) -> int:
     inventory = store.survey(repair=True)
     for path in inventory.damaged:
         warn(f"{store.files.where(path)} was damaged. The sweep that needs it recomputes it.")
-    say(_overview(plan, inventory))
+    say(f"{_overview(plan, inventory)} Code: {code_hash()}.")
     plan.register(store)
-    if blocks := plan.blocks(inventory):
-        _train(plan, blocks, store, address)
+    if any(cell.lacking(inventory) for cell in plan.cells):
+        _train(plan, inventory, store, address, options)
         inventory = store.survey()
 
     _report(plan, store, inventory)
@@ -76,25 +76,22 @@ def _check_memory(plan: Plan) -> None:
         )
 
 
-def _train(plan: Plan, blocks: list[Block], store: Store, address: str | None) -> None:
+def _train(
+    plan: Plan, inventory: Inventory, store: Store, address: str | None, options: Namespace
+) -> None:
+    blocks = plan.blocks(inventory)
     members = sum(len(block.members) for block in blocks)
-    meter = display.Meter([block.seconds for block in blocks], members)
+    meter = display.Meter(sum(block.seconds for block in blocks), members)
     started = time.monotonic()
-
-    def keep(results: Results) -> None:
-        store.ledger.commit(results)
-        meter.stored(len(results.members))
-
     with meter.shown():
         meter.stage(f"Joining Ray at {address}" if address else "Starting Ray")
         with connected(address):
-            from pcbias._schedule import tuning
+            from pcbias._schedule import rounds
 
-            meter.stage("Preparing the data")
-            shared = tuning.share(plan.prepare(blocks, store))
-            meter.stage("Training")
-            tuning.run(blocks, shared, meter.advance, keep)
-    say(f"Ran {members:,} members in {display.clock(time.monotonic() - started)}.")
+            limits = rounds.Limits(options.checkpoint_every, options.patience)
+            rounds.train(plan, inventory, store, address is not None, limits, meter)
+    elapsed = display.clock(time.monotonic() - started)
+    say(f"Ran {members:,} members in {elapsed}.")
 
 
 def _report(plan: Plan, store: Store, inventory: Inventory) -> None:

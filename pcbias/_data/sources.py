@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pcbias._cache import cache_folder
 from pcbias._data.dataset import Dataset
 from pcbias._data.npz import read_npz
 from pcbias._errors import Error, InputError, first_line
@@ -53,7 +54,7 @@ def _cifar(name: str) -> Dataset:
 
     source, kept = _CIFAR[name]
     reader = getattr(datasets, source)
-    cache = Path(os.environ.get("PCBIAS_CACHE") or "~/.cache/pcbias").expanduser()
+    cache = cache_folder()
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / f".{source}.lock"), _socket_timeout(30):

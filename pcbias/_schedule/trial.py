@@ -1,4 +1,4 @@
-"""The worker's side of a trial: train a block, and hand its results to the head."""
+"""The worker's side of a trial: train a block, and hand checkpoints and results to the head."""
 
 import time
 from collections.abc import Iterator
@@ -11,27 +11,38 @@ from ray import tune
 from pcbias._data.prepare import Prepared
 from pcbias._errors import first_line
 from pcbias._settings import Condition
-from pcbias._tables import Results
+from pcbias._version import code_hash
 
 _REPORT_EVERY = 2.0  # Seconds.
 
 
 @dataclass(frozen=True)
 class Job:
-    """A block, and the fields of its `Prepared` with arrays as references to Ray's store."""
+    """All that a worker needs. Whatever is large is a reference into Ray's object store."""
 
-    id: str
     condition: Condition
     members: tuple[int, ...]
-    data: dict[str, Any]
+    gpus: float
+    data: dict[str, Any]  # The fields of `Prepared`.
+    checkpoint: Any
+    checkpoint_every: float
+    code: str
 
-    def failed(self, reason: str) -> Results:
-        row = {"state": "failed", "reason": reason, "measurements": []}
-        return Results(self.id, [{"member": member, **row} for member in self.members])
+
+@dataclass(frozen=True)
+class Setback:
+    """Why a trial ended without results."""
+
+    reason: str
+    out_of_memory: bool = False
+    died: bool = False
 
 
 class Trial(tune.Trainable):
-    """One actor runs many trials in turn, so that it imports torch once."""
+    """One actor runs many trials in turn, so that it imports torch once.
+
+    A step reports the `share` done, and may bring `progress` to save, `results` or a `setback`.
+    """
 
     def setup(self, config: dict[str, Any], jobs: list[Job] | None = None) -> None:
         import torch
@@ -41,29 +52,51 @@ class Trial(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._job: Job = self._jobs[new_config["job"]]
-        self._work = self._train()
+        self._work = _train(self._jobs[new_config["job"]])
         return True
 
     def step(self) -> dict[str, Any]:
         try:
             return next(self._work)
-        except ray.exceptions.RayError:  # The cluster's trouble, which Tune retries.
+        except ray.exceptions.RayError:  # The cluster's trouble, and not the condition's.
             raise
-        except Exception as error:  # Tune would retry this too, and get the same error.
-            reason = f"{type(error).__name__}: {first_line(error)}"
-            return {"done": True, "share": 1.0, "results": self._job.failed(reason)}
+        except Exception as error:
+            name, text = type(error).__name__, first_line(error)
+            full = name.endswith("MemoryError") or any(
+                sign in text for sign in ("out of memory", "can't allocate memory")
+            )
+            return {"done": True, "share": 0.0, "setback": Setback(f"{name}: {text}", full)}
 
-    def _train(self) -> Iterator[dict[str, Any]]:
-        from pcbias._training.ensemble import Ensemble
 
-        job = self._job
-        data = {k: ray.get(v) if isinstance(v, ray.ObjectRef) else v for k, v in job.data.items()}
-        device = "cuda" if ray.get_gpu_ids() else "cpu"
-        ensemble = Ensemble(job.condition, Prepared(**data), job.members, device)
-        reported = time.monotonic()
-        for share in ensemble:
-            if time.monotonic() - reported > _REPORT_EVERY:
-                yield {"share": share}
-                reported = time.monotonic()
-        yield {"done": True, "share": 1.0, "results": ensemble.results()}
+def _train(job: Job) -> Iterator[dict[str, Any]]:
+    from pcbias._training.ensemble import Ensemble
+
+    if code_hash() != job.code:
+        raise RuntimeError(f"this worker has code {code_hash()}, and the sweep began on {job.code}")
+    data = {k: ray.get(v) if isinstance(v, ray.ObjectRef) else v for k, v in job.data.items()}
+    ensemble = Ensemble(job.condition, Prepared(**data), job.members, _device(job))
+    if job.checkpoint is not None:
+        ensemble.restore(ray.get(job.checkpoint))
+    reported = saved = time.monotonic()
+    for share in ensemble:
+        if ensemble.between_epochs and time.monotonic() - saved > job.checkpoint_every:
+            yield {"share": share, "progress": ensemble.checkpoint()}
+            reported = saved = time.monotonic()
+        elif time.monotonic() - reported > _REPORT_EVERY:
+            yield {"share": share}
+            reported = time.monotonic()
+    yield {"done": True, "share": 1.0, "results": ensemble.results()}
+
+
+def _device(job: Job) -> str:
+    import torch
+
+    if not (cards := ray.get_gpu_ids()):
+        return "cpu"
+    if not torch.cuda.is_available():  # Hours on a rented card's CPU would be worse than an error.
+        raise RuntimeError(
+            f"the trial has {job.gpus:g} of GPU {cards[0]}, but torch {torch.__version__} can't "
+            "use CUDA there. Check the node's driver, or start it with --num-gpus=0"
+        )
+    torch.cuda.empty_cache()  # The last trial's memory goes back to those that share the card.
+    return "cuda"

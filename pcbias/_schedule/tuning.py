@@ -1,65 +1,42 @@
-"""The head's side: shares the data, runs the trials, and passes on what comes back.
+"""One pass of Ray Tune over some jobs.
 
 Tune is the scheduler only. What is done is read from the store, and never from Tune's own state.
 """
 
 import contextlib
-import dataclasses
 import logging
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+import time
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import ray
 from ray import tune
 
-from pcbias._data.prepare import Prepared
 from pcbias._errors import Error, first_line
-from pcbias._plan import Block
-from pcbias._schedule.trial import Job, Trial
-from pcbias._tables import Results
+from pcbias._schedule.trial import Job, Setback, Trial
 
-_RETRIES = 3  # For a worker that dies. An exception in training is never retried.
-
-
-def share(prepared: Iterable[tuple[str, Prepared]]) -> dict[str, dict[str, Any]]:
-    """Put each condition's arrays in Ray's object store, once however many conditions use them."""
-    latest: dict[str, tuple[np.ndarray, Any]] = {}
-    shared = {}
-    for id, data in prepared:
-        fields = {field.name: getattr(data, field.name) for field in dataclasses.fields(data)}
-        for name, value in fields.items():
-            if isinstance(value, np.ndarray):
-                if name not in latest or latest[name][0] is not value:
-                    latest[name] = value, ray.put(value)
-                fields[name] = latest[name][1]
-        shared[id] = fields
-    return shared
+Receiver = Callable[[int, dict[str, Any]], None]
+_MESSAGE = ("share", "progress", "results", "setback")
 
 
-def run(
-    blocks: list[Block],
-    shared: dict[str, dict[str, Any]],
-    on_progress: Callable[[int, float], None],
-    on_results: Callable[[Results], None],
-) -> None:
-    """Train every block. `on_progress` gets a block's index and the share of it that is done."""
-    jobs = [Job(block.id, block.condition, block.members, shared[block.id]) for block in blocks]
-    resources = ray.cluster_resources()
+def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None:
+    """Run the jobs in order. `receive` gets a job's index and each of its messages."""
     os.environ.update(
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_DISABLE_SIGINT_HANDLER="1",  # With it, `fit` returns after Ctrl-C as if all were well.
         TUNE_GLOBAL_CHECKPOINT_S="1000000",
-        TUNE_MAX_PENDING_TRIALS_PG=str(int(resources.get("CPU", 0)) + 2),
+        TUNE_MAX_PENDING_TRIALS_PG=str(slots + 1),  # Pending trials are what make a cluster grow.
         TUNE_WARN_THRESHOLD_S="1000000",
     )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    # Dense networks are small enough to share a card.
-    gpus = (0.25 if all(job.condition.dense for job in jobs) else 1) if "GPU" in resources else 0
-    trainable = tune.with_resources(tune.with_parameters(Trial, jobs=jobs), {"cpu": 1, "gpu": gpus})
-    courier = _Courier(jobs, on_progress, on_results)
+    gpus = [job.gpus for job in jobs]
+    trainable = tune.with_resources(
+        tune.with_parameters(Trial, jobs=jobs),
+        lambda trial: tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus[trial["job"]]}]),
+    )
+    courier = _Courier(receive, patience)
     with tempfile.TemporaryDirectory(prefix="pcbias-tune-") as scratch:
         tuner = tune.Tuner(
             trainable,
@@ -69,50 +46,58 @@ def run(
                 storage_path=scratch,
                 verbose=0,
                 callbacks=[courier],
-                failure_config=tune.FailureConfig(max_failures=_RETRIES),
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )
         try:
             with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
                 tuner.fit()
-        except tune.TuneError as error:
+        except (tune.TuneError, ray.exceptions.RayError) as error:
             raise courier.error or Error(
-                f"Ray Tune stopped: {first_line(error)}. Run the same command to resume."
+                f"Ray stopped: {first_line(error)}. Run the same command to resume."
             ) from error
 
 
 class _Courier(tune.Callback):
-    """Takes results out of Tune's hands as they arrive, so that the driver keeps none."""
+    """Takes messages out of Tune's hands as they arrive, so that the driver keeps none."""
 
-    def __init__(
-        self,
-        jobs: list[Job],
-        on_progress: Callable[[int, float], None],
-        on_results: Callable[[Results], None],
-    ) -> None:
-        self._jobs, self._on_progress, self._on_results = jobs, on_progress, on_results
-        self.error: Error | None = None
+    def __init__(self, receive: Receiver, patience: float) -> None:
+        self._receive, self._patience = receive, patience
+        self._running: set[int] = set()
+        self._idle_since = time.monotonic()
+        self.error: Exception | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tune.Callback, ()  # Tune pickles its callbacks for a restore that we never ask for.
 
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._running.add(trial.config["job"])
+
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        self._on_progress(trial.config["job"], result["share"])
-        if "results" in result:
-            self._deliver(result.pop("results"))
+        self._deliver(trial, {key: result.pop(key) for key in _MESSAGE if key in result})
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
-        error = trial.get_pickled_error() or trial.get_error()
-        reason = f"its worker died {_RETRIES + 1} times: {first_line(error)}"
-        self._on_progress(trial.config["job"], 1.0)
-        self._deliver(self._jobs[trial.config["job"]].failed(reason))
+        error = trial.get_pickled_error() or trial.get_error() or "no reason given"
+        full = "low on memory" in str(error)  # Ray's memory monitor killed it.
+        setback = Setback(f"its worker died: {first_line(error)}", full, died=True)
+        self._deliver(trial, {"share": 0.0, "setback": setback})
 
-    def _deliver(self, results: Results) -> None:
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        if not self._running and time.monotonic() - self._idle_since > self._patience:
+            self.error = Error(
+                f"No worker has taken a trial for {self._patience:g} seconds. `ray status` shows "
+                "what is pending: check the quota and spot capacity, or raise --patience."
+            )
+            raise self.error
+
+    def _deliver(self, trial: Any, message: dict[str, Any]) -> None:
         try:
-            self._on_results(results)
-        except Error as error:  # Tune wraps it in one of its own.
+            self._receive(trial.config["job"], message)
+        except Exception as error:  # Tune would bury it in one of its own.
             self.error = error
             raise
+        if "results" in message or "setback" in message:
+            self._running.discard(trial.config["job"])
+            self._idle_since = time.monotonic()

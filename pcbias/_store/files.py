@@ -1,10 +1,12 @@
-"""Whole files under one folder: a reader sees all of a file, or none of it."""
+"""Whole files under one root: a reader sees all of a file, or none of it."""
 
 import contextlib
 import io
 import os
-from collections.abc import Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,49 +14,62 @@ from filelock import FileLock
 
 from pcbias._errors import Error, InputError, first_line
 
+T = TypeVar("T")
+
 
 class Damaged(Error):
     """A file of the store is missing, or isn't what was written."""
 
 
-class Files:
-    def __init__(self, location: str) -> None:
-        if "://" in location or not location:
-            raise InputError(f"The store must be a folder, not {location!r}. Give a local path.")
-        self.root = Path(location).expanduser().absolute()
-        self._lock = FileLock(self.root / ".lock")
+class Files(ABC):
+    def __init__(self, root: str, local: Path) -> None:
+        self._root = root
+        self.local = local  # A folder on this machine: the root itself, or a cache for it.
+        self._lock = FileLock(local / ".lock")
 
     def where(self, name: str = "") -> str:
-        return str(self.root / name)
+        return f"{self._root}/{name}" if name else self._root
 
-    def exists(self, name: str) -> bool:
-        return os.path.exists(self.root / name)
+    @abstractmethod
+    def exists(self, name: str) -> bool: ...
 
+    @abstractmethod
     def sizes(self, folder: str) -> dict[str, int]:
         """The size of each file in a folder, which needn't exist."""
-        sizes = {}
-        with contextlib.suppress(FileNotFoundError):
-            for entry in list(os.scandir(self.root / folder)):
-                with contextlib.suppress(FileNotFoundError):  # A writer has just renamed it.
-                    sizes[entry.name] = entry.stat().st_size
-        return sizes
+
+    @abstractmethod
+    def delete(self, name: str) -> None:
+        """Remove a file, if it is there."""
+
+    @abstractmethod
+    def _open(self, name: str) -> pa.NativeFile: ...
+
+    @abstractmethod
+    def _replace(self, name: str, content: bytes) -> None: ...
+
+    def each(self, read: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
+        """Read many small files, in order."""
+        return map(read, names)
 
     def read(self, name: str) -> bytes:
-        return (self.root / name).read_bytes()
+        with self._open(name) as file:
+            return file.read()
 
     def is_parquet(self, name: str) -> bool:
         """A quick check that catches truncation: Parquet ends with a magic number."""
-        with (self.root / name).open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - 4))
-            return file.read() == b"PAR1"
+        with self._open(name) as file:
+            return file.size() > 8 and file.read_at(4, file.size() - 4) == b"PAR1"
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        # Trouble in fetching the bytes is not damage, and no reason to recompute a file.
         try:
-            with pq.ParquetFile(self.where(name), page_checksum_verification=True) as file:
-                return file.read(columns, use_threads=False)
-        except PermissionError:  # Not damage, and no reason to recompute the file.
-            raise
-        except (OSError, pa.ArrowInvalid) as error:
+            content = pa.BufferReader(self.read(name))
+        except FileNotFoundError as error:
+            raise Damaged(f"{self.where(name)} is missing. Run its sweep again.") from error
+        try:
+            file = pq.ParquetFile(content, page_checksum_verification=True)
+            return file.read(columns, use_threads=False)
+        except (OSError, pa.ArrowException) as error:
             raise Damaged(
                 f"{self.where(name)} is damaged ({first_line(error)}). "
                 "Delete it and run the sweep again to recompute it."
@@ -62,49 +77,77 @@ class Files:
 
     def write(self, name: str, content: bytes) -> None:
         """Create or replace a file. Hold the lock."""
-        path = self.root / name
-        temporary = path.with_name(f".{path.name}.tmp")  # Parquet readers skip names with a dot.
         try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with temporary.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
+            self._replace(name, content)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                temporary.unlink()
             raise Error(
-                f"Couldn't write {path}: {error.strerror}. What was stored is safe. "
-                "Make room or grant access, and run the same command again."
+                f"Couldn't write {self.where(name)}: {error.strerror or first_line(error)}. What "
+                "was stored is safe. Make room or grant access, and run the same command again."
             ) from error
 
     def write_table(self, name: str, table: pa.Table) -> int:
         """Write Parquet, and return its size."""
         buffer = io.BytesIO()
-        plain = {"weights", "distance", "direction", "thumbnail"}  # Values that never repeat.
-        repeating = [column for column in table.column_names if column not in plain]
+        # A dictionary costs time, and saves nothing, on measured values that never repeat.
+        repeating = [
+            f.name for f in table.schema if f.type != pa.float32() and not f.type.num_fields
+        ]
         pq.write_table(
             table, buffer, compression="zstd", use_dictionary=repeating, write_page_checksum=True
         )
         self.write(name, buffer.getvalue())
         return buffer.tell()
 
-    def delete(self, name: str) -> None:
-        (self.root / name).unlink(missing_ok=True)
-
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other writers out. The lock is re-entrant, and dies with its process."""
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.local.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()
         except OSError as error:
             raise InputError(
-                f"Can't write to the store at {self.root}: {error.strerror}. "
+                f"Can't write to the store at {self.local}: {error.strerror}. "
                 "Use a folder that you can write to."
             ) from error
         try:
             yield
         finally:
             self._lock.release()
+
+
+class Folder(Files):
+    """On a local disk or a shared file system."""
+
+    def __init__(self, location: str) -> None:
+        root = Path(location).expanduser().absolute()
+        super().__init__(str(root), root)
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(self.where(name))
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        sizes = {}
+        with contextlib.suppress(FileNotFoundError):
+            for entry in list(os.scandir(self.where(folder))):
+                with contextlib.suppress(FileNotFoundError):  # A writer has just renamed it.
+                    sizes[entry.name] = entry.stat().st_size
+        return sizes
+
+    def delete(self, name: str) -> None:
+        (self.local / name).unlink(missing_ok=True)
+
+    def _open(self, name: str) -> pa.NativeFile:
+        return pa.OSFile(self.where(name))
+
+    def _replace(self, name: str, content: bytes) -> None:
+        path = self.local / name
+        temporary = path.with_name(f".{path.name}.tmp")  # Parquet readers skip names with a dot.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with temporary.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ Members 0-9 of a condition share one file in each table, as do 10-19, and so on.
 size of each file. Rows that it doesn't vouch for are leftovers of an interrupted commit.
 """
 
+import contextlib
 import json
 import re
 from collections import defaultdict
@@ -95,10 +96,11 @@ class Ledger:
         """Check every commit. To repair, hold the lock: leftovers and damaged files then go."""
         inventory = Inventory()
         records: dict[str, _Record] = {}
-        for name in filter(_NAME.fullmatch, self._files.sizes("members")):
-            try:
-                records[name] = self._record(name)
-            except Damaged:
+        names = list(filter(_NAME.fullmatch, self._files.sizes("members")))
+        for name, found in zip(names, self._files.each(self._sound_record, names), strict=True):
+            if found:
+                records[name] = found
+            else:
                 inventory.damaged.append(f"members/{name}")
                 if repair:
                     self._files.delete(f"members/{name}")
@@ -157,6 +159,11 @@ class Ledger:
                     row = record.rows[member]
                     row["measurements"] = sorted([*row["measurements"], table])
         self._write_record(name, record)
+
+    def _sound_record(self, name: str) -> _Record | None:
+        with contextlib.suppress(Damaged):
+            return self._record(name)
+        return None
 
     def _record(self, name: str) -> _Record:
         table = self._files.read_table(f"members/{name}")

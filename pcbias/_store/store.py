@@ -1,6 +1,8 @@
 """A folder of results: its format version, and the tables that describe what was asked for."""
 
 import contextlib
+import functools
+import itertools
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,8 +14,10 @@ from pcbias._data.dataset import Dataset
 from pcbias._data.spectrum import Spectrum
 from pcbias._errors import InputError
 from pcbias._settings import RULES, Condition
+from pcbias._store import checkpoints
+from pcbias._store.bucket import Bucket
 from pcbias._store.examples import examples_table
-from pcbias._store.files import Damaged, Files
+from pcbias._store.files import Damaged, Files, Folder
 from pcbias._store.ledger import Inventory, Ledger, Row
 from pcbias._tables import SCHEMAS, build, from_rows, to_array
 
@@ -25,9 +29,9 @@ _DESCRIPTIONS = ("conditions", "sweeps", "examples", "spectra")
 
 class Store:
     def __init__(self, location: str, create: bool = False) -> None:
-        self.files = Files(location)
+        self.files = _open(location)
         self.ledger = Ledger(self.files)
-        self.report = Files(self.files.where(_REPORT))  # With its own lock, so sweeps don't wait.
+        self.report = _open(self.files.where(_REPORT))  # With its own lock, so sweeps don't wait.
         if self.files.exists(_MARKER):
             self._check_version()  # Before the lock, so that a newer store stays untouched.
         elif not create:
@@ -41,7 +45,7 @@ class Store:
 
     @staticmethod
     def exists(location: str) -> bool:
-        return Files(location).exists(_MARKER)
+        return _open(location).exists(_MARKER)
 
     def _check_version(self) -> None:
         try:
@@ -71,12 +75,15 @@ class Store:
         """What is stored and what is damaged. A repair clears the way to recompute the rest."""
         with self.files.locked() if repair else contextlib.nullcontext():
             inventory = self.ledger.survey(repair)
-            for path in (path for table in _DESCRIPTIONS for path in self._paths(table)):
-                if not self.files.is_parquet(path):
+            paths = self._description_paths()
+            for path, whole in zip(
+                paths, self.files.each(self.files.is_parquet, paths), strict=True
+            ):
+                if not whole:
                     inventory.damaged.append(path)
                     if repair:
                         self.files.delete(path)
-            for table in SCHEMAS if repair else ():
+            for table in (*SCHEMAS, checkpoints.FOLDER) if repair else ():
                 for name in self.files.sizes(table):
                     if name.startswith(".") and name.endswith(".tmp"):
                         self.files.delete(f"{table}/{name}")
@@ -87,6 +94,12 @@ class Store:
 
     def add_examples(self, dataset: Dataset) -> None:
         self._add(f"examples/{dataset.id}.parquet", lambda: examples_table(dataset))
+
+    def add_descriptions(self, source: "Store", skip: list[str]) -> None:
+        """Copy the conditions, examples and spectra that another store has and this one lacks."""
+        for path in sorted({*source._description_paths()} - {*self._description_paths(), *skip}):
+            if not path.startswith("sweeps/"):
+                self._add(path, functools.partial(source.files.read_table, path))
 
     def add_sweep(self, name: str, rows: list[Row]) -> None:
         """Record what a sweep asks for. Its conditions from earlier runs stay part of it."""
@@ -125,7 +138,7 @@ class Store:
         return list(self._rows("sweeps"))
 
     def mlflow_folder(self) -> Path:
-        return self.files.root / _MLFLOW
+        return self.files.local / _MLFLOW
 
     def _add(self, path: str, make: Callable[[], pa.Table]) -> None:
         """Write a file whose content follows from its name, unless it is there."""
@@ -139,10 +152,24 @@ class Store:
         names = sorted(self.files.sizes(table))
         return [f"{table}/{n}" for n in names if n.endswith(".parquet") and not n.startswith(".")]
 
+    def _description_paths(self) -> list[str]:
+        return [path for table in _DESCRIPTIONS for path in self._paths(table)]
+
     def _rows(self, table: str) -> Iterator[Row]:
-        for path in self._paths(table):
+        def read(path: str) -> list[Row]:
             with contextlib.suppress(Damaged):  # `survey` names it.
-                yield from self.files.read_table(path).to_pylist()
+                return self.files.read_table(path).to_pylist()
+            return []
+
+        return itertools.chain.from_iterable(self.files.each(read, self._paths(table)))
+
+
+def _open(location: str) -> Files:
+    if location.startswith("s3://"):
+        return Bucket(location)
+    if "://" in location or not location:
+        raise InputError(f"The store must be a folder or s3://BUCKET/FOLDER, not {location!r}.")
+    return Folder(location)
 
 
 def condition_of(row: Row) -> Condition:

@@ -77,6 +77,9 @@ class ConvLinear:
         products, bias = self._map.down()
         return affine(products[0][None], bias[None, :, None], x)
 
+    def settle(self) -> list[Tensor]:
+        return self._sgd.state
+
     def compact(self) -> Tensor:
         return self._map.down()[0][0][None]
 

@@ -31,6 +31,9 @@ class Layer:
         self._decay = condition.weight_decay
         self._sgd = Sgd([weight], [], condition) if condition.momentum else None
 
+    def settle(self) -> list[Tensor]:
+        return self._sgd.state if self._sgd else [self.weight]
+
     def down(self, s: Tensor) -> Tensor:
         return torch.bmm(s, self.weight)
 
@@ -70,16 +73,21 @@ class DeferredLayer(Layer):
         return super().up(g).baddbmm_(torch.bmm(g, right.mT), left, beta=self._scale)
 
     def update(self, s: Tensor, g: Tensor, lr: float) -> None:
-        left, right = self._pending()
         if self._rows + g.shape[1] > _PENDING_ROWS:
-            self.weight.baddbmm_(left.mT, right, beta=self._scale)
-            self._rows, self._scale = 0, 1.0
+            self.settle()
         if self._decay:
             self._scale = representable(self._scale * (1 - lr * self._decay), g.dtype)
-            left.mul_(1 - lr * self._decay)
+            self._pending()[0].mul_(1 - lr * self._decay)
         rows = slice(self._rows, self._rows + g.shape[1])
         self._left[:, rows], self._right[:, rows] = s * -lr, g
         self._rows = rows.stop
+
+    def settle(self) -> list[Tensor]:
+        left, right = self._pending()
+        if self._rows:
+            self.weight.baddbmm_(left.mT, right, beta=self._scale)
+        self._rows, self._scale = 0, 1.0
+        return [self.weight]
 
     def _pending(self) -> tuple[Tensor, Tensor]:
         return self._left[:, : self._rows], self._right[:, : self._rows]
@@ -120,6 +128,9 @@ class DenseLinear:
 
     def compact(self) -> Tensor:
         return self._down()[0][0]
+
+    def settle(self) -> list[Tensor]:
+        return [t for layer in self._layers for t in layer.settle()] + self._bias_sgd.state
 
     def _down(self) -> tuple[list[Tensor], Tensor | None]:
         """S_1 to S_{L+1}, which is the identity, and the network's overall bias [M, K, 1]."""

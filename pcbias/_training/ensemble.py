@@ -1,5 +1,6 @@
 """Trains a block of members under one condition."""
 
+import io
 import math
 import platform
 import time
@@ -63,23 +64,52 @@ class Ensemble:
         self._steps_per_epoch = math.ceil(len(data.y_train) / condition.batch_size)
         self._last_step = self._steps_per_epoch * condition.epochs
         self._diverged: dict[int, str] = {}
+        self._epoch = 0
+        self.between_epochs = False  # When a checkpoint can be taken.
 
     def __iter__(self) -> Iterator[float]:
-        """Train, and yield the share of the work that is done after each step."""
-        step = 0
-        self._record_weights(step)
-        self._record_epoch(0)
-        for epoch in range(1, self._condition.epochs + 1):
-            for x, targets in self.batches(epoch):
+        """Train, and yield the share of the work that is done after each step and each epoch."""
+        step = self._epoch * self._steps_per_epoch
+        if step == 0:
+            self._record_weights(step)
+            self._record_epoch(0)
+        while self._epoch < self._condition.epochs and len(self._diverged) < len(self._members):
+            self.between_epochs = False
+            for x, targets in self._batches(self._epoch + 1):
                 self.learner.step(x, targets, self._condition.lr_at(step))
                 step += 1
                 self._record_weights(step)
                 yield step / self._last_step
-            self._record_epoch(epoch)
-            if len(self._diverged) == len(self._members):
-                return
+            self._epoch += 1
+            self.learner.settle()  # At every epoch, so that a checkpoint doesn't alter rounding.
+            self._record_epoch(self._epoch)
+            self.between_epochs = True
+            yield step / self._last_step
 
-    def batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def checkpoint(self) -> bytes:
+        """All that is needed to go on. Random streams aren't saved: each epoch seeds its own."""
+        assert self.between_epochs
+        state = {
+            "epoch": self._epoch,
+            "seconds": time.perf_counter() - self._started,
+            "diverged": self._diverged,
+            "learner": [tensor.detach() for tensor in self.learner.settle()],
+            "recorders": [recorder.state() for recorder in self._all_recorders()],
+        }
+        torch.save(state, buffer := io.BytesIO())
+        return buffer.getvalue()
+
+    @torch.no_grad()
+    def restore(self, checkpoint: bytes) -> None:
+        state = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
+        self._epoch, self._diverged = state["epoch"], state["diverged"]
+        self._started -= state["seconds"]
+        for tensor, saved in zip(self.learner.settle(), state["learner"], strict=True):
+            tensor.copy_(saved)
+        for recorder, saved in zip(self._all_recorders(), state["recorders"], strict=True):
+            recorder.restore(saved)
+
+    def _batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
         """An epoch's inputs [M, B, q] and targets [M, K, B], each member in its own order."""
         x, members = self._x["train"], len(self._members)
         # Dropout draws from torch's own generator. Networks that have it train one at a time.
@@ -113,6 +143,9 @@ class Ensemble:
             for member in self._members
         ]
         return Results(self._id, members, tables)
+
+    def _all_recorders(self) -> list[SplitRecorder | ConvergenceRecorder]:
+        return [*self._recorders.values(), *filter(None, [self._convergence])]
 
     def _tables(self, rows: list[int]) -> dict[str, pa.Table]:
         keys = Keys(self._id, [self._members[row] for row in rows])

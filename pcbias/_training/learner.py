@@ -25,6 +25,9 @@ class Learner(Protocol):
     def compact(self) -> Tensor:
         """The product of the layers [M, K, q], with any activations left out."""
 
+    def settle(self) -> list[Tensor]:
+        """Finish any work that was put off, and return every tensor that later steps depend on."""
+
 
 def mean_loss(logits: Tensor, targets: Tensor, loss: str) -> Tensor:
     """Each member's loss [M]."""
@@ -53,6 +56,10 @@ class Sgd:
         self._decays = [c.weight_decay] * len(kernels) + [0.0] * len(others)
         self._momentum = c.momentum
         self._velocities = [torch.zeros_like(p) for p in self.parameters] if c.momentum else []
+
+    @property
+    def state(self) -> list[Tensor]:
+        return [*self.parameters, *self._velocities]
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], lr: float) -> None:

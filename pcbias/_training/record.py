@@ -43,6 +43,14 @@ class SplitRecorder:
         if epoch == math.ceil(self._condition.epochs / 10):
             self._el2n = (probabilities - self._targets).square().sum(1).sqrt()
 
+    def state(self) -> list[Any]:
+        history = (torch.from_numpy(np.stack(each)) for each in (self._correct, self.losses))
+        return [*history, self._sums, self._el2n]
+
+    def restore(self, state: list[Any]) -> None:
+        self._correct, self.losses = (list(each.numpy()) for each in state[:2])
+        self._sums, self._el2n = (each.to(self._y.device) for each in state[2:])
+
     def tables(self, rows: list[int], keys: "Keys", steps_per_epoch: int) -> dict[str, pa.Table]:
         assert isinstance(self._sums, Tensor)
         correct = np.stack(self._correct, axis=1)[rows]  # [M, epochs + 1, n]
@@ -91,6 +99,12 @@ class ConvergenceRecorder:
 
     def record(self, step: int, compact: Tensor) -> None:
         self._weights[step] = compact.detach().cpu().numpy().copy()
+
+    def state(self) -> dict[int, Tensor]:
+        return {step: torch.from_numpy(weights) for step, weights in self._weights.items()}
+
+    def restore(self, state: dict[int, Tensor]) -> None:
+        self._weights = {step: weights.numpy() for step, weights in state.items()}
 
     def table(self, rows: list[int], keys: "Keys", steps_per_epoch: int) -> pa.Table:
         pixels = np.stack(list(self._weights.values()), axis=1)[rows]  # [M, steps, K, q]

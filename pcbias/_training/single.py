@@ -30,5 +30,8 @@ class Single:
         network = self._network.eval()
         return torch.cat([network(rows) for rows in x.split(_EVAL_ROWS)]).T[None]
 
+    def settle(self) -> list[Tensor]:
+        return [*self._sgd.state, *self._network.buffers()]
+
     def compact(self) -> Tensor:
         return Linearised(self._network, self._inputs).down()[0][0][None]

@@ -47,6 +47,9 @@ class Stacked:
     def compact(self) -> Tensor:
         return functools.reduce(torch.bmm, reversed(self._weights))
 
+    def settle(self) -> list[Tensor]:
+        return self._sgd.state
+
     def _forward(self, x: Tensor) -> Tensor:
         hidden = x.mT  # [M, features, B]
         for i, weight in enumerate(self._weights):

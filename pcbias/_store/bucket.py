@@ -1,0 +1,77 @@
+"""Files on S3, or on a server that speaks its protocol."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+from pyarrow import fs
+
+from pcbias._cache import cache_folder
+from pcbias._errors import InputError, first_line
+from pcbias._settings import digest
+from pcbias._store.files import Files, T
+
+_READERS = 16  # A small read is all latency.
+
+
+class Bucket(Files):
+    """Credentials come from the AWS SDK's usual places. The lock holds on this machine only."""
+
+    def __init__(self, uri: str) -> None:
+        self._path = uri.removeprefix("s3://").strip("/")
+        bucket = self._path.partition("/")[0]
+        if not bucket or any(character in uri for character in "?@"):
+            raise InputError(
+                "Give an S3 store as s3://BUCKET/FOLDER. Credentials and other options go in the "
+                "environment: AWS_PROFILE, AWS_REGION and AWS_ENDPOINT_URL."
+            )
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        key = digest({"endpoint": endpoint, "path": self._path})
+        super().__init__(f"s3://{self._path}", cache_folder() / "stores" / key)
+        try:
+            self._s3 = fs.S3FileSystem(
+                endpoint_override=endpoint,
+                region=(region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
+                allow_delayed_open=True,  # A small file then takes one request, and not three.
+            )
+            if self._s3.get_file_info(bucket).type == fs.FileType.NotFound:
+                raise FileNotFoundError("there is no such bucket")
+        except (OSError, pa.ArrowInvalid) as error:
+            raise InputError(
+                f"Can't reach {self.where()}: {first_line(error)}. "
+                "Check the bucket's name, your AWS credentials and the network."
+            ) from error
+
+    def exists(self, name: str) -> bool:
+        return self._s3.get_file_info(f"{self._path}/{name}").type != fs.FileType.NotFound
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        found = self._s3.get_file_info(
+            fs.FileSelector(f"{self._path}/{folder}", allow_not_found=True)
+        )
+        return {info.base_name: info.size for info in found if info.is_file}
+
+    def delete(self, name: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            self._s3.delete_file(f"{self._path}/{name}")
+
+    def each(self, read: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
+        with ThreadPoolExecutor(_READERS) as pool:
+            return list(pool.map(read, names))
+
+    def _open(self, name: str) -> pa.NativeFile:
+        return self._s3.open_input_file(f"{self._path}/{name}")
+
+    def _replace(self, name: str, content: bytes) -> None:
+        def upload() -> None:
+            stream = self._s3.open_output_stream(f"{self._path}/{name}", compression=None)
+            stream.write(content)
+            stream.close()
+
+        # Closing a stream publishes what it holds, so Ctrl-C must not fall between those lines.
+        # Python delivers it to the main thread only.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(upload).result()

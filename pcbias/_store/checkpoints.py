@@ -1,0 +1,47 @@
+"""The latest checkpoint of each block that is still training."""
+
+import hashlib
+from collections.abc import Sequence
+
+from pcbias._settings import digest
+from pcbias._store.files import Files
+from pcbias._version import code_hash
+
+FOLDER = "checkpoints"
+_DIGEST = hashlib.sha256().digest_size
+
+
+class Checkpoints:
+    """A checkpoint only saves time, so one that doesn't fit or is damaged counts as none."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._names = set(files.sizes(FOLDER))
+
+    def save(self, id: str, members: Sequence[int], convergence: bool, content: bytes) -> None:
+        name = _name(id, members, convergence)
+        with self._files.locked():
+            self._files.write(f"{FOLDER}/{name}", hashlib.sha256(content).digest() + content)
+        self._names.add(name)
+
+    def load(self, id: str, members: Sequence[int], convergence: bool) -> bytes | None:
+        if (name := _name(id, members, convergence)) not in self._names:
+            return None
+        try:
+            stored = self._files.read(f"{FOLDER}/{name}")
+        except FileNotFoundError:  # Another sweep has finished the block.
+            return None
+        content = stored[_DIGEST:]
+        return content if hashlib.sha256(content).digest() == stored[:_DIGEST] else None
+
+    def discard(self, id: str, members: Sequence[int]) -> None:
+        """Drop those that start at one of these members, whichever code wrote them."""
+        prefixes = tuple(f"{id}-{member:05d}-" for member in members)
+        for name in [name for name in self._names if name.startswith(prefixes)]:
+            self._files.delete(f"{FOLDER}/{name}")
+            self._names.remove(name)
+
+
+def _name(id: str, members: Sequence[int], convergence: bool) -> str:
+    fit = digest({"members": list(members), "convergence": convergence, "code": code_hash()})
+    return f"{id}-{members[0]:05d}-{fit}.bin"

@@ -1,0 +1,43 @@
+"""Merges one store into another."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from pcbias._store.ledger import Row, file_name, has
+from pcbias._store.store import Store
+from pcbias._tables import Results
+
+
+@dataclass(frozen=True)
+class Collected:
+    members: int  # That were new, or gained a measurement.
+    damaged: list[str]  # The source's files that were left behind.
+
+
+def collect(source: Store, target: Store) -> Collected:
+    """Copy what the target lacks, through its commit rules. The source is only read."""
+    theirs, ours = source.survey(), target.survey(repair=True)
+    target.add_descriptions(source, skip=theirs.damaged)
+    asked = {(row["sweep"], row["condition"]): row for row in target.sweeps()}
+    sweeps: dict[str, list[Row]] = defaultdict(list)
+    for row in source.sweeps():
+        if known := asked.get((row["sweep"], row["condition"])):
+            row["members"] = max(row["members"], known["members"])
+            row["measurements"] = sorted({*row["measurements"], *known["measurements"]})
+        sweeps[row["sweep"]].append(row)
+    for name, rows in sweeps.items():
+        target.add_sweep(name, rows)
+
+    files: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for id, members in theirs.members.items():
+        for member, row in members.items():
+            stored = ours.members[id].get(member)
+            if stored is None or (has(row, ()) and not has(stored, row["measurements"])):
+                files[id, file_name(id, member)].append(row)
+    for (id, _), rows in files.items():
+        tables = {}
+        for table in {table for row in rows for table in row["measurements"]}:
+            holders = [row["member"] for row in rows if table in row["measurements"]]
+            (tables[table],) = source.ledger.read(table, id, holders)
+        target.ledger.commit(Results(id, rows, tables))
+    return Collected(sum(map(len, files.values())), theirs.damaged)

@@ -42,12 +42,12 @@ CASES = (
         "Linear st-VGG, 5 classes", Condition.of(model="linear-stvgg", epochs=1), 5, examples=2500
     ),
     Case(
-        "Linear, 2 layers of 128, 10 classes of 8×8, 20 members",
+        "Linear, 2 layers of 128, 10 classes of 8×8, 10 members",
         Condition.of(width=128, epochs=10),
         classes=10,
         examples=1438,
         shape=(1, 8, 8),
-        members=20,
+        members=10,
     ),
 )
 

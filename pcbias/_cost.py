@@ -16,7 +16,10 @@ _CONVOLUTIONAL = {
     "vgg19": (2e7, 4e8, 1e6),
 }
 _MULTIPLY_ADDS_PER_SECOND = 2e10
-_STACK_SIZES = (1, 2, 5, 10, 20, 50)
+# Up to ten members lie in one file, and are committed at once. A resumed block then has the shape
+# that it had, and so the same rounding. GPUs don't promise that anyway, and need larger stacks.
+_STACK_SIZES = (1, 2, 5, 10)
+_GPU_STACK_SIZES = (*_STACK_SIZES, 20, 50)
 _STACK_BYTES = 8e6  # A stack that outgrows the cache is slower than its members one by one.
 _GPU_STACK_BYTES = 5e8
 _RECORD_BYTES = 1e8
@@ -63,7 +66,8 @@ class Cost:
         most = min(
             (_GPU_STACK_BYTES if on_gpu else _STACK_BYTES) / touched, _RECORD_BYTES / recorded
         )
-        return max(size for size in _STACK_SIZES if size == 1 or size <= most)
+        sizes = _GPU_STACK_SIZES if on_gpu else _STACK_SIZES
+        return max(size for size in sizes if size == 1 or size <= most)
 
     def gpu_share(self, members: int) -> float:
         """The part of a card that a block asks for. VGG-19 keeps a whole one busy."""

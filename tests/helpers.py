@@ -106,10 +106,12 @@ def snapshot(folder):
     return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
 
 
-def assert_same_results(a, b):
-    """Bit for bit, apart from timings and provenance."""
+def assert_same_results(a, b, exact=False):
+    """Apart from timings and provenance. Blocks of other sizes may differ by rounding."""
     for table in (*PER_MEMBER, "conditions"):
-        assert pq.read_table(a / table).equals(pq.read_table(b / table)), table
+        if not pq.read_table(a / table).equals(pq.read_table(b / table)):
+            assert not exact, table
+            pd.testing.assert_frame_equal(read(a, table), read(b, table))
     columns = ["condition", "member", "state", "measurements"]
     pd.testing.assert_frame_equal(read(a, "members")[columns], read(b, "members")[columns])
 

@@ -105,5 +105,6 @@ class Meter:
             detail += f", about {clock(max(0, self._total - self._done) / rate)} left"
         self._bar.update(self._task, total=self._total, completed=self._done, detail=detail)
         if self._bar.disable and now - self._logged > _LOG_EVERY:
-            say(f"{self._done / self._total:4.0%}  {detail}")
+            # Not `say`: standard output is silenced while Tune runs.
+            self._bar.console.print(f"{self._done / self._total:4.0%}  {detail}")
             self._logged = now

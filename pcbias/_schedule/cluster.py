@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest.mock import patch
 
-import pcbias
 from pcbias._errors import Error, first_line
 from pcbias._quiet import quieten
+
+_PACKAGE = Path(__file__).parent.parent
 
 
 def cluster_address() -> str | None:
@@ -55,7 +56,7 @@ def _join(address: str) -> None:
     try:
         ray.init(
             address,
-            runtime_env={"py_modules": [pcbias]},  # Every worker runs the head's code.
+            runtime_env={"py_modules": [str(_PACKAGE)]},  # Every worker runs the head's code.
             logging_level=logging.ERROR,
             log_to_driver=False,
         )

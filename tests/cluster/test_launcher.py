@@ -71,5 +71,5 @@ def test_a_node_that_is_cut_off_loses_nothing(cluster, slow, undisturbed):
     output = sweep.communicate(timeout=400)[0]
     laptop.run("ip link set worker up")
     assert sweep.returncode == 0 and "A block will run again" in output, output
-    assert_same_results(store, undisturbed)
+    assert_same_results(store, undisturbed, exact=True)
     assert len(runs(store)) == 3

@@ -38,7 +38,7 @@ def store(tmp_path, undisturbed):
     stop.set()
     reader.join()
     assert not errors
-    assert_same_results(path, undisturbed)
+    assert_same_results(path, undisturbed, exact=True)
     metrics = [
         {name: run.data.metrics for name, run in runs(s).items()} for s in (path, undisturbed)
     ]
@@ -121,7 +121,7 @@ def test_ctrl_c(store, slow):
 @needs_root
 def test_a_full_disk(store, slow, tmp_path):
     (small := tmp_path / "small").mkdir()
-    script = 'mount -t tmpfs -o size=7m none small; "$@"; s=$?; cp -r small/store full; exit $s'
+    script = 'mount -t tmpfs -o size=10m none small; "$@"; s=$?; cp -r small/store full; exit $s'
     sweep = [sys.executable, "-m", "pcbias", "run", "loc", "--store", small / "store", *slow]
     command = ["unshare", "--mount", "bash", "-c", script, "bash", *sweep]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)

@@ -1,14 +1,16 @@
 """A study's results in plain sentences. Each claims a direction only where intervals show one."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pcbias._settings import RULES, Value, spell
+from pcbias._settings import RULES, Value, describe, spell
 from pcbias._store.ledger import Row
 from pcbias.analysis._analysis import Analysis, columns
 from pcbias.analysis._compare import Change, Effect
 from pcbias.analysis._loc import TIED, networks_needed
+from pcbias.analysis._study import Study
 
 _SUBJECTS = {
     ("whiten", "zca"): "Whitening",
@@ -16,6 +18,7 @@ _SUBJECTS = {
     ("amplify", "top"): "Amplifying the top PCs",
     ("amplify", "bottom"): "Amplifying the bottom PCs",
 }
+_PLAIN = ("none", "real")
 _NEGLIGIBLE_VARIANCE = 0.01
 
 
@@ -54,7 +57,7 @@ def _agreement(analysis: Analysis) -> Iterator[Finding]:
     lowest, highest = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
 
     def quoted(id: str) -> str:
-        return f"{in_words(columns('r', locs[id]), 'r')} at {analysis.study.name(id)}"
+        return f"{values[id]:.2f}{_where(analysis.study, id)}"
 
     sides = sorted({locs[id].n_per_side for id in values})
     size = count(sides[0], "network") if len(sides) == 1 else f"{sides[0]} to {sides[-1]} networks"
@@ -67,7 +70,7 @@ def _agreement(analysis: Analysis) -> Iterator[Finding]:
         share = "all" if agreeing == len(locs) else f"{agreeing} of"
         lead = f"Networks agree on the order of learning in {share} {len(locs):,} conditions."
     if len(values) == 1:
-        detail = f"With {size} a side, LOC is {quoted(lowest)}."
+        detail = f"With {size} a side, LOC is {in_words(columns('r', locs[lowest]), 'r')}."
     else:
         detail = f"With {size} a side, LOC runs from {quoted(lowest)} to {quoted(highest)}."
     needed = [networks_needed(r, locs[id].n_per_side, 0.95) for id, r in values.items()]
@@ -93,31 +96,35 @@ def _settings(analysis: Analysis) -> Iterator[Finding]:
         keys = sorted(steps, key=lambda step: (order.get(step[1], 0), len(steps[step])))
         for old, new in keys if RULES[axis].choices else keys[-1:]:  # A number's widest step.
             subject = f"Changing {axis} from {spell(old)} to {spell(new)}"
-            if old in ("none", "real"):
+            if old in _PLAIN:
                 subject = _SUBJECTS.get((axis, str(new)), subject)
             yield _effect(analysis, subject, steps[old, new])
 
 
 def _effect(analysis: Analysis, subject: str, effects: list[Effect]) -> Finding:
+    study = analysis.study
     changes = [(effect.final, effect.pair) for effect in effects if effect.final]
-    changes.sort(key=lambda item: item[0].size)
-
-    def quoted(index: int) -> str:
-        change, pair = changes[index]
-        where = f" at {analysis.study.name(pair.condition, without=pair.axis)}"
-        ends = f"from {change.before:.2f} to {change.after:.2f}"
-        return ends + where if len(analysis.study.axes) > 1 else ends
-
+    largest, pair = max(changes, key=lambda item: abs(item[0].size))
+    ends = f"from {largest.before:.2f} to {largest.after:.2f}"
     if len(changes) == 1:
-        sentences = [f"It goes {quoted(0)}."]
+        sentences = [f"It goes {ends}."]
     else:
-        sentences = [f"At the extremes it goes {quoted(0)}, and {quoted(-1)}."]
+        sentences = [f"The largest change is {ends}{_where(study, pair.condition, pair.axis)}."]
+
+    by_rate = defaultdict(list)  # What the data's transforms do depends much on the step size.
+    for change, each in changes:
+        by_rate[study.conditions[each.condition].lr].append(change.size)
+    if pair.axis != "lr" and len(by_rate) > 1:
+        slow, fast = (
+            f"{_median(by_rate[lr])} at lr={spell(lr)}" for lr in (min(by_rate), max(by_rate))
+        )
+        sentences.append(f"It is typically {slow}, and {fast}.")
     if fastest := [effect.fastest for effect in effects if effect.fastest]:
         sentences.append(f"On the fastest 20% it {_verdict(fastest)}.")
     if matched := [effect.matched for effect in effects if effect.matched]:
-        some = "" if len(matched) == len(effects) else f" (met in {count(len(matched), 'pair')})"
+        some = "" if len(matched) == len(effects) else ", where the two sides share one,"
         sentences.append(f"At matched training accuracy{some} it {_verdict(matched)}.")
-    else:
+    elif all(effect.matched_accuracy is None for effect in effects):
         sentences.append("No training accuracy is common to both sides, so none can be matched.")
     return Finding(f"{subject} {_verdict([c for c, _ in changes])}.", " ".join(sentences))
 
@@ -129,9 +136,9 @@ def _verdict(changes: list[Change]) -> str:
     signs = [change.sign for change in changes]
     parts = [(verb, signs.count(s)) for verb, s in (("lowers", -1), ("raises", 1)) if s in signs]
     parts.sort(key=lambda part: -part[1])
-    median = round(statistics.median(change.size for change in changes), 2) + 0.0
+    median = _median([change.size for change in changes])
     if len(changes) == 1:
-        return f"{parts[0][0] if parts else 'makes no clear change to'} LOC ({median:+.2f})"
+        return f"{parts[0][0] if parts else 'makes no clear change to'} LOC ({median})"
     if not parts:
         text = f"makes no clear change to LOC in any of {len(changes):,} pairs"
     else:
@@ -139,7 +146,20 @@ def _verdict(changes: list[Change]) -> str:
         pairs = "both" if share == "all" and len(changes) == 2 else f"{share} {len(changes):,}"
         text = f"{parts[0][0]} LOC in {pairs} pairs"
         text += "".join(f" and {verb} it in {n:,}" for verb, n in parts[1:])
-    return f"{text} (median change {median:+.2f})"
+    return f"{text} (median {median})"
+
+
+def _median(sizes: list[float]) -> str:
+    return f"{round(statistics.median(sizes), 2) + 0.0:+.2f}"  # Adding zero drops the sign of -0.
+
+
+def _where(study: Study, id: str, without: str = "") -> str:
+    """A condition inside a sentence. With many axes, those at their plain value go unsaid."""
+    condition = study.conditions[id]
+    keys = [axis for axis in study.axes if axis != without]
+    if len(keys) > 2:
+        keys = [key for key in keys if getattr(condition, key) not in _PLAIN]
+    return f" ({describe(condition, keys).replace(' ', ', ')})" if keys else ""
 
 
 def _caveats(analysis: Analysis) -> Iterator[Finding]:

@@ -57,11 +57,13 @@ setup_commands:
   - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install --yes python3-venv
   - PYTHON=/usr/bin/python3 bash ~/pcbias-src/infra/install.sh ~/pcbias-env cluster
   - grep -qs pcbias-env ~/.bashrc || echo 'export PATH=$HOME/pcbias-env/bin:$PATH PCBIAS_PRESET=paper' >> ~/.bashrc
-head_setup_commands: []
+# Whether or not it restarts Ray, `ray up` uploads this file afresh, so the images are pinned in both.
+head_setup_commands:
+  - &pin python ~/pcbias-src/infra/pin_images.py ~/ray_bootstrap_config.yaml
 worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
-  - python ~/pcbias-src/infra/pin_images.py ~/ray_bootstrap_config.yaml
+  - *pin
   - >-
     ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076 --disable-usage-stats
     --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml

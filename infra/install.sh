@@ -6,7 +6,7 @@ source=$(cd "$(dirname "$0")/.." && pwd)
 env=$1
 extra=${2:-}
 stamp=$env/installed${extra:+-$extra}
-wanted=$(cat "$source/pyproject.toml" "$source/infra/constraints.txt" | cksum)
+wanted="$(cat "$source/pyproject.toml" "$source/infra/constraints.txt" | cksum) $source"
 [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && exit 0
 
 python=${PYTHON:-python3}

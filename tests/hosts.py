@@ -49,7 +49,9 @@ class Host:
             f"""hostname {name}; ip link set lo up
             mkdir -p /tmp/ray; for d in /tmp/ray /run /dev/shm; do mount -t tmpfs none $d; done
             mount --bind passwd /etc/passwd; mount --bind hosts /etc/hosts
-            mount --bind -o ro {shlex.quote(sys.prefix)} pcbias-env"""
+            mount --bind -o ro {shlex.quote(sys.prefix)} pcbias-env
+            echo "$(cut -d' ' -f1,2 pcbias-env/installed-cluster) $HOME/pcbias-src" > stamp
+            mount --bind stamp pcbias-env/installed-cluster"""  # With no network, skip the install.
         )
 
     def start(self, script, **options):

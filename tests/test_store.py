@@ -149,3 +149,10 @@ def test_a_folder_with_someone_elses_report_is_not_taken_over(tmp_path):
     (tmp_path / "report").mkdir()
     with pytest.raises(InputError, match="isn't a store"):
         Store(str(tmp_path), create=True)
+
+
+def test_a_missing_description_is_named(tmp_path):
+    store, (block,) = fill(tmp_path, members=2, **TINY)
+    (tmp_path / f"conditions/{block.id}.parquet").unlink()
+    assert store.survey().damaged == [f"conditions/{block.id}.parquet"]
+    assert not fill(tmp_path, members=2, **TINY)[0].survey().damaged

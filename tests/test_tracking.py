@@ -94,3 +94,14 @@ def test_a_busy_port(swept, capsys):
     with socket.create_server(("127.0.0.1", 0)) as server:
         status, _, errors = call(capsys, "ui", swept[0], "--port", server.getsockname()[1])
     assert status == 2 and "--port" in errors
+
+
+def test_figures_are_replaced_and_never_left_stale(swept, tmp_path):
+    store = shutil.copytree(swept[0], tmp_path / "store")
+    folder = store / f"mlflow/artifacts/loc/{runs(store)[NAME].info.run_id}/artifacts"
+    shutil.rmtree(folder)
+    sync(Store(str(store)))
+    assert {path.name for path in folder.iterdir()} == {"condition.png", "condition.pdf"}
+    shutil.rmtree(store / "report/conditions")  # As when the grid outgrows a figure for each.
+    sync(Store(str(store)))
+    assert {path.name for path in folder.iterdir()} == {"sweep.png"}

@@ -85,7 +85,7 @@ def _train(
     started = time.monotonic()
     with meter.shown():
         meter.stage(f"Joining Ray at {address}" if address else "Starting Ray")
-        with connected(address):
+        with connected(address, meter.warn):
             from pcbias._schedule import rounds
 
             limits = rounds.Limits(options.checkpoint_every, options.patience)

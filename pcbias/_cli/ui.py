@@ -5,7 +5,7 @@ from argparse import Namespace
 from pcbias._cli.display import say
 from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
-from pcbias._tracking.server import check_port, serve
+from pcbias._tracking.server import check_port, runs_page, serve
 from pcbias._tracking.sync import sync
 from pcbias.analysis._report import write_report
 
@@ -17,9 +17,15 @@ def command(options: Namespace) -> int:
         check_port(options.port)
     say("Updating the report and MLflow...")
     write_report(store)
-    sync(store)
+    experiments = sync(store)
+
+    def announce(address: str) -> None:
+        for sweep, id in experiments.items():
+            say(f"Sweep {sweep}: {runs_page(address, id)}")
+        say(f"MLflow is at {address}. Ctrl-C stops it.")
+
     if backend.is_server:
         say(f"MLflow is up to date at {backend.name}")
     else:
-        serve(backend, options.port, lambda url: say(f"MLflow is at {url} (Ctrl-C stops it)"))
+        serve(backend, options.port, announce)
     return 0

@@ -9,7 +9,7 @@ import site
 import socket
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest.mock import patch
 
@@ -35,7 +35,7 @@ def cluster_address() -> str | None:
 
 
 @contextlib.contextmanager
-def connected(address: str | None) -> Iterator[None]:
+def connected(address: str | None, warn: Callable[[str], None]) -> Iterator[None]:
     """Ray, for the length of the block. It reads its switches on import, so import it after."""
     quieten()
     if address is None:
@@ -44,7 +44,7 @@ def connected(address: str | None) -> Iterator[None]:
 
     with tempfile.TemporaryDirectory(prefix="pcbias-home-") as home:
         try:
-            _start_local(Path(home)) if address is None else _join(address)
+            _start_local(Path(home), _local_gpus(warn)) if address is None else _join(address)
             yield
         finally:
             ray.shutdown()
@@ -67,7 +67,7 @@ def _join(address: str) -> None:
         ) from error
 
 
-def _start_local(home: Path) -> None:
+def _start_local(home: Path, gpus: int) -> None:
     import ray
 
     # Ray's head probes the clouds' metadata addresses unless this file exists. No flag stops it.
@@ -77,17 +77,20 @@ def _start_local(home: Path) -> None:
     with patch.dict(os.environ, environment):
         ray.init(
             "local",
-            num_gpus=_local_gpus(),
+            num_gpus=gpus,
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,
         )
 
 
-def _local_gpus() -> int:
+def _local_gpus(warn: Callable[[str], None]) -> int:
     """The cards that this build of torch can use. Most machines are spared the import."""
-    if not shutil.which("nvidia-smi"):
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
         return 0
     import torch
 
+    if not torch.cuda.is_available():
+        warn(f"torch {torch.__version__} can't use a GPU with this driver, so the CPU will train.")
+        return 0
     return torch.cuda.device_count()

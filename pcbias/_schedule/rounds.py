@@ -14,6 +14,7 @@ import numpy as np
 import ray
 
 from pcbias._data.prepare import Prepared
+from pcbias._errors import Error
 from pcbias._plan import Block, Plan
 from pcbias._schedule import tuning
 from pcbias._schedule.capacity import find_capacity
@@ -93,6 +94,8 @@ class _Keeper:
             self._recover(block, message["setback"])
 
     def _recover(self, block: Block, setback: Setback) -> None:
+        if setback.unfit:
+            raise Error(setback.reason)
         self._deaths[block] += setback.died
         # The kernel kills a process that is out of memory without saying so.
         crowded = setback.out_of_memory or self._deaths[block] >= _MOST_DEATHS

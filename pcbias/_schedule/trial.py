@@ -1,5 +1,6 @@
 """The worker's side of a trial: train a block, and hand checkpoints and results to the head."""
 
+import platform
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,6 +37,11 @@ class Setback:
     reason: str
     out_of_memory: bool = False
     died: bool = False
+    unfit: bool = False  # The worker can't train anything, and would fail every trial in turn.
+
+
+class _Unfit(Exception):
+    pass
 
 
 class Trial(tune.Trainable):
@@ -60,11 +66,16 @@ class Trial(tune.Trainable):
             return next(self._work)
         except ray.exceptions.RayError:  # The cluster's trouble, and not the condition's.
             raise
+        except _Unfit as error:
+            setback = Setback(f"The worker on {platform.node()} {error}", unfit=True)
+            return {"done": True, "share": 0.0, "setback": setback}
         except Exception as error:
             name, text = type(error).__name__, first_line(error)
             full = name.endswith("MemoryError") or any(
                 sign in text for sign in ("out of memory", "can't allocate memory")
             )
+            if "CUDA error" in text and not full:  # It spoils the process, so Tune must replace it.
+                raise
             return {"done": True, "share": 0.0, "setback": Setback(f"{name}: {text}", full)}
 
 
@@ -72,7 +83,10 @@ def _train(job: Job) -> Iterator[dict[str, Any]]:
     from pcbias._training.ensemble import Ensemble
 
     if code_hash() != job.code:
-        raise RuntimeError(f"this worker has code {code_hash()}, and the sweep began on {job.code}")
+        raise _Unfit(
+            f"has code {code_hash()}, and the sweep began on {job.code}. "
+            "Run the same command to go on with the new code."
+        )
     data = {k: ray.get(v) if isinstance(v, ray.ObjectRef) else v for k, v in job.data.items()}
     ensemble = Ensemble(job.condition, Prepared(**data), job.members, _device(job))
     if job.checkpoint is not None:
@@ -94,9 +108,9 @@ def _device(job: Job) -> str:
     if not (cards := ray.get_gpu_ids()):
         return "cpu"
     if not torch.cuda.is_available():  # Hours on a rented card's CPU would be worse than an error.
-        raise RuntimeError(
-            f"the trial has {job.gpus:g} of GPU {cards[0]}, but torch {torch.__version__} can't "
-            "use CUDA there. Check the node's driver, or start it with --num-gpus=0"
+        raise _Unfit(
+            f"has {job.gpus:g} of GPU {cards[0]}, but torch {torch.__version__} can't use CUDA "
+            "there. Update that node's driver, or start it with --num-gpus=0."
         )
     torch.cuda.empty_cache()  # The last trial's memory goes back to those that share the card.
     return "cuda"

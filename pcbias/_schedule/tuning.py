@@ -24,6 +24,8 @@ _MESSAGE = ("share", "progress", "results", "setback")
 def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None:
     """Run the jobs in order. `receive` gets a job's index and each of its messages."""
     os.environ.update(
+        # Otherwise Tune itself restarts a trial on a drained node, without its newest checkpoint.
+        RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE="1",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_DISABLE_SIGINT_HANDLER="1",  # With it, `fit` returns after Ctrl-C as if all were well.
         TUNE_GLOBAL_CHECKPOINT_S="1000000",

@@ -11,7 +11,7 @@ from pyarrow import fs
 from pcbias._cache import cache_folder
 from pcbias._errors import InputError, first_line
 from pcbias._settings import digest
-from pcbias._store.files import Files, T
+from pcbias._store.files import Damaged, Files, T
 
 _READERS = 16  # A small read is all latency.
 
@@ -61,6 +61,14 @@ class Bucket(Files):
     def each(self, read: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(read, names))
+
+    def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        try:
+            return super().read_table(name, columns)
+        except (
+            Damaged
+        ):  # Its size and its bytes come in two requests, and a commit can fall between.
+            return super().read_table(name, columns)
 
     def _open(self, name: str) -> pa.NativeFile:
         return self._s3.open_input_file(f"{self._path}/{name}")

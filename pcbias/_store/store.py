@@ -83,6 +83,8 @@ class Store:
                     inventory.damaged.append(path)
                     if repair:
                         self.files.delete(path)
+            trained = (f"conditions/{id}.parquet" for id in inventory.members)
+            inventory.damaged += sorted(set(trained) - set(paths))
             for table in (*SCHEMAS, checkpoints.FOLDER) if repair else ():
                 for name in self.files.sizes(table):
                     if name.startswith(".") and name.endswith(".tmp"):

@@ -13,12 +13,13 @@ from pcbias._store.store import Store
 class Backend:
     uri: str
     folder: Path  # Holds the lock, and the figures unless a server keeps them.
+    own: bool  # The database is the one in that folder.
 
     @classmethod
     def of(cls, store: Store) -> "Backend":
         folder = store.mlflow_folder()
-        own = f"sqlite:///{quote(str(folder / 'mlflow.db'))}"
-        return cls(os.environ.get("MLFLOW_TRACKING_URI") or own, folder)
+        uri = os.environ.get("MLFLOW_TRACKING_URI")
+        return cls(uri or f"sqlite:///{quote(str(folder / 'mlflow.db'))}", folder, own=not uri)
 
     @property
     def is_server(self) -> bool:

@@ -10,6 +10,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._report import read_table
 from pcbias.analysis._study import find_studies
 
+FIGURES = ("condition.png", "condition.pdf", "sweep.png")
 _FINAL = {
     "r": "loc",
     "r_low": "loc_low",

@@ -15,6 +15,11 @@ from pcbias._tracking.backend import Backend
 _HOST = "127.0.0.1"
 
 
+def runs_page(address: str, experiment_id: str) -> str:
+    """MLflow opens on its pages for language models unless the link says otherwise."""
+    return f"{address}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
+
 def check_port(port: int) -> None:
     try:
         socket.create_server((_HOST, port)).close()
@@ -29,7 +34,10 @@ def serve(backend: Backend, port: int, on_ready: Callable[[str], None]) -> None:
     command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", _HOST, "--port", str(port), "--backend-store-uri", backend.uri]
     command += ["--artifacts-destination", backend.artifacts.as_uri()]
-    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = os.environ | {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "PYTHONSAFEPATH": "1",  # Inside a store, its `mlflow` folder must not shadow the package.
+    }
     log = backend.folder / "server.log"
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
@@ -37,7 +45,6 @@ def serve(backend: Backend, port: int, on_ready: Callable[[str], None]) -> None:
         server = subprocess.Popen(
             command,
             env=environment,
-            cwd=backend.folder,
             stdout=output,
             stderr=output,
             start_new_session=True,  # Its own group, so that its workers end with it.

@@ -17,24 +17,24 @@ from sqlalchemy.exc import SQLAlchemyError
 from pcbias._errors import Error, first_line
 from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
-from pcbias._tracking.runs import RunView, views
+from pcbias._tracking.runs import FIGURES, RunView, views
 
 _CONDITION, _NUMBERS, _FIGURES = "pcbias.condition", "pcbias.numbers", "pcbias.figures"
 _PORTABLE = "mlflow-artifacts:/"  # Resolved by the server, so it survives a move of the store.
 
 
-def sync(store: Store) -> None:
-    """Bring MLflow up to date with the report."""
+def sync(store: Store) -> dict[str, str]:
+    """Bring MLflow up to date with the report. Returns each sweep's experiment id."""
     backend = Backend.of(store)
     try:
         backend.folder.mkdir(parents=True, exist_ok=True)
         # Processes that open a fresh database together crash in its migrations.
         with FileLock(backend.folder / ".lock"):
             writer = _Writer(store, backend)
-            for sweep, runs in itertools.groupby(views(store), lambda view: view.sweep):
-                writer.write(sweep, list(runs))
+            sweeps = itertools.groupby(views(store), lambda view: view.sweep)
+            return {sweep: writer.write(sweep, list(runs)) for sweep, runs in sweeps}
     except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
-        remedy = "check that server" if backend.is_server else f"delete {backend.folder}"
+        remedy = f"delete {backend.folder}" if backend.own else "check that address"
         raise Error(
             f"MLflow at {backend.name} wasn't updated: {first_line(error)}. The results are "
             f"stored. To catch up, {remedy} and run `pcbias ui`."
@@ -46,7 +46,7 @@ class _Writer:
         self._store, self._backend = store, backend
         self._client = MlflowClient(backend.uri)
 
-    def write(self, sweep: str, wanted: list[RunView]) -> None:
+    def write(self, sweep: str, wanted: list[RunView]) -> str:
         experiment = self._experiment(sweep)
         existing = {run.data.tags.get(_CONDITION): run for run in self._runs(experiment)}
         for view in wanted:
@@ -57,12 +57,13 @@ class _Writer:
             elif run.info.run_name != view.name:  # The grid has gained an axis.
                 self._client.update_run(run.info.run_id, name=view.name)
             self._log_figures(run, view)
+        return experiment.experiment_id
 
     def _experiment(self, name: str) -> Experiment:
         experiment = self._client.get_experiment_by_name(name)
         if experiment is None:
             location = None if self._backend.is_server else _PORTABLE + name
-            kind = {"mlflow.experimentKind": "custom_model_development"}  # Opens on the runs.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
             return self._client.get_experiment(self._client.create_experiment(name, location, kind))
         if experiment.lifecycle_stage != "active":  # A deleted experiment still holds its name.
             self._client.restore_experiment(experiment.experiment_id)
@@ -111,15 +112,19 @@ class _Writer:
     def _log_figures(self, run: Run, view: RunView) -> None:
         figures = {name: self._store.report.read(path) for name, path in view.figures.items()}
         stamp = hashlib.sha256(b"".join(figures.values())).hexdigest()[:16]
-        if run.data.tags.get(_FIGURES) == stamp:
-            return
         uri = run.info.artifact_uri
-        if not self._backend.is_server and uri.startswith(_PORTABLE):
-            _write(self._backend.artifacts / uri.removeprefix(_PORTABLE), figures)
+        here = not self._backend.is_server and uri.startswith(_PORTABLE)
+        folder = self._backend.artifacts / uri.removeprefix(_PORTABLE)
+        if run.data.tags.get(_FIGURES) == stamp and (folder.exists() or not here):
+            return
+        if here:
+            for name in FIGURES:  # One that is no longer drawn would show an older ensemble.
+                (folder / name).unlink(missing_ok=True)
+            _write(folder, figures)
         else:
-            with tempfile.TemporaryDirectory() as folder:
-                _write(Path(folder), figures)
-                self._client.log_artifacts(run.info.run_id, folder)
+            with tempfile.TemporaryDirectory() as scratch:
+                _write(Path(scratch), figures)
+                self._client.log_artifacts(run.info.run_id, scratch)
         self._client.set_tag(run.info.run_id, _FIGURES, stamp)
 
 

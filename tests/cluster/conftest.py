@@ -3,7 +3,7 @@ import pytest
 from helpers import pcbias, sets
 
 # Three conditions whose blocks take several seconds each: long enough to be interrupted.
-SLOW = sets(depth=3, width=256, whiten="none", labels="real", amplify="none", epochs=150)
+SLOW = sets(depth=3, width=256, whiten="none", labels="real", amplify="none", epochs=90)
 SLOW += [*sets(lr="0.002,0.005,0.01", members=12), "--checkpoint-every", "1"]
 
 

@@ -1,6 +1,6 @@
 """GPU placement, on clusters that declare cards they don't have.
 
-A trial that gets a card finds no CUDA behind it, and its failure says what it was given.
+A trial that gets a card finds no CUDA behind it, and the error says what it was given.
 """
 
 import json
@@ -8,13 +8,12 @@ import json
 import pytest
 import torch
 
-from helpers import read
 from hosts import needs_root, network
 
 pytestmark = [needs_root, pytest.mark.skipif(torch.cuda.is_available(), reason="has a real GPU")]
 
 SWEEP = "pcbias run loc --set depth=2 --set width=4 --set whiten=none --set labels=real"
-SWEEP += " --set amplify=none --set lr=0.1 --set members=1 --set model=linear,vgg19"
+SWEEP += " --set amplify=none --set lr=0.1 --set members=1"
 HEAD = "ray start --head --include-dashboard=false --object-store-memory=200000000"
 
 
@@ -54,18 +53,10 @@ def host(tmp_path):
         yield laptop
 
 
-def assert_placed_on_gpus(host):
-    host.run(SWEEP, status=1)
-    members = read(host.home / "results", "members").merge(
-        read(host.home / "results", "conditions")
-    )
-    reasons = dict(zip(members.model, members.reason, strict=True))
-    assert "has 0.25 of GPU 0" in reasons["linear"] and "has 1 of GPU 0" in reasons["vgg19"]
-
-
 def test_trials_take_the_gpus_that_a_cluster_has(host):
     host.run(f"{HEAD} --num-cpus=2 --num-gpus=1 > log 2>&1")
-    assert_placed_on_gpus(host)
+    assert "laptop has 0.25 of GPU 0" in host.run(SWEEP, status=1)
+    assert "laptop has 1 of GPU 0" in host.run(f"{SWEEP} --set model=vgg19", status=1)
 
 
 def test_a_cluster_that_starts_with_no_gpu_grows_one(host):
@@ -74,7 +65,7 @@ def test_a_cluster_that_starts_with_no_gpu_grows_one(host):
     host.run(
         f"{fake} {HEAD} --num-cpus=0 --autoscaling-config ~/ray_bootstrap_config.yaml > log 2>&1"
     )
-    assert_placed_on_gpus(host)
+    assert "has 0.25 of GPU 0" in host.run(SWEEP, status=1)
 
 
 def test_workers_that_never_come_are_an_error_and_not_a_hang(host):

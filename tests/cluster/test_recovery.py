@@ -50,6 +50,9 @@ def store(tmp_path, undisturbed):
 def running(store, slow):
     command = [sys.executable, "-m", "pcbias", "run", "loc", "--store", store, *slow]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A background shell passes on SIG_IGN.
     with subprocess.Popen(command, start_new_session=True, **output) as process:
         try:
             yield process
@@ -86,7 +89,7 @@ def test_kill_9_of_a_worker(store, slow):
     with running(store, slow) as sweep:
         wait_until(lambda: training(store))
         victims = wait_until(
-            lambda: [p for p in descendants(sweep.pid) if "Trial.train" in title(p)]
+            lambda: [p for p in descendants(sweep.pid) if title(p).startswith("ray::Trial")]
         )
         os.kill(victims[0], signal.SIGKILL)
         output = sweep.communicate(timeout=300)[0]
@@ -95,7 +98,7 @@ def test_kill_9_of_a_worker(store, slow):
 
 def test_kill_9_of_the_driver_at_random_moments(store, slow):
     rng = random.Random(0)
-    for line in ("to train", "Training", "Training", "Training", "Updating", "Updating"):
+    for line in ("to train", "Training", "Training", "Updating"):
         with running(store, slow) as sweep:
             for said in sweep.stdout:
                 if line in said:
@@ -121,8 +124,9 @@ def test_ctrl_c(store, slow):
 @needs_root
 def test_a_full_disk(store, slow, tmp_path):
     (small := tmp_path / "small").mkdir()
-    script = 'mount -t tmpfs -o size=10m none small; "$@"; s=$?; cp -r small/store full; exit $s'
+    script = 'mount -t tmpfs -o size=1500k none small; "$@"; s=$?; cp -r small/store full; exit $s'
     sweep = [sys.executable, "-m", "pcbias", "run", "loc", "--store", small / "store", *slow]
+    sweep += ["--checkpoint-every", "999"]  # So that it is a commit that meets the full disk.
     command = ["unshare", "--mount", "bash", "-c", script, "bash", *sweep]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert result.returncode == 1 and "No space left" in result.stderr

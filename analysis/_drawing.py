@@ -15,7 +15,7 @@ from pcbias.analysis._style import RC, render
 from pcbias.analysis._summary import read_accessibility, read_convergence
 
 _MOST_IN_FOCUS = 7
-_MOST_CARDS = 48
+_MOST_CARDS = 48  # Each takes most of a second. A larger study gets them for those in focus.
 
 
 def draw(
@@ -58,7 +58,7 @@ def draw(
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
         drawn = {k: save(f"figures/{study.slug}-{k}", make(), 160) for k, make in wanted.items()}
-        for id in list(dict.fromkeys([*focus, *ids]))[: None if all_figures else _MOST_CARDS]:
+        for id in ids if all_figures or len(ids) <= _MOST_CARDS else focus:
             condition = study.conditions[id]
             title = f"{study.dataset}: {study.name(id)}"
             found = details.get(id) or detail(id)

@@ -154,11 +154,11 @@ class Condition:
 
     def identity(self, data_id: str) -> str:
         """The condition's id on the dataset with this fingerprint."""
-        return digest({**self._changed(), "data": data_id, "numerics": NUMERICS_VERSION})
+        return digest({**self.changed(), "data": data_id, "numerics": NUMERICS_VERSION})
 
     def entropy(self, data_id: str) -> int:
         """The root of its members' seeds. A longer or finer run has the same one."""
-        kept = {k: v for k, v in self._changed().items() if k not in ("epochs", "precision")}
+        kept = {k: v for k, v in self.changed().items() if k not in ("epochs", "precision")}
         return int(digest({**kept, "data": data_id}), 16)
 
     def lr_at(self, step: int) -> float:
@@ -192,7 +192,8 @@ class Condition:
             return tuple(map(int, self.widths.split("x")))
         return (self.width,) * (self.depth - 1)
 
-    def _changed(self) -> dict[str, Value]:
+    def changed(self) -> dict[str, Value]:
+        """The settings that apply and aren't at their defaults."""
         return {k: v for k, v in self.settings().items() if v != DEFAULTS[k]}
 
 

@@ -130,7 +130,7 @@ def test_a_failure_is_retried_and_never_replaces_a_result(tmp_path, capsys):
     store.ledger.commit(Results(block.id, [{"member": m, **failure} for m in (1, 2)]))
     assert list(read(tmp_path, "members").state) == ["done", "done", "failed"]
     assert (
-        "Failed: member 2 of digits linear (RuntimeError: no)"
+        "Failed: member 2 of digits width=4 lr=0.02 epochs=2 precision=float64 (RuntimeError: no)"
         in call(capsys, "status", tmp_path)[1]
     )
     assert [b.members for b in fill(tmp_path, members=3, **TINY)[1]] == [(2,)]

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 from pcbias._cli import display
 from pcbias._cli.display import say
-from pcbias._settings import describe, varying
-from pcbias._store.ledger import Inventory, has, spans
+from pcbias._settings import describe
+from pcbias._store.ledger import Inventory, Row, has, spans
 from pcbias._store.store import Store, condition_of
 
 _STATES = ("done", "missing", "diverged", "failed")
@@ -34,15 +34,23 @@ def command(options: Namespace) -> int:
         ),
     )
 
-    described = store.conditions()
-    conditions = {id: condition_of(row) for id, row in described.items()}
-    axes = varying(list(conditions.values()))
-    names = {id: f"{described[id]['dataset']} {describe(c, axes)}" for id, c in conditions.items()}
+    troubled = [
+        id
+        for id, rows in inventory.members.items()
+        if id in incomplete or any(row["state"] != "done" for row in rows.values())
+    ]
+    names = {id: _name(row) for id, row in store.conditions(troubled).items()}
     _say_some([f"Missing: {n} members of {names.get(id, id)}" for id, n in incomplete.items()])
     name_troubles(inventory, names)
     for path in inventory.damaged:
         say(f"Damaged: {store.files.where(path)}. Run its sweep again to recompute it.")
     return 0
+
+
+def _name(row: Row) -> str:
+    """A condition by its dataset and the settings that aren't at their defaults."""
+    condition = condition_of(row)
+    return f"{row['dataset']} {describe(condition, list(condition.changed()))}"
 
 
 def name_troubles(inventory: Inventory, names: dict[str, str]) -> None:

@@ -4,9 +4,11 @@ A block whose worker was lost goes into the next pass, from its checkpoint. One 
 memory goes in as two halves. One that raised anything else has failed, and would only raise again.
 """
 
+import contextlib
 import dataclasses
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -26,6 +28,7 @@ from pcbias._tables import Results
 from pcbias._version import code_hash
 
 _MOST_DEATHS = 4  # In a row, with no checkpoint between them.
+_MOST_WAITING = 4  # Messages, which may be large.
 
 
 class Display(Protocol):
@@ -68,8 +71,25 @@ def train(
     while blocks:
         keeper.blocks, keeper.again = blocks, []
         slots = capacity.slots(min(block.gpus for block in blocks))
-        tuning.run([job(block) for block in blocks], slots, limits.patience, keeper.receive)
+        with _in_background(keeper.receive) as receive:
+            tuning.run([job(block) for block in blocks], slots, limits.patience, receive)
         blocks = sorted(keeper.again, key=lambda block: -block.seconds)
+
+
+@contextlib.contextmanager
+def _in_background(receive: tuning.Receiver) -> Iterator[tuning.Receiver]:
+    """Handle messages in order on a thread, so that workers don't wait for the disk."""
+    waiting: deque[Future[None]] = deque()
+
+    def submit(index: int, message: dict[str, Any]) -> None:
+        while waiting and (waiting[0].done() or len(waiting) >= _MOST_WAITING):
+            waiting.popleft().result()
+        waiting.append(thread.submit(receive, index, message))
+
+    with ThreadPoolExecutor(1) as thread:
+        yield submit
+        for handled in waiting:
+            handled.result()
 
 
 class _Keeper:

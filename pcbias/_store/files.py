@@ -67,7 +67,7 @@ class Files(ABC):
         except FileNotFoundError as error:
             raise Damaged(f"{self.where(name)} is missing. Run its sweep again.") from error
         try:
-            file = pq.ParquetFile(content, page_checksum_verification=True)
+            file = pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
             return file.read(columns, use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise Damaged(

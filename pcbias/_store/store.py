@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -83,8 +83,7 @@ class Store:
                     inventory.damaged.append(path)
                     if repair:
                         self.files.delete(path)
-            trained = (f"conditions/{id}.parquet" for id in inventory.members)
-            inventory.damaged += sorted(set(trained) - set(paths))
+            inventory.damaged += sorted(set(map(_condition_path, inventory.members)) - set(paths))
             for table in (*SCHEMAS, checkpoints.FOLDER) if repair else ():
                 for name in self.files.sizes(table):
                     if name.startswith(".") and name.endswith(".tmp"):
@@ -92,7 +91,7 @@ class Store:
         return inventory
 
     def add_condition(self, row: Row) -> None:
-        self._add(f"conditions/{row['condition']}.parquet", lambda: from_rows("conditions", [row]))
+        self._add(_condition_path(row["condition"]), lambda: from_rows("conditions", [row]))
 
     def add_examples(self, dataset: Dataset) -> None:
         self._add(f"examples/{dataset.id}.parquet", lambda: examples_table(dataset))
@@ -133,11 +132,13 @@ class Store:
         stored = self.files.read_table(f"spectra/{data_id}-{basis}.parquet")
         return Spectrum(to_array(stored["eigenvalue"]), to_array(stored["direction"]))
 
-    def conditions(self) -> dict[str, Row]:
-        return {row["condition"]: row for row in self._rows("conditions")}
+    def conditions(self, ids: Iterable[str] | None = None) -> dict[str, Row]:
+        """The rows of all conditions, or of these."""
+        paths = self._paths("conditions") if ids is None else map(_condition_path, ids)
+        return {row["condition"]: row for row in self._rows(paths)}
 
     def sweeps(self) -> list[Row]:
-        return list(self._rows("sweeps"))
+        return list(self._rows(self._paths("sweeps")))
 
     def mlflow_folder(self) -> Path:
         return self.files.local / _MLFLOW
@@ -157,13 +158,17 @@ class Store:
     def _description_paths(self) -> list[str]:
         return [path for table in _DESCRIPTIONS for path in self._paths(table)]
 
-    def _rows(self, table: str) -> Iterator[Row]:
+    def _rows(self, paths: Iterable[str]) -> Iterator[Row]:
         def read(path: str) -> list[Row]:
             with contextlib.suppress(Damaged):  # `survey` names it.
                 return self.files.read_table(path).to_pylist()
             return []
 
-        return itertools.chain.from_iterable(self.files.each(read, self._paths(table)))
+        return itertools.chain.from_iterable(self.files.each(read, paths))
+
+
+def _condition_path(id: str) -> str:
+    return f"conditions/{id}.parquet"
 
 
 def _open(location: str) -> Files:

@@ -15,7 +15,7 @@ from pcbias.analysis._style import RC, render
 from pcbias.analysis._summary import read_accessibility, read_convergence
 
 _MOST_IN_FOCUS = 7
-_MOST_CARDS = 48  # Each takes most of a second. A larger study gets them for those in focus.
+_MOST_CARDS = 48  # Each takes half a second. A larger study gets them for those in focus.
 
 
 def draw(
@@ -34,8 +34,8 @@ def draw(
         loss = study.conditions[id].loss
         return figures.Detail(scores, read_convergence(store.ledger, id, members, loss))
 
-    def save(name: str, figure: Figure, dpi: int) -> bytes:
-        files = render(figure, dpi)
+    def save(name: str, figure: Figure, dpi: int = 160, pdf: bool = True) -> bytes:
+        files = render(figure, dpi, pdf)
         for suffix, content in files.items():
             store.report.write(f"{name}.{suffix}", content)
         return files["png"]
@@ -57,11 +57,11 @@ def draw(
     cards = {}
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        drawn = {k: save(f"figures/{study.slug}-{k}", make(), 160) for k, make in wanted.items()}
+        drawn = {k: save(f"figures/{study.slug}-{k}", make()) for k, make in wanted.items()}
         for id in ids if all_figures or len(ids) <= _MOST_CARDS else focus:
             condition = study.conditions[id]
             title = f"{study.dataset}: {study.name(id)}"
             found = details.get(id) or detail(id)
             card = figures.card(title, condition, analysis.summaries[id], found)
-            cards[id] = save(f"conditions/{id}", card, 100)
+            cards[id] = save(f"conditions/{id}", card, dpi=100, pdf=False)
     return drawn, cards

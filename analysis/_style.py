@@ -64,11 +64,12 @@ def wrap(text: str, width: int) -> str:
     return textwrap.fill(text, width, break_on_hyphens=False)
 
 
-def render(figure: Figure, dpi: int = 160) -> dict[str, bytes]:
-    """A figure as PNG and PDF. The same figure gives the same bytes."""
+def render(figure: Figure, dpi: int, pdf: bool) -> dict[str, bytes]:
+    """A figure's files by suffix. The same figure gives the same bytes."""
     files = {}
-    for suffix, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+    for suffix in ("png", "pdf") if pdf else ("png",):
         buffer = io.BytesIO()
+        metadata = {"CreationDate": None} if suffix == "pdf" else None
         figure.savefig(buffer, format=suffix, dpi=dpi, metadata=metadata)
         figure.set_layout_engine("none")  # The first pass has placed everything.
         files[suffix] = buffer.getvalue()

@@ -74,8 +74,8 @@ def test_the_ui_serves_a_moved_store_and_takes_another_stores_runs(swept, tmp_pa
         (run,) = runs(address, "remote").values()
         assert_current(address, tmp_path / "other", run)
         assert run.data.tags["note"] == "mine"
-        url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=condition.pdf"
-        assert urllib.request.urlopen(url).read().startswith(b"%PDF")
+        url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=condition.png"
+        assert urllib.request.urlopen(url).read().startswith(b"\x89PNG")
     assert not (tmp_path / "other/mlflow/mlflow.db").exists()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])))
@@ -101,7 +101,7 @@ def test_figures_are_replaced_and_never_left_stale(swept, tmp_path):
     folder = store / f"mlflow/artifacts/loc/{runs(store)[NAME].info.run_id}/artifacts"
     shutil.rmtree(folder)
     sync(Store(str(store)))
-    assert {path.name for path in folder.iterdir()} == {"condition.png", "condition.pdf"}
+    assert {path.name for path in folder.iterdir()} == {"condition.png"}
     shutil.rmtree(store / "report/conditions")  # As when the grid outgrows a figure for each.
     sync(Store(str(store)))
     assert {path.name for path in folder.iterdir()} == {"sweep.png"}

@@ -10,7 +10,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._report import read_table
 from pcbias.analysis._study import find_studies
 
-FIGURES = ("condition.png", "condition.pdf", "sweep.png")
+FIGURES = ("condition.png", "sweep.png")
 _FINAL = {
     "r": "loc",
     "r_low": "loc_low",
@@ -57,9 +57,7 @@ def views(store: Store) -> Iterator[RunView]:
                 metrics += [(f"{split}_{k}", row[column], epoch) for column, k in _BY_EPOCH.items()]
             settings = {key: spell(value) for key, value in condition.settings().items()}
             if f"{id}.png" in drawn:
-                figures = {
-                    f"condition.{kind}": f"conditions/{id}.{kind}" for kind in ("png", "pdf")
-                }
+                figures = {"condition.png": f"conditions/{id}.png"}
             else:
                 figures = {"sweep.png": f"figures/{study.slug}-loc.png"}
             yield RunView(

@@ -209,7 +209,7 @@ def card(title: str, condition: Condition, summary: Summary, detail: Detail) -> 
     panels.learning_curve(curves, train, color=colour(condition), label="training")
     panels.learning_curve(curves, summary.splits["test"], color=GREY, label="test")
     curves.set_ylabel("Accuracy")
-    curves.legend(loc="lower right")
+    curves.legend(loc="best")
     panels.loc_so_far(so_far, train, **look(condition))
     panels.along_pcs(figure.add_subplot(grid[1, :3]), detail.convergence, "spread", key=False)
     panels.along_pcs(figure.add_subplot(grid[1, 3:]), detail.convergence, "distance")

@@ -12,7 +12,7 @@ from pcbias._tracking.sync import sync
 from pcbias.analysis._report import write_report
 from tracking import client, runs, ui
 
-NAME = "digits whiten=zca lr=0.02"
+NAME = "whiten=zca lr=0.02 (digits)"
 ONE = {"width": 16, "whiten": "zca", "lr": 0.02, "epochs": 4}
 
 
@@ -38,7 +38,7 @@ def test_a_run_per_condition_with_its_settings_curves_and_loc(swept):
     assert len(found) == 4 and found[NAME].info.status == "FINISHED"
     assert found[NAME].data.params.items() >= {"width": "16", "whiten": "zca"}.items()
     assert_current(swept[0], swept[0], found[NAME])
-    assert found["digits whiten=zca lr=1000"].data.metrics == {"members": 0, "diverged": 12}
+    assert found["whiten=zca lr=1000 (digits)"].data.metrics == {"members": 0, "diverged": 12}
 
 
 def test_a_grown_ensemble_updates_its_run_in_place(swept, tmp_path):

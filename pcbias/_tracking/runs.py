@@ -63,7 +63,7 @@ def views(store: Store) -> Iterator[RunView]:
             yield RunView(
                 sweep=study.sweep,
                 condition=id,
-                name=f"{study.dataset} {study.name(id)}"[:250],
+                name=f"{study.name(id)} ({study.dataset})"[:250],  # The UI shows only the start.
                 params={"dataset": study.dataset, **settings},
                 metrics=[metric for metric in metrics if metric[1] is not None],
                 status="FAILED"

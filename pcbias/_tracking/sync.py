@@ -106,7 +106,7 @@ class _Writer:
         id, time = run.info.run_id, run.info.start_time
         metrics = [Metric(key, value, time, step) for key, value, step in view.metrics]
         self._client.log_batch(id, metrics, [Param(*item) for item in view.params.items()])
-        self._client.set_terminated(id, view.status)
+        self._client.set_terminated(id, view.status, time)  # A view has no duration of its own.
         self._client.log_batch(id, tags=[RunTag(_NUMBERS, view.stamp)])  # Last: it marks the end.
 
     def _log_figures(self, run: Run, view: RunView) -> None:

@@ -11,7 +11,7 @@ VERSION = "0.1.0"
 def code_hash() -> str:
     """A short hash of the package's source, less the sweeps and the analysis."""
     root = Path(__file__).parent
-    return hash_files([*root.glob("*.py"), *root.glob("_*/*.py")])
+    return hash_files([*root.glob("*.py"), *root.glob("_*/**/*.py")])
 
 
 def hash_files(paths: list[Path]) -> str:

@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.nn.grad import conv2d_input, conv2d_weight
 
 from pcbias._settings import Condition
-from pcbias._training.learner import Sgd, affine, loss_gradient
+from pcbias._training.learner import Learner, Sgd, affine, loss_gradient
 
 _Weighted = nn.Conv2d | nn.Linear
 
@@ -43,7 +43,7 @@ class Linearised:
         return products, bias
 
 
-class ConvLinear:
+class ConvLinear(Learner):
     def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
         self._map = Linearised(network, inputs)
         parameters = list(network.parameters())

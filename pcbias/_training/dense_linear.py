@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._settings import Condition
-from pcbias._training.learner import Sgd, affine, loss_gradient, representable
+from pcbias._training.learner import Learner, Sgd, affine, loss_gradient, representable
 from pcbias._training.stacked import stack_layers
 
 _PENDING_ROWS = 48  # About where carrying more factors costs what applying them saves.
@@ -33,6 +33,9 @@ class Layer:
 
     def settle(self) -> list[Tensor]:
         return self._sgd.state if self._sgd else [self.weight]
+
+    def current(self) -> Tensor:
+        return self.weight
 
     def down(self, s: Tensor) -> Tensor:
         return torch.bmm(s, self.weight)
@@ -64,6 +67,10 @@ class DeferredLayer(Layer):
         self._rows = 0
         self._scale = 1.0
 
+    def current(self) -> Tensor:
+        left, right = self._pending()
+        return torch.baddbmm(self.weight, left.mT, right, beta=self._scale)
+
     def down(self, s: Tensor) -> Tensor:
         left, right = self._pending()
         return super().down(s).baddbmm_(torch.bmm(s, left.mT), right, beta=self._scale)
@@ -93,7 +100,7 @@ class DeferredLayer(Layer):
         return self._left[:, : self._rows], self._right[:, : self._rows]
 
 
-class DenseLinear:
+class DenseLinear(Learner):
     def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
         weights, self._biases = stack_layers(networks)
         members, classes, _ = weights[-1].shape
@@ -128,6 +135,9 @@ class DenseLinear:
 
     def compact(self) -> Tensor:
         return self._down()[0][0]
+
+    def layers(self) -> list[Tensor]:
+        return [layer.current() for layer in self._layers]
 
     def settle(self) -> list[Tensor]:
         return [t for layer in self._layers for t in layer.settle()] + self._bias_sgd.state

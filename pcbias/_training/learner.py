@@ -4,8 +4,8 @@ Shapes: M members, B examples in a batch, K classes, q inputs. Classes come befo
 as in [M, K, B], because reductions over a short last axis don't vectorise.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -13,20 +13,32 @@ from torch import Tensor
 from pcbias._settings import Condition
 
 
-class Learner(Protocol):
+class Learner(ABC):
     """One or more networks and their optimiser."""
 
+    @abstractmethod
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
         """Take an SGD step, each member on its own batch: x [M, B, q], one-hot [M, K, B]."""
 
+    @abstractmethod
     def logits(self, x: Tensor) -> Tensor:
         """Every member's logits [M, K, n] in eval mode, for the same rows x [n, q]."""
 
+    @abstractmethod
     def compact(self) -> Tensor:
         """The product of the layers [M, K, q], with any activations left out."""
 
+    @abstractmethod
     def settle(self) -> list[Tensor]:
         """Finish any work that was put off, and return every tensor that later steps depend on."""
+
+    def layers(self) -> list[Tensor]:
+        """A dense network's weights [M, out, in], first layer first. Asking changes no rounding."""
+        raise TypeError("the network isn't dense")
+
+    def features(self, x: Tensor) -> Tensor:
+        """What a non-linear network's last layer is given [M, n, width], in eval mode."""
+        raise TypeError("the network is linear")
 
 
 def mean_loss(logits: Tensor, targets: Tensor, loss: str) -> Tensor:

@@ -5,12 +5,12 @@ from torch import Tensor, nn
 
 from pcbias._settings import Condition
 from pcbias._training.conv_linear import Linearised
-from pcbias._training.learner import Sgd, affine, mean_loss
+from pcbias._training.learner import Learner, Sgd, affine, mean_loss
 
 _EVAL_ROWS = 250
 
 
-class Single:
+class Single(Learner):
     def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
         self._network, self._condition, self._inputs = network, condition, inputs
         kernels = [p for p in network.parameters() if p.ndim > 1]
@@ -29,6 +29,11 @@ class Single:
             return affine(products[0][None], bias[None, :, None], x)
         network = self._network.eval()
         return torch.cat([network(rows) for rows in x.split(_EVAL_ROWS)]).T[None]
+
+    @torch.no_grad()
+    def features(self, x: Tensor) -> Tensor:
+        body = self._network.eval()[:-1]
+        return torch.cat([body(rows) for rows in x.split(_EVAL_ROWS)])[None]
 
     def settle(self) -> list[Tensor]:
         return [*self._sgd.state, *self._network.buffers()]

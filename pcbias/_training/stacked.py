@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._settings import Condition
-from pcbias._training.learner import Sgd, affine, mean_loss
+from pcbias._training.learner import Learner, Sgd, affine, mean_loss
 
 _EVAL_ROWS = 512
 
@@ -23,7 +23,7 @@ def stack_layers(networks: Sequence[nn.Sequential]) -> tuple[list[Tensor], list[
     return weights, biases
 
 
-class Stacked:
+class Stacked(Learner):
     def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
         self._weights, self._biases = stack_layers(networks)
         self._sgd = Sgd(self._weights, self._biases, condition)
@@ -47,12 +47,20 @@ class Stacked:
     def compact(self) -> Tensor:
         return functools.reduce(torch.bmm, reversed(self._weights))
 
+    def layers(self) -> list[Tensor]:
+        return [weight.detach() for weight in self._weights]
+
+    @torch.no_grad()
+    def features(self, x: Tensor) -> Tensor:
+        shared = x.expand(len(self._weights[0]), *x.shape).split(_EVAL_ROWS, 1)
+        return torch.cat([self._forward(rows, stop=-1).relu() for rows in shared], 2).mT
+
     def settle(self) -> list[Tensor]:
         return self._sgd.state
 
-    def _forward(self, x: Tensor) -> Tensor:
+    def _forward(self, x: Tensor, stop: int | None = None) -> Tensor:
         hidden = x.mT  # [M, features, B]
-        for i, weight in enumerate(self._weights):
+        for i, weight in enumerate(self._weights[:stop]):
             if i and not self._condition.linear:
                 hidden = hidden.relu()
             hidden = torch.bmm(weight, hidden)

@@ -60,7 +60,7 @@ def test_class_names_follow_their_labels(tmp_path):
     [
         ({"y_test": None}, "lacks y_test"),
         ({"x_train": np.where(np.arange(60)[:, None, None, None] == 7, np.nan, NHWC)}, "row 7"),
-        ({"x_test": np.full((20, 4, 4, 3), np.inf)}, "x_test is not finite"),
+        ({"x_test": np.full((20, 4, 4, 3), np.inf)}, "row 0 of x_test is not finite"),
         ({"x_train": NHWC * 1e200}, "too large"),
         ({"x_test": np.zeros((20, 5, 5, 3))}, "one shape"),
         ({"x_test": np.zeros((0, 4, 4, 3))}, "at least one example"),
@@ -69,8 +69,8 @@ def test_class_names_follow_their_labels(tmp_path):
         ({"x_train": np.array([None] * 60)}, "pickled"),
         ({"y_train": TOY.y_train[:-1]}, "one label per example"),
         ({"y_train": TOY.y_train + 0.5}, "whole numbers"),
-        ({"y_train": TOY.y_train * 0}, "single class"),
-        ({"y_test": TOY.y_test + 1}, "which y_train lacks"),
+        ({"y_train": TOY.y_train * 0, "y_test": TOY.y_test * 0}, "single class"),
+        ({"y_test": TOY.y_test + 1}, "has no training examples"),
         ({"classes": ["cat", "dog"]}, "2 names for 3 labels"),
     ],
 )

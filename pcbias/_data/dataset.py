@@ -2,9 +2,25 @@
 
 import functools
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A dataset's sizes, which are enough to plan a sweep."""
+
+    name: str
+    shape: tuple[int, ...]
+    classes: int
+    train: int
+    test: int
+
+    @property
+    def is_image(self) -> bool:
+        return self.shape[1:] != (1, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +36,8 @@ class Dataset:
     x_test: np.ndarray
     y_test: np.ndarray
     classes: tuple[str, ...]
+    names: dict[str, Sequence[str]] | None = None  # For each split, where its examples came from.
+    notes: tuple[str, ...] = ()  # Choices made in reading it, which the user must be told.
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -27,7 +45,19 @@ class Dataset:
 
     @property
     def is_image(self) -> bool:
-        return self.shape[1:] != (1, 1)
+        return self.outline.is_image
+
+    @property
+    def outline(self) -> Outline:
+        sizes = len(self.classes), len(self.y_train), len(self.y_test)
+        return Outline(self.name, self.shape, *sizes)
+
+    def example_names(self, split: str) -> list[str]:
+        """Each example's file or row in the source."""
+        if self.names is not None:
+            return list(self.names[split])
+        labels = {"train": self.y_train, "test": self.y_test}[split]
+        return [f"{split}/{row}" for row in range(len(labels))]
 
     @functools.cached_property
     def id(self) -> str:

@@ -1,0 +1,127 @@
+"""The datasets that have a name."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+import numpy as np
+
+from pcbias._data import downloads
+from pcbias._data.assemble import assemble
+from pcbias._data.dataset import Dataset, Outline
+from pcbias._data.readers.arrays import array_part
+from pcbias._data.readers.part import Part
+from pcbias._data.selection import check_subsample, find_classes
+from pcbias._errors import InputError
+from pcbias._source import Data
+
+# Their classes are all of one size. ImageNet's have at most this many training images.
+_OUTLINES = {
+    outline.name: outline
+    for outline in (
+        Outline("cifar10", (3, 32, 32), 10, 50_000, 10_000),
+        Outline("cifar100", (3, 32, 32), 100, 50_000, 10_000),
+        Outline("cats-and-dogs", (3, 32, 32), 2, 10_000, 2_000),
+        Outline("small-mammals", (3, 32, 32), 5, 2_500, 500),
+        Outline("stl10", (3, 96, 96), 10, 5_000, 8_000),
+        Outline("imagenet20", (3, 64, 64), 20, 26_000, 1_000),
+    )
+}
+# A name's download, and the classes that it keeps: all of them if none is listed.
+_DOWNLOADED: dict[str, tuple[str, tuple[str, ...]]] = {
+    "cifar10": ("cifar10", ()),
+    "cifar100": ("cifar100", ()),
+    "cats-and-dogs": ("cifar10", ("cat", "dog")),
+    "small-mammals": ("cifar100", ("hamster", "mouse", "rabbit", "shrew", "squirrel")),
+    "stl10": ("stl10", ()),
+}
+_SYNTHETIC = ("flower", "random-scatter")
+NAMES = ("digits", *_OUTLINES, *_SYNTHETIC)
+
+
+def load(data: Data) -> Dataset:
+    _check_options(data)
+    name = data.name or data.source
+    if data.source in _SYNTHETIC:
+        return dataclasses.replace(_synthetic(data.source), name=name)
+    if data.source == "digits":
+        return assemble(name, _digits(), data)
+    if data.source == "imagenet20":
+        size = data.image_size or _OUTLINES["imagenet20"].shape[1]
+        return assemble(name, _imagenet20(), dataclasses.replace(data, image_size=size))
+    parent, kept = _DOWNLOADED[data.source]
+    chosen = dataclasses.replace(data, classes=data.classes or kept)
+    return assemble(name, downloads.parts(parent, data.source), chosen)
+
+
+def outline(data: Data) -> Outline:
+    if data.source not in _OUTLINES:
+        return load(data).outline
+    _check_options(data)
+    whole = _OUTLINES[data.source]
+    classes = len(data.classes) or whole.classes
+    train, test = (n // whole.classes * classes for n in (whole.train, whole.test))
+    if data.subsample:
+        check_subsample(data.subsample, classes)
+        train, test = min(train, data.subsample), min(test, data.subsample)
+    shape = (whole.shape[0], data.image_size, data.image_size) if data.image_size else whole.shape
+    return Outline(data.name or whole.name, shape, classes, train, test)
+
+
+def at_hand(name: str) -> bool:
+    return downloads.at_hand(_DOWNLOADED[name][0]) if name in _DOWNLOADED else not missing(name)
+
+
+def missing(name: str) -> str | None:
+    if name != "imagenet20":
+        return None
+    root = _imagenet_folder()
+    if root and all(os.path.isdir(root / split) for split in ("train", "val")):
+        return None
+    return (
+        "imagenet20 is read from your own copy of ImageNet, which can't be downloaded. Set "
+        "$PCBIAS_IMAGENET to the folder whose train/ and val/ hold a folder per class"
+        + (f"; {root} lacks them." if root else ".")
+    )
+
+
+def _check_options(data: Data) -> None:
+    refused = ["test", "label_column"]
+    if data.source in _SYNTHETIC:
+        refused += ["classes", "subsample", "image_size"]
+    for option in refused:
+        if getattr(data, option) not in (None, ()):
+            raise InputError(f"{option} doesn't apply to {data.source}. Leave it out.")
+    if data.source in _DOWNLOADED and (kept := _DOWNLOADED[data.source][1]):
+        find_classes(data.classes, kept)
+
+
+def _synthetic(name: str) -> Dataset:
+    if name == "flower":
+        from pcbias._data.flower import flower
+
+        return flower()
+    from pcbias._data.scatter import placeholder
+
+    return placeholder()
+
+
+def _digits() -> list[Part]:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    x, y = digits.images.astype(np.uint8), digits.target
+    test = np.arange(len(x)) % 5 == 4
+    return [
+        array_part("digits", "train", x[~test], y[~test]),
+        array_part("digits", "test", x[test], y[test]),
+    ]
+
+
+def _imagenet_folder() -> Path | None:
+    folder = os.environ.get("PCBIAS_IMAGENET")
+    return Path(os.path.expanduser(folder)) if folder else None
+
+
+def _imagenet20() -> list[Part]:
+    raise InputError(missing("imagenet20"))

@@ -1,0 +1,63 @@
+"""Refuses data that couldn't be prepared in this machine's memory."""
+
+import math
+import os
+from pathlib import Path
+
+from pcbias._errors import InputError
+
+_MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def needed(shape: tuple[int, ...], itemsize: int, train: int, test: int) -> int:
+    """Bytes for the raw, standardised and trained copies, and for the decomposition."""
+    q = math.prod(shape)
+    rank = min(train, q)
+    return (itemsize + 8 + 4) * q * (train + test) + 40 * rank**2 + 24 * rank * q
+
+
+def limit() -> int:
+    """All of the memory, not what is free, so that the answer is the same from run to run."""
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_cgroup_limits()])
+
+
+def check(origin: str, shape: tuple[int, ...], itemsize: int, train: int, test: int) -> None:
+    need, have = needed(shape, itemsize, train, test), limit()
+    if need <= have:
+        return
+    # A remedy aims at half of the memory, which leaves room for the workers.
+    counts = [n * 10**power for power in range(9, 0, -1) for n in (5, 2, 1)]
+    remedies = [
+        f"--subsample {n}" for n in counts if needed(shape, itemsize, n, min(n, test)) <= have / 2
+    ][:1]
+    if shape[1:] != (1, 1):
+        remedies += [
+            f"--image-size {side}"
+            for side in (128, 96, 64, 48, 32, 16, 8)
+            if needed((shape[0], side, side), max(itemsize, 4), train, test) <= have / 2
+        ][:1]
+    raise InputError(
+        f"{origin}: {train + test:,} examples of {math.prod(shape):,} values need about "
+        f"{need / 1e9:,.1f} GB of memory, and there are {have / 1e9:,.1f} GB. "
+        f"Use {' or '.join(remedies) or '--subsample N with --image-size N'}, "
+        "or choose fewer classes with --classes A,B."
+    )
+
+
+def _cgroup_limits() -> list[int]:
+    """The limits on this process's group and on those above it, under cgroups v1 or v2."""
+    files = []
+    for line in _text(_MEMBERSHIP).splitlines():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            own = Path(group.lstrip("/"))
+            files += [_CGROUPS / controllers / folder / name for folder in (own, *own.parents)]
+    return [int(text) for text in map(_text, files) if text.isdigit()]
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

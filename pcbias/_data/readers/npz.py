@@ -1,0 +1,157 @@
+"""Reads an .npz file a block at a time, so that a subsample of a huge one fits in memory."""
+
+import contextlib
+import dataclasses
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from pcbias._data.readers import arrays
+from pcbias._data.readers.part import Numbers, Part, block_rows
+from pcbias._errors import InputError, first_line
+
+# The usual names of inputs and labels. Those of a split end or begin with its name.
+_INPUTS = ("x", "images", "inputs", "features", "data")
+_LABELS = ("y", "labels", "targets", "label", "target")
+_CLASSES = ("classes", "class_names", "target_names")
+_DAMAGE = (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+
+
+def read_npz(path: Path) -> list[Part]:
+    with _archive(path) as archive:
+        keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    splits, notes = _splits(path, keys)
+    parts = [
+        arrays.numbers_part(str(path), split, (x, y), *_inputs(path, x), _whole(path, y))
+        for split, (x, y) in splits.items()
+    ]
+    key = _find(keys, _CLASSES)
+    named = key and all(part.labels.dtype.kind != "U" for part in parts)
+    classes = _class_names(path, parts, _whole(path, key)) if key and named else None
+    return [dataclasses.replace(part, classes=classes, notes=notes) for part in parts]
+
+
+def _find(keys: list[str], names: tuple[str, ...], split: str | None = None) -> str | None:
+    if split:
+        names = tuple(key for name in names for key in (f"{name}_{split}", f"{split}_{name}"))
+    return next((key for name in names for key in keys if key.lower() == name), None)
+
+
+def _splits(
+    path: Path, keys: list[str]
+) -> tuple[dict[str | None, tuple[str, str]], tuple[str, ...]]:
+    """The keys of each split's inputs and labels, and notes on them."""
+    holds = f"it holds {', '.join(keys) or 'nothing'}"
+    found: dict[str | None, tuple[str, str]] = {}
+    for split in ("train", "test", "val", "valid", "validation", None):
+        x, y = _find(keys, _INPUTS, split), _find(keys, _LABELS, split)
+        if x and y:
+            found[split] = x, y
+        elif (x or y) and split in ("train", "test"):
+            raise InputError(
+                f"{path}: lacks {'y' if x else 'x'}_{split}; {holds}. "
+                "Save each split's inputs with its labels."
+            )
+    if "train" not in found:
+        if list(found) == [None]:
+            return found, ()
+        raise InputError(
+            f"{path}: lacks x_train and y_train; {holds}. Save the arrays under the names "
+            "x_train, y_train, x_test and y_test, or as x and y alone."
+        )
+    train, *others = (pair for split, pair in found.items() if split)
+    notes = tuple(
+        f"{x} was left out, since {others[0][0]} is the test split." for x, _ in others[1:]
+    )
+    return ({"train": train, "test": others[0]} if others else {"train": train}), notes
+
+
+def _inputs(path: Path, key: str) -> tuple[Numbers, int]:
+    with _array(path, key) as (_, shape, by_column, dtype):
+        arrays.check_inputs(f"{path}: {key}", shape, dtype)
+
+    def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
+        if by_column:  # Its rows are interleaved, so they can't be read apart.
+            yield arrays.channels_first(_whole(path, key)[rows])
+            return
+        step = block_rows(shape[1:])
+        with _array(path, key) as (file, *_):
+            for start in range(0, shape[0], step):
+                x = _read(file, (min(step, shape[0] - start), *shape[1:]), dtype)
+                low, high = np.searchsorted(rows, (start, start + step))
+                if low < high:
+                    yield arrays.channels_first(x[rows[low:high] - start])
+            _finish(file)
+
+    one = arrays.channels_first(np.empty((0, *shape[1:])))
+    return Numbers(one.shape[1:], dtype, blocks), shape[0]
+
+
+def _whole(path: Path, key: str) -> np.ndarray:
+    with _array(path, key) as (file, shape, by_column, dtype):
+        array = _read(file, shape[::-1], dtype).T if by_column else _read(file, shape, dtype)
+        _finish(file)
+    return array
+
+
+def _read(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    return np.frombuffer(file.read(math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+
+
+def _finish(file: IO[bytes]) -> None:
+    """Reaching the end is what checks the checksum."""
+    if file.read(1):
+        raise ValueError("an array is longer than its header says")
+
+
+@contextlib.contextmanager
+def _array(path: Path, key: str) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype]]:
+    """An array's open file, shape, whether it is in Fortran order, and type."""
+    npy = np.lib.format
+    with _archive(path) as archive:
+        name = key if key in archive.namelist() else f"{key}.npy"
+        with archive.open(name) as file:
+            old = npy.read_magic(file) == (1, 0)
+            header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+            if header[2].hasobject:
+                raise InputError(
+                    f"{path}: {key} holds pickled objects, which are never loaded. "
+                    "Save arrays of numbers or strings, as from array.astype(str)."
+                )
+            yield file, *header
+
+
+@contextlib.contextmanager
+def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield archive
+    except InputError:
+        raise
+    except OSError as error:
+        cause = error.strerror or first_line(error)
+        raise InputError(f"{path}: can't be read ({cause}). Give a readable .npz file.") from error
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path}: is damaged, or not an .npz file ({first_line(error)}). "
+            "Copy it again, or write it with numpy.savez."
+        ) from error
+
+
+def _class_names(path: Path, parts: list[Part], array: np.ndarray) -> dict[int, str]:
+    names = arrays.text(array.reshape(-1)).tolist()
+    values = np.unique(parts[0].labels).tolist()
+    if len(names) == len(values):
+        return dict(zip(values, names, strict=True))
+    if values[0] >= 0 and values[-1] < len(names):
+        return dict(enumerate(names))
+    raise InputError(
+        f"{path}: classes has {len(names)} names for {len(values)} labels from {values[0]} to "
+        f"{values[-1]}. Give one name per label, or leave classes out."
+    )

@@ -1,0 +1,70 @@
+"""What a reader returns: labelled examples whose inputs have not been read yet."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+Shape = tuple[int, ...]  # Channels, height and width. Plain features are (features, 1, 1).
+
+
+def block_rows(shape: Shape) -> int:
+    """How many examples to read at a time."""
+    return max(1, 2**21 // math.prod(shape))
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Inputs of one shape. `blocks(rows)` yields those ascending rows, a few at a time."""
+
+    shape: Shape
+    dtype: np.dtype
+    blocks: Callable[[np.ndarray], Iterable[np.ndarray]]
+
+    @classmethod
+    def of(cls, x: np.ndarray) -> "Numbers":
+        def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
+            step = block_rows(x.shape[1:])
+            return (x[rows[start : start + step]] for start in range(0, len(rows), step))
+
+        return cls(x.shape[1:], x.dtype, blocks)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return np.concatenate(list(self.blocks(rows)))
+
+
+@dataclass(frozen=True)
+class Header:
+    """What is known of a picture before it is decoded."""
+
+    shape: Shape
+    maybe_grey: bool
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Inputs that each have their own shape.
+
+    `decode(rows, size)` may shrink a picture on the way to `size`, where that saves time.
+    """
+
+    headers: Callable[[np.ndarray], Iterable[Header]]
+    decode: Callable[[np.ndarray, int | None], Iterable[np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A file, a folder or an array of examples. A dataset is made from one or more."""
+
+    origin: str
+    inputs: Numbers | Pictures
+    labels: np.ndarray  # Whole numbers or strings.
+    test: np.ndarray  # Whether the source puts each row in the test split.
+    name: Callable[[int], str]  # A row's name in the scores.
+    where: Callable[[int], str]  # A row's file and place, to begin a message with.
+    classes: Mapping[int, str] | None = None  # The names of numeric labels.
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.labels)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from pcbias._measurements import ALWAYS_MEASURED
 from pcbias._store.ledger import Inventory, Ledger, Row
-from pcbias._tables import ALWAYS_MEASURED
 from pcbias.analysis._compare import Change, Correlation, Effect, correlations, effects
 from pcbias.analysis._loc import Estimate, networks_needed
 from pcbias.analysis._study import Study

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pcbias._settings import RULES, Value, describe, spell
+from pcbias._rules import Value
+from pcbias._settings import RULES, describe, spell
 from pcbias._store.ledger import Row
 from pcbias.analysis._analysis import Analysis, columns
 from pcbias.analysis._compare import Change, Effect

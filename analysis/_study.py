@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pcbias._errors import InputError
-from pcbias._settings import RULES, Condition, Value, describe, spell, varying
+from pcbias._rules import Value
+from pcbias._settings import RULES, Condition, describe, spell, varying
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store, condition_of
 

@@ -5,6 +5,7 @@ They order the work, size its blocks and weight the progress bar. No result depe
 
 import itertools
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pcbias._settings import Condition
@@ -15,6 +16,7 @@ _CONVOLUTIONAL = {
     "linear-stvgg": (1.2e6, 4.5e7, 1.5e5),
     "vgg19": (2e7, 4e8, 1e6),
 }
+_UNKNOWN = (1e7, 4e7, 3e5)  # A network of the user's own.
 _MULTIPLY_ADDS_PER_SECOND = 2e10
 # Up to ten members lie in one file, and are committed at once. A resumed block then has the shape
 # that it had, and so the same rounding. GPUs don't promise that anyway, and need larger stacks.
@@ -52,7 +54,7 @@ class Cost:
         parameters, _, activations = self._network
         c = self.condition
         numbers = 2 * parameters + activations * (self.classes if c.linear else c.batch_size)
-        return numbers * (8 if c.precision == "float64" else 4) + self._verdicts
+        return numbers * (8 if c.dtype == "float64" else 4) + self._verdicts
 
     def stack(self, on_gpu: bool) -> int:
         """How many members train together."""
@@ -75,9 +77,11 @@ class Cost:
         small = data + members * self.memory < _SMALL_TRIAL_BYTES
         return 0.25 if small and self.condition.model != "vgg19" else 1.0
 
-    def disk(self, convergence: bool) -> float:
+    def disk(self, measurements: Collection[str]) -> float:
         size = self._verdicts / 8 + 20 * (self.train + self.test)
-        if convergence:
+        if "penultimate" in measurements:
+            size += 5 * self.train
+        if "convergence" in measurements:
             steps = math.ceil(self.train / self.condition.batch_size) * self.condition.epochs
             rank = min(self.train, math.prod(self.shape))
             size += 3.7 * (math.log2(steps) + 2.5) * (self.classes + 1) * rank
@@ -94,6 +98,8 @@ class Cost:
             widths = (math.prod(self.shape), *c.hidden, self.classes)
             parameters = sum(a * b for a, b in itertools.pairwise(widths))
             return parameters, parameters, sum(widths[1:])
-        parameters_32, forward, activations = _CONVOLUTIONAL[c.model]
+        parameters_32, forward, activations = _CONVOLUTIONAL.get(c.model, _UNKNOWN)
         area = max(self.shape[1] * self.shape[2] / 32**2, 1 if c.model == "vgg19" else 0.25)
-        return parameters_32, forward * area, activations * area
+        scale = c.filter_scale
+        work = (forward * scale**2 + 50 * activations * scale) * area  # Narrow ones wait on memory.
+        return parameters_32 * scale**2, work, activations * scale * area

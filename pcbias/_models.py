@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from pcbias._settings import Condition
+from pcbias._theory import initial_variance
 
 _STVGG_BLOCKS = ((32, 3), (64, 3), (128, 3), (256, 2))  # Filters and kernel size.
 _VGG19_BLOCKS = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # Filters and convolutions.
@@ -21,12 +22,12 @@ def build(
         if condition.dense:
             layers = _dense(condition, math.prod(shape), classes)
         elif condition.model == "vgg19":
-            layers = _vgg19(shape, classes)
+            layers = _vgg19(shape, classes, condition.filter_scale)
         else:
-            layers = _stvgg(shape, classes, condition.linear)
+            layers = _stvgg(shape, classes, condition.filter_scale, condition.linear)
     network = nn.Sequential(*layers).to_empty(device="cpu")
     _initialise(network, condition.init, rng)
-    return network.to(getattr(torch, condition.precision))
+    return network.to(getattr(torch, condition.dtype))
 
 
 def _dense(condition: Condition, inputs: int, classes: int) -> list[nn.Module]:
@@ -38,31 +39,38 @@ def _dense(condition: Condition, inputs: int, classes: int) -> list[nn.Module]:
     return layers
 
 
-def _stvgg(shape: tuple[int, ...], classes: int, linear: bool) -> list[nn.Module]:
+def _stvgg(shape: tuple[int, ...], classes: int, scale: float, linear: bool) -> list[nn.Module]:
     layers, area = _entry(shape, poolings=len(_STVGG_BLOCKS))
     channels = shape[0]
-    for filters, kernel in _STVGG_BLOCKS:
+    for full, kernel in _STVGG_BLOCKS:
+        filters = _scaled(full, scale)
         for _ in range(2):
             if kernel == 2:  # Same padding for an even kernel is one-sided.
                 layers.append(nn.ZeroPad2d((0, 1, 0, 1)))
             layers += [nn.Conv2d(channels, filters, kernel, padding=(kernel - 1) // 2), nn.ELU()]
             channels = filters
         layers += [nn.AvgPool2d(2) if linear else nn.MaxPool2d(2), nn.Dropout(0.25)]
-    layers += [nn.Flatten(), nn.Linear(channels * area, 512), nn.ELU(), nn.Dropout(0.5)]
-    layers.append(nn.Linear(512, classes))
+    hidden = _scaled(512, scale)
+    layers += [nn.Flatten(), nn.Linear(channels * area, hidden), nn.ELU(), nn.Dropout(0.5)]
+    layers.append(nn.Linear(hidden, classes))
     return [layer for layer in layers if not (linear and isinstance(layer, nn.ELU | nn.Dropout))]
 
 
-def _vgg19(shape: tuple[int, ...], classes: int) -> list[nn.Module]:
+def _vgg19(shape: tuple[int, ...], classes: int, scale: float) -> list[nn.Module]:
     layers, area = _entry(shape, poolings=len(_VGG19_BLOCKS))
     channels = shape[0]
-    for filters, convolutions in _VGG19_BLOCKS:
+    for full, convolutions in _VGG19_BLOCKS:
+        filters = _scaled(full, scale)
         for _ in range(convolutions):
             layers.append(nn.Conv2d(channels, filters, 3, padding=1, bias=False))
             layers += [nn.BatchNorm2d(filters), nn.ReLU()]
             channels = filters
         layers.append(nn.MaxPool2d(2))
     return [*layers, nn.Flatten(), nn.Linear(channels * area, classes)]
+
+
+def _scaled(filters: int, scale: float) -> int:
+    return max(1, round(filters * scale))
 
 
 def _entry(shape: tuple[int, ...], poolings: int) -> tuple[list[nn.Module], int]:
@@ -81,14 +89,8 @@ def _initialise(network: nn.Sequential, scheme: str, rng: np.random.Generator) -
     weighted = [layer for layer in network if isinstance(layer, nn.Linear | nn.Conv2d)]
     for layer in weighted:
         fan_in, fan_out = layer.weight[0].numel(), layer.weight[:, 0].numel()
-        if scheme == "he":
-            variance = 2 / fan_in
-        elif scheme == "variant" and layer is weighted[-1]:
-            variance = 1 / fan_in
-        elif scheme == "variant" and layer is weighted[0]:
-            variance = 1 / fan_out
-        else:
-            variance = 2 / (fan_in + fan_out)
+        ends = layer is weighted[0], layer is weighted[-1]
+        variance = initial_variance(scheme, fan_in, fan_out, *ends)
         uniform = torch.from_numpy(rng.random(tuple(layer.weight.shape), dtype=np.float32))
         layer.weight.copy_(uniform.sub_(0.5).mul_(math.sqrt(12 * variance)))
         if layer.bias is not None:

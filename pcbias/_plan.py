@@ -13,11 +13,11 @@ from pcbias._data.prepare import Prepared, Preparer, inputs_key
 from pcbias._data.spectrum import CENTRED, UNCENTRED
 from pcbias._data.transforms import amplified_variance
 from pcbias._errors import InputError
+from pcbias._measurements import ALWAYS_MEASURED
 from pcbias._settings import NUMERICS_VERSION, RULES, Condition, describe, varying
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias._sweep import Sweep, expand
-from pcbias._tables import ALWAYS_MEASURED
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Plan:
             preparer = _preparer(dataset, store)
             cells = [c for c in self.cells if c.id in wanted and c.dataset.id == dataset.id]
             for cell in sorted(cells, key=lambda cell: inputs_key(cell.condition)):
-                yield cell.id, preparer.prepare(cell.condition, cell.convergence)
+                yield cell.id, preparer.prepare(cell.condition, cell.measurements)
 
     def _warnings(self, overrides: Mapping[str, object]) -> Iterator[str]:
         used = {key for cell in self.cells for key in cell.condition.settings()}

@@ -3,22 +3,37 @@
 import dataclasses
 import hashlib
 import json
-import math
-import numbers
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pcbias._errors import InputError, unknown
+from pcbias._rules import (
+    BELOW_ONE,
+    COUNT,
+    DEPTH,
+    FACTOR,
+    FLAG,
+    NON_NEGATIVE,
+    POSITIVE,
+    SHARE,
+    WHOLE,
+    WIDTHS,
+    Rule,
+    Value,
+    choice,
+)
 
 # Raise this when a change to the code alters results by more than rounding. Every id changes.
 NUMERICS_VERSION = 1
 
-Value = str | int | float | bool
 DENSE_MODELS = ("linear", "mlp")
 LINEAR_MODELS = ("linear", "linear-stvgg")
-MODELS = (*DENSE_MODELS, "stvgg", "linear-stvgg", "vgg19")
+CONVOLUTIONAL_MODELS = ("stvgg", "linear-stvgg", "vgg19")
+MODELS = (*DENSE_MODELS, *CONVOLUTIONAL_MODELS, "diagonal")
+RECORDED = "recorded:"  # Starts the model of a run that pcbias didn't train.
+FULL_BATCH = 10**9
 
 # What a model is trained with unless the sweep says otherwise.
 RECIPES: dict[str, dict[str, Value]] = {
@@ -30,74 +45,24 @@ RECIPES: dict[str, dict[str, Value]] = {
         "lr_decay_every": 10_000,
         "weight_decay": 0.0005,
     },
+    "diagonal": {"lr": 0.005, "batch_size": FULL_BATCH},
 }
-
-
-@dataclass(frozen=True)
-class Rule:
-    """The values that one setting takes, and the conditions in which it has an effect."""
-
-    kind: type
-    expects: str = ""
-    allows: Callable[[Any], object] = lambda _: True
-    choices: tuple[str, ...] = ()
-    applies: Callable[["Condition"], bool] = lambda _: True
-
-    def parse(self, key: str, given: object) -> Any:
-        """Check a value from Python, or its spelling on the command line."""
-        if self.choices:
-            if given not in self.choices:
-                raise unknown(key, given, self.choices)
-            return given
-        value = _convert(given, self.kind)
-        if value is None or not self.allows(value):
-            raise InputError(f"{key} must be {self.expects}, not {given!r}.")
-        return value
-
-    def when(self, applies: Callable[["Condition"], bool]) -> "Rule":
-        return dataclasses.replace(self, applies=applies)
-
-
-def _convert(given: object, kind: type) -> Value | None:
-    if kind is str:
-        return given if isinstance(given, str) else None
-    if kind is bool:
-        return {"true": True, "false": False}.get(str(given).lower())
-    if isinstance(given, bool) or not isinstance(given, str | numbers.Real):
-        return None
-    try:
-        number = float(given) + 0.0  # Adding zero turns -0.0, which would hash apart, into 0.0.
-    except (ValueError, OverflowError):
-        return None
-    if not math.isfinite(number):
-        return None
-    if kind is int:
-        return int(number) if number.is_integer() and abs(number) < 2**53 else None
-    return number
-
-
-def _choice(*choices: str) -> Rule:
-    return Rule(str, choices=choices)
-
-
-COUNT = Rule(int, "a whole number, 1 or more", lambda v: v >= 1)
-_DEPTH = Rule(int, "a whole number from 1 to 1000", lambda v: 1 <= v <= 1000)
-_WHOLE = Rule(int, "a whole number, 0 or more", lambda v: v >= 0)
-_POSITIVE = Rule(float, "a number above 0", lambda v: v > 0)
-_NON_NEGATIVE = Rule(float, "a number, 0 or more", lambda v: v >= 0)
-_FACTOR = Rule(float, "a factor, 1 or more", lambda v: v >= 1)
-_SHARE = Rule(float, "a share above 0 and at most 1", lambda v: 0 < v <= 1)
-_MOMENTUM = Rule(float, "a number from 0 up to, but not including, 1", lambda v: 0 <= v < 1)
-_FLAG = Rule(bool, "true or false")
-_WIDTHS = Rule(
-    str,
-    "the hidden layers' widths joined by x, such as 512x256",
-    lambda v: re.fullmatch(r"([1-9][0-9]{0,14}(x[1-9][0-9]{0,14})*)?", v),
-)
 
 
 def _setting(default: Value, rule: Rule) -> Any:
     return dataclasses.field(default=default, metadata={"rule": rule})
+
+
+def _classifies(c: "Condition") -> bool:
+    return c.classifier
+
+
+def _is_diagonal(c: "Condition") -> bool:
+    return c.diagonal
+
+
+def _sees_data(c: "Condition") -> bool:
+    return c.classifier or (c.diagonal and c.scatter != "random")
 
 
 @dataclass(frozen=True)
@@ -108,30 +73,52 @@ class Condition:
     they are. For the same reason a default here must never change.
     """
 
-    model: str = _setting("linear", _choice(*MODELS))
-    depth: int = _setting(2, _DEPTH.when(lambda c: c.dense))
+    model: str = _setting("linear", choice(*MODELS))
+    depth: int = _setting(2, DEPTH.when(lambda c: c.dense or c.diagonal))
     width: int = _setting(1024, COUNT.when(lambda c: c.dense and c.depth > 1 and not c.widths))
-    widths: str = _setting("", _WIDTHS.when(lambda c: c.dense and c.widths != ""))
-    bias: bool = _setting(False, _FLAG.when(lambda c: c.dense))
-    init: str = _setting("glorot", _choice("glorot", "he", "variant"))
-    whiten: str = _setting("none", _choice("none", "zca"))
-    whiten_eps: float = _setting(1e-5, _NON_NEGATIVE.when(lambda c: c.whitened))
-    whiten_rank: int = _setting(0, _WHOLE.when(lambda c: c.whitened))
-    labels: str = _setting("real", _choice("real", "shuffled"))
-    label_seed: int = _setting(0, _WHOLE.when(lambda c: c.labels == "shuffled"))
-    amplify: str = _setting("none", _choice("none", "top", "bottom"))
-    amplify_share: float = _setting(0.015, _SHARE.when(lambda c: c.amplified))
-    amplify_strength: float = _setting(10.0, _FACTOR.when(lambda c: c.amplified))
-    loss: str = _setting("cross-entropy", _choice("cross-entropy", "squared"))
-    lr: float = _setting(0.001, _POSITIVE)
-    lr_decay: float = _setting(1.0, _FACTOR)
+    widths: str = _setting("", WIDTHS.when(lambda c: c.dense and c.widths != ""))
+    filter_scale: float = _setting(1.0, POSITIVE.when(lambda c: c.convolutional))
+    bias: bool = _setting(False, FLAG.when(lambda c: c.dense))
+    init: str = _setting(
+        "glorot", choice("glorot", "he", "variant").when(lambda c: c.dense or c.convolutional)
+    )
+
+    whiten: str = _setting("none", choice("none", "zca").when(_sees_data))
+    whiten_eps: float = _setting(1e-5, NON_NEGATIVE.when(lambda c: c.whitened))
+    whiten_rank: int = _setting(0, WHOLE.when(lambda c: c.whitened))
+    labels: str = _setting("real", choice("real", "shuffled").when(_sees_data))
+    separable: int = _setting(0, WHOLE.when(_sees_data))
+    label_noise: float = _setting(0.0, BELOW_ONE.when(_sees_data))
+    label_seed: int = _setting(0, WHOLE.when(lambda c: c.labels == "shuffled" or c.label_noise))
+    amplify: str = _setting("none", choice("none", "top", "bottom").when(_sees_data))
+    amplify_share: float = _setting(0.015, SHARE.when(lambda c: c.amplified))
+    amplify_strength: float = _setting(10.0, FACTOR.when(lambda c: c.amplified))
+    flip: bool = _setting(False, FLAG.when(_classifies))
+    crop: int = _setting(0, WHOLE.when(_classifies))
+
+    loss: str = _setting("cross-entropy", choice("cross-entropy", "squared").when(_classifies))
+    optimizer: str = _setting("sgd", choice("sgd", "adamw").when(_classifies))
+    lr: float = _setting(0.001, POSITIVE.when(lambda c: not c.recorded))
+    lr_decay: float = _setting(1.0, FACTOR.when(_classifies))
     lr_decay_every: int = _setting(600, COUNT.when(lambda c: c.lr_decay != 1))
-    momentum: float = _setting(0.0, _MOMENTUM)
-    weight_decay: float = _setting(0.0, _NON_NEGATIVE)
-    batch_size: int = _setting(100, COUNT)
-    epochs: int = _setting(10, COUNT)
-    precision: str = _setting("float32", _choice("float32", "float64"))
-    seed: int = _setting(0, _WHOLE)
+    momentum: float = _setting(0.0, BELOW_ONE.when(lambda c: c.classifier and c.optimizer == "sgd"))
+    weight_decay: float = _setting(0.0, NON_NEGATIVE.when(_classifies))
+    batch_size: int = _setting(100, COUNT.when(_sees_data))
+    epochs: int = _setting(10, COUNT.when(lambda c: not c.diagonal))
+    precision: str = _setting(
+        "float32", choice("float32", "float64", "tf32", "bfloat16").when(_classifies)
+    )
+
+    scatter: str = _setting("random", choice("random", "pixels", "pcs").when(_is_diagonal))
+    features: int = _setting(5, COUNT.when(lambda c: c.diagonal and c.scatter != "pixels"))
+    imbalance: float = _setting(0.0, NON_NEGATIVE.when(lambda c: c.diagonal and c.depth > 1))
+    activation: str = _setting(
+        "none", choice("none", "relu", "tanh").when(lambda c: c.diagonal and c.depth > 1)
+    )
+    solver: str = _setting("descent", choice("descent", "flow").when(_is_diagonal))
+    steps: int = _setting(2000, COUNT.when(_is_diagonal))
+
+    seed: int = _setting(0, WHOLE.when(lambda c: not c.recorded))
 
     @classmethod
     def of(cls, **given: object) -> "Condition":
@@ -146,7 +133,7 @@ class Condition:
         draft = cls(**values)
         if draft.model == "mlp" and draft.depth == 1:
             raise InputError("An MLP needs a hidden layer. Use depth=2 or more, or model=linear.")
-        return cls(**draft.settings())
+        return cls(**cls(**draft.settings()).settings())  # One setting may hang on another.
 
     def settings(self) -> dict[str, Any]:
         """The settings that have an effect in this condition."""
@@ -172,6 +159,39 @@ class Condition:
     @property
     def linear(self) -> bool:
         return self.model in LINEAR_MODELS
+
+    @property
+    def convolutional(self) -> bool:
+        return self.model in CONVOLUTIONAL_MODELS
+
+    @property
+    def diagonal(self) -> bool:
+        return self.model == "diagonal"
+
+    @property
+    def recorded(self) -> bool:
+        return self.model.startswith(RECORDED)
+
+    @property
+    def network(self) -> bool:
+        """Whether the model is the user's own, or torchvision's."""
+        return self.model not in MODELS and not self.recorded
+
+    @property
+    def classifier(self) -> bool:
+        """Whether pcbias trains it to give each example a class."""
+        return not (self.diagonal or self.recorded)
+
+    @property
+    def plain_descent(self) -> bool:
+        """Whether it is what the theory describes: a product of matrices, and nothing added."""
+        extras = self.bias, self.momentum, self.weight_decay, self.flip, self.crop
+        return self.model == "linear" and self.optimizer == "sgd" and not any(extras)
+
+    @property
+    def dtype(self) -> str:
+        """Of the weights and the data. Reduced precision is in the arithmetic alone."""
+        return "float64" if self.precision == "float64" or self.diagonal else "float32"
 
     @property
     def has_biases(self) -> bool:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from pcbias._errors import InputError, unknown
-from pcbias._settings import COUNT, RULES, Condition, parse
+from pcbias._rules import COUNT
+from pcbias._settings import RULES, Condition, parse
 
 PRESETS = ("quick", "cpu", "paper")
 MEASUREMENTS = ("convergence",)

@@ -10,11 +10,9 @@ import pyarrow as pa
 from pcbias._settings import RULES
 
 SPLITS = ("train", "test")
-ALWAYS_MEASURED = ("accessibility", "curves", "predictions")
-PER_MEMBER = (*ALWAYS_MEASURED, "convergence")
 
-_TEXT, _INT, _FLOAT = pa.string(), pa.int32(), pa.float32()
-_KINDS = {str: _TEXT, int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_TEXT, _INT, _FLOAT, _DOUBLE = pa.string(), pa.int32(), pa.float32(), pa.float64()
+_KINDS = {str: _TEXT, int: pa.int64(), float: _DOUBLE, bool: pa.bool_()}
 
 
 def _schema(**columns: pa.DataType) -> pa.Schema:
@@ -25,13 +23,17 @@ def _per_member(**columns: pa.DataType) -> pa.Schema:
     return _schema(condition=_TEXT, member=_INT, **columns)
 
 
+def _per_step(**columns: pa.DataType) -> pa.Schema:
+    return _per_member(epoch=_INT, step=pa.int64(), **columns)
+
+
 SCHEMAS: dict[str, pa.Schema] = {
     "conditions": _schema(
         condition=_TEXT,
         dataset=_TEXT,
         data_id=_TEXT,
         **{key: _KINDS[rule.kind] for key, rule in RULES.items()},
-        amplified_variance=pa.float64(),
+        amplified_variance=_DOUBLE,
         numerics=_INT,
     ),
     "sweeps": _schema(sweep=_TEXT, condition=_TEXT, members=_INT, measurements=pa.list_(_TEXT)),
@@ -44,19 +46,28 @@ SCHEMAS: dict[str, pa.Schema] = {
         label=_INT,
         class_name=_TEXT,
         thumbnail=pa.binary(),
+        critical_pc=_INT,
+        stable_pc=_INT,
+        discriminability=_DOUBLE,
+        neighbours_agree=pa.list_(pa.bool_()),
+    ),
+    "samples": _schema(condition=_TEXT, example=_INT, image=pa.binary()),
+    "forecasts": _schema(condition=_TEXT, split=_TEXT, example=_INT, accessibility=_DOUBLE),
+    "forecast_pcs": _schema(
+        condition=_TEXT, pc=_INT, eigenvalue=_DOUBLE, epochs_to_converge=_DOUBLE, remaining=_DOUBLE
     ),
     "spectra": _schema(
         data_id=_TEXT,
         basis=_TEXT,
         pc=_INT,
-        eigenvalue=pa.float64(),
-        direction=pa.list_(pa.float64()),
+        eigenvalue=_DOUBLE,
+        direction=pa.list_(_DOUBLE),
     ),
     "members": _per_member(
         state=_TEXT,
         reason=_TEXT,
         measurements=pa.list_(_TEXT),
-        seconds=pa.float64(),
+        seconds=_DOUBLE,
         code=_TEXT,
         versions=_TEXT,
         device=_TEXT,
@@ -66,23 +77,32 @@ SCHEMAS: dict[str, pa.Schema] = {
         split=_TEXT,
         example=_INT,
         label=_INT,
-        accessibility=pa.float64(),
+        accessibility=_DOUBLE,
         confidence=_FLOAT,
         variability=_FLOAT,
         margin=_FLOAT,
         el2n=_FLOAT,
     ),
     "predictions": _per_member(epoch=_INT, split=_TEXT, correct=pa.list_(pa.bool_())),
-    "curves": _per_member(
-        epoch=_INT, step=pa.int64(), split=_TEXT, loss=pa.float64(), accuracy=pa.float64()
+    "curves": _per_member(epoch=_INT, step=pa.int64(), split=_TEXT, loss=_DOUBLE, accuracy=_DOUBLE),
+    "convergence": _per_step(weights=pa.list_(pa.list_(_FLOAT)), distance=pa.list_(_FLOAT)),
+    "gradient_scale": _per_step(
+        layer=_INT,
+        **{f"{m}_{part}": _DOUBLE for m in "ab" for part in ("mean", "diagonal", "off_diagonal")},
     ),
-    "convergence": _per_member(
-        epoch=_INT,
+    "step_residual": _per_step(rate=_DOUBLE, change=_DOUBLE, residual=_DOUBLE),
+    "evolution": _per_step(**dict.fromkeys(("weights", "eq4", "eq5"), pa.list_(pa.list_(_DOUBLE)))),
+    "projections": _per_step(pcs=_INT, accuracy=_DOUBLE),
+    "penultimate": _per_step(neighbours=_INT, discriminability=pa.list_(_FLOAT)),
+    "trajectory": _per_member(
         step=pa.int64(),
-        weights=pa.list_(pa.list_(_FLOAT)),
-        distance=pa.list_(_FLOAT),
+        **dict.fromkeys(("time", "loss", "quasi_norm", "balance_drift"), _DOUBLE),
+        **dict.fromkeys(("scale_error", "radial_gradient"), _DOUBLE),
+        weights=pa.list_(_DOUBLE),
     ),
 }
+
+PER_MEMBER = tuple(name for name, s in SCHEMAS.items() if "member" in s.names and name != "members")
 
 
 @dataclass

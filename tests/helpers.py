@@ -67,9 +67,9 @@ def save(path, dataset, **changes):
     return path
 
 
-def train(dataset, members=(0,), convergence=False, device="cpu", **settings):
+def train(dataset, members=(0,), convergence=False, device="cpu", measure=(), **settings):
     condition = Condition.of(**settings)
-    data = Preparer(dataset).prepare(condition, convergence)
+    data = Preparer(dataset).prepare(condition, measure, convergence)
     ensemble = Ensemble(condition, data, members, device)
     for _ in ensemble:
         pass

@@ -16,7 +16,9 @@ from pcbias._settings import Condition
 
 
 def prepare(dataset, convergence=False, **settings):
-    return Preparer(dataset).prepare(Condition.of(precision="float64", **settings), convergence)
+    return Preparer(dataset).prepare(
+        Condition.of(precision="float64", **settings), convergence=convergence
+    )
 
 
 def variances_along(x, directions):

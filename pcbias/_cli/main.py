@@ -107,6 +107,14 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
 
     bench = add("bench", "time training against a plain PyTorch loop")
     bench.add_argument("--examples", type=_positive, help="training examples, in every case")
+    bench.add_argument(
+        "--case",
+        metavar="TEXT",
+        action="append",
+        default=[],
+        help="only cases so named; repeatable",
+    )
+    bench.add_argument("--out", metavar="FILE", help="write JSON here, and a plot beside it")
     bench.add_argument("--repeats", type=_positive, default=3, help="default: 3")
     bench.add_argument("--threads", type=_positive, default=1, help="default: 1, as in a sweep")
     return parser

@@ -56,7 +56,7 @@ def _overview(plan: Plan, inventory: Inventory) -> str:
 def _list(plan: Plan, inventory: Inventory) -> None:
     rows, total = [], 0.0
     for cell in plan.cells:
-        left, each = len(cell.lacking(inventory)), cell.cost.disk(cell.convergence)
+        left, each = len(cell.lacking(inventory)), cell.cost.disk(cell.measurements)
         total += left * each
         stored = f"{cell.members - left} of {cell.members}"
         rows.append([cell.id, plan.describe(cell), stored, display.size(cell.members * each)])

@@ -1,16 +1,20 @@
 """Turns a dataset and a condition into the arrays that its members train on."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
 
 from pcbias._data import transforms
 from pcbias._data.dataset import Dataset
+from pcbias._data.labels import labels_key, relabel
 from pcbias._data.optimum import optimum
 from pcbias._data.spectrum import CENTRED, UNCENTRED, Spectrum, decompose
+from pcbias._measurements import ON_REQUEST
 from pcbias._settings import Condition
+
+_MOST_PROJECTED = 1000  # PCs, or a third of the dimensions if that is fewer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,15 +28,18 @@ class Prepared:
     y_train: np.ndarray
     x_test: np.ndarray
     y_test: np.ndarray
-    # For convergence: the raw data's uncentred PCs [rank, q], and the optimum [classes, q].
-    basis: np.ndarray | None = None
-    optimum: np.ndarray | None = None
+    # The measurements to make beyond the basic ones, and what they need.
+    measure: tuple[str, ...] = ()
+    basis: np.ndarray | None = None  # The raw data's uncentred PCs [rank, q].
+    optimum: np.ndarray | None = None  # [classes, q]
+    components: np.ndarray | None = None  # The raw data's top centred PCs [count, q].
 
 
 def inputs_key(condition: Condition) -> tuple[str, ...]:
     """Conditions with the same key train on the same inputs."""
-    prefixes = ("whiten", "amplify", "precision")
-    return tuple(f"{k}={v}" for k, v in condition.settings().items() if k.startswith(prefixes))
+    changed = condition.changed().items()
+    maps = (f"{k}={v}" for k, v in changed if k.startswith(("whiten", "amplify")))
+    return (*maps, condition.dtype)
 
 
 class Preparer:
@@ -46,21 +53,35 @@ class Preparer:
         self._stored = stored
         self._spectra: dict[str, Spectrum] = {}
         self._inputs: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}
+        self._labels: dict[tuple[object, ...], tuple[np.ndarray, np.ndarray]] = {}
         self._optima: dict[tuple[object, ...], np.ndarray] = {}
 
     @functools.cached_property
-    def _standardised(self) -> tuple[np.ndarray, np.ndarray]:
+    def standardised(self) -> tuple[np.ndarray, np.ndarray]:
         return transforms.standardise(self.dataset)
 
     def spectrum(self, basis: str) -> Spectrum:
         if basis not in self._spectra:
-            found = self._stored(basis) if self._stored else decompose(self._standardised[0], basis)
+            found = self._stored(basis) if self._stored else decompose(self.standardised[0], basis)
             self._spectra[basis] = found
         return self._spectra[basis]
 
-    def prepare(self, condition: Condition, convergence: bool = False) -> Prepared:
+    def trained_spectrum(self, condition: Condition) -> Spectrum:
+        """The uncentred spectrum of the inputs that a condition trains on."""
+        if not (condition.whitened or condition.amplified):
+            return self.spectrum(UNCENTRED)
+        if condition.whitened:  # The inputs are centred, and the raw PCs are still theirs.
+            return self._rescaled(condition, CENTRED)
+        return decompose(self._transformed(condition)[0].astype(np.float64), UNCENTRED)
+
+    def prepare(
+        self, condition: Condition, measure: Collection[str] = (), convergence: bool = False
+    ) -> Prepared:
+        measure = (*measure, "convergence") if convergence else measure
         x_train, x_test = self._transformed(condition)
-        y_train = transforms.training_labels(self.dataset, condition)
+        y_train, y_test = self._relabelled(condition)
+        along_pcs = "convergence" in measure or "evolution" in measure
+        optimal = "convergence" in measure and condition.linear
         return Prepared(
             data_id=self.dataset.id,
             shape=self.dataset.shape,
@@ -68,29 +89,46 @@ class Preparer:
             x_train=x_train,
             y_train=y_train,
             x_test=x_test,
-            y_test=self.dataset.y_test,
-            basis=self.spectrum(UNCENTRED).directions if convergence else None,
-            optimum=self._optimum(condition, y_train) if convergence and condition.linear else None,
+            y_test=y_test,
+            measure=tuple(name for name in measure if name in ON_REQUEST),
+            basis=self.spectrum(UNCENTRED).directions if along_pcs else None,
+            optimum=self._optimum(condition, y_train) if optimal else None,
+            components=self._components if "projections" in measure else None,
         )
+
+    @functools.cached_property
+    def _components(self) -> np.ndarray:
+        directions = self.spectrum(CENTRED).directions
+        return directions[: min(_MOST_PROJECTED, -(-directions.shape[1] // 3))]
 
     def _transformed(self, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
         key = inputs_key(condition)
         if key not in self._inputs:
             self._inputs.clear()  # One copy of the data at a time.
-            train, test = self._standardised
+            train, test = self.standardised
             if condition.whitened or condition.amplified:
                 train, test = transforms.transform(train, test, condition, self.spectrum(CENTRED))
-            dtype = condition.precision
+            dtype = condition.dtype
             self._inputs[key] = train.astype(dtype, copy=False), test.astype(dtype, copy=False)
         return self._inputs[key]
 
+    def _relabelled(self, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
+        key = labels_key(condition)
+        if key not in self._labels:
+            centred = functools.partial(self.spectrum, CENTRED)
+            self._labels[key] = relabel(self.dataset, condition, self.standardised, centred)
+        return self._labels[key]
+
+    def _rescaled(self, condition: Condition, basis: str) -> Spectrum:
+        raw = self.spectrum(basis)
+        gains = transforms.training_gains(condition, raw)
+        return Spectrum(raw.eigenvalues[: len(gains)] * gains**2, raw.directions[: len(gains)])
+
     def _optimum(self, condition: Condition, y: np.ndarray) -> np.ndarray:
         c = condition
-        key = (inputs_key(c), c.labels, c.label_seed, c.loss, c.has_biases)
+        key = (inputs_key(c), labels_key(c), c.loss, c.has_biases)
         if key not in self._optima:
-            raw = self.spectrum(CENTRED if c.whitened or c.has_biases else UNCENTRED)
-            gains = transforms.training_gains(c, raw)
-            span = Spectrum(raw.eigenvalues[: len(gains)] * gains**2, raw.directions[: len(gains)])
+            span = self._rescaled(c, CENTRED if c.whitened or c.has_biases else UNCENTRED)
             x, classes = self._transformed(c)[0], len(self.dataset.classes)
             self._optima[key] = optimum(x, y, classes, c.loss, c.has_biases, span)
         return self._optima[key]

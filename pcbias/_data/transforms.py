@@ -1,4 +1,4 @@
-"""Standardisation, whitening, amplification and label shuffling.
+"""Standardisation, whitening and amplification.
 
 Every map is fitted to the training split alone. Inputs are flat rows [n, q].
 """
@@ -63,7 +63,7 @@ def transform(
         gains = gains if condition.whitened else gains - 1
         used = np.flatnonzero(gains)
         directions = spectrum.directions[used]
-        out = np.empty(x.shape, condition.precision)
+        out = np.empty(x.shape, condition.dtype)
         for start in range(0, len(x), CHUNK):
             rows = x[start : start + CHUNK]
             scaled = ((rows - mean) @ directions.T * gains[used]) @ directions
@@ -74,11 +74,3 @@ def transform(
         rescale(train, training_gains(condition, spectrum)),
         rescale(test, whitening_gains(condition, spectrum)),
     )
-
-
-def training_labels(dataset: Dataset, condition: Condition) -> np.ndarray:
-    """The labels to train on. A shuffle depends on the data and the label seed alone."""
-    if condition.labels == "real":
-        return dataset.y_train
-    rng = np.random.default_rng([int(dataset.id, 16), condition.label_seed])
-    return rng.permutation(dataset.y_train)

@@ -27,6 +27,7 @@ def examples_table(dataset: Dataset) -> pa.Table:
             label=y,
             class_name=[dataset.classes[label] for label in y],
             thumbnail=[_png(image, low, high) for image in x] if dataset.is_image else None,
+            **dict.fromkeys(("critical_pc", "stable_pc", "discriminability", "neighbours_agree")),
         )
         for split, (x, y) in splits.items()
     )

@@ -15,12 +15,15 @@ from torch import Tensor, nn
 
 from pcbias import _models
 from pcbias._data.prepare import Prepared
+from pcbias._measurements import ALWAYS_MEASURED
 from pcbias._settings import Condition
-from pcbias._tables import ALWAYS_MEASURED, Results
+from pcbias._tables import Results
 from pcbias._training.conv_linear import ConvLinear
 from pcbias._training.dense_linear import DenseLinear
 from pcbias._training.learner import Learner
-from pcbias._training.record import ConvergenceRecorder, Keys, SplitRecorder
+from pcbias._training.measure import MEASURES
+from pcbias._training.measure.base import Measure, Setup
+from pcbias._training.record import Keys, SplitRecorder
 from pcbias._training.seeds import Seeds
 from pcbias._training.single import Single
 from pcbias._training.stacked import Stacked
@@ -33,7 +36,7 @@ class Ensemble:
     """Iterate over it to train, a step at a time, and then ask for `results`.
 
     Dense networks train any number of members together, and the others one.
-    Convergence is recorded if the data come with a basis.
+    The data say which further measurements they were prepared for.
     """
 
     def __init__(
@@ -58,11 +61,10 @@ class Ensemble:
         self._recorders = {
             split: SplitRecorder(split, y, identity[:, y], condition) for split, y in labels.items()
         }
-        self._convergence = None
-        if data.basis is not None:
-            self._convergence = ConvergenceRecorder(data.basis, data.optimum, condition.loss)
         self._steps_per_epoch = math.ceil(len(data.y_train) / condition.batch_size)
         self._last_step = self._steps_per_epoch * condition.epochs
+        setup = Setup(condition, data, self._x, labels, self._steps_per_epoch)
+        self._measures = {name: MEASURES[name](setup) for name in data.measure}
         self._diverged: dict[int, str] = {}
         self._epoch = 0
         self.between_epochs = False  # When a checkpoint can be taken.
@@ -144,22 +146,22 @@ class Ensemble:
         ]
         return Results(self._id, members, tables)
 
-    def _all_recorders(self) -> list[SplitRecorder | ConvergenceRecorder]:
-        return [*self._recorders.values(), *filter(None, [self._convergence])]
+    def _all_recorders(self) -> list[SplitRecorder | Measure]:
+        return [*self._recorders.values(), *self._measures.values()]
 
     def _tables(self, rows: list[int]) -> dict[str, pa.Table]:
         keys = Keys(self._id, [self._members[row] for row in rows])
         splits = [r.tables(rows, keys, self._steps_per_epoch) for r in self._recorders.values()]
         tables = {name: pa.concat_tables(s[name] for s in splits) for name in ALWAYS_MEASURED}
-        if self._convergence:
-            tables["convergence"] = self._convergence.table(rows, keys, self._steps_per_epoch)
-        return tables
+        return tables | {name: m.table(name, rows, keys) for name, m in self._measures.items()}
 
     def _record_weights(self, step: int) -> None:
-        if self._convergence and self._convergence.due(step, self._last_step):
-            self._convergence.record(step, self.learner.compact())
+        for measure in self._measures.values():
+            measure.after_step(step, self.learner)
 
     def _record_epoch(self, epoch: int) -> None:
+        for measure in self._measures.values():
+            measure.after_epoch(epoch, self.learner)
         for split, recorder in self._recorders.items():
             recorder.record(self.learner.logits(self._x[split]))
             first, loss = recorder.losses[0], recorder.losses[-1]

@@ -86,48 +86,6 @@ class SplitRecorder:
         }
 
 
-class ConvergenceRecorder:
-    """The compact matrix along the raw data's PCs, at steps 0, 1, 2, 4, 8… and the last."""
-
-    def __init__(self, basis: np.ndarray, optimum: np.ndarray | None, loss: str) -> None:
-        self._basis, self._optimum, self._loss = basis, optimum, loss
-        self._weights: dict[int, np.ndarray] = {}
-
-    @staticmethod
-    def due(step: int, last: int) -> bool:
-        return step & (step - 1) == 0 or step == last
-
-    def record(self, step: int, compact: Tensor) -> None:
-        self._weights[step] = compact.detach().cpu().numpy().copy()
-
-    def state(self) -> dict[int, Tensor]:
-        return {step: torch.from_numpy(weights) for step, weights in self._weights.items()}
-
-    def restore(self, state: dict[int, Tensor]) -> None:
-        self._weights = {step: weights.numpy() for step, weights in state.items()}
-
-    def table(self, rows: list[int], keys: "Keys", steps_per_epoch: int) -> pa.Table:
-        pixels = np.stack(list(self._weights.values()), axis=1)[rows]  # [M, steps, K, q]
-        members, records, classes, q = pixels.shape
-        weights = (pixels.reshape(-1, q) @ self._basis.T).reshape(members * records, classes, -1)
-        distance = None
-        if self._optimum is not None:
-            error = weights - self._optimum @ self._basis.T
-            if self._loss == "cross-entropy":  # It never trains the mean over classes.
-                error -= error.mean(axis=1, keepdims=True)
-            distance = np.linalg.norm(error, axis=1)
-        step = np.tile(list(self._weights), members)
-        return build(
-            "convergence",
-            len(step),
-            **keys.repeated(records),
-            epoch=-(-step // steps_per_epoch),
-            step=step,
-            weights=weights,
-            distance=distance,
-        )
-
-
 class Keys:
     """The two columns that every row of a measurement starts with."""
 

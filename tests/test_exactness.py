@@ -12,8 +12,10 @@ from pcbias import _models
 from pcbias._data.prepare import Preparer
 from pcbias._settings import Condition
 from pcbias._tables import to_array
+from pcbias._training import thin
 from pcbias._training.conv_linear import ConvLinear
-from pcbias._training.dense_linear import DeferredLayer, DenseLinear
+from pcbias._training.dense_layers import DeferredLayer, FusedLayer
+from pcbias._training.dense_linear import DenseLinear
 from pcbias._training.ensemble import Ensemble
 from pcbias._training.seeds import Seeds
 from pcbias._training.single import Single
@@ -82,11 +84,29 @@ def test_dense_class_space_step(depth, loss, bias, optimiser):
 
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("decay", [{}, {"weight_decay": 0.1, "lr_decay": 2, "lr_decay_every": 9}])
-def test_deferred_updates(loss, decay):
+@pytest.mark.parametrize("kind", [FusedLayer, DeferredLayer])
+def test_wide_layers_with_and_without_a_compiler(loss, decay, kind, monkeypatch):
     """Forty steps, so that the waiting updates are applied twice and some still wait."""
+    monkeypatch.setattr(thin, "_COMPILER", kind is FusedLayer)
     settings = {"widths": "400x380", "bias": True, "loss": loss, "epochs": 10, "lr": 0.003}
     ensemble = check(DenseLinear, images(), (0, 1), **settings, **decay)
-    assert type(ensemble.learner._layers[1]) is DeferredLayer
+    assert type(ensemble.learner._layers[1]) is kind
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize(("k", "rows", "columns"), [(1, 1, 3), (2, 8, 32), (5, 13, 21), (12, 3, 9)])
+def test_the_kernels_equal_blas_at_every_edge(dtype, k, rows, columns, monkeypatch):
+    monkeypatch.setattr(thin, "LARGE", 0)
+    s, g = torch.randn(3, rows, k, dtype=dtype).mT, torch.randn(3, k, columns, dtype=dtype)
+    guarded = torch.randn(5, rows, columns, dtype=dtype)
+    before, w = guarded.clone(), guarded[1:4]
+    assert thin.compiled(k, w)
+    up = g @ w.mT
+    torch.testing.assert_close(thin.times(s, w), s @ w)
+    torch.testing.assert_close(thin.times_transposed(g, w), up)
+    torch.testing.assert_close(thin.times_transposed_and_update(g, w, s, 0.9), up)
+    before[1:4] = 0.9 * before[1:4] + s.mT @ g
+    torch.testing.assert_close(guarded, before)
 
 
 def test_full_batch():

@@ -10,7 +10,8 @@ from torch.nn import functional
 from torch.nn.grad import conv2d_input, conv2d_weight
 
 from pcbias._settings import Condition
-from pcbias._training.learner import Learner, Sgd, affine, loss_gradient
+from pcbias._training.learner import Learner, affine, loss_gradient
+from pcbias._training.optimisers import optimiser_for
 
 _Weighted = nn.Conv2d | nn.Linear
 
@@ -47,7 +48,7 @@ class ConvLinear(Learner):
     def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
         self._map = Linearised(network, inputs)
         parameters = list(network.parameters())
-        self._sgd = Sgd(parameters[::2], parameters[1::2], condition)
+        self._optimiser = optimiser_for(parameters[::2], parameters[1::2], condition)
         self._loss = condition.loss
 
     @torch.no_grad()
@@ -71,14 +72,14 @@ class ConvLinear(Learner):
             else:
                 kernels.append(s.T @ g)
                 g = torch.addmm(offset, g, layer.weight.T)
-        self._sgd.step([*kernels, *biases], lr)
+        self._optimiser.step([*kernels, *biases], lr)
 
     def logits(self, x: Tensor) -> Tensor:
         products, bias = self._map.down()
         return affine(products[0][None], bias[None, :, None], x)
 
     def settle(self) -> list[Tensor]:
-        return self._sgd.state
+        return self._optimiser.state
 
     def compact(self) -> Tensor:
         return self._map.down()[0][0][None]

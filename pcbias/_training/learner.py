@@ -1,16 +1,14 @@
-"""What every way of taking a step has in common: the interface, the losses and the optimiser.
+"""What every way of taking a step has in common: the interface and the losses.
 
 Shapes: M members, B examples in a batch, K classes, q inputs. Classes come before examples,
 as in [M, K, B], because reductions over a short last axis don't vectorise.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
-from pcbias._settings import Condition
+from pcbias._training import thin
 
 
 class Learner(ABC):
@@ -18,7 +16,7 @@ class Learner(ABC):
 
     @abstractmethod
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
-        """Take an SGD step, each member on its own batch: x [M, B, q], one-hot [M, K, B]."""
+        """Take a step, each member on its own batch: x [M, B, q], one-hot [M, K, B]."""
 
     @abstractmethod
     def logits(self, x: Tensor) -> Tensor:
@@ -56,37 +54,6 @@ def loss_gradient(logits: Tensor, targets: Tensor, loss: str) -> Tensor:
 
 def affine(weights: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
     """Logits [M, K, n] from compact weights [M, K, q] and bias [M, K, 1], in one product."""
-    logits = (weights.flatten(0, 1) @ x.T).unflatten(0, weights.shape[:2])
+    rows = thin.times_transposed(weights.flatten(0, 1)[None], x[None])
+    logits = rows[0].unflatten(0, weights.shape[:2])
     return logits if bias is None else logits.add_(bias)
-
-
-class Sgd:
-    """torch.optim.SGD's rule, for gradients from anywhere. Only kernels are decayed."""
-
-    def __init__(self, kernels: Sequence[Tensor], others: Sequence[Tensor], c: Condition) -> None:
-        self.parameters = [*kernels, *others]
-        self._decays = [c.weight_decay] * len(kernels) + [0.0] * len(others)
-        self._momentum = c.momentum
-        self._velocities = [torch.zeros_like(p) for p in self.parameters] if c.momentum else []
-
-    @property
-    def state(self) -> list[Tensor]:
-        return [*self.parameters, *self._velocities]
-
-    @torch.no_grad()
-    def step(self, gradients: Sequence[Tensor], lr: float) -> None:
-        """Update in place, from gradients in the order of `parameters`."""
-        lr = representable(lr, self.parameters[0].dtype) if self.parameters else lr
-        for i, (parameter, gradient) in enumerate(zip(self.parameters, gradients, strict=True)):
-            if self._decays[i]:
-                decay = representable(self._decays[i], parameter.dtype)
-                gradient = gradient.add(parameter, alpha=decay)
-            if self._momentum:
-                gradient = self._velocities[i].mul_(self._momentum).add_(gradient)
-            parameter.sub_(gradient, alpha=lr)
-
-
-def representable(factor: float, dtype: torch.dtype) -> float:
-    """torch raises on a factor that overflows. Such a run should diverge like any other."""
-    largest = torch.finfo(dtype).max
-    return max(-largest, min(factor, largest))

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._settings import Condition
-from pcbias._training.learner import Learner, Sgd, affine, mean_loss
+from pcbias._training.learner import Learner, affine, mean_loss
+from pcbias._training.optimisers import optimiser_for
 
 _EVAL_ROWS = 512
 
@@ -26,14 +27,14 @@ def stack_layers(networks: Sequence[nn.Sequential]) -> tuple[list[Tensor], list[
 class Stacked(Learner):
     def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
         self._weights, self._biases = stack_layers(networks)
-        self._sgd = Sgd(self._weights, self._biases, condition)
+        self._optimiser = optimiser_for(self._weights, self._biases, condition)
         self._condition = condition
-        for parameter in self._sgd.parameters:
+        for parameter in self._optimiser.parameters:
             parameter.requires_grad_()
 
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
         loss = mean_loss(self._forward(x), targets, self._condition.loss).sum()
-        self._sgd.step(torch.autograd.grad(loss, self._sgd.parameters), lr)
+        self._optimiser.step(torch.autograd.grad(loss, self._optimiser.parameters), lr)
 
     @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ class Stacked(Learner):
         return torch.cat([self._forward(rows, stop=-1).relu() for rows in shared], 2).mT
 
     def settle(self) -> list[Tensor]:
-        return self._sgd.state
+        return self._optimiser.state
 
     def _forward(self, x: Tensor, stop: int | None = None) -> Tensor:
         hidden = x.mT  # [M, features, B]

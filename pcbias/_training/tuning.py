@@ -1,0 +1,50 @@
+"""Quicker ways to compute what the built-in convolutional networks compute."""
+
+import ctypes
+import functools
+import platform
+
+import torch
+from torch import Tensor, nn
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
+
+
+class Dropout(nn.Dropout):
+    """nn.Dropout with a generator of its own, and masks that don't depend on the layout."""
+
+    def __init__(self, p: float, generator: torch.Generator | None) -> None:
+        super().__init__(p)
+        self._generator = generator
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return input
+        kept = input.new_empty(input.shape, dtype=torch.bool)
+        kept.bernoulli_(1 - self.p, generator=self._generator)
+        return input * torch.empty_like(input).copy_(kept).div_(1 - self.p)
+
+
+def tuned(network: nn.Sequential, generator: torch.Generator | None) -> nn.Sequential:
+    """The same function of the same parameters."""
+    layers: list[nn.Module] = []
+    for layer in network:
+        if isinstance(layer, nn.Dropout):
+            layers.append(Dropout(layer.p, generator))
+        elif isinstance(layer, nn.MaxPool2d) and isinstance(layers[-1], nn.ELU | nn.ReLU):
+            layers.insert(-1, layer)  # A rising function commutes with max, and then has 1/4 to do.
+        else:
+            if isinstance(layer, nn.ELU | nn.ReLU):
+                layer.inplace = True  # ELU's gradient then comes from its output, with no exp.
+            layers.append(layer)
+    # oneDNN and cuDNN both work with channels last, and would otherwise transpose at every layer.
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """glibc hands a step's activations back to the system, and the next step faults them in."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 2**25)  # The most that it allows.
+        libc.mallopt(_TRIM_THRESHOLD, 2**29)

@@ -15,7 +15,9 @@ from torchvision import datasets
 
 from helpers import call, images, save
 from pcbias import InputError
-from pcbias._data import sources
+from pcbias._data import downloads, sources
+from pcbias._data.dataset import Outline
+from pcbias._source import Data
 
 TOY = images()
 NHWC = TOY.x_train.transpose(0, 2, 3, 1)
@@ -48,6 +50,59 @@ def test_channels_first_and_pixel_types(tmp_path):
         save(tmp_path / f"{i}.npz", TOY, x_train=v, x_test=v[:20]) for i, v in enumerate(layouts)
     ]
     assert len({sources.load(str(path)).id for path in paths}) == 1
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("X_train", "Y_train", "X_test", "Y_test"),
+        ("train_images", "train_labels", "val_images", "val_labels"),
+    ],
+)
+def test_other_usual_keys(tmp_path, keys):
+    arrays = TOY.x_train, TOY.y_train, TOY.x_test, TOY.y_test
+    np.savez(tmp_path / "a.npz", **dict(zip(keys, arrays, strict=True)))
+    found = sources.load(Data(tmp_path / "a.npz"))
+    assert found.id == TOY.id and found.example_names("test")[17] == "test/17"
+
+
+def test_a_subsample_of_a_file_of_many_blocks(tmp_path):
+    x = np.arange(200, dtype=np.uint8)[:, None, None].repeat(160, 1).repeat(160, 2)
+    np.savez(tmp_path / "a.npz", x=x, y=np.arange(200) % 2)
+    found = sources.load(Data(tmp_path / "a.npz", subsample=9))
+    assert [f"row {value}" for value in found.x_train[:, 0, 5, 5]] == found.example_names("train")
+
+
+def test_a_file_in_the_cache_stands_in_for_a_download(tmp_path, monkeypatch):
+    monkeypatch.setenv("PCBIAS_CACHE", str(tmp_path))
+    assert not sources.at_hand("cats-and-dogs") and sources.missing("cats-and-dogs") is None
+    save(tmp_path / "cifar10.npz", TOY, classes=["cat", "deer", "dog"])
+    found, rows = sources.load("cats-and-dogs"), np.flatnonzero(TOY.y_train != 1)
+    assert sources.at_hand("cats-and-dogs") and found.name == "cats-and-dogs"
+    assert np.array_equal(found.x_train, TOY.x_train[rows]) and found.classes == ("cat", "dog")
+    assert found.example_names("train") == [f"train/{row}" for row in rows]
+
+
+def test_an_outline_needs_no_data(tmp_path, monkeypatch):
+    monkeypatch.setenv("PCBIAS_CACHE", str(tmp_path))
+    data = Data("stl10", classes=["cat", "dog"], subsample=1200, image_size=48)
+    assert sources.outline(data) == Outline("stl10", (3, 48, 48), 2, 1000, 1200)
+    assert sources.outline("digits") == Outline("digits", (1, 8, 8), 10, 1438, 359)
+    assert not any(tmp_path.iterdir())
+
+
+def test_stl10_is_read_upright(tmp_path, monkeypatch):
+    monkeypatch.setenv("PCBIAS_CACHE", str(tmp_path))
+    monkeypatch.setattr(datasets.STL10, "_check_integrity", lambda _: True)
+    x = np.random.default_rng(0).integers(256, size=(4, 3, 96, 96), dtype=np.uint8)
+    (folder := tmp_path / datasets.STL10.base_folder).mkdir()
+    (folder / "class_names.txt").write_text("airplane\nbird\n")
+    for split in ("train", "test"):  # Its pixels run down the columns, and its labels start at 1.
+        (folder / f"{split}_X.bin").write_bytes(x.swapaxes(2, 3).tobytes())
+        (folder / f"{split}_y.bin").write_bytes(bytes([2, 1, 1, 2]))
+    assert sources.at_hand("stl10")
+    found = sources.load("stl10")
+    assert np.array_equal(found.x_test, x) and found.classes[found.y_train[0]] == "bird"
 
 
 def test_class_names_follow_their_labels(tmp_path):
@@ -105,7 +160,7 @@ def mirror(tmp_path, monkeypatch):
     server = http.server.HTTPServer(
         ("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)
     )
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("PCBIAS_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
 
@@ -152,6 +207,8 @@ def test_cifar_is_downloaded_once_and_cut_to_its_classes(mirror, name, kept):
     assert list(dataset.y_train) == list(range(len(kept))) * 2
     assert list(dataset.x_train[:, 0, 5, 9]) == kept * 2 and (dataset.x_test[:, 1:] == 200).all()
     mirror.clear()
+    downloads._download.cache_clear()
+    assert sources.at_hand(name)
     assert sources.load(name).id == dataset.id and not mirror
 
 

@@ -1,5 +1,6 @@
 """Makes a dataset from what a reader found. Examples are chosen first, and only those are read."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,6 +9,7 @@ from pcbias._data import selection
 from pcbias._data.classes import number_classes
 from pcbias._data.dataset import Dataset
 from pcbias._data.gather import Chosen, gather
+from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Part
 from pcbias._errors import InputError
 from pcbias._source import Data
@@ -33,6 +35,7 @@ def assemble(name: str, parts: Sequence[Part], data: Data) -> Dataset:
         )
     splits = [rows[~test[rows]], rows[test[rows]]]
     _check_splits(parts, labels, classes, *splits)
+    notes += _doubts([classes[label] for label in kept], np.bincount(labels)[kept])
     if data.subsample:
         selection.check_subsample(data.subsample, len(kept))
         splits = [split[selection.subsample(labels[split], data.subsample)] for split in splits]
@@ -49,6 +52,18 @@ def assemble(name: str, parts: Sequence[Part], data: Data) -> Dataset:
     told = tuple(f"{name}: {note}" for note in dict.fromkeys(notes))
     kept_names = tuple(classes[label] for label in kept)
     return Dataset(name, x_train, y_train, x_test, y_test, kept_names, names, told)
+
+
+def _doubts(classes: list[str], sizes: np.ndarray) -> list[str]:
+    """Signs of a slip in the labels, such as a row of totals."""
+    spellings = Counter(name.casefold() for name in set(classes))
+    found = {
+        "have a single example": [name for name, n in zip(classes, sizes, strict=True) if n == 1],
+        "differ only in letter case": [name for name in classes if spellings[name.casefold()] > 1],
+    }
+    return [
+        f"check the classes that {why}: {some(names)}." for why, names in found.items() if names
+    ]
 
 
 def _check_splits(

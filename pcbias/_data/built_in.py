@@ -10,6 +10,8 @@ from pcbias._data import downloads
 from pcbias._data.assemble import assemble
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.readers.arrays import array_part
+from pcbias._data.readers.image_folder import read_classes
+from pcbias._data.readers.listing import entries
 from pcbias._data.readers.part import Part
 from pcbias._data.selection import check_subsample, find_classes
 from pcbias._errors import InputError
@@ -124,4 +126,16 @@ def _imagenet_folder() -> Path | None:
 
 
 def _imagenet20() -> list[Part]:
-    raise InputError(missing("imagenet20"))
+    """Twenty classes, evenly spaced through the sorted folders: every 50th of the full set."""
+    root = _imagenet_folder()
+    if (cause := missing("imagenet20")) or root is None:
+        raise InputError(cause)
+    names = sorted(folder.name for folder in entries(root / "train")[0])
+    if len(names) < 20:
+        raise InputError(
+            f"{root / 'train'} has {len(names)} class folders, and imagenet20 needs 20 or more. "
+            "Unpack each class's archive into a folder of its own."
+        )
+    kept = names[:: len(names) // 20][:20]
+    train, test = (read_classes(root, root / split, kept) for split in ("train", "val"))
+    return [train, test.as_test()]

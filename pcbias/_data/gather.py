@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from pcbias._data import memory
-from pcbias._data.readers.part import Numbers, Part, Pictures, Shape
+from pcbias._data.readers.part import Header, Numbers, Part, Pictures, Shape
 from pcbias._data.resize import square
+from pcbias._data.unflatten import as_images, in_order
 from pcbias._errors import InputError
 
 Chosen = list[tuple[Part, np.ndarray]]  # Parts, each with some of its rows in ascending order.
@@ -22,31 +23,29 @@ def gather(
     train: Chosen, test: Chosen, size: int | None, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The training and test inputs. What was decided for the user is added to `notes`."""
-    kinds = {type(part.inputs) for part, _ in train + test}
-    if kinds == {Numbers}:
-        return _numbers(train, test, size)
-    if kinds == {Pictures}:
-        x = _pictures(train + test, _count(train), size, notes)
-        return x[: _count(train)], x[_count(train) :]
-    raise InputError(
-        f"Of {train[0][0].origin} and {test[-1][0].origin}, one holds pictures and one holds "
-        "arrays. Give both splits the same way."
-    )
+    if all(isinstance(part.inputs, Numbers) for part, _ in train + test):
+        return _numbers(train, test, size, notes)
+    x = _pictures(train + test, _count(train), size, notes)
+    return x[: _count(train)], x[_count(train) :]
 
 
 def _count(chosen: Chosen) -> int:
     return sum(len(rows) for _, rows in chosen)
 
 
-def _numbers(train: Chosen, test: Chosen, size: int | None) -> tuple[np.ndarray, np.ndarray]:
-    found = {part: part.inputs for part, _ in train + test if isinstance(part.inputs, Numbers)}
-    first = train[0][0]
-    shapes = {part: _resized(part.origin, inputs.shape, size) for part, inputs in found.items()}
+def _numbers(
+    train: Chosen, test: Chosen, size: int | None, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray]:
+    raw = {part: part.inputs for part, _ in train + test if isinstance(part.inputs, Numbers)}
+    first, rows = train[0]
+    ordered = [in_order(part.origin, inputs, raw[first]) for part, inputs in raw.items()]
+    found = dict(zip(raw, as_images(first.origin, ordered, rows, size, notes), strict=True))
+    shapes = {part: (x.shape[0], size, size) if size else x.shape for part, x in found.items()}
     for part, shape in shapes.items():
         if shape != shapes[first]:
             raise InputError(
                 f"{part.where(0)} has shape {found[part].shape}, but {first.where(0)} has "
-                f"{found[first].shape}. Give the examples one shape."
+                f"{found[first].shape}. Give the examples one shape; --image-size N resizes images."
             )
     itemsize = max(found[first].dtype.itemsize, 4 if size else 1)
     memory.check(first.origin, shapes[first], itemsize, _count(train), _count(test))
@@ -56,9 +55,7 @@ def _numbers(train: Chosen, test: Chosen, size: int | None) -> tuple[np.ndarray,
         for x in found[part].blocks(rows):
             _check_values(x, part, rows[done:])
             done += len(x)
-            if size and x.shape[2:] == (1, 1):
-                x = x.reshape(len(x), size, size, -1).transpose(0, 3, 1, 2)
-            elif size and x.shape[2:] != (size, size):
+            if size and x.shape[2:] != (size, size):
                 x = np.stack([square(image, size) for image in x])
             yield x
 
@@ -67,20 +64,6 @@ def _numbers(train: Chosen, test: Chosen, size: int | None) -> tuple[np.ndarray,
         for chosen in (train, test)
     )
     return x_train, x_test
-
-
-def _resized(origin: str, shape: Shape, size: int | None) -> Shape:
-    if size is None:
-        return shape
-    if shape[1:] != (1, 1):
-        return shape[0], size, size
-    if shape[0] in (size**2, 3 * size**2):
-        return shape[0] // size**2, size, size
-    raise InputError(
-        f"{origin}: its rows have {shape[0]:,} features, and an image of side {size} has "
-        f"{size**2:,} values, or {3 * size**2:,} in colour. Give --image-size the side of the "
-        "images that were flattened, or leave it out."
-    )
 
 
 def _check_values(x: np.ndarray, part: Part, rows: np.ndarray) -> None:
@@ -99,9 +82,7 @@ def _check_values(x: np.ndarray, part: Part, rows: np.ndarray) -> None:
 
 
 def _pictures(chosen: Chosen, train: int, asked: int | None, notes: list[str]) -> np.ndarray:
-    found = [
-        (part, part.inputs, rows) for part, rows in chosen if isinstance(part.inputs, Pictures)
-    ]
+    found = [(part, _as_pictures(part), rows) for part, rows in chosen]
     total = _count(chosen)
     # A few headers come first, so that a million files are refused without opening them all.
     for step in dict.fromkeys((math.ceil(total / _PROBES), 1)):
@@ -135,6 +116,20 @@ def _pictures(chosen: Chosen, train: int, asked: int | None, notes: list[str]) -
     if any(header.maybe_grey for header in headers) and (x == x[:, :1]).all():
         return x[:, :1].copy()
     return x
+
+
+def _as_pictures(part: Part) -> Pictures:
+    if isinstance(x := part.inputs, Pictures):
+        return x
+    if x.shape[1:] == (1, 1):
+        raise InputError(
+            f"{part.origin}: it holds rows of features, and the rest of the data holds images. "
+            "Give both splits the same way."
+        )
+    return Pictures(
+        lambda rows: [Header(x.shape, maybe_grey=False)] * len(rows),
+        lambda rows, _: (image for block in x.blocks(rows) for image in block),
+    )
 
 
 def _default_size(shapes: list[Shape], train: int) -> int | None:

@@ -1,16 +1,15 @@
 """Finds a dataset by its built-in name, its path or its place in memory."""
 
-import dataclasses
 import os
 from pathlib import Path
-
-import numpy as np
 
 from pcbias._data import built_in
 from pcbias._data.assemble import assemble
 from pcbias._data.dataset import Dataset, Outline
-from pcbias._data.readers.npz import read_npz
+from pcbias._data.readers.in_memory import read_in_memory, title
+from pcbias._data.readers.listing import printable
 from pcbias._data.readers.part import Part
+from pcbias._data.readers.paths import read_path, refuse_label_column
 from pcbias._errors import InputError
 from pcbias._source import Data
 
@@ -21,15 +20,16 @@ def load(data: Data | str) -> Dataset:
     data = _described(data)
     if _is_built_in(data):
         return built_in.load(data)
-    parts = _read(data.source, data)
+    parts = _read(data.source, data, None if data.test is None else "train")
     if data.test is not None:
-        tests = _read(data.test, data)
-        if split := [part for part in parts + tests if part.test.any()]:
+        tests = _read(data.test, data, "test")
+        own = parts + tests if isinstance(data.test, str) else parts
+        if split := [part for part in own if part.test.any()]:
             raise InputError(
                 f"{split[0].origin} has a test split of its own. Leave `test` out, "
                 "or give a source and a test that hold one split each."
             )
-        parts += [dataclasses.replace(part, test=np.ones_like(part.test)) for part in tests]
+        parts += [part.as_test() for part in tests]
     return assemble(data.name or _name(data.source), parts, data)
 
 
@@ -60,14 +60,20 @@ def _is_built_in(data: Data) -> bool:
 
 
 def _name(source: object) -> str:
-    return Path(str(source)).stem
+    if not isinstance(source, str):
+        return title(source)
+    path = Path(os.path.abspath(os.path.expanduser(source)))
+    return printable(path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem)
 
 
-def _read(source: object, data: Data) -> list[Part]:
-    path = Path(os.path.expanduser(str(source)))
+def _read(source: object, data: Data, split: str | None) -> list[Part]:
+    if not isinstance(source, str):
+        refuse_label_column(title(source), data.label_column)
+        return [read_in_memory(source, split)]
+    path = Path(os.path.expanduser(source))
     if not os.path.exists(path):
         raise InputError(
             f"Dataset {source!r} is neither a file nor a built-in name. Give the path of a folder "
             f"of images, or an .npz, CSV or Parquet file, or one of: {', '.join(BUILT_IN)}."
         )
-    return read_npz(path)
+    return read_path(path, data.label_column)

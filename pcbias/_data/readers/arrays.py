@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pcbias._data.readers.part import Numbers, Part
+from pcbias._data.readers.part import Numbers, Part, Pictures
 from pcbias._errors import InputError
 
 _CHANNELS = (1, 2, 3, 4)
@@ -19,7 +19,12 @@ def array_part(origin: str, split: str | None, x: np.ndarray, y: np.ndarray) -> 
 
 
 def numbers_part(
-    origin: str, split: str | None, keys: tuple[str, str], x: Numbers, n: int, y: np.ndarray
+    origin: str,
+    split: str | None,
+    keys: tuple[str, str],
+    x: Numbers | Pictures,
+    n: int,
+    y: np.ndarray,
 ) -> Part:
     """`keys` are what the source calls its `n` inputs and their labels."""
     if y.shape not in ((n,), (n, 1)):
@@ -60,7 +65,11 @@ def channels_first(x: np.ndarray) -> np.ndarray:
     """Checked inputs, as [n, channels, height, width]."""
     if x.ndim < 4:
         return x[:, :, None, None] if x.ndim == 2 else x[:, None]
-    return x.transpose(0, 3, 1, 2) if x.shape[3] in _CHANNELS else x
+    # Where either end could be the channels, as in [n, 3, 4, 4], the images are taken as square.
+    first, middle, last = x.shape[1:]
+    if last not in _CHANNELS or (first in _CHANNELS and first != middle == last):
+        return x
+    return x.transpose(0, 3, 1, 2)
 
 
 def check_labels(y: np.ndarray, where: Callable[[int], str]) -> np.ndarray:

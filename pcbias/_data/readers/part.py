@@ -1,12 +1,19 @@
 """What a reader returns: labelled examples whose inputs have not been read yet."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from pcbias._errors import InputError
+
 Shape = tuple[int, ...]  # Channels, height and width. Plain features are (features, 1, 1).
+
+
+class Unlabelled(InputError):
+    """No labels were found. Competitions ship a test split like that, and it can be passed over."""
 
 
 def block_rows(shape: Shape) -> int:
@@ -21,6 +28,7 @@ class Numbers:
     shape: Shape
     dtype: np.dtype
     blocks: Callable[[np.ndarray], Iterable[np.ndarray]]
+    features: tuple[str, ...] = ()  # Their names, in a table.
 
     @classmethod
     def of(cls, x: np.ndarray) -> "Numbers":
@@ -65,6 +73,26 @@ class Part:
     where: Callable[[int], str]  # A row's file and place, to begin a message with.
     classes: Mapping[int, str] | None = None  # The names of numeric labels.
     notes: tuple[str, ...] = ()
+    identified: bool = False  # Whether a table names its rows itself.
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def as_test(self) -> "Part":
+        return dataclasses.replace(self, test=np.ones(len(self), bool))
+
+    def only(self, kept: np.ndarray) -> "Part":
+        """Those ascending rows, under the names that they had."""
+        x = self.inputs
+        return dataclasses.replace(
+            self,
+            inputs=dataclasses.replace(x, blocks=lambda rows: x.blocks(kept[rows]))
+            if isinstance(x, Numbers)
+            else Pictures(
+                lambda rows: x.headers(kept[rows]), lambda rows, size: x.decode(kept[rows], size)
+            ),
+            labels=self.labels[kept],
+            test=self.test[kept],
+            name=lambda row: self.name(kept[row]),
+            where=lambda row: self.where(kept[row]),
+        )

@@ -1,0 +1,107 @@
+"""Decodes pictures of any mode into grey or RGB arrays, on the scale of bytes."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from pcbias._data.readers.arrays import channels_first
+from pcbias._data.readers.part import Header, Pictures
+from pcbias._errors import InputError, first_line
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Picture: TypeAlias = "Path | IO[bytes] | Image | np.ndarray"
+
+# Pillow would also try formats that run other programs, such as PostScript.
+_FORMATS = {
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "PNG": (".png",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
+}
+_SUFFIXES = {suffix for suffixes in _FORMATS.values() for suffix in suffixes}
+
+
+def is_image(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def pictures(
+    fetch: Callable[[np.ndarray], Iterable[Picture]], where: Callable[[int], str]
+) -> Pictures:
+    """`fetch(rows)` yields those rows' pictures, which need not be open yet."""
+
+    def headers(rows: np.ndarray) -> Iterator[Header]:
+        for row, picture in zip(rows, fetch(rows), strict=True):
+            if isinstance(picture, np.ndarray):
+                yield Header(channels_first(picture[None]).shape[1:], maybe_grey=False)
+                continue
+            with _opened(picture, where(row)) as image:
+                shape = (1 if _is_grey(image) else 3, image.height, image.width)
+                header = Header(shape, maybe_grey=image.mode != "RGB")
+            yield header
+
+    def decode(rows: np.ndarray, size: int | None) -> Iterator[np.ndarray]:
+        for row, picture in zip(rows, fetch(rows), strict=True):
+            if not isinstance(picture, np.ndarray):
+                with _opened(picture, where(row)) as image:
+                    if size and image is not picture:
+                        # A JPEG decodes many times faster at a half to an eighth of its size.
+                        image.draft(None, (4 * size, 4 * size))
+                    picture = _pixels(image)
+                yield picture
+            else:
+                yield channels_first(picture[None])[0]
+
+    return Pictures(headers, decode)
+
+
+@contextlib.contextmanager
+def _opened(picture: "Path | IO[bytes] | Image", where: str) -> Iterator["Image"]:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of odd metadata, which isn't used.
+            if isinstance(picture, Image.Image):
+                yield picture
+                return
+            # Given a path, Pillow maps a plain TIFF into memory and scrambles a turned one.
+            file = picture.open("rb") if isinstance(picture, Path) else picture
+            with file, Image.open(file, formats=list(_FORMATS)) as image:
+                yield image
+    except Exception as error:  # Pillow's decoders raise many kinds for a damaged file.
+        cause = getattr(error, "strerror", None) or first_line(error)
+        if isinstance(error, UnidentifiedImageError):
+            cause = f"it is damaged, or none of {', '.join(_FORMATS)}"
+        raise InputError(
+            f"{where} can't be read as an image ({cause}). Replace it, or remove it."
+        ) from error
+
+
+def _is_grey(image: "Image") -> bool:
+    return image.mode in ("1", "L", "LA", "La", "F") or image.mode.startswith("I")
+
+
+def _pixels(image: "Image") -> np.ndarray:
+    """Upright, as [channels, height, width], with anything transparent laid over white."""
+    from PIL import Image, ImageOps
+
+    sixteen_bit = image.mode.startswith("I;16") or (image.mode == "I" and image.format != "TIFF")
+    mode = "L" if _is_grey(image) else "RGB"
+    image = ImageOps.exif_transpose(image)
+    if sixteen_bit:
+        return np.asarray(image)[None] / 257
+    if image.mode in ("I", "F"):
+        return np.asarray(image)[None]
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return np.atleast_3d(np.asarray(image.convert(mode))).transpose(2, 0, 1)

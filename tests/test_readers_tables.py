@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 from pcbias import InputError
+from pcbias._data import memory
 from pcbias._data.sources import load
 from pcbias._source import Data
 
@@ -43,6 +44,7 @@ def grouped(table):
         "Weights, by label, 2024,,\n\n" + CSV + "# The end\n",
         CSV.replace("label", " LABEL ").replace(",", ", "),
         CSV.replace("\n", ",\n"),
+        TABLE.assign(day="10.03.2024", comment="").to_csv(index=False),
         TABLE[:9].to_csv(index=False) + TABLE[9:].to_csv(index=False),
         TABLE.assign(label=TABLE.label * 8.0 + 2).to_csv(index=False),
         TABLE.assign(label=["café", "thé"] * 10).to_csv(index=False).encode("cp1252"),
@@ -143,6 +145,8 @@ def test_a_hugging_face_repository(tmp_path):
         (CSV + "1,2,\n", "line 22 has an empty label"),
         (CSV + "1,2,NA\n", "line 22 has 'NA' for a label"),
         (CSV + "1,2,0.5\n", "line 22 has the label 0.5"),
+        (CSV + "1,2,Total\n", "line 22 has the label 'Total'"),
+        ("a,letter\n1,x\n2,y\n3,x\n", "it has 'a', 'letter'"),
         (CSV + "1,2\n", "line 22 has 2 cells"),
         (CSV + "1,2,5,0\n", "line 22 has 4 cells"),
         ("a;label\n1.234;0\n5;1\n", "line 2, column 'a', is '1.234', which may have decimals"),
@@ -178,6 +182,12 @@ def test_a_bad_parquet_file_is_refused_with_the_row(tmp_path, column, cells, mes
     pq.write_table(pa.table(TABLE.to_dict("list") | {column: cells}), tmp_path / "t.parquet", 8)
     with pytest.raises(InputError, match=rf"t\.parquet: .*{message}"):
         load(Data(tmp_path / "t.parquet"))
+
+
+def test_a_huge_csv_file_is_refused_before_it_is_read_through(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "limit", lambda: 10**6)
+    with pytest.raises(InputError, match=r"judging by its size: 120,000 examples .* --subsample"):
+        from_text(tmp_path, "a,label\n" + "1,0\n2,1\n" * 60_000 + "no\n")
 
 
 @pytest.mark.parametrize(("name", "message"), [("t.parquet", "damaged"), ("t.pkl", "never loaded")])

@@ -13,7 +13,8 @@ from pcbias._errors import InputError
 def number_classes(parts: Sequence[Part]) -> tuple[np.ndarray, list[str]]:
     """The labels of all the parts, end to end, and the names that they index."""
     names = parts[0].classes
-    if all(part.labels.dtype.kind != "U" and part.classes in (names, None) for part in parts):
+    agree = names is None or all(part.classes in (names, None) for part in parts)
+    if agree and all(part.labels.dtype.kind != "U" for part in parts):
         values, labels = np.unique(np.concatenate([p.labels for p in parts]), return_inverse=True)
         return labels, [_tidy((names or {}).get(value, str(value))) for value in values.tolist()]
 

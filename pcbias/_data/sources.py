@@ -68,7 +68,7 @@ def _name(source: object) -> str:
 
 def _read(source: object, data: Data, split: str | None) -> list[Part]:
     if not isinstance(source, str):
-        refuse_label_column(title(source), data.label_column)
+        refuse_label_column(title(source), data)
         return [read_in_memory(source, split)]
     path = Path(os.path.expanduser(source))
     if not os.path.exists(path):
@@ -76,4 +76,4 @@ def _read(source: object, data: Data, split: str | None) -> list[Part]:
             f"Dataset {source!r} is neither a file nor a built-in name. Give the path of a folder "
             f"of images, or an .npz, CSV or Parquet file, or one of: {', '.join(BUILT_IN)}."
         )
-    return read_path(path, data.label_column)
+    return read_path(path, data)

@@ -102,7 +102,10 @@ def assign(path: Path, names: Sequence[str], kinds: Sequence[Kind], label: int) 
             raise InputError(f"{path}: two columns are named {same[0]!r}. Rename or drop one.")
     used = {*inputs, split}
     rest = [names[index] or f"column {index + 1}" for index in keys if index not in used]
-    note = f"columns of identifiers, indices, text or other labels aren't inputs: {some(rest, 12)}."
+    note = (
+        "these columns aren't inputs, being identifiers, indices, other labels, text or empty: "
+        f"{some(rest, 12)}."
+    )
     return Roles(inputs, split, identifiers, (note,) if rest else ())
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pcbias._data import memory
 from pcbias._data.readers import columns
 from pcbias._data.readers.arrays import check_labels
 from pcbias._data.readers.columns import Kind
@@ -19,14 +20,15 @@ from pcbias._data.readers.numerals import (
 from pcbias._data.readers.part import Numbers, Part, Unlabelled, block_rows
 from pcbias._data.readers.records import Records, find_records
 from pcbias._errors import InputError
+from pcbias._source import Data
 
 _SAMPLE_CELLS = 200_000  # The first rows say what each column holds.
 
 
-def read_delimited(path: Path, label_column: str | None) -> Part:
-    records = find_records(path, label_column)
+def read_delimited(path: Path, data: Data) -> Part:
+    records = find_records(path, data.label_column)
     header = records.header
-    label = columns.find_label(path, header, label_column)
+    label = columns.find_label(path, header, data.label_column)
     sample = list(itertools.islice(records, max(20, _SAMPLE_CELLS // len(header))))
     if not sample:
         raise InputError(f"{path}: has no rows under its header. Give a row per example.")
@@ -35,6 +37,8 @@ def read_delimited(path: Path, label_column: str | None) -> Part:
     notation = find_notation({cell for column in (*roles.inputs, label) for cell in seen[column]})
     if not notation.certain and records.delimiter == ";":
         _refuse_ambiguity(records, sample, roles.inputs)
+    if not (data.subsample or data.classes or data.image_size):
+        _refuse_by_size(path, sample, len(roles.inputs))
 
     lines: list[int] = []
     wanted = (label, roles.split, *roles.identifiers)
@@ -60,6 +64,14 @@ def _kind(cells: list[str]) -> Kind:
         return Kind.OTHER
     whole = len(values) == len(cells) and all(cell.isdecimal() for cell in cells)
     return Kind.COUNTER if whole and columns.counts_rows(np.array(cells, float)) else Kind.NUMBER
+
+
+def _refuse_by_size(path: Path, sample: list[tuple[int, list[str]]], features: int) -> None:
+    """Counting a huge file's rows takes minutes, so it is refused if half of a guess won't fit."""
+    length = sum(len(",".join(cells)) + 1 for _, cells in sample) / len(sample)
+    tenth, shape = int(path.stat().st_size / length / 10), (features, 1, 1)
+    if memory.needed(shape, 8, 4 * tenth, tenth) > memory.limit():
+        memory.check(f"{path}, judging by its size", shape, 8, 8 * tenth, 2 * tenth)
 
 
 def _refuse_ambiguity(
@@ -103,6 +115,12 @@ def _labels(
         raise InputError(
             f"{where(row)} has {repr(cells[row]) + ' for a' if cells[row] else 'an empty'} label. "
             "Fill it in, or drop the row."
+        )
+    words = [row for row, cell in enumerate(cells) if numbers.get(cell, 0) is None]
+    if len(words) == 1 and len(numbers) > 2:
+        raise InputError(
+            f"{where(words[0])} has the label {cells[words[0]]!r}, and every other is a number. "
+            "Correct it, or drop the row."
         )
     return check_labels(np.array([numbers[cell] for cell in cells] if numeric else cells), where)
 

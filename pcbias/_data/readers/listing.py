@@ -40,7 +40,7 @@ def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 def printable(name: object) -> str:
     """A file's name may hold bytes that are not UTF-8, which Parquet would refuse."""
-    return os.fsencode(str(name)).decode("utf-8", "backslashreplace")
+    return str(name).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
 
 
 def some(names: Sequence[object], most: int = 4) -> str:

@@ -13,11 +13,12 @@ _GAP = " \u00a0\u202f'’"
 _NUMERIC = re.compile(
     rf"['($€£+\-−<>\s]*[.,]?[0-9][0-9.,{_GAP}]*([eE][+-]?[0-9]+)?[\s%$€£)-]*|true|false", re.I
 )
+_DATE = re.compile(r"[0-9]{1,4}\.[0-9]{1,2}\.[0-9]{1,4}( .*)?")
 _EITHER = re.compile(r"[+\-−]?[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 
 def looks_numeric(cell: str) -> bool:
-    return bool(_NUMERIC.fullmatch(cell))
+    return bool(_NUMERIC.fullmatch(cell)) and not _DATE.fullmatch(cell)
 
 
 @dataclass(frozen=True)

@@ -16,18 +16,19 @@ from pcbias._data.readers.columns import Kind
 from pcbias._data.readers.images import pictures
 from pcbias._data.readers.part import Numbers, Part, Pictures, Unlabelled, block_rows
 from pcbias._errors import InputError, first_line
+from pcbias._source import Data
 
 Where = Callable[[int], str]
 
 
-def read_parquet(path: Path, label_column: str | None) -> Part:
+def read_parquet(path: Path, data: Data) -> Part:
     def where(row: int) -> str:
         return f"{path}: row {row}"
 
     with _opened(path) as file:
         schema = file.schema_arrow
         names = schema.names
-        label = columns.find_label(path, names, label_column)
+        label = columns.find_label(path, names, data.label_column)
         if not file.metadata.num_rows:
             raise InputError(f"{path}: has no rows. Give a row per example.")
         if len(set(names)) < len(names):
@@ -60,7 +61,9 @@ def _opened(path: Path) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
     try:
-        with path.open("rb") as stream, pq.ParquetFile(stream, pre_buffer=False) as file:
+        # With a buffer, a row group of gigabytes is read a page at a time.
+        options = {"buffer_size": 2**16, "pre_buffer": False}
+        with path.open("rb") as stream, pq.ParquetFile(stream, **options) as file:
             yield file
     except (OSError, UnicodeError, pa.ArrowException) as error:
         raise InputError(

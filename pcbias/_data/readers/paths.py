@@ -13,6 +13,7 @@ from pcbias._data.readers.parquet import read_parquet
 from pcbias._data.readers.part import Part, Unlabelled
 from pcbias._data.readers.splits import TEST, TRAIN, VALIDATION, split_of
 from pcbias._errors import InputError
+from pcbias._source import Data
 
 _DELIMITED = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _PARQUET = (".parquet", ".parq", ".pq")
@@ -20,14 +21,14 @@ _PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
 _DEEPEST = 4  # Archives unpack into a folder or two of their own.
 
 
-def read_path(path: Path, label_column: str | None) -> list[Part]:
+def read_path(path: Path, data: Data) -> list[Part]:
     name = path.name.lower()
     if path.is_dir():
-        return _read_folder(path, label_column)
+        return _read_folder(path, data)
     if _is_table(path) or name.endswith((".txt", ".tab")):
-        return [_read_table(path, label_column)]
+        return [_read_table(path, data)]
     if name.endswith(".npz"):
-        refuse_label_column(str(path), label_column)
+        refuse_label_column(str(path), data)
         return read_npz(path)
     cause = "pickled objects are never loaded" if name.endswith(_PICKLES) else "unknown format"
     raise InputError(
@@ -36,8 +37,8 @@ def read_path(path: Path, label_column: str | None) -> list[Part]:
     )
 
 
-def refuse_label_column(origin: str, label_column: str | None) -> None:
-    if label_column:
+def refuse_label_column(origin: str, data: Data) -> None:
+    if data.label_column:
         raise InputError(f"{origin} is not a table, so leave --label-column out.")
 
 
@@ -45,12 +46,12 @@ def _is_table(path: Path) -> bool:
     return path.name.lower().endswith(_DELIMITED + _PARQUET)
 
 
-def _read_table(path: Path, label_column: str | None) -> Part:
+def _read_table(path: Path, data: Data) -> Part:
     reader = read_parquet if path.name.lower().endswith(_PARQUET) else read_delimited
-    return reader(path, label_column)
+    return reader(path, data)
 
 
-def _read_folder(root: Path, label_column: str | None) -> list[Part]:
+def _read_folder(root: Path, data: Data) -> list[Part]:
     folder = root
     for _ in range(_DEEPEST):
         folders, files = entries(folder)
@@ -60,12 +61,12 @@ def _read_folder(root: Path, label_column: str | None) -> list[Part]:
         if not folders or (len(folders) == 1 and tables):
             break
         if len(folders) > 1 or not _has_classes(folders[0]):
-            refuse_label_column(str(root), label_column)
+            refuse_label_column(str(root), data)
             return _read_images(root, folder, folders)
         folder = folders[0]
     names = [str(file.relative_to(folder)) for file in walk(folder) if _is_table(file)]
     if any(map(split_of, names)) or (names and not any(map(is_image, files))):
-        return _read_tables(root, label_column)
+        return _read_tables(root, data)
     return [read_classes(root, folder)]
 
 
@@ -89,7 +90,7 @@ def _read_images(root: Path, folder: Path, folders: list[Path]) -> list[Part]:
     return _read_splits(root, splits, read)
 
 
-def _read_tables(root: Path, label_column: str | None) -> list[Part]:
+def _read_tables(root: Path, data: Data) -> list[Part]:
     files = list(filter(_is_table, walk(root)))
     splits = {file: split_of(str(file.relative_to(root))) for file in files}
     if not any(splits.values()):
@@ -104,7 +105,7 @@ def _read_tables(root: Path, label_column: str | None) -> list[Part]:
         )
 
     def read(file: Path) -> Part:
-        part = _read_table(file, label_column)
+        part = _read_table(file, data)
         if part.identified or len(files) == 1:
             return part
         shown = printable(file.relative_to(root).as_posix())

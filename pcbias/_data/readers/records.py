@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from pcbias._data.readers.columns import label_candidates
+from pcbias._data.readers.numerals import looks_numeric
 from pcbias._errors import InputError, first_line
 
 _DELIMITERS = ",;\t|"
@@ -62,10 +63,19 @@ def find_records(path: Path, label_column: str | None) -> Records:
         raise InputError(f"{path}: is empty. Give a table with a header and a row per example.")
 
     def rank(records: Records) -> tuple[bool, int]:
-        named = len(records.header) > 1 and label_candidates(records.header, label_column)
-        return bool(named), len(records.header)
+        cells = records.header
+        named = len(cells) > 1 and bool(label_candidates(cells, label_column))
+        return named and not _is_row(records, found), len(cells)
 
     return max(found, key=rank)
+
+
+def _is_row(records: Records, found: list[Records]) -> bool:
+    """A row may hold a word such as `y`. It has numbers too, and a line like it comes first."""
+    return any(map(looks_numeric, records.header)) and any(
+        other.header_line < records.header_line and len(other.header) >= len(records.header)
+        for other in found
+    )
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -70,6 +70,13 @@ def test_identifiers_and_text_are_not_features(tmp_path, form):
     assert found.example_names("test") == [str(7 * int(n[4:])) for n in CLEAN.example_names("test")]
 
 
+def test_a_data_frame_of_several_types():
+    frame = pd.DataFrame({"a": X[:, 0], "b": pd.array(X[:, 1] > 0, "boolean")})
+    found = load(Data((frame, TABLE.label == 1)))
+    assert found.id == load(Data((np.c_[X[:, 0], X[:, 1] > 0], TABLE.label))).id
+    assert found.classes == ("False", "True")
+
+
 def test_the_label_column_can_be_chosen(tmp_path):
     assert from_text(tmp_path, CSV.replace("label", "Kind"), label_column="kind").id == CLEAN.id
     assert from_text(tmp_path, CSV.replace("width,mass", "x,y")).id == CLEAN.id

@@ -74,12 +74,12 @@ def channels_first(x: np.ndarray) -> np.ndarray:
 
 def check_labels(y: np.ndarray, where: Callable[[int], str]) -> np.ndarray:
     """Labels as whole numbers or strings."""
-    if y.dtype.kind in "US":
+    if y.dtype.kind in "USb":  # Booleans are named False and True, as in a CSV file.
         y = text(y)
         if len(empty := np.flatnonzero(np.strings.strip(y) == "")):
             raise InputError(f"{where(empty[0])} has an empty label. Fill it in, or drop the row.")
         return y
-    if y.dtype.kind not in "biuf":
+    if y.dtype.kind not in "iuf":
         raise InputError(f"{where(0)} holds {y.dtype}. Labels must be whole numbers or strings.")
     exact = y.astype(float)
     if len(bad := np.flatnonzero(~(np.abs(exact) < 2**63) | (exact != np.round(exact)))):

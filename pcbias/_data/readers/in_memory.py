@@ -23,6 +23,8 @@ def read_in_memory(source: Any, split: str | None) -> Part:
     if not isinstance(source, tuple):
         return _read_dataset(origin, source, split)
     x, y = source[0], _labels(origin, source[1])
+    if hasattr(x, "columns") and all(getattr(t, "kind", "O") in "biuf" for t in x.dtypes):
+        x = x.to_numpy(float, na_value=np.nan)  # Columns of several types would give objects.
     if not isinstance(x, list | tuple):
         return arrays.array_part(origin, split, _array(f"{origin}: the inputs", x), y)
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from pcbias._rules import Value
 from pcbias._settings import RULES, describe, spell
 from pcbias._store.ledger import Row
+from pcbias._words import count
 from pcbias.analysis._analysis import Analysis, columns
 from pcbias.analysis._compare import Change, Effect
 from pcbias.analysis._loc import TIED, networks_needed
@@ -42,10 +43,6 @@ def in_words(row: Row, name: str, sign: str = "") -> str:
     digits = 3 if value > 0.99 or (low is not None and high - low < 0.01) else 2
     text = f"{value:{sign}.{digits}f}"
     return text if low is None else f"{text} [{low:{sign}.{digits}f}, {high:{sign}.{digits}f}]"
-
-
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
 
 
 def _agreement(analysis: Analysis) -> Iterator[Finding]:

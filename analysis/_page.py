@@ -9,8 +9,9 @@ import jinja2
 from pcbias._settings import spell
 from pcbias._store.ledger import Inventory, Row, spans
 from pcbias._version import VERSION
+from pcbias._words import count
 from pcbias.analysis._analysis import Analysis, effect_row, loc_row
-from pcbias.analysis._findings import Finding, count, in_words
+from pcbias.analysis._findings import Finding, in_words
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from pcbias._errors import InputError
 from pcbias._rules import Value
-from pcbias._settings import RULES, Condition, describe, spell, varying
+from pcbias._settings import RULES, Condition, describe, shared, spell, varying
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store, condition_of
 
@@ -27,6 +27,8 @@ class Study:
     sweep: str
     dataset: str
     data_id: str
+    analysis: str
+    data: Row  # Its row of `datasets`.
     conditions: dict[str, Condition]  # By id, in the order of the grid.
     rows: dict[str, Row]  # Their rows of `conditions`, with those of `sweeps` merged in.
 
@@ -46,10 +48,7 @@ class Study:
     @property
     def shared(self) -> str:
         """The settings that don't vary."""
-        settings = {k: v for c in self.conditions.values() for k, v in c.settings().items()}
-        return " ".join(
-            f"{k}={spell(settings[k])}" for k in RULES if k in settings.keys() - self.axes
-        )
+        return shared(list(self.conditions.values()))
 
     def name(self, id: str, without: str = "") -> str:
         return describe(self.conditions[id], [axis for axis in self.axes if axis != without])
@@ -67,7 +66,7 @@ class Study:
         """An axis's values: choices in their listed order, and numbers ascending."""
         found = {s[axis] for c in self.conditions.values() if axis in (s := c.settings())}
         choices = RULES[axis].choices
-        return [choice for choice in choices if choice in found] if choices else sorted(found)
+        return [*(choice for choice in choices if choice in found), *sorted(found - {*choices})]
 
     @functools.cached_property
     def pairs(self) -> list[Pair]:
@@ -103,16 +102,18 @@ class Study:
 
 
 def find_studies(store: Store) -> list[Study]:
-    described = store.conditions()
+    described, datasets = store.conditions(), store.datasets()
     groups: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
     for asked in store.sweeps():
-        if row := described.get(asked["condition"]):
+        if (row := described.get(asked["condition"])) and row["data_id"] in datasets:
             groups[asked["sweep"], row["data_id"]][row["condition"]] = row | asked
     return [
         Study(
             sweep=sweep,
             dataset=next(iter(rows.values()))["dataset"],
             data_id=data_id,
+            analysis=next(iter(rows.values()))["analysis"],
+            data=datasets[data_id],
             conditions={id: condition_of(row) for id, row in rows.items()},
             rows=rows,
         )

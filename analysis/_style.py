@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from pcbias._settings import Condition
 
 RAW, WHITENED = "#E69F00", "#0072B2"  # As in the paper's Fig. 6.
+GREEN, PURPLE, RED = "#009E73", "#CC79A7", "#D55E00"  # For contrasts within one figure.
 INK, GREY = "#222222", "#9A9A9A"
 STEPS = "viridis"
 _AMPLIFIED = {"none": "o", "top": "^", "bottom": "v"}

@@ -1,8 +1,6 @@
-"""The LOC report of a store: `python analysis/loc.py [STORE]`, the same as `pcbias report`."""
+"""The LOC report of a store: `python analysis/loc.py [STORE]`."""
 
-import sys
+from pcbias.analysis._script import main
 
 if __name__ == "__main__":
-    from pcbias._cli.main import main
-
-    main(["report", *sys.argv[1:]])
+    main(__file__)

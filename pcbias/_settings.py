@@ -255,6 +255,13 @@ def varying(conditions: list[Condition]) -> list[str]:
     return [key for key in RULES if len(values[key]) > 1]
 
 
+def shared(conditions: list[Condition]) -> str:
+    """The settings that are the same wherever they apply, less the plain ones that are off."""
+    settings = {k: v for c in conditions for k, v in c.settings().items() if v or DEFAULTS[k]}
+    keys = settings.keys() - varying(conditions)
+    return " ".join(f"{key}={spell(settings[key])}" for key in RULES if key in keys)
+
+
 def describe(condition: Condition, keys: list[str]) -> str:
     """A name from the given settings, such as `whiten=zca lr=0.001`."""
     settings = condition.settings()

@@ -1,5 +1,6 @@
 """Sweeps: named grids of conditions, in three presets."""
 
+import dataclasses
 import itertools
 import math
 import os
@@ -10,20 +11,40 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from pcbias._errors import InputError, unknown
+from pcbias._measurements import ON_REQUEST
 from pcbias._rules import COUNT
 from pcbias._settings import RULES, Condition, parse
+from pcbias._source import Data
 
 PRESETS = ("quick", "cpu", "paper")
-MEASUREMENTS = ("convergence",)
+# Each has a sweep in sweeps/ and a script in analysis/ under this name.
+EXPERIMENTS = (
+    "gradient_scale",
+    "weight_evolution",
+    "initialisation",
+    "convergence",
+    "projection",
+    "learning_order",
+    "whitening",
+    "discriminability",
+    "spectral_bias",
+    "early_stopping",
+    "random_labels",
+    "separable_labels",
+    "deep_lda",
+)
 MAX_CONDITIONS = 100_000
 MAX_MEMBERS = 100_000
+_NO_DATA = Data("random-scatter")
+_SYNTHETIC = (Data("flower"), _NO_DATA)
 
 
 @dataclass(frozen=True)
 class Request:
     """One ensemble that a sweep asks for."""
 
-    dataset: str
+    sweep: "Sweep"
+    data: Data
     condition: Condition
     members: int
 
@@ -37,7 +58,7 @@ class Grid:
     def __init__(self, **settings: object) -> None:
         self._axes = _axes({"dataset": "digits", "members": 20, **settings})
 
-    def _expand(self, overrides: Mapping[str, list[Any]]) -> list[Request]:
+    def _points(self, overrides: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
         axes = self._axes | dict(overrides)
         size = math.prod(map(len, axes.values()))
         if size > MAX_CONDITIONS:
@@ -45,15 +66,14 @@ class Grid:
                 f"The grid has {size:,} conditions, and the limit is {MAX_CONDITIONS:,}. "
                 "Give some settings fewer values."
             )
-        points = (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
-        return [_request(**point) for point in points]
+        return [dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]
 
 
 class Sweep:
     """An experiment: for each preset a grid, or a list of grids whose conditions are pooled.
 
-    Predictions, accessibility and learning curves are always recorded. `measure` asks for more:
-    "convergence" records the weights along the principal components.
+    Predictions, accessibility and learning curves are always recorded, and `measure` names more.
+    `analysis` names the built-in experiment whose figures and claims the report gives it.
     """
 
     def __init__(
@@ -64,17 +84,15 @@ class Sweep:
         cpu: Grid | Sequence[Grid] = (),
         paper: Grid | Sequence[Grid] = (),
         measure: Sequence[str] = (),
+        analysis: str = "loc",
     ) -> None:
-        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
-            raise InputError(
-                f"{name!r} can't name a sweep. Use up to 64 letters, digits and _.- characters, "
-                "starting with a letter or digit."
-            )
-        self.name = name
+        self.name, self.analysis = checked_name(name), analysis
+        if analysis not in ("loc", *EXPERIMENTS):
+            raise unknown("analysis", analysis, ("loc", *EXPERIMENTS))
         self.measure = tuple(_listed(measure))
         for measurement in self.measure:
-            if measurement not in MEASUREMENTS:
-                raise unknown("measurement", measurement, MEASUREMENTS)
+            if measurement not in ON_REQUEST:
+                raise unknown("measurement", measurement, ON_REQUEST)
         given = zip(PRESETS, (quick, cpu, paper), strict=True)
         self._presets: dict[str, list[Grid]] = {k: _listed(grids) for k, grids in given if grids}
         grids = [grid for preset in self._presets.values() for grid in preset]
@@ -88,16 +106,49 @@ class Sweep:
         main(["run", *(sys.argv[1:] if argv is None else argv)], sweep=self)
 
 
-def expand(sweep: Sweep, preset: str, overrides: Mapping[str, object]) -> list[Request]:
+class Suite(Sweep):
+    """Several sweeps that run as one, and keep their own names in the store."""
+
+    def __init__(self, name: str, sweeps: Sequence[Sweep]) -> None:
+        self.name, self.analysis, self.sweeps = name, "", sweeps
+
+
+def checked_name(name: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+        raise InputError(
+            f"{name!r} can't name a sweep. Use up to 64 letters, digits and _.- characters, "
+            "starting with a letter or digit."
+        )
+    return name
+
+
+def parts(sweep: Sweep) -> Sequence[Sweep]:
+    return sweep.sweeps if isinstance(sweep, Suite) else [sweep]
+
+
+def expand(
+    sweep: Sweep,
+    preset: str,
+    overrides: Mapping[str, object],
+    options: Mapping[str, Any] | None = None,
+) -> list[Request]:
     """A preset's ensembles once the overrides have replaced its axes. Some may repeat."""
-    if preset not in sweep._presets:
-        raise unknown(f"preset of {sweep.name}", preset, sweep._presets)
-    axes = _axes(overrides)
-    return [request for grid in sweep._presets[preset] for request in grid._expand(axes)]
-
-
-def _request(dataset: str, members: int, **settings: object) -> Request:
-    return Request(dataset, Condition.of(**settings), members)
+    axes, requests = _axes(overrides), []
+    for part in parts(sweep):
+        if preset not in part._presets:
+            raise unknown(f"preset of {part.name}", preset, part._presets)
+        for grid in part._presets[preset]:
+            # In a suite, an experiment that is about synthetic data keeps it.
+            fixed = part is not sweep and all(d in _SYNTHETIC for d in grid._axes["dataset"])
+            for point in grid._points(axes | ({"dataset": grid._axes["dataset"]} if fixed else {})):
+                data, members = point.pop("dataset"), point.pop("members")
+                condition = Condition.of(**point)
+                if condition.diagonal and condition.scatter == "random":
+                    data = _NO_DATA
+                elif options and not fixed:
+                    data = dataclasses.replace(data, **options)
+                requests.append(Request(part, data, condition, members))
+    return requests
 
 
 def _listed(given: Any) -> list[Any]:
@@ -117,9 +168,14 @@ def _axes(settings: Mapping[str, object]) -> dict[str, list[Any]]:
 
 def _parse(key: str, given: object) -> Any:
     if key == "dataset":
-        if not isinstance(given, str | os.PathLike) or not os.fspath(given):
-            raise InputError(f"dataset must be a built-in name or a path, not {given!r}.")
-        return os.fspath(given)
+        if isinstance(given, Data):
+            return given
+        if not isinstance(given, str | os.PathLike):
+            raise InputError(
+                f"dataset must be a built-in name or a path, not a {type(given).__name__}. "
+                "Give arrays or a torch Dataset as pcbias.Data(...)."
+            )
+        return Data(given)
     if key == "members":
         if (members := COUNT.parse(key, given)) > MAX_MEMBERS:
             raise InputError(f"members must be at most {MAX_MEMBERS:,}, not {members:,}.")

@@ -36,7 +36,18 @@ SCHEMAS: dict[str, pa.Schema] = {
         amplified_variance=_DOUBLE,
         numerics=_INT,
     ),
-    "sweeps": _schema(sweep=_TEXT, condition=_TEXT, members=_INT, measurements=pa.list_(_TEXT)),
+    "sweeps": _schema(
+        sweep=_TEXT, condition=_TEXT, members=_INT, measurements=pa.list_(_TEXT), analysis=_TEXT
+    ),
+    "datasets": _schema(
+        dataset=_TEXT,
+        data_id=_TEXT,
+        shape=pa.list_(_INT),
+        classes=pa.list_(_TEXT),
+        train=_INT,
+        test=_INT,
+        notes=pa.list_(_TEXT),
+    ),
     "examples": _schema(
         dataset=_TEXT,
         data_id=_TEXT,
@@ -98,6 +109,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         step=pa.int64(),
         **dict.fromkeys(("time", "loss", "quasi_norm", "balance_drift"), _DOUBLE),
         **dict.fromkeys(("scale_error", "radial_gradient"), _DOUBLE),
+        skipped=pa.int64(),
         weights=pa.list_(_DOUBLE),
     ),
 }
@@ -112,6 +124,30 @@ class Results:
     condition: str
     members: list[dict[str, Any]]
     tables: dict[str, pa.Table] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        condition: str,
+        members: Sequence[int],
+        diverged: dict[int, str],
+        tables: dict[str, pa.Table],
+        seconds: float,
+        provenance: dict[str, str],
+    ) -> "Results":
+        """The tables hold every member but those that diverged, which come with a reason."""
+        rows = [
+            {
+                "member": member,
+                "state": "diverged" if member in diverged else "done",
+                "reason": diverged.get(member),
+                "measurements": [] if member in diverged else sorted(tables),
+                "seconds": seconds / len(members),
+                **provenance,
+            }
+            for member in members
+        ]
+        return cls(condition, rows, tables)
 
 
 def build(name: str, rows: int, /, **columns: Any) -> pa.Table:
@@ -136,6 +172,8 @@ def to_array(column: pa.ChunkedArray) -> np.ndarray:
 def _column(values: Any, kind: pa.DataType, rows: int) -> pa.Array:
     if values is None or np.isscalar(values):
         return pa.repeat(pa.scalar(values, kind), rows)
+    if isinstance(values, np.ma.MaskedArray):
+        return pa.array(values.data, kind, mask=np.ma.getmaskarray(values))
     if pa.types.is_list(kind):
         inner = values.reshape(-1, *values.shape[2:])
         offsets = pa.array(np.arange(rows + 1) * values.shape[1], pa.int32())

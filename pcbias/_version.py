@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import platform
+import sys
 from pathlib import Path
 
 VERSION = "0.1.0"
@@ -19,3 +21,17 @@ def hash_files(paths: list[Path]) -> str:
     for path in sorted(paths):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
+
+
+def provenance(device: str) -> dict[str, str]:
+    """What a member was trained with, and where."""
+    versions = {"pcbias": VERSION, "python": platform.python_version()}
+    for name in ("torch", "numpy"):
+        if name in sys.modules:
+            versions[name] = sys.modules[name].__version__
+    return {
+        "code": code_hash(),
+        "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
+        "device": device,
+        "host": platform.node(),
+    }

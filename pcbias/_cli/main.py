@@ -12,11 +12,14 @@ from pcbias._sweep import PRESETS, Sweep
 from pcbias._version import VERSION
 
 _STORE_HELP = "a folder, or s3://BUCKET/FOLDER (default: $PCBIAS_STORE, else ./results)"
+_FORMATS = "as .parquet or .csv"
 
 
-def main(argv: Sequence[str] | None = None, sweep: Sweep | None = None) -> NoReturn:
-    """Run a command. A sweep's own file passes the sweep, in place of its name."""
-    options = _parser(sweep).parse_args(argv)
+def main(
+    argv: Sequence[str] | None = None, sweep: Sweep | None = None, analysis: str | None = None
+) -> NoReturn:
+    """Run a command. A sweep's own file passes the sweep, and an analysis script its name."""
+    options = _parser(sweep).parse_args(argv, argparse.Namespace(analysis=analysis))
     try:
         status = importlib.import_module(f"pcbias._cli.{options.command}").command(options)
     except Error as error:
@@ -63,15 +66,7 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         default=os.environ.get("PCBIAS_PRESET") or "quick",
         help="the size of the study (default: $PCBIAS_PRESET, else quick)",
     )
-    run.add_argument("--dataset", metavar="NAME|PATH", help="a built-in name, or an .npz file")
-    run.add_argument("--store", metavar="DIR|URI", default=store, help=_STORE_HELP)
-    run.add_argument(
-        "--set",
-        metavar="KEY=V[,V...]",
-        action="append",
-        default=[],
-        help="fix a setting, or make it an axis of the grid; repeatable",
-    )
+    _add_condition_options(run, store, "fix a setting, or make it an axis of the grid")
     run.add_argument(
         "--dry-run", action="store_true", help="list the conditions and their size, and stop"
     )
@@ -89,6 +84,16 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         type=_positive,
         default=1800,
         help="how long to wait when no worker takes a trial (default: 1800)",
+    )
+
+    predict = add("predict", "predict a linear network's order of learning, with no training")
+    _add_condition_options(predict, store, "a setting of the linear network")
+    predict.add_argument("--out", metavar="FILE", help=f"each example's accessibility, {_FORMATS}")
+
+    scores = add("scores", "write every example's scores under every condition", on_store=True)
+    scores.add_argument("--out", metavar="FILE", required=True, help=_FORMATS)
+    scores.add_argument(
+        "--neighbours", metavar="K", type=_positive, help="of discriminability (default: 50)"
     )
 
     add("status", "count the members done, missing, diverged and failed", on_store=True)
@@ -118,6 +123,27 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
     bench.add_argument("--repeats", type=_positive, default=3, help="default: 3")
     bench.add_argument("--threads", type=_positive, default=1, help="default: 1, as in a sweep")
     return parser
+
+
+def _add_condition_options(command: argparse.ArgumentParser, store: str, about_set: str) -> None:
+    command.add_argument("--store", metavar="DIR|URI", default=store, help=_STORE_HELP)
+    command.add_argument(
+        "--set",
+        metavar="KEY=V[,V...]",
+        action="append",
+        default=[],
+        help=f"{about_set}; repeatable",
+    )
+    data = command.add_argument_group("data")
+    data.add_argument(
+        "--dataset",
+        metavar="NAME|PATH",
+        help="a built-in name, a folder of images, or an .npz, CSV or Parquet file",
+    )
+    data.add_argument("--classes", metavar="A,B[,...]", help="keep only these classes")
+    data.add_argument("--subsample", metavar="N", type=_positive, help="keep N training examples")
+    data.add_argument("--image-size", metavar="N", type=_positive, help="make images N by N")
+    data.add_argument("--label-column", metavar="NAME", help="the column of a table's labels")
 
 
 def _positive(text: str) -> int:

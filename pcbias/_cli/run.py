@@ -10,15 +10,19 @@ from pcbias._cli.status import name_troubles
 from pcbias._errors import Error, InputError
 from pcbias._plan import Plan
 from pcbias._schedule.cluster import cluster_address, connected
+from pcbias._settings import describe, shared, varying
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias._sweep import Sweep
 from pcbias._version import code_hash
+from pcbias._words import count
 
 
 def command(options: Namespace) -> int:
     sweep = options.sweep if isinstance(options.sweep, Sweep) else sweep_files.find(options.sweep)
-    plan = Plan(sweep, options.preset, sweep_files.overrides(options.set, options.dataset))
+    overrides = sweep_files.overrides(options.set, options.dataset)
+    data_options = sweep_files.data_options(options)
+    plan = Plan(sweep, options.preset, overrides, data_options, fetch=not options.dry_run)
     for warning in plan.warnings:
         warn(warning)
     if options.dry_run:
@@ -47,21 +51,34 @@ def command(options: Namespace) -> int:
 def _overview(plan: Plan, inventory: Inventory) -> str:
     asked = sum(cell.members for cell in plan.cells)
     left = sum(len(cell.lacking(inventory)) for cell in plan.cells)
-    names = ", ".join(dataset.name for dataset in plan.datasets)
-    conditions = f"{len(plan.cells):,} condition{'s' * (len(plan.cells) != 1)}"
+    names = ", ".join(dict.fromkeys(cell.data.name for cell in plan.cells))
+    conditions = count(len(plan.cells), "condition")
     members = f"{asked - left:,} stored, {left:,} to train"
     return f"{plan.name}: {conditions} on {names}. Members: {members}."
 
 
 def _list(plan: Plan, inventory: Inventory) -> None:
-    rows, total = [], 0.0
-    for cell in plan.cells:
-        left, each = len(cell.lacking(inventory)), cell.cost.disk(cell.measurements)
-        total += left * each
-        stored = f"{cell.members - left} of {cell.members}"
-        rows.append([cell.id, plan.describe(cell), stored, display.size(cell.members * each)])
-    display.table(["Condition", "Settings", "Stored", "On disk"], rows, text_columns=2)
-    say(f"In every condition: {plan.describe_shared()}")
+    for sweep, cells in plan.asked.items():
+        conditions = [cell.condition for cell in cells.values()]
+        axes = varying(conditions)
+        say(f"Sweep {sweep.name}")
+        display.table(
+            ["Condition", "Data", "Settings", "Examples", "Stored", "On disk"],
+            (
+                [
+                    id if cell.data_id in plan.datasets else "(not downloaded)",
+                    cell.data.name,
+                    describe(cell.condition, axes),
+                    f"{cell.data.train:,}",
+                    f"{cell.members - len(cell.lacking(inventory))} of {cell.members}",
+                    display.size(cell.members * cell.cost.disk(cell.measurements)),
+                ]
+                for id, cell in cells.items()
+            ),
+            text_columns=3,
+        )
+        say(f"Where they apply: {shared(conditions)}\n")
+    total = sum(len(c.lacking(inventory)) * c.cost.disk(c.measurements) for c in plan.cells)
     say(_overview(plan, inventory))
     say(f"They will add about {display.size(total)}, apart from the data's spectra and thumbnails.")
 
@@ -100,12 +117,13 @@ def _report(plan: Plan, store: Store, inventory: Inventory) -> None:
     from pcbias.analysis._report import write_report
 
     say("Updating the report and MLflow...")
-    write_report(store)
+    studies = write_report(store).studies
     try:
-        sync(store)
+        sync(store, studies)
     except Error as error:  # MLflow is a view, so the sweep has still succeeded.
         warn(str(error))
     names = {cell.id: plan.describe(cell) for cell in plan.cells}
-    report.show_results(store, {(plan.name, data.id) for data in plan.datasets}, set(names))
+    ran = {(s.name, cell.data_id) for s, cells in plan.asked.items() for cell in cells.values()}
+    report.show_results(store, [s for s in studies if (s.sweep, s.data_id) in ran], set(names))
     name_troubles(inventory, names)
     report.show_location(store)

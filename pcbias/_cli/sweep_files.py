@@ -1,21 +1,20 @@
 """Finds a sweep by its built-in name or its file, and reads the overrides of `--set`."""
 
 import importlib
-import pkgutil
 import runpy
 import sys
 import traceback
+from argparse import Namespace
 from pathlib import Path
 
-import pcbias.sweeps
 from pcbias._errors import Error, InputError, first_line, unknown
-from pcbias._sweep import Sweep
+from pcbias._sweep import EXPERIMENTS, Sweep
 
 
 def find(name: str) -> Sweep:
     if name.endswith(".py"):
         return _from_file(Path(name))
-    built_in = [module.name for module in pkgutil.iter_modules(pcbias.sweeps.__path__)]
+    built_in = ["loc", "paper", *EXPERIMENTS]
     if name not in built_in:
         raise InputError(f"{unknown('sweep', name, built_in)} Or give the path of a .py file.")
     return importlib.import_module(f"pcbias.sweeps.{name}").sweep
@@ -48,3 +47,10 @@ def overrides(assignments: list[str], dataset: str | None) -> dict[str, object]:
             raise InputError(f"--set takes KEY=VALUE or KEY=V1,V2, not {assignment!r}.")
         given[key.strip()] = [value.strip() for value in values.split(",")]
     return given if dataset is None else given | {"dataset": dataset}
+
+
+def data_options(options: Namespace) -> dict[str, object]:
+    """The fields of `Data` that the command line gives."""
+    given = {key: getattr(options, key) for key in ("subsample", "image_size", "label_column")}
+    given["classes"] = None if options.classes is None else options.classes.split(",")
+    return {key: value for key, value in given.items() if value is not None}

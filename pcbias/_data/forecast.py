@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtr, roots_hermitenorm
 
 from pcbias._data.prepare import Prepared
-from pcbias._data.spectrum import CHUNK, Spectrum
+from pcbias._data.spectrum import Spectrum, chunk_rows
 from pcbias._errors import InputError
 from pcbias._settings import Condition
 from pcbias._theory import scales
@@ -65,9 +65,10 @@ def forecast(condition: Condition, data: Prepared, spectrum: Spectrum) -> Foreca
         return total / len(remaining)
 
     splits = {"train": (data.x_train, data.y_train), "test": (data.x_test, data.y_test)}
+    size = chunk_rows(data.x_train)
     scores = {
         split: np.concatenate(
-            [accessibility(x[i : i + CHUNK], y[i : i + CHUNK]) for i in range(0, len(x), CHUNK)]
+            [accessibility(x[i : i + size], y[i : i + size]) for i in range(0, len(x), size)]
         )
         for split, (x, y) in splits.items()
     }

@@ -54,11 +54,18 @@ class Preparer:
         self._spectra: dict[str, Spectrum] = {}
         self._inputs: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}
         self._labels: dict[tuple[object, ...], tuple[np.ndarray, np.ndarray]] = {}
+        self._top: dict[int, np.ndarray] = {}
         self._optima: dict[tuple[object, ...], np.ndarray] = {}
 
     @functools.cached_property
     def standardised(self) -> tuple[np.ndarray, np.ndarray]:
+        if not len(self.dataset.y_train):
+            return np.empty((0, 1)), np.empty((0, 1))
         return transforms.standardise(self.dataset)
+
+    @functools.cached_property
+    def mean(self) -> np.ndarray:
+        return self.standardised[0].mean(axis=0)
 
     def spectrum(self, basis: str) -> Spectrum:
         if basis not in self._spectra:
@@ -71,7 +78,7 @@ class Preparer:
         if not (condition.whitened or condition.amplified):
             return self.spectrum(UNCENTRED)
         if condition.whitened:  # The inputs are centred, and the raw PCs are still theirs.
-            return self._rescaled(condition, CENTRED)
+            return self._span(condition, CENTRED)
         return decompose(self._transformed(condition)[0].astype(np.float64), UNCENTRED)
 
     def prepare(
@@ -93,13 +100,17 @@ class Preparer:
             measure=tuple(name for name in measure if name in ON_REQUEST),
             basis=self.spectrum(UNCENTRED).directions if along_pcs else None,
             optimum=self._optimum(condition, y_train) if optimal else None,
-            components=self._components if "projections" in measure else None,
+            components=self._components(condition, measure),
         )
 
-    @functools.cached_property
-    def _components(self) -> np.ndarray:
-        directions = self.spectrum(CENTRED).directions
-        return directions[: min(_MOST_PROJECTED, -(-directions.shape[1] // 3))]
+    def _components(self, condition: Condition, measure: Collection[str]) -> np.ndarray | None:
+        if condition.scatter == "pcs":
+            count = min(condition.features, condition.whiten_rank or condition.features)
+        elif "projections" in measure:
+            count = min(_MOST_PROJECTED, -(-self.dataset.x_train[0].size // 3))
+        else:
+            return None
+        return self._top.setdefault(count, self.spectrum(CENTRED).directions[:count])
 
     def _transformed(self, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
         key = inputs_key(condition)
@@ -107,10 +118,18 @@ class Preparer:
             self._inputs.clear()  # One copy of the data at a time.
             train, test = self.standardised
             if condition.whitened or condition.amplified:
-                train, test = transforms.transform(train, test, condition, self.spectrum(CENTRED))
+                train = self._rescale(train, condition, transforms.training_gains)
+            if condition.whitened:  # The test split is never amplified.
+                test = self._rescale(test, condition, transforms.whitening_gains)
             dtype = condition.dtype
             self._inputs[key] = train.astype(dtype, copy=False), test.astype(dtype, copy=False)
         return self._inputs[key]
+
+    def _rescale(
+        self, x: np.ndarray, c: Condition, gains: Callable[[Condition, Spectrum], np.ndarray]
+    ) -> np.ndarray:
+        spectrum = self.spectrum(CENTRED)
+        return transforms.rescale(x, self.mean, gains(c, spectrum), c, spectrum)
 
     def _relabelled(self, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
         key = labels_key(condition)
@@ -119,7 +138,7 @@ class Preparer:
             self._labels[key] = relabel(self.dataset, condition, self.standardised, centred)
         return self._labels[key]
 
-    def _rescaled(self, condition: Condition, basis: str) -> Spectrum:
+    def _span(self, condition: Condition, basis: str) -> Spectrum:
         raw = self.spectrum(basis)
         gains = transforms.training_gains(condition, raw)
         return Spectrum(raw.eigenvalues[: len(gains)] * gains**2, raw.directions[: len(gains)])
@@ -128,7 +147,7 @@ class Preparer:
         c = condition
         key = (inputs_key(c), labels_key(c), c.loss, c.has_biases)
         if key not in self._optima:
-            span = self._rescaled(c, CENTRED if c.whitened or c.has_biases else UNCENTRED)
+            span = self._span(c, CENTRED if c.whitened or c.has_biases else UNCENTRED)
             x, classes = self._transformed(c)[0], len(self.dataset.classes)
             self._optima[key] = optimum(x, y, classes, c.loss, c.has_biases, span)
         return self._optima[key]

@@ -1,9 +1,11 @@
 """What the data alone say of each example: its critical PC, and who its neighbours are."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from pcbias._data.dataset import Dataset
 from pcbias._data.spectrum import Spectrum
 
 NEIGHBOURS = 50  # The k of discriminability, which the paper leaves open.
@@ -83,3 +85,22 @@ def neighbours_agree(
         order = np.lexsort((nearest, np.take_along_axis(distances, nearest, axis=1)))
         agree[part] = y[np.take_along_axis(nearest, order, axis=1)] == labels[part, None]
     return agree
+
+
+def example_scores(
+    dataset: Dataset, inputs: tuple[np.ndarray, np.ndarray], centred: Spectrum
+) -> dict[str, dict[str, Any]]:
+    """Each split's columns of the `examples` table, from the standardised inputs."""
+    train, test = (inputs[0], dataset.y_train), (inputs[1], dataset.y_test)
+    classifier = LeastSquares.fit(*train, len(dataset.classes), centred)
+    scores = {}
+    for split, examples in (("train", train), ("test", test)):
+        first, stable = classifier.critical_pcs(*examples)
+        agree = neighbours_agree(*train, others=test if split == "test" else None)
+        scores[split] = {
+            "critical_pc": np.ma.masked_equal(first, 0),
+            "stable_pc": np.ma.masked_equal(stable, 0),
+            "discriminability": agree[:, :NEIGHBOURS].mean(axis=1),
+            "neighbours_agree": agree,
+        }
+    return scores

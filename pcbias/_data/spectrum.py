@@ -1,12 +1,13 @@
 """Principal components, in float64."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 # Whitening and amplification use the centred basis. The dynamics of learning follow the other.
 CENTRED, UNCENTRED = "centred", "uncentred"
-CHUNK = 2048  # Rows held in float64 at a time.
+_CHUNK = 2**23  # Numbers held in a scratch array at a time.
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,24 +22,30 @@ class Spectrum:
         return len(self.eigenvalues)
 
 
+def chunk_rows(x: np.ndarray) -> int:
+    return max(1, _CHUNK // x.shape[1])
+
+
 def decompose(x: np.ndarray, basis: str) -> Spectrum:
     """The spectrum of float64 rows [n, q], through the smaller of their two Gram matrices."""
     n, q = x.shape
     mean = x.mean(axis=0) if basis == CENTRED else np.zeros(q)
-    if n < q:
-        x = x - mean
-        gram = x @ x.T
-    else:
-        gram = np.zeros((q, q))
-        for start in range(0, n, CHUNK):
-            rows = x[start : start + CHUNK] - mean
-            gram += rows.T @ rows
+
+    def centred() -> Iterator[np.ndarray]:
+        """Pieces along the longer axis, which comes first, so that the data are never copied."""
+        size = max(256, _CHUNK // min(n, q))
+        for start in range(0, max(n, q), size):
+            part = slice(start, start + size)
+            yield (x[:, part] - mean[part]).T if n < q else x[part] - mean
+
+    gram = np.zeros((min(n, q),) * 2)
+    for piece in centred():
+        gram += piece.T @ piece
     values, vectors = np.linalg.eigh(gram)
     kept = np.flatnonzero(values > values[-1] * max(n, q) * np.finfo(np.float64).eps)[::-1]
     directions = np.ascontiguousarray(vectors.T[kept])
     if n < q:
-        directions = directions @ x
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    largest = np.abs(directions).argmax(axis=1, keepdims=True)
-    directions *= np.sign(np.take_along_axis(directions, largest, axis=1))
+        directions = np.hstack([directions @ piece.T for piece in centred()])
+    for row in directions:
+        row *= np.sign(row[np.abs(row).argmax()]) / np.linalg.norm(row)
     return Spectrum(values[kept] / n, directions)

@@ -6,7 +6,7 @@ Every map is fitted to the training split alone. Inputs are flat rows [n, q].
 import numpy as np
 
 from pcbias._data.dataset import Dataset
-from pcbias._data.spectrum import CHUNK, Spectrum
+from pcbias._data.spectrum import Spectrum, chunk_rows
 from pcbias._settings import Condition
 
 
@@ -52,25 +52,18 @@ def amplified_variance(condition: Condition, spectrum: Spectrum) -> float:
     return float(variances[band(condition, len(gains))].sum() / variances.sum())
 
 
-def transform(
-    train: np.ndarray, test: np.ndarray, condition: Condition, spectrum: Spectrum
-) -> tuple[np.ndarray, np.ndarray]:
-    """Whiten both splits, then amplify the training split, along the centred `spectrum`."""
-    mean = train.mean(axis=0)
-
-    def rescale(x: np.ndarray, gains: np.ndarray) -> np.ndarray:
-        # Whitening rebuilds the input from its PCs. Amplification alone adds to a few of them.
-        gains = gains if condition.whitened else gains - 1
-        used = np.flatnonzero(gains)
-        directions = spectrum.directions[used]
-        out = np.empty(x.shape, condition.dtype)
-        for start in range(0, len(x), CHUNK):
-            rows = x[start : start + CHUNK]
-            scaled = ((rows - mean) @ directions.T * gains[used]) @ directions
-            out[start : start + CHUNK] = scaled if condition.whitened else rows + scaled
-        return out
-
-    return (
-        rescale(train, training_gains(condition, spectrum)),
-        rescale(test, whitening_gains(condition, spectrum)),
-    )
+def rescale(
+    x: np.ndarray, mean: np.ndarray, gains: np.ndarray, condition: Condition, spectrum: Spectrum
+) -> np.ndarray:
+    """Apply the gains along the centred `spectrum`, about the training split's mean."""
+    # Whitening rebuilds the input from its PCs. Amplification alone adds to a few of them.
+    gains = gains if condition.whitened else gains - 1
+    used = slice(len(gains)) if condition.whitened else np.flatnonzero(gains)
+    directions = spectrum.directions[used]
+    out = np.empty(x.shape, condition.dtype)
+    size = chunk_rows(x)
+    for start in range(0, len(x), size):
+        rows = x[start : start + size]
+        scaled = ((rows - mean) @ directions.T * gains[used]) @ directions
+        out[start : start + size] = scaled if condition.whitened else rows + scaled
+    return out

@@ -24,7 +24,7 @@ class Capacity:
 
     def slots(self, gpu_share: float) -> int:
         """How many trials can run at once. Each takes a CPU."""
-        return int(min(self.cpus, self.gpus / gpu_share) if self.gpus else self.cpus)
+        return int(min(self.cpus, self.gpus / gpu_share) if gpu_share and self.gpus else self.cpus)
 
 
 def capacity_of(nodes: list[dict[str, float]], config: dict[str, Any]) -> Capacity:

@@ -56,7 +56,7 @@ def train(
     keeper = _Keeper(store, display)
 
     def job(block: Block) -> Job:
-        saved = keeper.checkpoints.load(block.id, block.members, block.convergence)
+        saved = keeper.checkpoints.load(block.id, block.members, block.measurements)
         return Job(
             condition=block.condition,
             members=block.members,
@@ -70,7 +70,7 @@ def train(
     display.stage("Training")
     while blocks:
         keeper.blocks, keeper.again = blocks, []
-        slots = capacity.slots(min(block.gpus for block in blocks))
+        slots = capacity.slots(min((block.gpus for block in blocks if block.gpus), default=0))
         with _in_background(keeper.receive) as receive:
             tuning.run([job(block) for block in blocks], slots, limits.patience, receive)
         blocks = sorted(keeper.again, key=lambda block: -block.seconds)
@@ -106,7 +106,7 @@ class _Keeper:
         block = self.blocks[index]
         self._display.advance(block, message["share"] * block.seconds)
         if "progress" in message:
-            self.checkpoints.save(block.id, block.members, block.convergence, message["progress"])
+            self.checkpoints.save(block.id, block.members, block.measurements, message["progress"])
             self._deaths.pop(block, None)
         if "results" in message:
             self._commit(block, message["results"])

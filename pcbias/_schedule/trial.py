@@ -11,6 +11,7 @@ from ray import tune
 
 from pcbias._data.prepare import Prepared
 from pcbias._errors import first_line
+from pcbias._lda.ensemble import DiagonalEnsemble
 from pcbias._settings import Condition
 from pcbias._version import code_hash
 
@@ -51,9 +52,6 @@ class Trial(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any], jobs: list[Job] | None = None) -> None:
-        import torch
-
-        torch.set_num_threads(1)
         self._jobs = jobs or []
         self.reset_config(config)
 
@@ -80,17 +78,13 @@ class Trial(tune.Trainable):
 
 
 def _train(job: Job) -> Iterator[dict[str, Any]]:
-    from pcbias._training.ensemble import Ensemble
-
     if code_hash() != job.code:
         raise _Unfit(
             f"has code {code_hash()}, and the sweep began on {job.code}. "
             "Run the same command to go on with the new code."
         )
     data = {k: ray.get(v) if isinstance(v, ray.ObjectRef) else v for k, v in job.data.items()}
-    ensemble = Ensemble(job.condition, Prepared(**data), job.members, _device(job))
-    if job.checkpoint is not None:
-        ensemble.restore(ray.get(job.checkpoint))
+    ensemble = _ensemble(job, Prepared(**data))
     reported = saved = time.monotonic()
     for share in ensemble:
         if ensemble.between_epochs and time.monotonic() - saved > job.checkpoint_every:
@@ -100,6 +94,20 @@ def _train(job: Job) -> Iterator[dict[str, Any]]:
             yield {"share": share}
             reported = time.monotonic()
     yield {"done": True, "share": 1.0, "results": ensemble.results()}
+
+
+def _ensemble(job: Job, data: Prepared) -> Any:
+    if job.condition.diagonal:
+        return DiagonalEnsemble(job.condition, data, job.members)
+    import torch
+
+    from pcbias._training.ensemble import Ensemble
+
+    torch.set_num_threads(1)
+    ensemble = Ensemble(job.condition, data, job.members, _device(job))
+    if job.checkpoint is not None:
+        ensemble.restore(ray.get(job.checkpoint))
+    return ensemble
 
 
 def _device(job: Job) -> str:

@@ -18,14 +18,16 @@ class Checkpoints:
         self._files = files
         self._names = set(files.sizes(FOLDER))
 
-    def save(self, id: str, members: Sequence[int], convergence: bool, content: bytes) -> None:
-        name = _name(id, members, convergence)
+    def save(
+        self, id: str, members: Sequence[int], measured: Sequence[str], content: bytes
+    ) -> None:
+        name = _name(id, members, measured)
         with self._files.locked():
             self._files.write(f"{FOLDER}/{name}", hashlib.sha256(content).digest() + content)
         self._names.add(name)
 
-    def load(self, id: str, members: Sequence[int], convergence: bool) -> bytes | None:
-        if (name := _name(id, members, convergence)) not in self._names:
+    def load(self, id: str, members: Sequence[int], measured: Sequence[str]) -> bytes | None:
+        if (name := _name(id, members, measured)) not in self._names:
             return None
         try:
             stored = self._files.read(f"{FOLDER}/{name}")
@@ -42,6 +44,6 @@ class Checkpoints:
             self._names.remove(name)
 
 
-def _name(id: str, members: Sequence[int], convergence: bool) -> str:
-    fit = digest({"members": list(members), "convergence": convergence, "code": code_hash()})
+def _name(id: str, members: Sequence[int], measured: Sequence[str]) -> str:
+    fit = digest({"members": list(members), "measured": list(measured), "code": code_hash()})
     return f"{id}-{members[0]:05d}-{fit}.bin"

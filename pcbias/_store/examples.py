@@ -1,18 +1,34 @@
-"""The `examples` table: what lets a store be read without its datasets."""
+"""The `datasets` and `examples` tables: what lets a store be read without its data."""
 
 import io
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from PIL import Image
 
 from pcbias._data.dataset import Dataset
-from pcbias._tables import build
+from pcbias._tables import build, from_rows
 
-_THUMBNAIL = (32, 32)
+_THUMBNAIL = (64, 64)
 
 
-def examples_table(dataset: Dataset) -> pa.Table:
+def dataset_table(dataset: Dataset) -> pa.Table:
+    row = {
+        "dataset": dataset.name,
+        "data_id": dataset.id,
+        "shape": list(dataset.shape),
+        "classes": list(dataset.classes),
+        "train": len(dataset.y_train),
+        "test": len(dataset.y_test),
+        "notes": list(dataset.notes),
+    }
+    return from_rows("datasets", [row])
+
+
+def examples_table(dataset: Dataset, scores: Mapping[str, Mapping[str, Any]]) -> pa.Table:
+    """`scores` holds each split's columns that come from the data alone."""
     splits = {"train": (dataset.x_train, dataset.y_train), "test": (dataset.x_test, dataset.y_test)}
     low, high = float(dataset.x_train.min()), float(dataset.x_train.max())
     return pa.concat_tables(
@@ -23,20 +39,20 @@ def examples_table(dataset: Dataset) -> pa.Table:
             data_id=dataset.id,
             split=split,
             example=np.arange(len(y)),
-            name=[f"{split}/{row}" for row in range(len(y))],
+            name=dataset.example_names(split),
             label=y,
             class_name=[dataset.classes[label] for label in y],
-            thumbnail=[_png(image, low, high) for image in x] if dataset.is_image else None,
-            **dict.fromkeys(("critical_pc", "stable_pc", "discriminability", "neighbours_agree")),
+            thumbnail=[png(image, low, high) for image in x] if dataset.is_image else None,
+            **scores[split],
         )
         for split, (x, y) in splits.items()
     )
 
 
-def _png(image: np.ndarray, low: float, high: float) -> bytes:
+def png(image: np.ndarray, low: float, high: float) -> bytes:
     """A small picture of [channels, height, width], with `low` black and `high` white."""
     pixels = np.moveaxis(image[:3], 0, 2) if len(image) >= 3 else image[0]
-    scaled = (pixels.astype(np.float64) - low) * (255 / (high - low))
+    scaled = (pixels.astype(np.float64) - low) * (255 / (high - low or 1))
     picture = Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))
     picture.thumbnail(_THUMBNAIL)
     buffer = io.BytesIO()

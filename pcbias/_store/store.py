@@ -10,21 +10,19 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pcbias._data.dataset import Dataset
 from pcbias._data.spectrum import Spectrum
 from pcbias._errors import InputError
-from pcbias._settings import RULES, Condition
+from pcbias._settings import NUMERICS_VERSION, RULES, Condition
 from pcbias._store import checkpoints
 from pcbias._store.bucket import Bucket
-from pcbias._store.examples import examples_table
 from pcbias._store.files import Damaged, Files, Folder
 from pcbias._store.ledger import Inventory, Ledger, Row
-from pcbias._tables import SCHEMAS, build, from_rows, to_array
+from pcbias._tables import PER_MEMBER, SCHEMAS, build, from_rows, to_array
 
 FORMAT_VERSION = 1
 _MARKER = "format.json"
 _REPORT, _MLFLOW = "report", "mlflow"
-_DESCRIPTIONS = ("conditions", "sweeps", "examples", "spectra")
+_DESCRIPTIONS = tuple(name for name in SCHEMAS if name not in ("members", *PER_MEMBER))
 
 
 class Store:
@@ -90,14 +88,28 @@ class Store:
                         self.files.delete(f"{table}/{name}")
         return inventory
 
-    def add_condition(self, row: Row) -> None:
-        self._add(_condition_path(row["condition"]), lambda: from_rows("conditions", [row]))
+    def add(self, table: str, id: str, make: Callable[[], pa.Table]) -> None:
+        """Describe a condition or dataset in a table, unless that has been done."""
+        self._add(f"{table}/{id}.parquet", make)
 
-    def add_examples(self, dataset: Dataset) -> None:
-        self._add(f"examples/{dataset.id}.parquet", lambda: examples_table(dataset))
+    def has(self, table: str, id: str) -> bool:
+        return self.files.exists(f"{table}/{id}.parquet")
+
+    def described(self, table: str, id: str, columns: list[str] | None = None) -> pa.Table:
+        return self.files.read_table(f"{table}/{id}.parquet", columns)
+
+    def has_forecast(self, id: str) -> bool:
+        return self.has("forecasts", id) and self.has("forecast_pcs", id)
+
+    def forecasts(self) -> list[str]:
+        """The conditions that have one."""
+        return [id for path in self._paths("forecasts") if self.has_forecast(id := Path(path).stem)]
+
+    def datasets(self) -> dict[str, Row]:
+        return {row["data_id"]: row for row in self._rows(self._paths("datasets"))}
 
     def add_descriptions(self, source: "Store", skip: list[str]) -> None:
-        """Copy the conditions, examples and spectra that another store has and this one lacks."""
+        """Copy what another store says of conditions and datasets, and this one lacks."""
         for path in sorted({*source._description_paths()} - {*self._description_paths(), *skip}):
             if not path.startswith("sweeps/"):
                 self._add(path, functools.partial(source.files.read_table, path))
@@ -106,9 +118,12 @@ class Store:
         """Record what a sweep asks for. Its conditions from earlier runs stay part of it."""
         path = f"sweeps/{name}.parquet"
         with self.files.locked():
-            before = self.files.read_table(path).to_pylist() if self.files.exists(path) else []
+            stored = self.files.read_table(path) if self.files.exists(path) else None
+            before = [] if stored is None else stored.to_pylist()
             merged = list({row["condition"]: row for row in (*before, *rows)}.values())
-            if merged != before:
+            for row in merged:  # A sweep has one analysis: the latest that it named.
+                row["analysis"] = rows[0]["analysis"] if rows else row["analysis"]
+            if merged and (stored is None or merged != stored.to_pylist()):
                 self.files.write_table(path, from_rows("sweeps", merged))
 
     def add_spectrum(self, data_id: str, basis: str, compute: Callable[[str], Spectrum]) -> None:
@@ -177,6 +192,14 @@ def _open(location: str) -> Files:
     if "://" in location or not location:
         raise InputError(f"The store must be a folder or s3://BUCKET/FOLDER, not {location!r}.")
     return Folder(location)
+
+
+def condition_row(
+    condition: Condition, dataset: str, data_id: str, amplified_variance: float | None = None
+) -> pa.Table:
+    row = {"condition": condition.identity(data_id), "dataset": dataset, "data_id": data_id}
+    more = {"amplified_variance": amplified_variance, "numerics": NUMERICS_VERSION}
+    return from_rows("conditions", [row | condition.settings() | more])
 
 
 def condition_of(row: Row) -> Condition:

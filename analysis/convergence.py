@@ -1,0 +1,117 @@
+"""Convergence along the principal components (Figs. 2 and 3)"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pcbias._settings import Condition
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _panels as panels
+from pcbias.analysis import _plots as plots
+from pcbias.analysis._claims import Claim, Result, above, near
+from pcbias.analysis._evidence import Arm, Evidence
+from pcbias.analysis._interval import Interval
+from pcbias.analysis._plots import Picture
+from pcbias.analysis._script import main
+from pcbias.analysis._summary import read_convergence
+
+_MARGIN = 0.05
+_LEAD = (
+    "The share of its start that is left on the lower half of the PCs, less that on the top 1%, "
+    "as a mean over the recorded steps"
+)
+
+
+def _lead(squares: np.ndarray) -> float:
+    """From mean squares [steps, PCs]."""
+    pcs = squares.shape[1]
+    bands = squares[:, : max(min(3, pcs // 2), pcs // 100, 1)], squares[:, pcs // 2 :]
+    top, bottom = (np.sqrt(band[1:].sum(axis=1) / band[0].sum()) for band in bands)
+    return float((bottom - top).mean())
+
+
+def lead_in_spread(weights: np.ndarray) -> Interval:
+    """From [members, steps, classes, PCs]."""
+    return interval.jackknife(lambda w: _lead(w.var(axis=0).mean(axis=1)), weights)
+
+
+def lead_in_distance(distance: np.ndarray) -> Interval:
+    """From [members, steps, PCs]."""
+    return interval.jackknife(lambda d: _lead((d**2).mean(axis=0)), distance)
+
+
+def _claims(id: str, says: str, linear: bool, biased: bool = True) -> list[Claim]:
+    accept = above(_MARGIN) if biased else near(0, _MARGIN)
+    parts = [("spread", lead_in_spread), ("distance", lead_in_distance)][: 1 + linear]
+    return [Claim(id, says, _LEAD, measure, accept, part) for part, measure in parts]
+
+
+CLAIMS = [
+    *_claims("fig2a", "Two-layer linear networks come together sooner on the top PCs.", False),
+    *_claims("fig2b", "So do two-layer ReLU networks.", False),
+    *_claims("fig3a", "Deep linear networks converge sooner on the top PCs.", True),
+    *_claims("fig3b", "So does linear st-VGG.", True),
+    *_claims("fig3c", "On whitened data, no PC converges sooner.", True, biased=False),
+    *_claims("fig3d", "st-VGG's linear approximation comes together sooner on the top PCs.", False),
+]
+
+
+def _figure_of(c: Condition) -> str | None:
+    if c.whitened:
+        return "fig3c" if c.model == "linear" else None
+    if c.model == "linear":
+        return "fig2a" if c.depth <= 2 else "fig3a"
+    return {"mlp": "fig2b", "linear-stvgg": "fig3b", "stvgg": "fig3d"}.get(c.model)
+
+
+def assess(evidence: Evidence) -> Iterator[Result | Picture]:
+    for arm in evidence.arms(_figure_of, "convergence"):
+        id = str(_figure_of(arm.condition))
+        for claim in (claim for claim in CLAIMS if claim.id == id):
+            spread = claim.part == "spread"
+            yield claim.judge(
+                [arm], _weights(arm) if spread else arm.read("convergence", "distance")
+            )
+        if len(arm.members) > 1 and id.startswith("fig2"):
+            caption = "The standard deviation of single PCs' weights across the networks."
+            yield Picture(id, caption, partial(_draw_by_epoch, arm))
+        elif len(arm.members) > 1:
+            caption = "Along the raw data's spectrum, with neighbouring PCs pooled."
+            yield Picture(id, caption, partial(_draw_along_spectrum, arm))
+
+
+def _weights(arm: Arm) -> np.ndarray:
+    weights = arm.read("convergence", "weights")
+    if arm.condition.loss == "cross-entropy":  # It never trains the mean over classes.
+        weights -= weights.mean(axis=2, keepdims=True)
+    return weights
+
+
+def _draw_by_epoch(arm: Arm) -> Figure:
+    figure, (ax,) = plots.grid(1, size=(4.8, 3))
+    spread = np.sqrt(_weights(arm).var(axis=0, ddof=1).mean(axis=1))
+    steps = arm.read("convergence", "step")[0]
+    pcs = np.unique(np.geomspace(1, spread.shape[1], 6).round().astype(int))
+    epochs = steps[1:] / steps[-1] * arm.condition.epochs
+    for pc, shade in zip(pcs, plots.shades(len(pcs)), strict=True):
+        ax.plot(epochs, spread[1:, pc - 1], color=shade, marker=".", label=f"{pc:,}")
+    plots.log_scale(ax, "x")
+    ax.set(xlabel="Epoch", ylabel="Spread of networks", ylim=(0, None))
+    figure.legend(title="PC", loc="outside right center")
+    return plots.titled(figure, [arm])
+
+
+def _draw_along_spectrum(arm: Arm) -> Figure:
+    found = read_convergence(arm.store.ledger, arm.id, arm.members, arm.condition.loss)
+    shown = ["spread", "distance"][: 1 + arm.condition.linear]
+    figure, axes = plots.grid(len(shown), size=(3.6 if len(shown) > 1 else 4.8, 2.8))
+    for ax, what in zip(axes, shown, strict=True):
+        panels.along_pcs(ax, found, what, key=what == shown[-1])
+    axes[0].set_title("ZCA-whitened" if arm.condition.whitened else "")
+    return plots.titled(figure, [arm])
+
+
+if __name__ == "__main__":
+    main(__file__)

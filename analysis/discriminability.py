@@ -1,0 +1,74 @@
+"""Accessibility against discriminability (Table 1)"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pcbias._data.scores import NEIGHBOURS
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _plots as plots
+from pcbias.analysis._claims import Claim, Result, above, near
+from pcbias.analysis._evidence import Evidence
+from pcbias.analysis._interval import Interval
+from pcbias.analysis._plots import Picture
+from pcbias.analysis._script import main
+
+_SAYS = "Accessibility follows discriminability loosely in pixels, and closely in the last layer."
+_SPACES = ("raw", "penultimate")
+_TABLE = {
+    "small-mammals": (0.46, 0.85),
+    "cifar100": (0.51, 0.85),
+    "stl10": (0.44, 0.70),
+    "imagenet20": (0.01, 0.54),
+}
+
+
+def agreement(scores: np.ndarray, discriminability: np.ndarray) -> Interval:
+    """Both are [members, examples], though the raw data's discriminability may be one row."""
+    pairs = np.stack(np.broadcast_arrays(scores, discriminability), axis=1)
+    return interval.correlation(lambda p: interval.pearson(*p.mean(axis=0)), pairs)
+
+
+QUOTED = {
+    (dataset, space): Claim(
+        "table1", _SAYS, "Their correlation", agreement, near(r), space, 6, r, dataset
+    )
+    for dataset, values in _TABLE.items()
+    for space, r in zip(_SPACES, values, strict=True)
+}
+# The paper gives no number for any other data, CIFAR-10 included.
+ELSEWHERE = {
+    s: Claim("table1", _SAYS, "Their correlation", agreement, above(0.05), s) for s in _SPACES
+}
+CLAIMS = [*QUOTED.values(), *ELSEWHERE.values()]
+
+
+def assess(evidence: Evidence) -> Iterator[Result | Picture]:
+    for arm in evidence.arms(lambda _: True, "penultimate"):
+        scores = arm.accessibility()
+        last = arm.read("penultimate", "discriminability", neighbours=NEIGHBOURS)[:, 0]
+        spaces = dict(zip(_SPACES, (evidence.example("discriminability")[None], last), strict=True))
+        results = [
+            QUOTED.get((evidence.study.dataset, space), ELSEWHERE[space]).judge(
+                [arm], scores, values, part=arm.condition.model
+            )
+            for space, values in spaces.items()
+        ]
+        yield from results
+        caption = f"Discriminability is the share of {NEIGHBOURS} neighbours in an example's class."
+        yield Picture("table1", caption, partial(_draw, results, scores, spaces))
+
+
+def _draw(results: list[Result], scores: np.ndarray, spaces: dict[str, np.ndarray]) -> Figure:
+    figure, axes = plots.grid(2, sharey=True)
+    for ax, result, (space, values) in zip(axes, results, spaces.items(), strict=True):
+        plots.dots(ax, values.mean(axis=0), scores.mean(axis=0))
+        ax.set(xlabel=f"Discriminability, {space}", title=f"r = {plots.in_brackets(result.found)}")
+    axes[0].set_ylabel("Accessibility")
+    return plots.titled(figure, results[0].arms)
+
+
+if __name__ == "__main__":
+    main(__file__)

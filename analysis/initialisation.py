@@ -1,0 +1,86 @@
+"""The variant initialisation against Glorot's and He's"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _plots as plots
+from pcbias.analysis._claims import Claim, Result, above, near
+from pcbias.analysis._evidence import Arm, Evidence
+from pcbias.analysis._interval import Interval
+from pcbias.analysis._plots import Picture
+from pcbias.analysis._script import main
+from pcbias.analysis._style import GREEN, GREY, PURPLE, RED
+
+_SAYS = "The variant initialisation keeps the gradient from being amplified layer upon layer."
+_COLOURS = {"variant": GREEN, "glorot": PURPLE, "he": RED}
+
+
+def growth(depths: list[int], scales: list[np.ndarray]) -> Interval:
+    return Interval(*np.exp(interval.trend(depths, [np.log(s) for s in scales])))
+
+
+def further_from_one(other: list[np.ndarray], variant: list[np.ndarray]) -> Interval:
+    def gap(*ensembles: np.ndarray) -> float:
+        distances = np.abs([np.log(e).mean() for e in ensembles])
+        return distances[: len(other)].mean() - distances[len(other) :].mean()
+
+    return interval.jackknife(gap, *other, *variant)
+
+
+# A network's scale is the mean of α_l β_l over its layers. It is 1 in the convex model.
+STEADY = Claim("init", _SAYS, "Its scale's growth factor per layer", growth, near(1, 0.05))
+RIVALS = {
+    scheme: Claim(
+        "init",
+        _SAYS,
+        "How much further the other's log scale is from 0, over the depths",
+        further_from_one,
+        above(0.05),
+        part=f"against {scheme}",
+    )
+    for scheme in ("glorot", "he")
+}
+CLAIMS = [STEADY, *RIVALS.values()]
+
+
+def assess(evidence: Evidence) -> Iterator[Result | Picture]:
+    for group in evidence.groups("init depth", lambda c: c.depth > 1, "gradient_scale"):
+        group.sort(key=lambda arm: arm.condition.depth)
+        arms = {scheme: [a for a in group if a.condition.init == scheme] for scheme in _COLOURS}
+        scales = {scheme: [_scale(arm) for arm in arms[scheme]] for scheme in arms}
+        depths = {scheme: [arm.condition.depth for arm in arms[scheme]] for scheme in arms}
+        if len(depths["variant"]) > 1:
+            yield STEADY.judge(arms["variant"], depths["variant"], scales["variant"])
+        for scheme, claim in RIVALS.items():
+            if depths[scheme] and depths[scheme] == depths["variant"]:
+                yield claim.judge(arms[scheme] + arms["variant"], scales[scheme], scales["variant"])
+        caption = "The factor by which a layer's gradient reaches the compact matrix, at the start."
+        yield Picture("init", caption, partial(_draw, group, depths, scales))
+
+
+def _scale(arm: Arm) -> np.ndarray:
+    a, b = (arm.read("gradient_scale", column, step=0) for column in ("a_mean", "b_mean"))
+    return (a * b).mean(axis=1)
+
+
+def _draw(
+    arms: list[Arm], depths: dict[str, list[int]], scales: dict[str, list[np.ndarray]]
+) -> Figure:
+    figure, (ax,) = plots.grid(1, size=(4.4, 3))
+    ax.axhline(1, color=GREY, linewidth=0.7)
+    for scheme, colour in _COLOURS.items():
+        if depths[scheme]:
+            plots.logarithms(ax, depths[scheme], scales[scheme], color=colour, label=scheme)
+    plots.log_scale(ax, "y")
+    ax.set_xticks(sorted({arm.condition.depth for arm in arms}))
+    ax.set(xlabel="Depth", ylabel="Mean of α·β over the layers")
+    ax.legend()
+    return plots.titled(figure, arms)
+
+
+if __name__ == "__main__":
+    main(__file__)

@@ -1,0 +1,133 @@
+"""The order of learning, against a linear network's and the critical PC (Fig. 5)"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+from scipy.stats import rankdata
+
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _plots as plots
+from pcbias.analysis._claims import TOLERANCE, Claim, Result, above, below
+from pcbias.analysis._evidence import Evidence
+from pcbias.analysis._interval import Interval
+from pcbias.analysis._plots import Picture
+from pcbias.analysis._script import main
+from pcbias.analysis._style import INK
+
+_SMOOTHING = 10
+_SAYS = "Examples with a later critical PC are learned later."
+
+
+def between_ensembles(a: np.ndarray, b: np.ndarray) -> Interval:
+    return interval.correlation(lambda a, b: interval.pearson(a.mean(axis=0), b.mean(axis=0)), a, b)
+
+
+def per_example(scores: np.ndarray, pcs: np.ndarray) -> Interval:
+    """Examples with no such PC, which are NaN, are left out here and below."""
+    known = ~np.isnan(pcs)
+    return interval.correlation(lambda s: interval.pearson(s.mean(0), pcs[known]), scores[:, known])
+
+
+def by_rank(scores: np.ndarray, pcs: np.ndarray) -> Interval:
+    known = ~np.isnan(pcs)
+    ranks = rankdata(pcs[known])
+    return interval.correlation(
+        lambda s: interval.pearson(rankdata(s.mean(axis=0).round(12)), ranks), scores[:, known]
+    )
+
+
+def smoothed(scores: np.ndarray, pcs: np.ndarray) -> Interval:
+    x, curves = _curves(scores, pcs)
+    return interval.correlation(lambda c: interval.pearson(c.mean(axis=0), x), curves)
+
+
+def _curves(scores: np.ndarray, pcs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each member's mean score at each critical PC that occurs, under a moving average."""
+    known = ~np.isnan(pcs)
+    values, groups, sizes = np.unique(pcs[known], return_inverse=True, return_counts=True)
+    rows = [values, *(np.bincount(groups, member[known]) / sizes for member in scores)]
+    window = max(1, min(_SMOOTHING, len(values) // 2))
+    means = np.lib.stride_tricks.sliding_window_view(np.array(rows), window, axis=1).mean(axis=2)
+    return means[0], means[1:]
+
+
+FIG5A = Claim(
+    "fig5a",
+    "st-VGG and linear st-VGG learn in much the same order.",
+    "The correlation of their accessibility",
+    between_ensembles,
+    above(0.85 - TOLERANCE),
+    members=6,
+    paper=0.85,
+    dataset="small-mammals",
+)
+SMOOTHED = Claim(
+    "fig5b",
+    _SAYS,
+    "The correlation of critical PC and mean accessibility, under a moving average of 10",
+    smoothed,
+    below(-0.93 + TOLERANCE),
+    part="smoothed",
+    members=6,
+    paper=-0.93,
+    dataset="cats-and-dogs",
+)
+EACH = Claim("fig5b", _SAYS, "Their correlation", per_example, below(-0.05), part="per example")
+STABLE = Claim(
+    "fig5b",
+    _SAYS,
+    "Spearman's correlation with the PC from which an example stays correct",
+    by_rank,
+    below(-0.05),
+    part="stable PC",
+)
+CLAIMS = [FIG5A, SMOOTHED, EACH, STABLE]
+
+
+def assess(evidence: Evidence) -> Iterator[Result | Picture]:
+    twins = evidence.against_first("model", lambda c: c.model in ("stvgg", "linear-stvgg"))
+    for arms in twins:
+        scores = [arm.accessibility() for arm in arms]
+        yield (result := FIG5A.judge(arms, *scores))
+        caption = "A dot is a training example."
+        yield Picture("fig5a", caption, partial(_draw_twins, result, *scores))
+    slowed = {cnn.id for cnn, _ in twins}  # Those are held back to a linear network's pace.
+    for arm in evidence.arms(lambda c: not c.linear):
+        first, stable = evidence.example("critical_pc"), evidence.example("stable_pc")
+        if arm.id in slowed or np.isnan(stable).all():
+            continue
+        own = arm.accessibility()
+        yield (result := SMOOTHED.judge([arm], own, first, note=_with_none(first)))
+        yield EACH.judge([arm], own, first, note=_with_none(first))
+        yield STABLE.judge([arm], own, stable, note=_with_none(stable))
+        caption = "The critical PC is the fewest PCs on which least squares gets an example right."
+        yield Picture("fig5b", caption, partial(_draw_critical, result, own, first))
+
+
+def _with_none(pcs: np.ndarray) -> str:
+    return f"{np.isnan(pcs).sum():,} of {len(pcs):,} examples have none."
+
+
+def _draw_twins(result: Result, cnn: np.ndarray, linear: np.ndarray) -> Figure:
+    figure, (ax,) = plots.grid(1, size=(3.8, 3.6))
+    plots.dots(ax, linear.mean(axis=0), cnn.mean(axis=0))
+    ax.set(xlabel="Accessibility, linear st-VGG", ylabel="Accessibility, st-VGG")
+    ax.set_title(f"r = {plots.in_brackets(result.found)}")
+    return plots.titled(figure, result.arms)
+
+
+def _draw_critical(result: Result, scores: np.ndarray, pcs: np.ndarray) -> Figure:
+    figure, (each, curve) = plots.grid(2, sharey=True)
+    plots.dots(each, pcs, scores.mean(axis=0))
+    plots.log_scale(each, "x")
+    each.set(xlabel="Critical PC", ylabel="Accessibility")
+    each.set_title(f"Per example: r = {plots.in_brackets(per_example(scores, pcs))}")
+    plots.band(curve, *_curves(scores, pcs), color=INK)
+    curve.set(xlabel="Critical PC", title=f"Smoothed: r = {plots.in_brackets(result.found)}")
+    return plots.titled(figure, result.arms)
+
+
+if __name__ == "__main__":
+    main(__file__)

@@ -1,0 +1,70 @@
+"""Discriminability against the spectral bias, in the plane"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pcbias._data import flower
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _plots as plots
+from pcbias.analysis._claims import TOLERANCE, Claim, Result, below
+from pcbias.analysis._evidence import Evidence
+from pcbias.analysis._interval import Interval
+from pcbias.analysis._plots import Picture
+from pcbias.analysis._script import main
+from pcbias.analysis._style import GREEN, INK, PURPLE, RED
+
+_ARCS = 20
+
+
+def _by_arc(values: np.ndarray) -> np.ndarray:
+    return np.stack([arc.mean(axis=-1) for arc in np.array_split(values, _ARCS, axis=-1)], axis=-1)
+
+
+def against_delay(scores: np.ndarray, discriminability: np.ndarray) -> Interval:
+    """The bias is seen as delay: the share of training in which an arc's points are wrong."""
+    arcs = _by_arc(discriminability)
+    return interval.correlation(lambda d: interval.pearson(d.mean(0), arcs), _by_arc(1 - scores))
+
+
+SPECTRAL = Claim(
+    "spectral",
+    "In two dimensions, low discriminability marks what the spectral bias delays.",
+    f"The correlation of discriminability and delay, over {_ARCS} arcs of the curve",
+    against_delay,
+    below(-0.8 + TOLERANCE),
+    members=6,
+    paper=-0.8,
+    dataset="flower",
+)
+CLAIMS = [SPECTRAL]
+
+
+def assess(evidence: Evidence) -> Iterator[Result | Picture]:
+    for arm in evidence.arms(lambda _: evidence.study.data_id == flower.flower().id):
+        scores, discriminability = arm.accessibility(), evidence.example("discriminability")
+        yield (result := SPECTRAL.judge([arm], scores, discriminability))
+        caption = "The label's frequency rises along the curve. A point of the plots is an arc."
+        yield Picture("spectral", caption, partial(_draw, result, scores, discriminability))
+
+
+def _draw(result: Result, scores: np.ndarray, discriminability: np.ndarray) -> Figure:
+    figure, (plane, by_frequency, against) = plots.grid(3)
+    z, delay = flower.positions(scores.shape[1]), _by_arc(1 - scores)
+    plane.scatter(*flower.points(z).T, c=np.where(flower.flower().y_train, GREEN, PURPLE), s=3)
+    plane.set(aspect="equal", xlabel="x₁", ylabel="x₂", title="The two classes")
+    frequency, arcs = _by_arc(flower.frequency(z)), _by_arc(discriminability)
+    plots.band(by_frequency, frequency, delay, color=INK, label="delay (1 − accessibility)")
+    by_frequency.plot(frequency, arcs, color=RED, label="discriminability")
+    by_frequency.set(xlabel="Frequency (cycles per turn)", ylim=(0, 1.3), yticks=[0, 0.5, 1])
+    by_frequency.legend()
+    plots.points(against, arcs, [interval.mean(arc) for arc in delay.T], color=INK, linestyle="")
+    against.set(xlabel="Discriminability", ylabel="Delay")
+    against.set_title(f"r = {plots.in_brackets(result.found)}")
+    return plots.titled(figure, result.arms)
+
+
+if __name__ == "__main__":
+    main(__file__)

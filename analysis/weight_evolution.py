@@ -1,0 +1,110 @@
+"""The weights along each PC, predicted and measured (Eqs. 4 and 5)"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _plots as plots
+from pcbias.analysis._claims import Claim, Result, below
+from pcbias.analysis._evidence import Arm, Evidence
+from pcbias.analysis._interval import Interval
+from pcbias.analysis._plots import Picture
+from pcbias.analysis._script import main
+from pcbias.analysis._style import RED
+
+_SHOWN_PCS = (1, 3, 10, 30)
+
+
+def order_in_width(widths: list[int], errors: list[np.ndarray]) -> Interval:
+    return interval.trend(np.log(widths), [np.log(e) for e in errors])
+
+
+def _claims(equation: str, says: str) -> tuple[Claim, Claim]:
+    """An error is over the top 100 PCs after the last step, as a share of how far they moved."""
+    slope = "The slope of its log error against log width"
+    return (
+        Claim(equation, says, slope, order_in_width, below(-0.25)),
+        Claim(equation, says, "Its error", interval.mean, below(0.5), part="unequal widths"),
+    )
+
+
+EQUATIONS = {
+    "eq4": _claims("eq4", "In a wide network, each PC's weights converge as λ_j^s."),
+    "eq5": _claims("eq5", "When A has moved, the eigenvalue still governs each PC's weights."),
+}
+CLAIMS = [claim for pair in EQUATIONS.values() for claim in pair]
+
+
+def assess(evidence: Evidence) -> Iterator[Result | Picture]:
+    groups = evidence.groups("width", lambda c: c.depth > 1 and not c.widths, "evolution")
+    unequal = evidence.arms(lambda c: c.widths, "evolution")
+    for equation, (by_width, by_size) in EQUATIONS.items():
+        for arms in groups:
+            widths, errors = [a.condition.width for a in arms], [_error(a, equation) for a in arms]
+            yield by_width.judge(arms, widths, errors, part=f"depth {arms[0].condition.depth}")
+        for arm in unequal:
+            yield by_size.judge([arm], _error(arm, equation))
+    shown = [
+        *evidence.arms(lambda c: c.depth == 1, "evolution"),
+        *(g[-1] for g in groups),
+        *unequal,
+    ]
+    if shown:
+        caption = (
+            "The first member's weights for the first class: measured (dots) and Eq. 4 (lines)."
+        )
+        yield Picture("eq4", caption, partial(_draw_weights, shown[:8]))
+    if groups:
+        caption = (
+            "Each equation's error on the top 100 PCs, as a share of how far the weights moved."
+        )
+        yield Picture("eq5", caption, partial(_draw_errors, groups, unequal))
+
+
+def _error(arm: Arm, equation: str) -> np.ndarray:
+    weights, predicted = arm.read("evolution", "weights"), arm.read("evolution", equation)
+    missed, moved = weights[:, -1] - predicted[:, -1], weights[:, -1] - weights[:, 0]
+    return np.linalg.norm(missed, axis=(1, 2)) / np.linalg.norm(moved, axis=(1, 2))
+
+
+def _draw_weights(arms: list[Arm]) -> Figure:
+    figure, axes = plots.grid(len(arms), columns=4, size=(2.7, 2.7))
+    for ax, arm in zip(axes, arms, strict=True):
+        steps, weights, eq4 = (arm.read("evolution", c)[0] for c in ("step", "weights", "eq4"))
+        pcs = [pc for pc in _SHOWN_PCS if pc <= weights.shape[2]]
+        for pc, shade in zip(pcs, plots.shades(len(pcs)), strict=True):
+            ax.plot(steps[1:], eq4[1:, 0, pc - 1], color=shade, label=f"PC {pc}")
+            ax.plot(steps[1:], weights[1:, 0, pc - 1], "o", color=shade, ms=3.5)
+        plots.log_scale(ax, "x")
+        c = arm.condition
+        shape = f"widths {c.widths}" if c.widths else f"depth {c.depth}, width {c.width}"
+        ax.set(xlabel="Step", title=shape if c.hidden else "depth 1")
+    axes[0].set_ylabel("Weight")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    return plots.titled(figure, arms)
+
+
+def _draw_errors(groups: list[list[Arm]], unequal: list[Arm]) -> Figure:
+    figure, axes = plots.grid(2, sharey=True)
+    for ax, equation in zip(axes, EQUATIONS, strict=True):
+        for arms, shade in zip(groups, plots.shades(len(groups)), strict=True):
+            widths, errors = [a.condition.width for a in arms], [_error(a, equation) for a in arms]
+            label = f"depth {arms[0].condition.depth}"
+            plots.logarithms(ax, widths, errors, color=shade, label=label)
+        for arm in unequal:
+            narrowest, style = [min(arm.condition.hidden)], {"color": RED, "marker": "s", "ls": ""}
+            plots.logarithms(
+                ax, narrowest, [_error(arm, equation)], label=arm.condition.widths, **style
+            )
+        plots.log_scale(ax, "xy", widths)
+        ax.set(xlabel="Width of the narrowest layer", title=f"Eq. {equation[-1]}")
+    axes[0].set_ylabel("Relative error")
+    axes[0].legend()
+    return plots.titled(figure, [arm for arms in groups for arm in arms])
+
+
+if __name__ == "__main__":
+    main(__file__)

@@ -1,0 +1,69 @@
+"""LOC with and without whitening (Fig. 6)"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _plots as plots
+from pcbias.analysis._claims import Claim, Result, above
+from pcbias.analysis._compare import change
+from pcbias.analysis._evidence import Arm, Evidence
+from pcbias.analysis._interval import Interval
+from pcbias.analysis._loc import Estimate, fastest_loc, loc_between_halves
+from pcbias.analysis._plots import Picture
+from pcbias.analysis._script import main
+from pcbias.analysis._style import GREY, INK, RAW, WHITENED
+
+_SCOPES = {"all examples": loc_between_halves, "fastest 20%": fastest_loc}
+
+
+def drop(loc: Callable[[np.ndarray], Estimate], raw: np.ndarray, white: np.ndarray) -> Interval:
+    found = change(loc(white), loc(raw))
+    if found is None:
+        return interval.UNDEFINED
+    return Interval(*np.array([found.size, found.low, found.high], dtype=float))
+
+
+CLAIMS = [
+    Claim(id, says, "The drop in LOC", partial(drop, loc), above(0.05), part, members=6)
+    for id, says in (
+        ("fig6a", "Whitening takes away most of linear networks' shared order."),
+        ("fig6b", "Whitening lowers VGG-19's LOC too, most of all on the fastest examples."),
+    )
+    for part, loc in _SCOPES.items()
+]
+
+
+def assess(evidence: Evidence) -> Iterator[Result | Picture]:
+    for arms in evidence.against_first("whiten whiten_rank whiten_eps", lambda _: True):
+        c, scores = arms[0].condition, [arm.accessibility() for arm in arms]
+        id = "fig6a" if c.linear else "fig6b"
+        for claim in (claim for claim in CLAIMS if claim.id == id):
+            yield claim.judge(arms, *scores, part=f"lr={c.lr:g}" if c.linear else "")
+        caption = "N is the networks a side. A further group chooses the fastest examples."
+        yield Picture(id, caption, partial(_draw, arms, scores))
+
+
+def _draw(arms: tuple[Arm, Arm], scores: list[np.ndarray]) -> Figure:
+    figure, (ax,) = plots.grid(1, size=(4.4, 3))
+    kinds = (-0.2, "raw", RAW), (0.2, "ZCA-whitened", WHITENED)
+    for own, (shift, label, colour) in zip(scores, kinds, strict=True):
+        found = [loc(own) for loc in _SCOPES.values()]
+        r, low, high = np.array([(e.r, e.low, e.high) for e in found], dtype=float).T
+        places = np.arange(len(found)) + shift
+        ax.bar(places, r, 0.38, color=colour, label=label)
+        ax.vlines(places, low, high, color=INK, linewidth=1)
+        for place in places[np.isnan(r)]:
+            ax.text(place, 0.02, "undefined", rotation=90, ha="center", color=GREY)
+    names = (f"{scope}, N={e.n_per_side}" for scope, e in zip(_SCOPES, found, strict=True))
+    ax.set_xticks(range(len(found)), names)
+    ax.set(ylabel="LOC", xlim=(-0.6, 1.6), ylim=(min(0, ax.get_ylim()[0]), 1))
+    figure.legend(loc="outside lower center", ncols=2)
+    return plots.titled(figure, arms)
+
+
+if __name__ == "__main__":
+    main(__file__)

@@ -1,0 +1,10 @@
+"""Every experiment of both papers, as one run. Conditions that they share are trained once."""
+
+from importlib import import_module
+
+from pcbias._sweep import EXPERIMENTS, Suite
+
+sweep = Suite("paper", [import_module(f"pcbias.sweeps.{name}").sweep for name in EXPERIMENTS])
+
+if __name__ == "__main__":
+    sweep.main()

@@ -1,0 +1,19 @@
+"""Do CNNs lean on the top PCs early, and on the others later? (Fig. 4)
+
+They train on whole images, and are tested on images projected to a few PCs.
+"""
+
+from pcbias import Grid, Sweep
+from pcbias.sweeps import _shared as shared
+
+sweep = Sweep(
+    "projection",
+    quick=[Grid(**shared.STVGG_QUICK), Grid(**shared.VGG_QUICK)],
+    cpu=[Grid(**shared.MAMMALS_CPU), Grid(**shared.VGG_CPU)],
+    paper=[Grid(**shared.STVGG_PAPER, dataset="small-mammals"), Grid(**shared.VGG_PAPER)],
+    measure=["projections"],
+    analysis="projection",
+)
+
+if __name__ == "__main__":
+    sweep.main()

@@ -24,6 +24,7 @@ _STACK_SIZES = (1, 2, 5, 10)
 _GPU_STACK_SIZES = (*_STACK_SIZES, 20, 50)
 _STACK_BYTES = 8e6  # A stack that outgrows the cache is slower than its members one by one.
 _GPU_STACK_BYTES = 5e8
+_GPU_STREAMS_BYTES = 7e8  # For convolutional networks, each on a CUDA stream of its own.
 _RECORD_BYTES = 1e8
 _SMALL_TRIAL_BYTES = 2.5e9  # Four of these, each with its CUDA context, fit on a 16 GB card.
 
@@ -42,7 +43,7 @@ class Cost:
         parameters, forward, _ = self._network
         steps = math.ceil(self.train / c.batch_size)
         if c.linear:
-            vectors = min(self.classes + 8 * c.dense, c.batch_size)  # Thin products wait on memory.
+            vectors = min(self.classes + 2 * c.dense, c.batch_size)  # Thin products wait on memory.
             work = 3 * forward * vectors * steps + 40 * self.train * math.prod(self.shape)
         else:
             work = forward * (4 * self.train + self.test) + 30 * parameters * steps
@@ -53,32 +54,36 @@ class Cost:
         """Bytes that one member can't do without."""
         parameters, _, activations = self._network
         c = self.condition
-        numbers = 2 * parameters + activations * (self.classes if c.linear else c.batch_size)
+        copies = 4 if c.optimizer == "adamw" else 3 if c.momentum else 2
+        numbers = copies * parameters + activations * (self.classes if c.linear else c.batch_size)
         return numbers * (8 if c.dtype == "float64" else 4) + self._verdicts
 
     def stack(self, on_gpu: bool) -> int:
         """How many members train together."""
         c = self.condition
+        if on_gpu and c.convolutional:
+            return _largest(_STACK_SIZES, _GPU_STREAMS_BYTES / self.memory)
         if not c.dense:
             return 1
         parameters, _, activations = self._network
         per_example = math.prod(self.shape) + (0 if c.linear else 2 * activations)
         touched = 4 * (parameters + c.batch_size * per_example)
-        recorded = self._verdicts + 16 * self.classes * (self.train + self.test)
+        recorded = 3 * self._verdicts + 16 * self.classes * (self.train + self.test)
         most = min(
             (_GPU_STACK_BYTES if on_gpu else _STACK_BYTES) / touched, _RECORD_BYTES / recorded
         )
-        sizes = _GPU_STACK_SIZES if on_gpu else _STACK_SIZES
-        return max(size for size in sizes if size == 1 or size <= most)
+        return _largest(_GPU_STACK_SIZES if on_gpu else _STACK_SIZES, most)
 
     def gpu_share(self, members: int) -> float:
         """The part of a card that a block asks for. VGG-19 keeps a whole one busy."""
         data = 4 * (self.train + self.test) * math.prod(self.shape)
-        small = data + members * self.memory < _SMALL_TRIAL_BYTES
+        # A stream caches memory for ordinary steps, for its graphs, and for evaluation.
+        copies = 3 if self.condition.convolutional else 1
+        small = data + copies * members * self.memory < _SMALL_TRIAL_BYTES
         return 0.25 if small and self.condition.model != "vgg19" else 1.0
 
     def disk(self, measurements: Collection[str]) -> float:
-        size = self._verdicts / 8 + 20 * (self.train + self.test)
+        size = self._verdicts + 20 * (self.train + self.test)
         if "penultimate" in measurements:
             size += 5 * self.train
         if "convergence" in measurements:
@@ -88,8 +93,9 @@ class Cost:
         return size
 
     @property
-    def _verdicts(self) -> int:
-        return (self.condition.epochs + 1) * (self.train + self.test)
+    def _verdicts(self) -> float:
+        """In bytes, at a bit each."""
+        return (self.condition.epochs + 1) * (self.train + self.test) / 8
 
     @property
     def _network(self) -> tuple[float, float, float]:
@@ -103,3 +109,7 @@ class Cost:
         scale = c.filter_scale
         work = (forward * scale**2 + 50 * activations * scale) * area  # Narrow ones wait on memory.
         return parameters_32 * scale**2, work, activations * scale * area
+
+
+def _largest(sizes: tuple[int, ...], most: float) -> int:
+    return max(size for size in sizes if size == 1 or size <= most)

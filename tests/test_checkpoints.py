@@ -7,13 +7,17 @@ from pcbias._data.prepare import Preparer
 from pcbias._settings import Condition
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
+from pcbias._training import thin
 from pcbias._training.ensemble import Ensemble
 
 
 @pytest.mark.parametrize(
     "settings",
     [
-        {"widths": "400x400", "bias": True, "weight_decay": 0.01},  # Deferred updates.
+        {"widths": "400x400", "bias": True, "weight_decay": 0.01},  # The kernels.
+        {"widths": "400x400", "weight_decay": 0.01, "compiler": False},  # Deferred updates.
+        {"width": 8, "bias": True, "optimizer": "adamw", "flip": True, "crop": 1},
+        {"model": "stvgg", "optimizer": "adamw", "precision": "bfloat16"},
         {"width": 8, "bias": True, "momentum": 0.9, "lr_decay": 2, "lr_decay_every": 2},
         {"model": "mlp", "width": 8, "momentum": 0.9},
         {"model": "linear-stvgg", "momentum": 0.9},
@@ -21,10 +25,11 @@ from pcbias._training.ensemble import Ensemble
         {"model": "vgg19", "lr": 1e-4, "epochs": 2},  # Batch norm.
     ],
 )
-def test_resuming_is_bit_identical(settings):
-    c = Condition.of(**{"epochs": 3, "batch_size": 6, "lr": 0.01} | settings)
+def test_resuming_is_bit_identical(settings, monkeypatch):
+    monkeypatch.setattr(thin, "_COMPILER", (settings := dict(settings)).pop("compiler", True))
+    c = Condition.of(**{"filter_scale": 1 / 8, "epochs": 3, "batch_size": 6, "lr": 0.01} | settings)
     data = Preparer(images(10, (1, 8, 8))).prepare(c, convergence=c.model != "vgg19")
-    members = (3, 4) if c.dense else (3,)
+    members = (3, 4)
     whole, stopped, resumed = (Ensemble(c, data, members) for _ in range(3))
     steps = len(list(whole))
     resumed.restore(next(stopped.checkpoint() for _ in stopped if stopped.between_epochs))

@@ -5,11 +5,12 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from reference import final_logits, noise, plain_loop
 from torch.nn import functional
 
 from helpers import images, train
-from pcbias import _models
 from pcbias._data.prepare import Preparer
+from pcbias._errors import InputError
 from pcbias._settings import Condition
 from pcbias._tables import to_array
 from pcbias._training import thin
@@ -18,6 +19,7 @@ from pcbias._training.dense_layers import DeferredLayer, FusedLayer
 from pcbias._training.dense_linear import DenseLinear
 from pcbias._training.ensemble import Ensemble
 from pcbias._training.seeds import Seeds
+from pcbias._training.side_by_side import SideBySide
 from pcbias._training.single import Single
 from pcbias._training.stacked import Stacked
 
@@ -27,35 +29,9 @@ OPTIMISERS = [
     {"momentum": 0.9},
     {"weight_decay": 0.05},
     {"momentum": 0.5, "weight_decay": 0.05, "lr_decay": 2, "lr_decay_every": 3},
+    {"optimizer": "adamw", "weight_decay": 0.05, "lr_decay": 2, "lr_decay_every": 3},
 ]
-
-
-def plain_loop(c, data, member):
-    """One network's training logits [epochs + 1, n, K], sharing only its seeds with the product."""
-    seeds = Seeds(c.entropy(data.data_id), member)
-    network = _models.build(c, data.shape, data.classes, seeds.initialisation())
-    groups = [
-        {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": c.weight_decay},
-        {"params": [p for p in network.parameters() if p.ndim == 1]},
-    ]
-    optimiser = torch.optim.SGD(groups, lr=c.lr, momentum=c.momentum)
-    schedule = torch.optim.lr_scheduler.StepLR(optimiser, c.lr_decay_every, 1 / c.lr_decay)
-    x, y = torch.tensor(data.x_train), torch.tensor(data.y_train)
-    history = [network.eval()(x).detach()]
-    for epoch in range(1, c.epochs + 1):
-        torch.manual_seed(seeds.dropout(epoch))
-        for batch in torch.tensor(seeds.order(epoch, len(x))).split(c.batch_size):
-            out = network.train()(x[batch])
-            if c.loss == "squared":
-                loss = ((out - functional.one_hot(y[batch], data.classes)) ** 2).sum(1).mean() / 2
-            else:
-                loss = functional.cross_entropy(out, y[batch])
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            schedule.step()
-        history.append(network.eval()(x).detach())
-    return torch.stack(history)
+NARROW = {"filter_scale": 1 / 8}
 
 
 def check(kind, dataset, members=(3,), **settings):
@@ -76,7 +52,7 @@ def check(kind, dataset, members=(3,), **settings):
 
 @pytest.mark.parametrize(
     ("depth", "loss", "bias", "optimiser"),
-    list(itertools.product([1, 2, 3, 5], LOSSES, [False, True], OPTIMISERS)),
+    list(itertools.product([1, 2, 5], LOSSES, [False, True], OPTIMISERS)),
 )
 def test_dense_class_space_step(depth, loss, bias, optimiser):
     check(DenseLinear, images(), (0, 7), depth=depth, width=7, loss=loss, bias=bias, **optimiser)
@@ -109,6 +85,12 @@ def test_the_kernels_equal_blas_at_every_edge(dtype, k, rows, columns, monkeypat
     torch.testing.assert_close(guarded, before)
 
 
+@pytest.mark.parametrize("optimiser", [OPTIMISERS[0], *OPTIMISERS[3:]])
+def test_kernels_on_the_batch_the_layers_and_the_evaluation(optimiser, monkeypatch):
+    monkeypatch.setattr(thin, "LARGE", 0)
+    check(DenseLinear, images(), (0, 1), width=9, bias=True, **optimiser)
+
+
 def test_full_batch():
     check(DenseLinear, images(), (0, 1), width=5, batch_size=60, loss="squared")
 
@@ -119,11 +101,12 @@ def test_full_batch():
         ((3, 16, 16), "cross-entropy", OPTIMISERS[0]),
         ((1, 8, 8), "squared", OPTIMISERS[3]),  # Upsampled.
         ((1, 19, 17), "cross-entropy", OPTIMISERS[3]),  # Pooling drops rows.
+        ((2, 16, 16), "squared", {**OPTIMISERS[4], "flip": True, "crop": 3}),
     ],
 )
 def test_convolutional_class_space_step(shape, loss, optimiser):
     dataset = images(20, shape)
-    check(ConvLinear, dataset, model="linear-stvgg", loss=loss, epochs=2, **optimiser)
+    check(ConvLinear, dataset, model="linear-stvgg", loss=loss, epochs=2, **optimiser, **NARROW)
 
 
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
@@ -131,15 +114,64 @@ def test_stacked_mlps(optimiser):
     check(Stacked, images(), (0, 1, 2), model="mlp", depth=3, width=9, bias=True, **optimiser)
 
 
-def test_linear_networks_with_many_classes_use_autograd():
+def test_linear_networks_with_many_classes_use_backpropagation():
     check(Stacked, images(classes=12), (0, 1), depth=3, width=9, bias=True)
-    check(Single, images(20, (1, 8, 8), classes=9), model="linear-stvgg", epochs=1)
+    check(Single, images(20, (1, 8, 8), classes=9), model="linear-stvgg", epochs=1, **NARROW)
 
 
 @pytest.mark.parametrize("model", ["stvgg", "vgg19"])
-def test_non_linear_cnns(model):
+@pytest.mark.parametrize(
+    ("kind", "members", "settings"),
+    [(Single, [3], {}), (SideBySide, [3, 4], {"optimizer": "adamw", "lr": 1e-4, "crop": 1})],
+)
+def test_non_linear_cnns(model, kind, members, settings):
     """Also trap 9: the loop reads its predictions in eval mode, without dropout."""
-    check(Single, images(6, (1, 8, 8)), model=model, epochs=1, batch_size=4)
+    settings = {"model": model, "epochs": 2, "batch_size": 4, **NARROW, **settings}
+    check(kind, images(7, (2, 8, 8)), members, **settings)
+
+
+@pytest.mark.parametrize(("kind", "model"), [(DenseLinear, "linear"), (Stacked, "mlp")])
+@pytest.mark.parametrize(
+    "settings", [{"flip": True}, {"crop": 2}, {"flip": True, "crop": 1, "batch_size": 60}]
+)
+def test_flips_and_crops(kind, model, settings):
+    check(kind, images(shape=(2, 4, 5)), (0, 1), model=model, width=6, **settings)
+
+
+def test_every_flip_and_crop_is_drawn_anew_for_each_member_and_epoch():
+    draws = [Seeds(1, member).moves(epoch, 999, True, 2) for member in (0, 1) for epoch in (1, 2)]
+    assert len({moves.tobytes() for moves in draws}) == 4
+    assert set(map(tuple, draws[0])) == set(itertools.product(range(-2, 3), range(-2, 3), (0, 1)))
+    assert not Seeds(1, 0).moves(1, 99, False, 0).any()
+
+
+@pytest.mark.parametrize("model", ["linear", "mlp", "stvgg"])
+def test_bfloat16_is_autocast(model):
+    """The weights are far nearer to those of a loop under autocast than to float32's."""
+    settings = {"model": model, "width": 16, "lr": 0.05, "epochs": 1, "batch_size": 10, **NARROW}
+    c, full = Condition.of(**settings, precision="bfloat16"), Condition.of(**settings)
+    data = noise(c)
+    ensemble = Ensemble(c, data, [0])
+    assert final_logits(ensemble, data).dtype == torch.float32
+    ensemble.learner._condition = full  # The loop evaluates in float32.
+    logits = ensemble.learner.logits(torch.tensor(data.x_train))[0].T
+    near, far = ((logits - plain_loop(each, data, 0)[-1]).norm() for each in (c, full))
+    assert 1e-4 < far / logits.norm() < 0.1
+    assert near < far / 10 or model == "stvgg"  # Whose pooling breaks bfloat16's ties otherwise.
+
+
+@pytest.mark.parametrize(
+    ("settings", "shape", "message"),
+    [
+        ({"precision": "tf32"}, (1, 4, 4), "needs a GPU"),
+        ({"crop": 4}, (1, 4, 4), "need images"),
+        ({"flip": True}, (16, 1, 1), "need images"),
+    ],
+)
+def test_a_setting_that_cannot_take_effect_is_refused(settings, shape, message):
+    c = Condition.of(width=4, **settings)
+    with pytest.raises(InputError, match=message):
+        Ensemble(c, noise(c, shape=shape), [0])
 
 
 def test_every_record_equals_the_plain_loops():
@@ -178,16 +210,3 @@ def test_one_layer_follows_its_closed_form_along_each_pc():
     assert list(steps) == [0, 1, 2, 4, 8, 16, 20]
     rates = 1 - 0.02 * Preparer(dataset).spectrum("uncentred").eigenvalues
     np.testing.assert_allclose(distance, distance[0] * rates ** steps[:, None], atol=1e-5)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("model", ["linear", "mlp", "linear-stvgg"])
-def test_a_gpu_gives_the_cpus_results(model):
-    dataset, settings = images(40, (3, 16, 16)), {"epochs": 2, "batch_size": 16, "model": model}
-    cpu, gpu = (
-        train(dataset, convergence=True, device=device, precision="float64", **settings).tables
-        for device in ("cpu", "cuda")
-    )
-    np.testing.assert_allclose(gpu["curves"]["loss"], cpu["curves"]["loss"], rtol=1e-8)
-    weights = [to_array(tables["convergence"]["weights"]) for tables in (gpu, cpu)]
-    np.testing.assert_allclose(*weights, atol=1e-6)

@@ -1,4 +1,4 @@
-"""One layer of a stack of dense linear networks, and three ways to update it."""
+"""One layer of a stack of dense networks, and the ways to update it."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ _PENDING_ROWS = 48  # About where carrying more factors costs what applying them
 
 
 def layer_for(weight: Tensor, classes: int, condition: Condition) -> "Layer":
-    """The quickest kind of layer for these shapes."""
+    """The quickest kind of layer for the class-space step at these shapes."""
     if not is_plain_sgd(condition):
         return Layer(weight, condition)
     # A CUDA graph replays the same work at every step, so nothing waits on a GPU.
@@ -42,20 +42,40 @@ class Layer:
     def up(self, s: Tensor, g: Tensor, lr: float) -> Tensor:
         """Return g Wᵀ, and then descend along the gradient sᵀ g."""
         following = thin.times_transposed(g, self.weight)
-        self._optimiser.step([torch.bmm(s.mT, g)], lr)
+        self.update(s, g, lr)
         return following
+
+    def update(self, s: Tensor, g: Tensor, lr: float) -> None:
+        self._optimiser.step([torch.bmm(s.mT, g).to(self.weight.dtype)], lr)
+
+
+class TopLayer(Layer):
+    """The last layer of the class-space step, where s is the identity."""
+
+    def down(self, s: Tensor) -> Tensor:
+        return self.weight.clone()
+
+    def up(self, s: Tensor, g: Tensor, lr: float) -> Tensor:
+        self._optimiser.step([g], lr)
+        return g  # Nothing follows.
 
 
 class FusedLayer(Layer):
     """Plain SGD, with no gradient written to memory. A kernel also updates as it reads."""
 
     def up(self, s: Tensor, g: Tensor, lr: float) -> Tensor:
-        keep, rate = (representable(each, g.dtype) for each in (1 - lr * self._decay, -lr))
-        if thin.compiled(g.shape[1], self.weight):
-            return thin.times_transposed_and_update(g, self.weight, s * rate, keep)
-        following = torch.bmm(g, self.weight.mT)
+        if not thin.compiled(g.shape[1], self.weight):
+            return super().up(s, g, lr)
+        keep, rate = self._factors(lr)
+        return thin.times_transposed_and_update(g, self.weight, s * rate, keep)
+
+    def update(self, s: Tensor, g: Tensor, lr: float) -> None:
+        keep, rate = self._factors(lr)
         self.weight.baddbmm_(s.mT, g, beta=keep, alpha=rate)
-        return following
+
+    def _factors(self, lr: float) -> tuple[float, float]:
+        dtype = self.weight.dtype
+        return representable(1 - lr * self._decay, dtype), representable(-lr, dtype)
 
 
 class DeferredLayer(Layer):
@@ -85,6 +105,10 @@ class DeferredLayer(Layer):
         left, right = self._pending()
         following = torch.bmm(g, self.weight.mT)
         following.baddbmm_(torch.bmm(g, right.mT), left, beta=self._scale)
+        self.update(s, g, lr)
+        return following
+
+    def update(self, s: Tensor, g: Tensor, lr: float) -> None:
         if self._rows + g.shape[1] > _PENDING_ROWS:
             self.settle()
         if self._decay:
@@ -93,7 +117,6 @@ class DeferredLayer(Layer):
         rows = slice(self._rows, self._rows + g.shape[1])
         self._left[:, rows], self._right[:, rows] = s * -lr, g
         self._rows = rows.stop
-        return following
 
     def settle(self) -> list[Tensor]:
         left, right = self._pending()

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from pcbias._settings import Condition
 from pcbias._training import thin
-from pcbias._training.dense_layers import layer_for
+from pcbias._training.dense_layers import TopLayer, layer_for
 from pcbias._training.learner import Learner, affine, loss_gradient
 from pcbias._training.optimisers import optimiser_for
 from pcbias._training.stacked import stack_layers
@@ -27,7 +27,8 @@ class DenseLinear(Learner):
     def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
         weights, self._biases = stack_layers(networks)
         members, classes, _ = weights[-1].shape
-        self._layers = [layer_for(weight, classes, condition) for weight in weights]
+        self._layers = [layer_for(weight, classes, condition) for weight in weights[:-1]]
+        self._layers.append(TopLayer(weights[-1], condition))
         self._bias_optimiser = optimiser_for([], self._biases, condition)
         self._identity = torch.eye(classes).to(weights[0]).repeat(members, 1, 1)
         self._loss = condition.loss
@@ -40,7 +41,7 @@ class DenseLinear(Learner):
         total = delta.sum(2, keepdim=True)  # [M, K, 1]
         for i, layer in enumerate(self._layers):
             g = layer.up(above[i], g, lr)
-            if self._biases:
+            if i < len(self._biases) - 1:
                 g += total * self._biases[i].mT
         if self._biases:
             self._bias_optimiser.step([torch.bmm(s.mT, total) for s in above], lr)

@@ -11,22 +11,21 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pcbias import _models
 from pcbias._data.prepare import Prepared
 from pcbias._measurements import ALWAYS_MEASURED
 from pcbias._settings import Condition
 from pcbias._tables import Results
-from pcbias._training.conv_linear import ConvLinear
-from pcbias._training.dense_linear import DenseLinear
-from pcbias._training.learner import Learner
+from pcbias._training.batches import Batches
+from pcbias._training.choice import choose_learner, choose_step
 from pcbias._training.measure import MEASURES
 from pcbias._training.measure.base import Measure, Setup
+from pcbias._training.precision import apply_precision
 from pcbias._training.record import Keys, SplitRecorder
 from pcbias._training.seeds import Seeds
-from pcbias._training.single import Single
-from pcbias._training.stacked import Stacked
+from pcbias._training.tuning import keep_freed_memory
 from pcbias._version import VERSION, code_hash
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
@@ -35,7 +34,7 @@ BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has 
 class Ensemble:
     """Iterate over it to train, a step at a time, and then ask for `results`.
 
-    Dense networks train any number of members together, and the others one.
+    Built-in networks train any number of members together, and a user's own network one.
     The data say which further measurements they were prepared for.
     """
 
@@ -46,18 +45,19 @@ class Ensemble:
         self._condition, self._id = condition, condition.identity(data.data_id)
         self._members, self._device = list(members), torch.device(device)
         self._seeds = [Seeds(condition.entropy(data.data_id), member) for member in members]
-        if self._device.type == "cuda":  # cuDNN would otherwise round float32 to TF32.
-            torch.backends.cudnn.allow_tf32 = False
+        apply_precision(condition, self._device)
+        keep_freed_memory()
         networks = [
             _models.build(condition, data.shape, data.classes, seeds.initialisation()).to(device)
             for seeds in self._seeds
         ]
-        self.learner = _choose_learner(networks, condition, data)
+        self.learner = choose_learner(networks, condition, data, self._device)
+        self._step = choose_step(self.learner, condition, data, self._device)
 
         self._x = {"train": self._tensor(data.x_train), "test": self._tensor(data.x_test)}
         labels = {"train": self._tensor(data.y_train), "test": self._tensor(data.y_test)}
         identity = torch.eye(data.classes).to(self._x["train"])
-        self._targets = identity[labels["train"]]  # [n, K]
+        self._batches = Batches(self._x["train"], labels["train"], data, condition)
         self._recorders = {
             split: SplitRecorder(split, y, identity[:, y], condition) for split, y in labels.items()
         }
@@ -73,12 +73,14 @@ class Ensemble:
         """Train, and yield the share of the work that is done after each step and each epoch."""
         step = self._epoch * self._steps_per_epoch
         if step == 0:
+            self._seed(0)
             self._record_weights(step)
             self._record_epoch(0)
         while self._epoch < self._condition.epochs and len(self._diverged) < len(self._members):
             self.between_epochs = False
-            for x, targets in self._batches(self._epoch + 1):
-                self.learner.step(x, targets, self._condition.lr_at(step))
+            self._seed(self._epoch + 1)
+            for x, targets in self._batches.epoch(self._epoch + 1, self._seeds):
+                self._step(x, targets, self._condition.lr_at(step))
                 step += 1
                 self._record_weights(step)
                 yield step / self._last_step
@@ -107,26 +109,10 @@ class Ensemble:
         self._epoch, self._diverged = state["epoch"], state["diverged"]
         self._started -= state["seconds"]
         for tensor, saved in zip(self.learner.settle(), state["learner"], strict=True):
-            tensor.copy_(saved)
+            if not torch.equal(tensor.cpu(), saved):  # An expanded buffer can't be written to.
+                tensor.copy_(saved)
         for recorder, saved in zip(self._all_recorders(), state["recorders"], strict=True):
             recorder.restore(saved)
-
-    def _batches(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """An epoch's inputs [M, B, q] and targets [M, K, B], each member in its own order."""
-        x, members = self._x["train"], len(self._members)
-        # Dropout draws from torch's own generator. Networks that have it train one at a time.
-        if not self._condition.dense:
-            torch.manual_seed(self._seeds[0].dropout(epoch))
-        if self._steps_per_epoch == 1:  # Order is nothing to a full batch, so skip the copy.
-            yield x.expand(members, -1, -1), self._targets.T.expand(members, -1, -1)
-            return
-        orders = self._tensor(np.stack([seeds.order(epoch, len(x)) for seeds in self._seeds]))
-        buffer = x.new_empty(members * self._condition.batch_size, x.shape[1])
-        for batch in orders.split(self._condition.batch_size, dim=1):
-            rows = batch.flatten()
-            inputs = torch.index_select(x, 0, rows, out=buffer[: len(rows)])
-            targets = self._targets.index_select(0, rows)
-            yield inputs.unflatten(0, batch.shape), targets.unflatten(0, batch.shape).mT
 
     def results(self) -> Results:
         """A row of `members` for each member, and the measurements of those that held together."""
@@ -145,6 +131,10 @@ class Ensemble:
             for member in self._members
         ]
         return Results(self._id, members, tables)
+
+    def _seed(self, epoch: int) -> None:
+        if not self._condition.dense:
+            self.learner.seed([seeds.dropout(epoch) for seeds in self._seeds])
 
     def _all_recorders(self) -> list[SplitRecorder | Measure]:
         return [*self._recorders.values(), *self._measures.values()]
@@ -174,15 +164,6 @@ class Ensemble:
         with warnings.catch_warnings():  # Ray's arrays are read-only, and we only read them.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return torch.from_numpy(array).to(self._device)
-
-
-def _choose_learner(networks: list[nn.Sequential], condition: Condition, data: Prepared) -> Learner:
-    # Class space passes K vectors through the layers where autograd passes B.
-    class_space = condition.linear and 2 * data.classes <= condition.batch_size
-    if condition.dense:
-        return (DenseLinear if class_space else Stacked)(networks, condition)
-    (network,) = networks
-    return (ConvLinear if class_space else Single)(network, condition, math.prod(data.shape))
 
 
 def provenance(device: torch.device) -> dict[str, Any]:

@@ -5,7 +5,9 @@ as in [M, K, B], because reductions over a short last axis don't vectorise.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
 from pcbias._training import thin
@@ -13,6 +15,8 @@ from pcbias._training import thin
 
 class Learner(ABC):
     """One or more networks and their optimiser."""
+
+    generators: Sequence[torch.Generator] = ()  # For dropout: one for each member, or none.
 
     @abstractmethod
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
@@ -23,12 +27,17 @@ class Learner(ABC):
         """Every member's logits [M, K, n] in eval mode, for the same rows x [n, q]."""
 
     @abstractmethod
-    def compact(self) -> Tensor:
-        """The product of the layers [M, K, q], with any activations left out."""
-
-    @abstractmethod
     def settle(self) -> list[Tensor]:
         """Finish any work that was put off, and return every tensor that later steps depend on."""
+
+    def seed(self, seeds: list[int]) -> None:
+        """Start each member's dropout afresh."""
+        for generator, seed in zip(self.generators, seeds, strict=False):
+            generator.manual_seed(seed)
+
+    def compact(self) -> Tensor:
+        """The product of the layers [M, K, q], with any activations left out."""
+        raise TypeError("the network isn't a chain of layers")
 
     def layers(self) -> list[Tensor]:
         """A dense network's weights [M, out, in], first layer first. Asking changes no rounding."""

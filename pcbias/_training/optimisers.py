@@ -2,11 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from pcbias._settings import Condition
+
+_ADAMW: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "amsgrad": False,
+    "maximize": False,
+    "fused": True,
+}
 
 
 class Optimiser(ABC):
@@ -58,13 +69,30 @@ class Sgd(Optimiser):
         torch._foreach_add_(parameters, gradients, alpha=-lr)
 
 
+class AdamW(Optimiser):
+    """torch's fused kernel. It counts steps on the device, so a CUDA graph can replay it."""
+
+    def _memory(self, parameter: Tensor) -> list[Tensor]:
+        steps = parameter.new_zeros((), dtype=torch.float32)
+        return [torch.zeros_like(parameter), torch.zeros_like(parameter), steps]
+
+    def _update(self, tensors: list[list[Tensor]], lr: float, decay: float) -> None:
+        gradients, parameters, means, squares, steps = tensors
+        # The kernel walks through memory, so a gradient must be laid out as its parameter is.
+        gradients = [
+            g if g.stride() == p.stride() else torch.empty_like(p).copy_(g)
+            for g, p in zip(gradients, parameters, strict=True)
+        ]
+        adamw(parameters, gradients, means, squares, [], steps, lr=lr, weight_decay=decay, **_ADAMW)
+
+
 def optimiser_for(kernels: Sequence[Tensor], others: Sequence[Tensor], c: Condition) -> Optimiser:
-    return Sgd(kernels, others, c)
+    return (AdamW if c.optimizer == "adamw" else Sgd)(kernels, others, c)
 
 
 def is_plain_sgd(condition: Condition) -> bool:
     """Whether an update is a multiple of the weights plus a multiple of the gradient."""
-    return not condition.momentum
+    return condition.optimizer == "sgd" and not condition.momentum
 
 
 def representable(factor: float, dtype: torch.dtype) -> float:

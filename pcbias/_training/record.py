@@ -15,6 +15,8 @@ from pcbias._settings import Condition
 from pcbias._tables import build
 from pcbias._training.learner import mean_loss
 
+_UNPACKED = 2**22  # Verdicts that are held as bytes at once, on their way from our bits to Arrow's.
+
 
 class SplitRecorder:
     """Verdicts, curves and per-example statistics on one split, after every epoch."""
@@ -22,26 +24,33 @@ class SplitRecorder:
     def __init__(self, split: str, y: Tensor, targets: Tensor, condition: Condition) -> None:
         self._split, self._y, self._targets = split, y, targets  # [n], and one-hot [K, n]
         self._condition = condition
-        self._correct: list[np.ndarray] = []  # [M, n] for each epoch
+        # Several times quicker than gather and scatter along the classes.
+        self._own_places = y * len(y) + torch.arange(len(y), device=y.device)
+        self._not_own = torch.zeros_like(targets).masked_fill_(targets > 0, -math.inf)
+        self._correct: list[np.ndarray] = []  # [M, n / 8] for each epoch, a bit a verdict
         self.losses: list[np.ndarray] = []  # [M] for each epoch
-        self._sums: Tensor | float = 0.0  # Of p, p² and the margin, [3, M, n]
+        self._sums = torch.empty(0)  # Of p, p² and the margin, [3, M, n]
         self._el2n = torch.empty(0)
 
     def record(self, logits: Tensor) -> None:
         """Take the logits [M, K, n] of the next epoch, starting with epoch 0."""
         epoch = len(self._correct)
-        label = self._y.expand(len(logits), 1, -1)
-        rivals = logits.scatter(1, label, -math.inf).amax(1)
-        margin = logits.gather(1, label)[:, 0] - rivals
-        self._correct.append((margin > 0).cpu().numpy())  # A tie is not a correct answer.
-        self.losses.append(mean_loss(logits, self._targets, self._condition.loss).cpu().numpy())
+        margin = self._own(logits) - (logits + self._not_own).amax(1)
+        correct = (margin > 0).cpu().numpy()  # A tie is not a correct answer.
+        self._correct.append(np.packbits(correct, axis=1))
+        log_p = self._own(logits.log_softmax(1))
+        squared = self._condition.loss == "squared"
+        loss = mean_loss(logits, self._targets, "squared") if squared else -log_p.mean(1)
+        self.losses.append(loss.cpu().numpy().copy())
         if epoch == 0:
+            self._sums = logits.new_zeros(3, *margin.shape, dtype=torch.float64)
             return
-        probabilities = logits.softmax(1)
-        p = probabilities.gather(1, label)[:, 0].double()
-        self._sums += torch.stack([p, p * p, margin.double()])
+        p = log_p.exp().double()
+        self._sums[0] += p
+        self._sums[1].addcmul_(p, p)
+        self._sums[2] += margin
         if epoch == math.ceil(self._condition.epochs / 10):
-            self._el2n = (probabilities - self._targets).square().sum(1).sqrt()
+            self._el2n = (logits.softmax(1) - self._targets).square().sum(1).sqrt()
 
     def state(self) -> list[Any]:
         history = (torch.from_numpy(np.stack(each)) for each in (self._correct, self.losses))
@@ -52,23 +61,29 @@ class SplitRecorder:
         self._sums, self._el2n = (each.to(self._y.device) for each in state[2:])
 
     def tables(self, rows: list[int], keys: "Keys", steps_per_epoch: int) -> dict[str, pa.Table]:
-        assert isinstance(self._sums, Tensor)
-        correct = np.stack(self._correct, axis=1)[rows]  # [M, epochs + 1, n]
-        members, records, n = correct.shape
+        members, records, n = len(rows), len(self._correct), len(self._y)
+        predictions, accuracy, accessibility = [], [], []
+        packed, at_once = np.stack(self._correct, axis=1), max(1, _UNPACKED // (records * n))
+        for part in (slice(first, first + at_once) for first in range(0, members, at_once)):
+            correct = np.unpackbits(packed[rows[part]], 2, n).view(bool)  # [M, epochs + 1, n]
+            epoch = np.tile(np.arange(records), len(correct))
+            by_epoch = {**keys[part].repeated(records), "split": self._split, "epoch": epoch}
+            verdicts = correct.reshape(-1, n)
+            predictions.append(build("predictions", len(epoch), **by_epoch, correct=verdicts))
+            accuracy.append(np.bitwise_count(packed[rows[part]]).sum(axis=2).ravel() / n)
+            accessibility.append(correct[:, 1:].sum(1, np.int32).ravel() / (records - 1))
         p, p_squared, margin = (self._sums[:, rows] / (records - 1)).cpu().numpy()
         epoch = np.tile(np.arange(records), members)
         by_epoch = {**keys.repeated(records), "split": self._split, "epoch": epoch}
         return {
-            "predictions": build(
-                "predictions", len(epoch), **by_epoch, correct=correct.reshape(-1, n)
-            ),
+            "predictions": pa.concat_tables(predictions),
             "curves": build(
                 "curves",
                 len(epoch),
                 **by_epoch,
                 step=epoch * steps_per_epoch,
                 loss=np.stack(self.losses, axis=1)[rows].ravel(),
-                accuracy=correct.mean(axis=2).ravel(),
+                accuracy=np.concatenate(accuracy),
             ),
             "accessibility": build(
                 "accessibility",
@@ -77,7 +92,7 @@ class SplitRecorder:
                 split=self._split,
                 example=np.tile(np.arange(n), members),
                 label=np.tile(self._y.cpu().numpy(), members),
-                accessibility=correct[:, 1:].mean(axis=1).ravel(),
+                accessibility=np.concatenate(accessibility),
                 confidence=p.ravel(),
                 variability=np.sqrt(np.maximum(p_squared - p * p, 0)).ravel(),
                 margin=margin.ravel(),
@@ -85,12 +100,19 @@ class SplitRecorder:
             ),
         }
 
+    def _own(self, values: Tensor) -> Tensor:
+        """From values [M, K, n], each example's at its own label."""
+        return values.flatten(1).index_select(1, self._own_places)
+
 
 class Keys:
     """The two columns that every row of a measurement starts with."""
 
     def __init__(self, condition: str, members: list[int]) -> None:
         self._condition, self._members = condition, members
+
+    def __getitem__(self, part: slice) -> "Keys":
+        return Keys(self._condition, self._members[part])
 
     def repeated(self, times: int) -> dict[str, Any]:
         return {"condition": self._condition, "member": np.repeat(self._members, times)}

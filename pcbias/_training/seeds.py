@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_INIT, _ORDER, _DROPOUT = range(3)
+_INIT, _ORDER, _DROPOUT, _FLIP, _CROP = range(5)
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,13 @@ class Seeds:
 
     def dropout(self, epoch: int) -> int:
         return int(self._stream(_DROPOUT, epoch).integers(2**63))
+
+    def moves(self, epoch: int, examples: int, flip: bool, crop: int) -> np.ndarray:
+        """For each place in the epoch's order: pixels down, pixels across, and 1 to mirror."""
+        shifts = self._stream(_CROP, epoch).integers(-crop, crop + 1, (examples, 2))
+        return np.hstack(
+            [shifts, self._stream(_FLIP, epoch).integers(1 + flip, size=(examples, 1))]
+        )
 
     def _stream(self, purpose: int, epoch: int) -> np.random.Generator:
         key = (self.member, purpose, epoch)

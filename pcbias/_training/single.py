@@ -1,4 +1,4 @@
-"""Autograd on one network of any kind."""
+"""Autograd on one network."""
 
 import torch
 from torch import Tensor, nn
@@ -7,40 +7,64 @@ from pcbias._settings import Condition
 from pcbias._training.conv_linear import Linearised
 from pcbias._training.learner import Learner, affine, mean_loss
 from pcbias._training.optimisers import optimiser_for
-from pcbias._training.tuning import keep_freed_memory, tuned
+from pcbias._training.precision import autocast
+from pcbias._training.tuning import tuned
 
-_EVAL_ROWS = 100
+_EVAL_ROWS = {"cpu": 100, "cuda": 500}  # To stay in the cache; to spread the cost of launches.
 
 
-class Single(Learner):
-    def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
-        keep_freed_memory()
-        network = tuned(network, None)
-        self._network, self._condition, self._inputs = network, condition, inputs
-        kernels = [p for p in network.parameters() if p.ndim > 1]
-        others = [p for p in network.parameters() if p.ndim == 1]
+class Autograd(Learner):
+    """Any module from rows [n, q] to logits [n, K]."""
+
+    def __init__(self, network: nn.Sequential, condition: Condition) -> None:
+        self._network, self._condition = network, condition
+        trained = [p for p in network.parameters() if p.requires_grad]
+        kernels, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
         self._optimiser = optimiser_for(kernels, others, condition)
 
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
-        logits = self._network.train()(x[0]).T[None]
+        logits = self._forward(self._network.train(), x[0]).T[None]
         loss = mean_loss(logits, targets, self._condition.loss).sum()
-        self._optimiser.step(torch.autograd.grad(loss, self._optimiser.parameters), lr)
+        gradients = torch.autograd.grad(loss, self._optimiser.parameters, allow_unused=True)
+        self._optimiser.step(gradients, lr)
 
-    @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
-        if self._condition.linear:
-            products, bias = Linearised(self._network, self._inputs).down()
-            return affine(products[0][None], bias[None, :, None], x)
-        network = self._network.eval()
-        return torch.cat([network(rows) for rows in x.split(_EVAL_ROWS)]).T[None]
-
-    @torch.no_grad()
-    def features(self, x: Tensor) -> Tensor:
-        body = self._network.eval()[:-1]
-        return torch.cat([body(rows) for rows in x.split(_EVAL_ROWS)])[None]
+        return self._evaluate(self._network, x).T[None]
 
     def settle(self) -> list[Tensor]:
-        return [*self._optimiser.state, *self._network.buffers()]
+        frozen = (p for p in self._network.parameters() if not p.requires_grad)
+        return [*self._optimiser.state, *self._network.buffers(), *frozen]
+
+    def _forward(self, network: nn.Module, x: Tensor) -> Tensor:
+        with autocast(self._condition, x.device):
+            return network(x).to(x.dtype)
+
+    @torch.no_grad()
+    def _evaluate(self, network: nn.Module, x: Tensor) -> Tensor:
+        network.eval()
+        parts = -(-len(x) // _EVAL_ROWS.get(x.device.type, len(x)))
+        # Even parts, since batch norm without running statistics can't take a last row alone.
+        return torch.cat([self._forward(network, rows) for rows in x.tensor_split(parts)])
+
+
+class Single(Autograd):
+    """A built-in convolutional network."""
+
+    def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
+        device = next(network.parameters()).device
+        self.generators = [torch.Generator("cuda" if device.type == "cuda" else "cpu")]
+        super().__init__(tuned(network, self.generators[0]), condition)
+        if condition.model != "vgg19":  # Batch norm has no linear reading.
+            self._map = Linearised(self._network, inputs)
+
+    def logits(self, x: Tensor) -> Tensor:
+        if not self._condition.linear:
+            return super().logits(x)
+        products, bias = self._map.down()
+        return affine(products[0][None], bias[None, :, None], x)
+
+    def features(self, x: Tensor) -> Tensor:
+        return self._evaluate(self._network[:-1], x)[None]
 
     def compact(self) -> Tensor:
-        return Linearised(self._network, self._inputs).down()[0][0][None]
+        return self._map.down()[0][0][None]

@@ -1,4 +1,7 @@
-"""Autograd on a stack of dense networks, so that small members share Python's overhead."""
+"""Backpropagation on a stack of dense networks, so that small members share Python's overhead.
+
+It is written out, where autograd would put every layer's gradient in memory before it is used.
+"""
 
 import functools
 from collections.abc import Sequence
@@ -7,8 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._settings import Condition
-from pcbias._training.learner import Learner, affine, mean_loss
-from pcbias._training.optimisers import optimiser_for
+from pcbias._training.dense_layers import FusedLayer, Layer
+from pcbias._training.learner import Learner, affine, loss_gradient
+from pcbias._training.optimisers import is_plain_sgd, optimiser_for
+from pcbias._training.precision import autocast
 
 _EVAL_ROWS = 512
 
@@ -18,7 +23,9 @@ def stack_layers(networks: Sequence[nn.Sequential]) -> tuple[list[Tensor], list[
     dense = ([layer for layer in net if isinstance(layer, nn.Linear)] for net in networks)
     weights, biases = [], []
     for layers in zip(*dense, strict=True):
-        weights.append(torch.stack([layer.weight.detach() for layer in layers]))
+        kernels = [layer.weight.detach() for layer in layers]
+        # A network that is too large to stack is too large to copy for nothing.
+        weights.append(torch.stack(kernels) if len(kernels) > 1 else kernels[0][None])
         if layers[0].bias is not None:
             biases.append(torch.stack([layer.bias.detach()[:, None] for layer in layers]))
     return weights, biases
@@ -27,44 +34,55 @@ def stack_layers(networks: Sequence[nn.Sequential]) -> tuple[list[Tensor], list[
 class Stacked(Learner):
     def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
         self._weights, self._biases = stack_layers(networks)
-        self._optimiser = optimiser_for(self._weights, self._biases, condition)
+        fused = is_plain_sgd(condition) and condition.precision != "bfloat16"
+        self._layers = [(FusedLayer if fused else Layer)(w, condition) for w in self._weights]
+        self._bias_optimiser = optimiser_for([], self._biases, condition)
         self._condition = condition
-        for parameter in self._optimiser.parameters:
-            parameter.requires_grad_()
 
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
-        loss = mean_loss(self._forward(x), targets, self._condition.loss).sum()
-        self._optimiser.step(torch.autograd.grad(loss, self._optimiser.parameters), lr)
+        bias_gradients: list[Tensor] = []
+        with autocast(self._condition, x.device):
+            *inputs, logits = self._forward(x)
+            delta = loss_gradient(logits.to(x.dtype), targets, self._condition.loss)
+            for i, layer in reversed(list(enumerate(self._layers))):
+                if self._biases:
+                    bias_gradients.insert(0, delta.sum(2, keepdim=True, dtype=x.dtype))
+                below = torch.bmm(layer.weight.mT, delta) if i else delta
+                layer.update(delta.mT, inputs[i].mT, lr)
+                gated = i and not self._condition.linear
+                delta = below.mul_(inputs[i].sign()) if gated else below
+        self._bias_optimiser.step(bias_gradients, lr)
 
-    @torch.no_grad()
     def logits(self, x: Tensor) -> Tensor:
-        shared = x.expand(len(self._weights[0]), *x.shape)
         if self._condition.linear:
-            at_zero = self._forward(torch.zeros_like(shared[:, :1]))
+            at_zero = self._forward(x.new_zeros(len(self._weights[0]), 1, x.shape[1]))[-1]
             return affine(self.compact(), at_zero, x)
-        return torch.cat([self._forward(rows) for rows in shared.split(_EVAL_ROWS, 1)], 2)
+        return self._evaluate(x, -1)
 
-    @torch.no_grad()
     def compact(self) -> Tensor:
         return functools.reduce(torch.bmm, reversed(self._weights))
 
     def layers(self) -> list[Tensor]:
-        return [weight.detach() for weight in self._weights]
+        return list(self._weights)
 
-    @torch.no_grad()
     def features(self, x: Tensor) -> Tensor:
-        shared = x.expand(len(self._weights[0]), *x.shape).split(_EVAL_ROWS, 1)
-        return torch.cat([self._forward(rows, stop=-1).relu() for rows in shared], 2).mT
+        return self._evaluate(x, -2).mT
 
     def settle(self) -> list[Tensor]:
-        return self._optimiser.state
+        return [t for layer in self._layers for t in layer.settle()] + self._bias_optimiser.state
 
-    def _forward(self, x: Tensor, stop: int | None = None) -> Tensor:
-        hidden = x.mT  # [M, features, B]
-        for i, weight in enumerate(self._weights[:stop]):
+    def _evaluate(self, x: Tensor, layer: int) -> Tensor:
+        shared = x.expand(len(self._weights[0]), *x.shape).split(_EVAL_ROWS, 1)
+        with autocast(self._condition, x.device):
+            return torch.cat([self._forward(rows)[layer] for rows in shared], 2).to(x.dtype)
+
+    def _forward(self, x: Tensor) -> list[Tensor]:
+        """Each layer's input [M, features, B], and then the logits."""
+        hidden = [x.mT]
+        for i, weight in enumerate(self._weights):
             if i and not self._condition.linear:
-                hidden = hidden.relu()
-            hidden = torch.bmm(weight, hidden)
+                hidden[-1].relu_()
+            hidden.append(torch.bmm(weight, hidden[-1]))
             if self._biases:
-                hidden = hidden + self._biases[i]
+                hidden[-1] += self._biases[i]
         return hidden

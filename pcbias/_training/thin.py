@@ -13,16 +13,20 @@ MOST_ROWS = 12  # With more, the kernels run out of registers and BLAS catches u
 _COMPILER = importlib.util.find_spec("llvmlite") is not None
 
 
+def available() -> bool:
+    """The kernels need llvmlite, and run on one thread."""
+    return _COMPILER and torch.get_num_threads() == 1
+
+
 def compiled(rows: int, w: Tensor) -> bool:
-    """Whether products of this many rows with w use the kernels, which run on one thread."""
+    """Whether products of this many rows with w use the kernels."""
     return (
-        _COMPILER
+        available()
         and rows <= MOST_ROWS
         and w.shape[1] * w.shape[2] >= LARGE
         and w.is_cpu
         and w.is_contiguous()
         and w.dtype in (torch.float32, torch.float64)
-        and torch.get_num_threads() == 1
     )
 
 

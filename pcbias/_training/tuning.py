@@ -13,7 +13,7 @@ _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 class Dropout(nn.Dropout):
     """nn.Dropout with a generator of its own, and masks that don't depend on the layout."""
 
-    def __init__(self, p: float, generator: torch.Generator | None) -> None:
+    def __init__(self, p: float, generator: torch.Generator) -> None:
         super().__init__(p)
         self._generator = generator
 
@@ -25,7 +25,7 @@ class Dropout(nn.Dropout):
         return input * torch.empty_like(input).copy_(kept).div_(1 - self.p)
 
 
-def tuned(network: nn.Sequential, generator: torch.Generator | None) -> nn.Sequential:
+def tuned(network: nn.Sequential, generator: torch.Generator) -> nn.Sequential:
     """The same function of the same parameters."""
     layers: list[nn.Module] = []
     for layer in network:

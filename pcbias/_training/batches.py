@@ -1,0 +1,65 @@
+"""An epoch's batches, gathered and augmented on the device that holds the data."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcbias._data.prepare import Prepared
+from pcbias._errors import InputError
+from pcbias._settings import Condition
+from pcbias._training.seeds import Seeds
+
+
+class Batches:
+    """Each member has its own order, flips and crops. All are sent as an epoch starts."""
+
+    def __init__(self, x: Tensor, y: Tensor, data: Prepared, condition: Condition) -> None:
+        self._x, self._y, self._classes, shape = x, y, data.classes, data.shape
+        self._shape, self._condition = shape, condition
+        self._augmented = condition.flip or condition.crop > 0
+        if self._augmented and (len(shape) != 3 or min(shape[1:]) <= max(condition.crop, 1)):
+            raise InputError(
+                f"flip and crop need images with more pixels a side than crop={condition.crop}, "
+                f"and these inputs have shape {shape}."
+            )
+
+    def epoch(self, epoch: int, seeds: Sequence[Seeds]) -> Iterator[tuple[Tensor, Tensor]]:
+        """Inputs [M, B, q] and targets [M, K, B]. Each batch overwrites the last."""
+        x, c, members = self._x, self._condition, len(seeds)
+        if len(x) <= c.batch_size and not self._augmented:  # Order is nothing, so skip the copy.
+            yield x.expand(members, -1, -1), self._one_hot(self._y[None]).expand(members, -1, -1)
+            return
+        orders = self._send([each.order(epoch, len(x)) for each in seeds])
+        targets = self._one_hot(self._y[orders])
+        if self._augmented:
+            moves = self._send([each.moves(epoch, len(x), c.flip, c.crop) for each in seeds])
+        buffer = x.new_empty(members * min(c.batch_size, len(x)), x.shape[1])
+        for start in range(0, len(x), c.batch_size):
+            places = slice(start, start + c.batch_size)
+            rows = orders[:, places].flatten()
+            inputs = torch.index_select(x, 0, rows, out=buffer[: len(rows)])
+            if self._augmented:
+                inputs = _moved(inputs.view(-1, *self._shape), moves[:, places].flatten(0, 1))
+            yield inputs.view(members, -1, x.shape[1]), targets[:, :, places]
+
+    def _one_hot(self, y: Tensor) -> Tensor:
+        return self._x.new_zeros(len(y), self._classes, y.shape[1]).scatter_(1, y[:, None], 1)
+
+    def _send(self, arrays: list[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(arrays)).to(self._x.device)
+
+
+def _moved(images: Tensor, moves: Tensor) -> Tensor:
+    """Images [n, C, H, W], each shifted and then mirrored as its row of `Seeds.moves` says."""
+    _, channels, height, width = images.shape
+    down, across, mirrored = moves[:, :, None].unbind(1)
+    rows = torch.arange(height, device=images.device) + down
+    columns = torch.arange(width, device=images.device)
+    columns = torch.where(mirrored > 0, width - 1 - columns, columns) + across
+    row, column = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
+    source = (width * row[:, :, None] + column[:, None]).flatten(1)
+    outside = ((row != rows)[:, :, None] | (column != columns)[:, None]).flatten(1)
+    moved = images.flatten(2).gather(2, source[:, None].expand(-1, channels, -1))
+    return moved.masked_fill_(outside[:, None], 0)

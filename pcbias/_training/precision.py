@@ -1,0 +1,31 @@
+"""Reduced precision, which is in the arithmetic alone: weights and data stay in float32."""
+
+import contextlib
+
+import torch
+
+from pcbias._errors import InputError
+from pcbias._settings import Condition
+
+
+def apply_precision(condition: Condition, device: torch.device) -> None:
+    """Set torch's global switches, or refuse a precision that the device would ignore."""
+    precision = condition.precision
+    if device.type == "cpu" and precision == "tf32":
+        raise InputError("precision=tf32 needs a GPU. On a CPU, use float32 or bfloat16.")
+    if device.type != "cuda":
+        return
+    if precision in ("tf32", "bfloat16") and torch.cuda.get_device_capability(device) < (8, 0):
+        name = torch.cuda.get_device_name(device)
+        raise InputError(f"precision={precision} needs an Ampere GPU or newer, not {name}.")
+    # Left alone, cuDNN rounds float32 to TF32.
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+
+
+def autocast(
+    condition: Condition, device: torch.device
+) -> contextlib.AbstractContextManager[object]:
+    """For forward passes. A CUDA graph can't use autocast's cache of rounded weights."""
+    if condition.precision != "bfloat16":
+        return contextlib.nullcontext()
+    return torch.autocast(device.type, torch.bfloat16, cache_enabled=False)

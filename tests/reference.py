@@ -1,0 +1,75 @@
+"""The plain loop that every learner is held to. It needs only what training needs."""
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from pcbias import _models
+from pcbias._data.prepare import Prepared
+from pcbias._training.ensemble import Ensemble
+from pcbias._training.seeds import Seeds
+
+
+def noise(c, n=20, shape=(3, 16, 16), classes=3):
+    rng = np.random.default_rng(0)
+    x, y = rng.standard_normal((n + 5, np.prod(shape))), rng.integers(classes, size=n + 5)
+    x = x.astype(c.dtype)
+    return Prepared("noise", shape, classes, x[:n], y[:n], x[n:], y[n:])
+
+
+def final_logits(ensemble, data, device="cpu"):
+    """Train to the end. The logits [M, n, K] are on the CPU."""
+    list(ensemble)
+    return ensemble.learner.logits(torch.tensor(data.x_train, device=device)).mT.cpu()
+
+
+def resumed(c, data, members, device="cpu"):
+    """A new ensemble, given another's checkpoint after one epoch."""
+    stopped, fresh = (Ensemble(c, data, members, device) for _ in range(2))
+    fresh.restore(next(stopped.checkpoint() for _ in stopped if stopped.between_epochs))
+    return fresh
+
+
+def plain_loop(c, data, member):
+    """One network's training logits [epochs + 1, n, K], sharing only its seeds with the product."""
+    seeds = Seeds(c.entropy(data.data_id), member)
+    network = _models.build(c, data.shape, data.classes, seeds.initialisation())
+    groups = [
+        {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": c.weight_decay},
+        {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0},
+    ]
+    if c.optimizer == "adamw":
+        optimiser = torch.optim.AdamW(groups, lr=c.lr)
+    else:
+        optimiser = torch.optim.SGD(groups, lr=c.lr, momentum=c.momentum)
+    schedule = torch.optim.lr_scheduler.StepLR(optimiser, c.lr_decay_every, 1 / c.lr_decay)
+    x, y = torch.tensor(data.x_train), torch.tensor(data.y_train)
+    history = [network.eval()(x.clone()).detach()]
+    for epoch in range(1, c.epochs + 1):
+        torch.manual_seed(seeds.dropout(epoch))
+        order = torch.tensor(seeds.order(epoch, len(x)))
+        inputs = x[order]
+        if c.flip or c.crop:
+            moves = seeds.moves(epoch, len(x), c.flip, c.crop)
+            pairs = zip(inputs.view(-1, *data.shape), moves, strict=True)
+            inputs = torch.stack([augmented(image, c.crop, *move) for image, move in pairs])
+        for rows, labels in zip(*(t.split(c.batch_size) for t in (inputs, y[order])), strict=True):
+            with torch.autocast("cpu", enabled=c.precision == "bfloat16"):
+                out = network.train()(rows.flatten(1).clone()).to(x.dtype)
+            if c.loss == "squared":
+                loss = ((out - functional.one_hot(labels, data.classes)) ** 2).sum(1).mean() / 2
+            else:
+                loss = functional.cross_entropy(out, labels)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            schedule.step()
+        history.append(network.eval()(x.clone()).detach())
+    return torch.stack(history)
+
+
+def augmented(image, crop, down, across, mirrored):
+    _, height, width = image.shape
+    padded = functional.pad(image, [crop] * 4)
+    window = padded[:, crop + down :, crop + across :][:, :height, :width]
+    return window.flip(2) if mirrored else window

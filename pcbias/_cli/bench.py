@@ -1,24 +1,103 @@
 """`pcbias bench`. It prints plain text, so that it runs on a host with little but torch."""
 
+import dataclasses
+import importlib.util
+import json
 from argparse import Namespace
+from pathlib import Path
 
 import torch
 
-from pcbias._bench import CASES, measure
+from pcbias._bench import scaling
+from pcbias._bench.cases import CASES, Case
+from pcbias._bench.compare import Comparison, compare
+from pcbias._errors import InputError
+from pcbias._training import thin
 from pcbias._training.ensemble import provenance
 
 
 def command(options: Namespace) -> int:
     torch.set_num_threads(options.threads)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    about = provenance(torch.device(device))
-    print(f"Network-epochs per second, recording included, on {about['device']}")
-    print(f"Batch 100, float32, median of {options.repeats}; {about['versions']}\n")
-    width = max(len(case.name) for case in CASES)
-    print(f"{'Case':<{width}}  {'Examples':>8}  {'pcbias':>8}  {'Plain loop':>10}  {'Ratio':>6}")
-    for case in CASES:
-        examples = options.examples or case.examples
-        timing = measure(case, examples, options.repeats, device)
-        rates = f"{timing.pcbias:>8.3g}  {timing.loop:>10.3g}"
-        print(f"{case.name:<{width}}  {examples:>8,}  {rates}  {timing.ratio:>5.1f}×", flush=True)
+    cases = _chosen(options.case or [], options.examples)
+    out = _writable(Path(options.out)) if options.out else None
+    about = provenance(torch.device("cpu"))
+    del about["host"]
+    about |= {"repeats": options.repeats, "kernels": thin.available()}
+    if any(case.device == "cuda" for case in cases):
+        about["device"] += f" and {torch.cuda.get_device_name()}"
+    print(f"Batch 100, float32, median of {options.repeats}, on {about['device']}")
+    print(f"{about['versions']}; thin products by {'kernels' if about['kernels'] else 'BLAS'}")
+
+    comparisons = _compare([c for c in cases if c.name != scaling.BASE.name], options.repeats)
+    points = _scale(cases[-1], options.repeats) if cases[-1].name == scaling.BASE.name else []
+    if not torch.cuda.is_available() and not options.case:
+        print("\nThere is no CUDA GPU here, so the GPU cases were left out.")
+    if out:
+        results = {**about, "cases": comparisons, "scaling": points}
+        out.write_text(json.dumps(results, indent=2, default=dataclasses.asdict) + "\n")
+        print(f"\nWrote {out}")
+    if out and comparisons:
+        _draw(comparisons, f"On {about['device']}, median of {options.repeats}", out)
     return 0
+
+
+def _chosen(texts: list[str], examples: int | None) -> list[Case]:
+    here = [c for c in (*CASES, scaling.BASE) if c.device == "cpu" or torch.cuda.is_available()]
+    for text in texts:
+        if not any(text.lower() in case.name.lower() for case in here):
+            names = "; ".join(case.name for case in here)
+            raise InputError(f"No case that this host can run has {text!r} in its name: {names}.")
+    cases = [c for c in here if not texts or any(t.lower() in c.name.lower() for t in texts)]
+    return [dataclasses.replace(case, examples=examples or case.examples) for case in cases]
+
+
+def _writable(out: Path) -> Path:
+    """Checked first, so that minutes of timing aren't lost."""
+    if out.is_dir() or out.suffix.lower() == ".png":
+        raise InputError(f"--out takes the name of a JSON file, such as bench.json, not {out}.")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.touch()
+    except OSError as error:
+        raise InputError(f"Can't write {out}: {error.strerror}.") from error
+    return out
+
+
+def _compare(cases: list[Case], repeats: int) -> list[Comparison]:
+    if not cases:
+        return []
+    row = f"{{:<{max(len(case.name) for case in cases)}}}" + "{:>10}" * 7 + "  {}"
+    print("\nNetwork-epochs per second with recording, and the ratio to the faster peer\n")
+    headings = "Examples", "pcbias", "Loop", "vmap", "Ratio", "Training", "Target"
+    print(row.format("Case", *headings, "Time over the floor"), flush=True)
+    comparisons = []
+    for case in cases:
+        comparisons.append(found := compare(case, repeats))
+        speeds = found.recording
+        rates = (f"{rate:.4g}" for rate in (speeds.pcbias, speeds.loop, speeds.vmap))
+        ratios = f"{speeds.ratio:.1f}×", f"{found.training.ratio:.1f}×", f"{case.target:g}×"
+        distance = f"{found.over_floor:.1f}× ({found.floor.bound})"
+        print(row.format(case.name, f"{case.examples:,}", *rates, *ratios, distance), flush=True)
+    print("\nTraining is the ratio with recording left out on every side.")
+    return comparisons
+
+
+def _scale(base: Case, repeats: int) -> list[scaling.Point]:
+    row = "{:>8}" + "{:>10}" * 5
+    print("\nScaling of linear networks with 2 layers of 128\n")
+    print(row.format("Examples", "Epochs", "Members", "Seconds", "Ratio", "Peak MB"), flush=True)
+    points = scaling.scaling(base, repeats)
+    for p in points:
+        times = f"{p.seconds:.2f}", f"{p.seconds / points[0].seconds:.1f}×"
+        print(row.format(f"{p.examples:,}", p.epochs, p.members, *times, p.peak_bytes // 10**6))
+    return points
+
+
+def _draw(comparisons: list[Comparison], title: str, out: Path) -> None:
+    if importlib.util.find_spec("matplotlib") is None:
+        print("matplotlib isn't installed, so there is no plot.")
+        return
+    from pcbias._bench.plot import plot
+
+    plot(comparisons, title, out.with_suffix(".png"))
+    print(f"Wrote {out.with_suffix('.png')}")

@@ -1,0 +1,113 @@
+"""What is timed, and on what data."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pcbias._cost import Cost
+from pcbias._data.prepare import Prepared
+from pcbias._settings import Condition
+
+
+@dataclass(frozen=True)
+class Case:
+    """An ensemble to train. A slow side is timed on a part of it, and its time is scaled up."""
+
+    name: str
+    condition: Condition
+    classes: int
+    target: float  # The least ratio to the faster peer that pcbias should reach.
+    members: int = 2
+    examples: int = 10_000
+    shape: tuple[int, ...] = (3, 32, 32)
+    device: str = "cpu"
+    own_share: float = 1.0  # Of both splits' examples.
+    peer_share: float = 1.0
+    peer_epochs: int = 1
+    vmap_members: int = 100  # The most that vmap stacks. Activations must fit in memory.
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(self.condition, self.shape, self.classes, *_sizes(self.examples))
+
+    def part(self, share: float) -> int:
+        """The training examples in a share of an epoch, which is a whole number of batches."""
+        batch = self.condition.batch_size
+        return min(self.examples, batch * math.ceil(share * self.examples / batch))
+
+    def noise(self, examples: int) -> Prepared:
+        """Random data, since speed doesn't depend on the pixels."""
+        rng = np.random.default_rng(0)
+        total = sum(_sizes(examples))
+        x = rng.standard_normal((total, math.prod(self.shape)), dtype=np.float32)
+        y = rng.integers(self.classes, size=total)
+        splits = x[:examples], y[:examples], x[examples:], y[examples:]
+        return Prepared("bench", self.shape, self.classes, *splits)
+
+
+def _sizes(examples: int) -> tuple[int, int]:
+    return examples, max(1, examples // 5)
+
+
+_WIDE = Condition.of(depth=5, epochs=3)
+
+DIGITS = Case(
+    "Linear, 2 layers of 128, digits, 100 members",
+    Condition.of(width=128, epochs=10),
+    classes=10,
+    target=4,
+    members=100,
+    examples=1438,
+    shape=(1, 8, 8),
+    peer_epochs=10,
+)
+CASES = (
+    Case("Linear, 5 layers of 1024, 2 classes", _WIDE, 2, target=12, peer_share=0.2),
+    Case("Linear, 5 layers of 1024, 5 classes", _WIDE, 5, target=8, peer_share=0.2),
+    Case(
+        "Linear st-VGG, 5 classes",
+        Condition.of(model="linear-stvgg", epochs=1),
+        classes=5,
+        target=12,
+        peer_share=0.05,
+    ),
+    DIGITS,
+    Case(
+        "Linear, 5 layers of 1024, 100 classes",
+        Condition.of(depth=5, epochs=1),
+        classes=100,
+        target=1,
+        own_share=0.2,
+        peer_share=0.2,
+    ),
+    Case(
+        "st-VGG, 5 classes",
+        Condition.of(model="stvgg", epochs=2),
+        classes=5,
+        target=1,
+        own_share=0.03,
+        peer_share=0.03,
+    ),
+    Case(
+        "GPU: 100 st-VGGs, small mammals",
+        Condition.of(model="stvgg", epochs=20),
+        classes=5,
+        target=5,
+        members=100,
+        examples=2500,
+        device="cuda",
+        peer_epochs=2,
+        vmap_members=10,
+    ),
+    Case(
+        "GPU: 100 linear, 5 layers of 1024, 5 classes",
+        Condition.of(depth=5, epochs=50),
+        classes=5,
+        target=10,
+        members=100,
+        device="cuda",
+        peer_epochs=2,
+        vmap_members=50,
+    ),
+)

@@ -1,0 +1,75 @@
+"""The least time that a network-epoch could take, at this machine's measured speeds."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import nn
+
+from pcbias import _models
+from pcbias._bench.cases import Case
+from pcbias._bench.clock import Clock
+
+
+@dataclass(frozen=True)
+class Floor:
+    seconds: float
+    bound: str  # Bandwidth or arithmetic.
+    bytes_per_second: float
+    flops_per_second: float
+
+
+def floor(case: Case) -> Floor:
+    """Counts the products alone, by the cheaper of the class-space step and backpropagation."""
+    c, cost = case.condition, case.cost
+    weights, forward, first = _sizes(case)
+    steps, q = math.ceil(cost.train / c.batch_size), math.prod(case.shape)
+    evaluated = cost.train + cost.test
+    # Backpropagation is three products a layer, but takes no gradient of the inputs.
+    training = (3 * forward - first) * cost.train
+    if c.linear:
+        training = min(training, case.classes * (3 * forward * steps + 2 * q * cost.train))
+    multiply_adds = training + evaluated * (case.classes * q if c.linear else forward)
+    # A step reads the weights going down and going up. Writes are left out.
+    traffic = 4 * (2 * weights * steps + q * (cost.train + evaluated))
+    block = 4 * weights * min(case.members, cost.stack(case.device == "cuda"))
+    speeds = _bandwidth(max(block, 2**24), case.device), _arithmetic(case.device)
+    times = {"bandwidth": traffic / speeds[0], "arithmetic": 2 * multiply_adds / speeds[1]}
+    bound = max(times, key=times.__getitem__)
+    return Floor(times[bound], bound, *speeds)
+
+
+@torch.no_grad()
+def _sizes(case: Case) -> tuple[int, int, int]:
+    """Weights, and an example's multiply-adds in all the layers and in the first."""
+    network = _models.build(case.condition, case.shape, case.classes, np.random.default_rng(0))
+    x, weights, work = torch.zeros(1, math.prod(case.shape)), 0, []
+    for layer in network.eval():
+        x = layer(x)
+        if isinstance(layer, nn.Linear | nn.Conv2d):
+            weights += layer.weight.numel()
+            work.append(x.numel() * layer.weight[0].numel())
+    return weights, sum(work), work[0]
+
+
+def _bandwidth(size: int, device: str) -> float:
+    """Of reading as many bytes as the weights, so that the caches help as much as they can."""
+    return size / _best(torch.ones(size // 4, device=device).sum, device)
+
+
+@functools.cache
+def _arithmetic(device: str) -> float:
+    side = 4096 if device == "cuda" else 768
+    square = torch.rand(side, side, device=device)
+    return 2 * side**3 / _best(lambda: square @ square, device)
+
+
+def _best(work: Callable[[], object], device: str) -> float:
+    clocks = [Clock(device) for _ in range(20)]
+    for clock in clocks:
+        with clock.phase("train"):
+            work()
+    return min(clock.seconds["train"] for clock in clocks)

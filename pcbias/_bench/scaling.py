@@ -1,0 +1,69 @@
+"""What ten times the examples, epochs or members costs in time and in memory."""
+
+import dataclasses
+import multiprocessing
+import resource
+import statistics
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from pcbias._bench import sides
+from pcbias._bench.cases import DIGITS, Case
+from pcbias._bench.clock import Clock
+
+BASE = dataclasses.replace(
+    DIGITS,
+    name="Scaling",
+    condition=dataclasses.replace(DIGITS.condition, epochs=50),
+    members=10,
+    examples=1500,
+)
+
+
+@dataclass(frozen=True)
+class Point:
+    examples: int
+    epochs: int
+    members: int
+    seconds: float
+    peak_bytes: int  # Of the whole process, torch included.
+
+
+def tenfold(base: Case) -> list[Case]:
+    longer = dataclasses.replace(base.condition, epochs=10 * base.condition.epochs)
+    return [
+        dataclasses.replace(base, examples=10 * base.examples),
+        dataclasses.replace(base, condition=longer),
+        dataclasses.replace(base, members=10 * base.members),
+    ]
+
+
+def scaling(base: Case, repeats: int) -> list[Point]:
+    """The base and then each `tenfold`, in new processes, since a peak can't be reset."""
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        return [
+            pool.submit(point, case, repeats, torch.get_num_threads()).result()
+            for case in (base, *tenfold(base))
+        ]
+
+
+def point(case: Case, repeats: int, threads: int) -> Point:
+    torch.set_num_threads(threads)
+    data, c = case.noise(case.examples), case.condition
+    sides.ours(dataclasses.replace(c, epochs=1), data, 1, "cpu", Clock("cpu"))  # Warm up.
+    clocks = [Clock("cpu") for _ in range(repeats)]
+    for clock in clocks:
+        sides.ours(c, data, case.members, "cpu", clock)
+    seconds = statistics.median(sum(clock.seconds.values()) for clock in clocks)
+    return Point(case.examples, c.epochs, case.members, seconds, _peak_bytes())
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "linux":  # There, getrusage starts from the parent's peak.
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

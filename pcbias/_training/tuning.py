@@ -38,7 +38,7 @@ def tuned(network: nn.Sequential, generator: torch.Generator) -> nn.Sequential:
                 layer.inplace = True  # ELU's gradient then comes from its output, with no exp.
             layers.append(layer)
     # oneDNN and cuDNN both work with channels last, and would otherwise transpose at every layer.
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
 @functools.cache

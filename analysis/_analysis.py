@@ -3,43 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import pyarrow as pa
-
-from pcbias._measurements import ALWAYS_MEASURED
+from pcbias._measurements import basic
 from pcbias._store.ledger import Inventory, Ledger, Row
 from pcbias.analysis._compare import Change, Correlation, Effect, correlations, effects
 from pcbias.analysis._loc import Estimate, networks_needed
+from pcbias.analysis._schemas import with_interval
 from pcbias.analysis._study import Study
 from pcbias.analysis._summary import Summary, read_accessibility, summarise
-
-
-def _schema(text: str, whole: str = "", real: str = "") -> pa.Schema:
-    kinds = ((text, pa.string()), (whole, pa.int64()), (real, pa.float64()))
-    return pa.schema([(name, kind) for names, kind in kinds for name in names.split()])
-
-
-def _with_interval(*names: str) -> str:
-    return " ".join(f"{name} {name}_low {name}_high" for name in names)
-
-
-SCHEMAS = {
-    "loc": _schema(
-        "condition split r_note r_fastest_note",
-        "members n_per_side n_fastest_per_side n_fastest_choosers n_for_99 "
-        + _with_interval("n_for_95"),
-        _with_interval("r", "r_fastest") + " accuracy",
-    ),
-    "progress": _schema("condition split", "epoch", _with_interval("accuracy", "r") + " loss"),
-    "effects": _schema(
-        "sweep axis baseline condition",
-        "n_per_side",
-        _with_interval("change", "change_fastest", "change_matched")
-        + " matched_accuracy r_matched_baseline r_matched",
-    ),
-    "correlations": _schema("sweep condition_a condition_b", "n_a n_b", _with_interval("r")),
-    "counts": _schema("sweep condition", "members diverged failed missing"),
-    "findings": _schema("sweep data_id lead detail"),
-}
 
 
 @dataclass(frozen=True)
@@ -57,8 +27,8 @@ def analyse(
     """`known` holds the summaries so far, since sweeps share conditions, and gains this study's."""
     counts = {}
     for id, condition in study.conditions.items():
-        members = inventory.measured(id, ALWAYS_MEASURED)
-        if members and id not in known:
+        members = inventory.measured(id, basic(condition))
+        if members and id not in known and "predictions" in basic(condition):
             known[id] = summarise(ledger, id, members, condition.epochs)
         asked = study.rows[id]
         lacking = inventory.lacking(id, asked["members"], asked["measurements"])
@@ -141,4 +111,4 @@ def columns(name: str, e: Estimate) -> Row:
 
 def _change_columns(name: str, c: Change | None) -> Row:
     values = (c.size, c.low, c.high) if c else (None, None, None)
-    return dict(zip(_with_interval(name).split(), values, strict=True))
+    return dict(zip(with_interval(name).split(), values, strict=True))

@@ -2,20 +2,38 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from pcbias._store.ledger import Inventory
+from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
+from pcbias._words import count
 from pcbias.analysis import _figures as figures
+from pcbias.analysis import _gallery as gallery
 from pcbias.analysis._analysis import Analysis
 from pcbias.analysis._compare import MOST_CORRELATED
+from pcbias.analysis._scores import condition_scores
 from pcbias.analysis._style import RC, render
 from pcbias.analysis._summary import read_accessibility, read_convergence
 
 _MOST_IN_FOCUS = 7
 _MOST_CARDS = 48  # Each takes half a second. A larger study gets them for those in focus.
+
+
+class Drawn(NamedTuple):
+    name: str  # Its path in the report, less the suffix.
+    caption: str
+    png: bytes
+
+
+class Examples(NamedTuple):
+    condition: str
+    galleries: list[gallery.Gallery]
+    figures: dict[str, bytes]
+    correlations: list[Row]
 
 
 def draw(
@@ -34,12 +52,6 @@ def draw(
         loss = study.conditions[id].loss
         return figures.Detail(scores, read_convergence(store.ledger, id, members, loss))
 
-    def save(name: str, figure: Figure, dpi: int = 160, pdf: bool = True) -> bytes:
-        files = render(figure, dpi, pdf)
-        for suffix, content in files.items():
-            store.report.write(f"{name}.{suffix}", content)
-        return files["png"]
-
     focus = study.focus(ids, _MOST_IN_FOCUS)
     details = {id: detail(id) for id in focus}
     wanted: dict[str, Callable[[], Figure]] = {
@@ -54,14 +66,41 @@ def draw(
     if 1 < len(ids) <= MOST_CORRELATED:
         wanted["correlations"] = lambda: figures.correlations(analysis)
 
+    drawn = {k: save(store, f"figures/{study.slug}-{k}", make) for k, make in wanted.items()}
     cards = {}
+    for id in ids if all_figures or len(ids) <= _MOST_CARDS else focus:
+        title, summary = f"{study.dataset}: {study.name(id)}", analysis.summaries[id]
+        found = details.get(id) or detail(id)
+        card = partial(figures.card, title, study.conditions[id], summary, found)
+        cards[id] = save(store, f"conditions/{id}", card, dpi=100, pdf=False)
+    return drawn, cards
+
+
+def draw_examples(analysis: Analysis, store: Store) -> Examples | None:
+    """For the study's central condition."""
+    if not analysis.summaries:
+        return None
+    study = analysis.study
+    id = study.focus(list(analysis.summaries), _MOST_IN_FOCUS)[0]
+    members = analysis.summaries[id].members
+    scores = condition_scores(store, study.rows[id], members)["train"]
+    title = f"{study.dataset}: {study.name(id)}, {count(len(members), 'network')}"
+    correlations = [{"condition": id, **row} for row in gallery.score_correlations(scores)]
+    wanted = {
+        "data-map": partial(gallery.data_map, scores, title),
+        "scores": partial(gallery.correlation_matrix, correlations, title),
+    }
+    drawn = {k: save(store, f"figures/{study.slug}-{k}", make) for k, make in wanted.items()}
+    return Examples(id, gallery.galleries(store, study.data_id, scores), drawn, correlations)
+
+
+def save(
+    store: Store, name: str, make: Callable[[], Figure], dpi: int = 160, pdf: bool = True
+) -> bytes:
+    """Write a figure's files into the report, and return its PNG."""
     with matplotlib.rc_context(RC), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        drawn = {k: save(f"figures/{study.slug}-{k}", make()) for k, make in wanted.items()}
-        for id in ids if all_figures or len(ids) <= _MOST_CARDS else focus:
-            condition = study.conditions[id]
-            title = f"{study.dataset}: {study.name(id)}"
-            found = details.get(id) or detail(id)
-            card = figures.card(title, condition, analysis.summaries[id], found)
-            cards[id] = save(f"conditions/{id}", card, dpi=100, pdf=False)
-    return drawn, cards
+        files = render(make(), dpi, pdf)
+    for suffix, content in files.items():
+        store.report.write(f"{name}.{suffix}", content)
+    return files["png"]

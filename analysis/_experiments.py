@@ -1,11 +1,12 @@
 """Runs each experiment's script on its studies, for the scoreboard and the figures.
 
-A script has `CLAIMS`, and `assess(evidence)`, which yields results and pictures.
+A script has `CLAIMS`, and `assess(evidence)`, which yields the things in `_outputs`.
 """
 
 import importlib
+import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
@@ -13,19 +14,34 @@ from pcbias._sweep import EXPERIMENTS
 from pcbias.analysis._claims import Result
 from pcbias.analysis._drawing import Drawn, save
 from pcbias.analysis._evidence import Evidence
-from pcbias.analysis._plots import Picture
+from pcbias.analysis._outputs import Picture, Series, Table
 from pcbias.analysis._study import Study
 
 _MOST_ALIKE = 6  # Figures of one name in a study, short of --all-figures.
 
 
-@dataclass(frozen=True)
+@dataclass
 class Experiment:
     sweep: str
     title: str
     studies: list[Study]
-    claims: list[Row]
-    figures: list[Drawn]
+    claims: list[Row] = field(default_factory=list)
+    figures: list[Drawn] = field(default_factory=list)
+    tables: dict[str, Table] = field(default_factory=dict)
+    series: list[Row] = field(default_factory=list)
+
+    def add_table(self, table: Table, study: Study) -> None:
+        rows = self.tables.setdefault(table.name, Table(table.name, table.caption, [])).rows
+        for row in table.rows:
+            known = {
+                k: None if isinstance(v, float) and math.isnan(v) else v for k, v in row.items()
+            }
+            rows.append({"sweep": study.sweep, "dataset": study.dataset, **known})
+
+    def add_series(self, series: Series) -> None:
+        keys = {"condition": series.condition, "name": series.name}
+        points = zip(series.steps.tolist(), series.values.tolist(), strict=True)
+        self.series += [keys | {"step": step, "value": value} for step, value in points]
 
 
 def assess(
@@ -44,22 +60,26 @@ def _assess(
     studies: list[Study], store: Store, inventory: Inventory, all_figures: bool
 ) -> Experiment:
     script = importlib.import_module(f"pcbias.analysis.{studies[0].analysis}")
+    experiment = Experiment(studies[0].sweep, str(script.__doc__).splitlines()[0], studies)
     results: list[Result] = []
-    figures = []
     for study in studies:
         drawn: Counter[str] = Counter()
         for item in script.assess(Evidence(store, study, inventory)):
-            if not isinstance(item, Picture):
-                results.append(item)
-            elif drawn[item.name] < _MOST_ALIKE or all_figures:
-                drawn[item.name] += 1
-                name = f"figures/{study.slug}-{item.name}"
-                name += f"-{drawn[item.name]}" if drawn[item.name] > 1 else ""
-                figures.append(Drawn(name, item.caption, save(store, name, item.draw)))
-    sweep = studies[0].sweep
-    rows = [
-        result.row(sweep)
-        for claim in script.CLAIMS
-        for result in [r for r in results if r.claim is claim] or [claim.unmeasured()]
-    ]
-    return Experiment(sweep, str(script.__doc__).splitlines()[0], studies, rows, figures)
+            match item:
+                case Result():
+                    results.append(item)
+                case Table():
+                    experiment.add_table(item, study)
+                case Series():
+                    experiment.add_series(item)
+                case Picture() if all_figures or drawn[item.name] < _MOST_ALIKE:
+                    drawn[item.name] += 1
+                    again = f"-{drawn[item.name]}" if drawn[item.name] > 1 else ""
+                    name = f"figures/{study.slug}-{item.name}{again}"
+                    experiment.figures.append(
+                        Drawn(name, item.caption, save(store, name, item.draw))
+                    )
+    for claim in script.CLAIMS:
+        found = [result for result in results if result.claim is claim] or [claim.unmeasured()]
+        experiment.claims += [result.row(experiment.sweep) for result in found]
+    return experiment

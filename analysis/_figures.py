@@ -15,6 +15,7 @@ from pcbias._settings import Condition, spell
 from pcbias.analysis import _panels as panels
 from pcbias.analysis._analysis import Analysis
 from pcbias.analysis._loc import Estimate
+from pcbias.analysis._plots import grid
 from pcbias.analysis._style import GREY, INK, add_key, colour, look, wrap
 from pcbias.analysis._summary import Convergence, Summary
 
@@ -35,7 +36,7 @@ def loc_by_axis(analysis: Analysis, fastest: bool) -> Figure:
     estimates = {
         id: s.train.fastest if fastest else s.train.loc for id, s in analysis.summaries.items()
     }
-    figure, axes = _grid(len(study.headings), columns=3, size=(3.3, 2.9), sharey=True)
+    figure, axes = grid(len(study.headings), columns=3, size=(3.3, 2.9), sharey=True)
     for ax, axis in zip(axes, study.headings, strict=True):
         _axis_panel(ax, analysis, axis, estimates)
     defined = [e for e in estimates.values() if e.r is not None]
@@ -104,7 +105,8 @@ def progress(analysis: Analysis, focus: list[str]) -> Figure:
 def learning_curves(analysis: Analysis, focus: list[str]) -> Figure:
     def draw(train: Axes, test: Axes, summary: Summary, style: dict[str, Any]) -> None:
         for ax, split, name in ((train, "train", "Training"), (test, "test", "Test")):
-            panels.learning_curve(ax, summary.splits[split], **style)
+            if split in summary.splits:
+                panels.learning_curve(ax, summary.splits[split], **style)
             ax.set_ylabel(f"{name} accuracy")
 
     members = _range([len(analysis.summaries[id].members) for id in focus])
@@ -119,7 +121,7 @@ def _beside_reference(
 ) -> Figure:
     """Two panels for each condition in focus, with the first of them in grey behind the others."""
     width = 1.6 if len(focus) > 4 else 2.4 if len(focus) > 1 else 4.5
-    figure, axes = _grid(2 * len(focus), columns=len(focus), size=(width, 2.1), sharey=True)
+    figure, axes = grid(2 * len(focus), columns=len(focus), size=(width, 2.1), sharey=True)
     for id, top, bottom in zip(focus, axes, axes[len(focus) :], strict=False):
         if id != focus[0]:
             draw(top, bottom, analysis.summaries[focus[0]], {"color": GREY})
@@ -135,7 +137,7 @@ def _beside_reference(
 
 
 def accessibility(analysis: Analysis, details: dict[str, Detail]) -> Figure:
-    figure, axes = _grid(len(details), columns=4, size=(2.5, 2.6))
+    figure, axes = grid(len(details), columns=4, size=(2.5, 2.6))
     for ax, (id, detail) in zip(axes, details.items(), strict=True):
         loc = analysis.summaries[id].train.loc
         panels.halves(ax, detail.scores, loc, analysis.study.conditions[id])
@@ -147,7 +149,7 @@ def accessibility(analysis: Analysis, details: dict[str, Detail]) -> Figure:
 def convergence(analysis: Analysis, details: dict[str, Detail]) -> Figure:
     """The spread above the distance, for up to four conditions."""
     ids = [id for id, detail in details.items() if detail.convergence][:4]
-    figure, axes = _grid(2 * len(ids), columns=len(ids), size=(2.9, 2.4))
+    figure, axes = grid(2 * len(ids), columns=len(ids), size=(2.9, 2.4))
     for id, top, bottom in zip(ids, axes, axes[len(ids) :], strict=False):
         found = details[id].convergence
         assert found is not None
@@ -202,31 +204,20 @@ def card(title: str, condition: Condition, summary: Summary, detail: Detail) -> 
     """One condition at a glance. Fixed margins, since a layout engine would double its time."""
     figure = Figure(figsize=(10, 5.6))
     margins = {"left": 0.07, "right": 0.92, "bottom": 0.09, "top": 0.89}
-    grid = figure.add_gridspec(2, 6, wspace=1.3, hspace=0.33, **margins)
-    scatter, curves, so_far = (figure.add_subplot(grid[0, i : i + 2]) for i in (0, 2, 4))
+    cells = figure.add_gridspec(2, 6, wspace=1.3, hspace=0.33, **margins)
+    scatter, curves, so_far = (figure.add_subplot(cells[0, i : i + 2]) for i in (0, 2, 4))
     train = summary.train
     panels.halves(scatter, detail.scores, train.loc, condition)
     panels.learning_curve(curves, train, color=colour(condition), label="training")
-    panels.learning_curve(curves, summary.splits["test"], color=GREY, label="test")
+    if "test" in summary.splits:
+        panels.learning_curve(curves, summary.splits["test"], color=GREY, label="test")
     curves.set_ylabel("Accuracy")
     curves.legend(loc="best")
     panels.loc_so_far(so_far, train, **look(condition))
-    panels.along_pcs(figure.add_subplot(grid[1, :3]), detail.convergence, "spread", key=False)
-    panels.along_pcs(figure.add_subplot(grid[1, 3:]), detail.convergence, "distance")
+    panels.along_pcs(figure.add_subplot(cells[1, :3]), detail.convergence, "spread", key=False)
+    panels.along_pcs(figure.add_subplot(cells[1, 3:]), detail.convergence, "distance")
     figure.suptitle(wrap(f"{title} ({len(summary.members)} networks, 95% intervals)", 125), size=10)
     return figure
-
-
-def _grid(
-    count: int, columns: int, size: tuple[float, float], sharey: bool = False
-) -> tuple[Figure, list[Axes]]:
-    columns = min(count, columns)
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(size[0] * columns + 0.4, size[1] * rows + 0.4), layout="constrained")
-    axes = list(figure.subplots(rows, columns, sharey=sharey, squeeze=False).flat)
-    for spare in axes[count:]:
-        spare.remove()
-    return figure, axes[:count]
 
 
 def _title(figure: Figure, analysis: Analysis, focus: list[str], about: str) -> None:

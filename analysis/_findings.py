@@ -1,7 +1,7 @@
 """A study's results in plain sentences. Each claims a direction only where intervals show one."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -43,6 +43,22 @@ def in_words(row: Row, name: str, sign: str = "") -> str:
     digits = 3 if value > 0.99 or (low is not None and high - low < 0.01) else 2
     text = f"{value:{sign}.{digits}f}"
     return text if low is None else f"{text} [{low:{sign}.{digits}f}, {high:{sign}.{digits}f}]"
+
+
+def with_bounds(value: float | None, low: float | None, high: float | None) -> str:
+    """Like `in_words`, for numbers of any size. An exact one has no brackets."""
+    if value is None:
+        return "n/a"
+    form = ".3f" if 0.01 <= max(abs(value), abs(high or 0)) < 100 else ".2g"
+    bounds = "" if low is None or low == high else f" [{low:{form}}, {high:{form}}]"
+    return f"{value:{form}}{bounds}"
+
+
+def tally(claims: list[Row]) -> str:
+    """Such as `3 reproduced, 1 undecided`."""
+    verdicts = Counter(row["verdict"] for row in claims)
+    order = ("reproduced", "not reproduced", "undecided")
+    return ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in order if verdicts[verdict])
 
 
 def _agreement(analysis: Analysis) -> Iterator[Finding]:

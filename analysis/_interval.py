@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import bdtr
 
 from pcbias.analysis._loc import critical_t
 
@@ -24,7 +25,7 @@ class Interval(NamedTuple):
 UNDEFINED = Interval.exact(math.nan)
 
 
-def jackknife(statistic: Callable[..., float], *ensembles: np.ndarray) -> Interval:
+def jackknife(statistic: Callable[..., Any], *ensembles: np.ndarray) -> Interval:
     """Each ensemble is independent of the rest, and has its members along the first axis.
 
     For a difference of means this is Welch's error, with the smaller ensemble's degrees of freedom.
@@ -46,6 +47,14 @@ def mean(values: np.ndarray) -> Interval:
     """Of one number for each member."""
     value, arm = float(values.mean()), float(reach(values[:, None])[0])
     return Interval(value, value - arm, value + arm)
+
+
+def median(values: np.ndarray) -> Interval:
+    """With the interval from the order statistics, which needs six members."""
+    ordered, n = np.sort(values), len(values)
+    outside = int((bdtr(np.arange(n), n, 0.5) <= 0.025).sum()) - 1
+    ends = (ordered[outside], ordered[n - 1 - outside]) if outside >= 0 else (math.nan, math.nan)
+    return Interval(float(np.median(values)), *map(float, ends))
 
 
 def reach(values: np.ndarray) -> np.ndarray:
@@ -76,6 +85,12 @@ def pearson(a: np.ndarray, b: np.ndarray) -> float:
     if len(a) < 3 or not (np.ptp(a) > 1e-12 and np.ptp(b) > 1e-12):
         return math.nan
     return float(np.corrcoef(a, b)[0, 1])
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank, and so do values that differ only by rounding."""
+    _, groups, sizes = np.unique(values.round(12), return_inverse=True, return_counts=True)
+    return (sizes.cumsum() - (sizes - 1) / 2)[groups]
 
 
 def correlation(statistic: Callable[..., float], *ensembles: np.ndarray) -> Interval:

@@ -1,6 +1,7 @@
 """The self-contained HTML page."""
 
 import base64
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import resources
 
@@ -11,7 +12,11 @@ from pcbias._store.ledger import Inventory, Row, spans
 from pcbias._version import VERSION
 from pcbias._words import count
 from pcbias.analysis._analysis import Analysis, effect_row, loc_row
-from pcbias.analysis._findings import Finding, in_words
+from pcbias.analysis._drawing import Examples
+from pcbias.analysis._experiments import Experiment
+from pcbias.analysis._findings import Finding, in_words, tally, with_bounds
+from pcbias.analysis._forecasts import Comparison
+from pcbias.analysis._study import Study
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Section:
     findings: list[Finding]
     figures: dict[str, bytes]  # PNGs by name.
     cards: dict[str, bytes]  # PNGs by condition.
+    examples: Examples | None
 
     def conditions(self) -> list[Row]:
         """A row of the main table for each condition."""
@@ -33,7 +39,7 @@ class Section:
                     "axes": study.cells(id),
                     "counts": self.analysis.counts[id],
                     "train": summary and loc_row(id, summary, "train"),
-                    "test": summary and loc_row(id, summary, "test"),
+                    "test": summary and "test" in summary.splits and loc_row(id, summary, "test"),
                 }
             )
         return rows
@@ -48,30 +54,50 @@ class Section:
             rows.append(effect_row(study.sweep, effect) | {"step": step, "where": where})
         return rows
 
-    def troubles(self, inventory: Inventory) -> list[tuple[str, str, str, str]]:
-        return [
-            (
-                self.analysis.study.name(id),
-                state,
-                spans([r["member"] for r in rows]),
-                rows[0]["reason"],
-            )
-            for id in self.analysis.study.conditions
-            for state in ("diverged", "failed")
-            if (rows := inventory.in_state(id, state))
-        ]
 
-
-def render_page(sections: list[Section], inventory: Inventory) -> str:
+def render_page(
+    experiments: list[Experiment],
+    comparisons: list[Comparison],
+    sections: list[Section],
+    inventory: Inventory,
+) -> str:
+    folder = resources.files("pcbias.analysis")
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FunctionLoader(lambda name: folder.joinpath(name).read_text("utf-8")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     environment.filters["png"] = lambda png: (
         "data:image/png;base64," + base64.b64encode(png).decode()
     )
-    template = environment.from_string(
-        resources.files("pcbias.analysis").joinpath("report.html").read_text(encoding="utf-8")
+    environment.tests["bound"] = lambda name: name.endswith(("_low", "_high"))
+    environment.globals.update(
+        count=count,
+        in_words=in_words,
+        with_bounds=with_bounds,
+        tally=tally,
+        troubles=lambda studies: list(_troubles(studies, inventory)),
     )
-    return template.render(
-        sections=sections, inventory=inventory, in_words=in_words, count=count, version=VERSION
+    return environment.get_template("report.html").render(
+        claims=[row for experiment in experiments for row in experiment.claims],
+        experiments=experiments,
+        comparisons=comparisons,
+        sections=sections,
+        damaged=inventory.damaged,
+        version=VERSION,
     )
+
+
+def _troubles(studies: list[Study], inventory: Inventory) -> Iterator[tuple[str, str, str, str]]:
+    for study in studies:
+        for id in study.conditions:
+            for state in ("diverged", "failed"):
+                if rows := inventory.in_state(id, state):
+                    yield (
+                        study.name(id),
+                        state,
+                        spans([r["member"] for r in rows]),
+                        rows[0]["reason"],
+                    )

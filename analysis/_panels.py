@@ -5,9 +5,10 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 
 from pcbias._settings import Condition
+from pcbias.analysis import _plots as plots
 from pcbias.analysis._analysis import columns
 from pcbias.analysis._findings import in_words
 from pcbias.analysis._loc import Estimate
@@ -15,7 +16,6 @@ from pcbias.analysis._style import GREY, STEPS, colour
 from pcbias.analysis._summary import Convergence, SplitSummary
 
 _MOST_DOTS = 4000
-_PC_BINS = 40
 _MOST_STEPS = 6
 
 
@@ -60,17 +60,13 @@ def along_pcs(ax: Axes, found: Convergence | None, what: str, key: bool = True) 
     if found is None or values is None:
         blank(ax, "Linear networks only" if found else "Convergence not recorded")
         return
-    # Neighbouring PCs are pooled, so that the tail of the spectrum is a line and not a smear.
-    edges = np.unique(np.geomspace(1, values.shape[1] + 1, _PC_BINS).round().astype(int))
-    pooled = np.sqrt(np.add.reduceat(values**2, edges[:-1] - 1, axis=1))
-    centres = np.sqrt(edges[:-1] * (edges[1:] - 1))
+    centres, _, sums = plots.pooled(values**2)
+    pooled = np.sqrt(sums)
     rows = np.unique(np.linspace(1, len(found.steps) - 1, _MOST_STEPS).round().astype(int))
     shades = matplotlib.colormaps[STEPS](np.linspace(0.9, 0, len(rows)))
     for row, shade in zip(rows, shades, strict=True):
         ax.plot(centres, pooled[row] / pooled[0], color=shade, label=f"{found.steps[row]:,}")
-    ax.set_xscale("log")
-    ax.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    ax.xaxis.set_minor_locator(NullLocator())
+    plots.log_scale(ax, "x")
     ax.set_ylim(0, max(1.1, ax.get_ylim()[1]))
     label = "Spread of networks" if what == "spread" else "Distance from optimum"
     ax.set(xlabel="PC of the raw data", ylabel=f"{label}\n(share of start)")

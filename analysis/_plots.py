@@ -1,8 +1,7 @@
 """Parts that the experiments' figures are made of."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib
@@ -15,16 +14,9 @@ from pcbias.analysis._evidence import Arm
 from pcbias.analysis._interval import Interval, reach
 from pcbias.analysis._style import INK, STEPS, wrap
 
+CATEGORIES = ["#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7", "#222222"]
 _MOST_DOTS = 4000
-
-
-@dataclass(frozen=True)
-class Picture:
-    """A figure that is drawn only if it is shown."""
-
-    name: str
-    caption: str
-    draw: Callable[[], Figure]
+_PC_BINS = 40
 
 
 def grid(
@@ -79,6 +71,16 @@ def logarithms(ax: Axes, x: Any, ensembles: Sequence[np.ndarray], **style: Any) 
 def dots(ax: Axes, x: np.ndarray, y: np.ndarray, color: Any = INK) -> None:
     shown = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
     ax.plot(x[shown], y[shown], ".", color=color, ms=3, alpha=0.25, mew=0, rasterized=True)
+
+
+def pooled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Bins of neighbouring PCs along the last axis: their centres, sizes and sums.
+
+    The tail of the spectrum is then a line, and not a smear.
+    """
+    edges = np.unique(np.geomspace(1, values.shape[-1] + 1, _PC_BINS).round().astype(int))
+    sums = np.add.reduceat(values, edges[:-1] - 1, axis=-1)
+    return np.sqrt(edges[:-1] * (edges[1:] - 1)), np.diff(edges), sums
 
 
 def log_scale(ax: Axes, which: str, ticks: Sequence[float] = ()) -> None:

@@ -8,7 +8,8 @@ import pyarrow.compute as pc
 
 from pcbias._store.ledger import Ledger
 from pcbias._tables import SPLITS, to_array
-from pcbias.analysis._loc import Estimate, critical_t, fastest_loc, loc_between_halves
+from pcbias.analysis._interval import reach
+from pcbias.analysis._loc import Estimate, fastest_loc, loc_between_halves
 
 _MOST_EPOCHS = 24  # At which LOC so far is computed.
 
@@ -51,14 +52,14 @@ def summarise(ledger: Ledger, id: str, members: list[int], epochs: int) -> Summa
         sampled = np.unique(np.geomspace(1, epochs, _MOST_EPOCHS).round().astype(int))
     counts: dict[str, list[np.ndarray]] = {split: [] for split in SPLITS}
     for table in ledger.read("predictions", id, members, ["member", "split", "correct"]):
-        for split in SPLITS:
+        for split in pc.unique(table["split"]).to_pylist():
             correct = _by_member(table, split, "correct", epochs + 1)  # [members, epochs + 1, n]
             running = (np.cumsum(c[1:], axis=0, dtype=np.min_scalar_type(epochs)) for c in correct)
             counts[split] += [total[sampled - 1] for total in running]
     curves = pa.concat_tables(ledger.read("curves", id, members))
 
     splits = {}
-    for split in SPLITS:
+    for split in (split for split in SPLITS if counts[split]):  # A recorded run may have no test.
         so_far = {
             int(epoch): loc_between_halves([member[i] for member in counts[split]])
             for i, epoch in enumerate(sampled)
@@ -70,7 +71,7 @@ def summarise(ledger: Ledger, id: str, members: list[int], epochs: int) -> Summa
             so_far=so_far,
             loss=_by_member(curves, split, "loss", epochs + 1).mean(axis=0),
             accuracy=accuracy.mean(axis=0),
-            accuracy_reach=_reach(accuracy),
+            accuracy_reach=reach(accuracy),
         )
     mean = np.mean([member[-1] for member in counts["train"]], axis=0) / epochs
     return Summary(members, splits, mean)
@@ -107,9 +108,3 @@ def _by_member(table: pa.Table, split: str, column: str, records: int) -> np.nda
     """A column's values on one split, as [members, records, ...]."""
     values = to_array(table[column].filter(pc.equal(table["split"], split)))
     return values.reshape(-1, records, *values.shape[1:])
-
-
-def _reach(values: np.ndarray) -> np.ndarray:
-    if len(values) < 2:
-        return np.full(values.shape[1], np.nan)
-    return critical_t(len(values) - 1) * values.std(axis=0, ddof=1) / np.sqrt(len(values))

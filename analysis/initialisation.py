@@ -11,7 +11,7 @@ from pcbias.analysis import _plots as plots
 from pcbias.analysis._claims import Claim, Result, above, near
 from pcbias.analysis._evidence import Arm, Evidence
 from pcbias.analysis._interval import Interval
-from pcbias.analysis._plots import Picture
+from pcbias.analysis._outputs import Picture
 from pcbias.analysis._script import main
 from pcbias.analysis._style import GREEN, GREY, PURPLE, RED
 

@@ -5,14 +5,13 @@ from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.stats import rankdata
 
 from pcbias.analysis import _interval as interval
 from pcbias.analysis import _plots as plots
 from pcbias.analysis._claims import TOLERANCE, Claim, Result, above, below
 from pcbias.analysis._evidence import Evidence
 from pcbias.analysis._interval import Interval
-from pcbias.analysis._plots import Picture
+from pcbias.analysis._outputs import Picture
 from pcbias.analysis._script import main
 from pcbias.analysis._style import INK
 
@@ -32,9 +31,9 @@ def per_example(scores: np.ndarray, pcs: np.ndarray) -> Interval:
 
 def by_rank(scores: np.ndarray, pcs: np.ndarray) -> Interval:
     known = ~np.isnan(pcs)
-    ranks = rankdata(pcs[known])
+    ranks = interval.ranks(pcs[known])
     return interval.correlation(
-        lambda s: interval.pearson(rankdata(s.mean(axis=0).round(12)), ranks), scores[:, known]
+        lambda s: interval.pearson(interval.ranks(s.mean(axis=0)), ranks), scores[:, known]
     )
 
 

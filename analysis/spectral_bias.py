@@ -12,7 +12,7 @@ from pcbias.analysis import _plots as plots
 from pcbias.analysis._claims import TOLERANCE, Claim, Result, below
 from pcbias.analysis._evidence import Evidence
 from pcbias.analysis._interval import Interval
-from pcbias.analysis._plots import Picture
+from pcbias.analysis._outputs import Picture
 from pcbias.analysis._script import main
 from pcbias.analysis._style import GREEN, INK, PURPLE, RED
 
@@ -53,7 +53,8 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 def _draw(result: Result, scores: np.ndarray, discriminability: np.ndarray) -> Figure:
     figure, (plane, by_frequency, against) = plots.grid(3)
     z, delay = flower.positions(scores.shape[1]), _by_arc(1 - scores)
-    plane.scatter(*flower.points(z).T, c=np.where(flower.flower().y_train, GREEN, PURPLE), s=3)
+    across, up = flower.points(z).T
+    plane.scatter(across, up, c=np.where(flower.flower().y_train, GREEN, PURPLE), s=3)
     plane.set(aspect="equal", xlabel="x₁", ylabel="x₂", title="The two classes")
     frequency, arcs = _by_arc(flower.frequency(z)), _by_arc(discriminability)
     plots.band(by_frequency, frequency, delay, color=INK, label="delay (1 − accessibility)")

@@ -13,7 +13,7 @@ from pcbias.analysis._compare import change
 from pcbias.analysis._evidence import Arm, Evidence
 from pcbias.analysis._interval import Interval
 from pcbias.analysis._loc import Estimate, fastest_loc, loc_between_halves
-from pcbias.analysis._plots import Picture
+from pcbias.analysis._outputs import Picture
 from pcbias.analysis._script import main
 from pcbias.analysis._style import GREY, INK, RAW, WHITENED
 

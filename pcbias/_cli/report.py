@@ -8,32 +8,50 @@ from argparse import Namespace
 from pcbias._cli import display
 from pcbias._cli.display import say, warn
 from pcbias._store.store import Store
-from pcbias.analysis._findings import in_words
+from pcbias.analysis._findings import in_words, tally, with_bounds
 from pcbias.analysis._report import read_table, write_report
-from pcbias.analysis._study import find_studies
+from pcbias.analysis._study import Study
 
 _MOST_ROWS = 40
 
 
 def command(options: Namespace) -> int:
     store = Store(options.store)
-    for path in write_report(store, options.all_figures):
+    report = write_report(store, options.all_figures)
+    for path in report.damaged:
         warn(f"{store.files.where(path)} is damaged, and left out. Run its sweep again.")
-    show_results(store)
+    studies = [study for study in report.studies if options.analysis in (None, study.analysis)]
+    if options.analysis and not studies:
+        warn(f"The store has no such experiment yet. `pcbias run {options.analysis}` runs it.")
+    show_results(store, studies)
     show_location(store)
     return 0
 
 
-def show_results(
-    store: Store, studies: set[tuple[str, str]] | None = None, conditions: set[str] | None = None
-) -> None:
-    """Print LOC and the findings, for all (sweep, data id) pairs and conditions or for some."""
+def show_results(store: Store, studies: list[Study], conditions: set[str] | None = None) -> None:
+    """Print these studies' results: LOC for all their conditions or for some, and the claims."""
+    _show_loc(store, [study for study in studies if study.analysis == "loc"], conditions)
+    ran = {(study.sweep, data_id) for study in studies for data_id in (study.data_id, None)}
+    if claims := [r for r in read_table(store, "claims") if (r["sweep"], r["data_id"]) in ran]:
+        display.table(
+            ["Claim", "Part", "Data", "Verdict", "Paper", "Ours, with its 95% interval"],
+            (
+                [
+                    *(row[key] or "" for key in ("claim", "part", "dataset", "verdict", "paper")),
+                    with_bounds(row["measured"], row["low"], row["high"]),
+                ]
+                for row in claims
+            ),
+            text_columns=4,
+        )
+        say(f"{tally(claims)}. The report gives each one's rule and scale.")
+
+
+def _show_loc(store: Store, studies: list[Study], conditions: set[str] | None) -> None:
     results = {row["condition"]: row for row in read_table(store, "loc") if row["split"] == "train"}
     findings = read_table(store, "findings")
     width = min(shutil.get_terminal_size((100, 0)).columns, 100)
-    for study in find_studies(store):
-        if studies is not None and (study.sweep, study.data_id) not in studies:
-            continue
+    for study in studies:
         ids = [id for id in study.conditions if id in results and id in (conditions or results)]
         say(f"\nSweep {study.title}: training split, N networks a side, 95% intervals")
         display.table(

@@ -37,9 +37,11 @@ def command(options: Namespace) -> int:
     for path in inventory.damaged:
         warn(f"{store.files.where(path)} was damaged. The sweep that needs it recomputes it.")
     say(f"{_overview(plan, inventory)} Code: {code_hash()}.")
-    plan.register(store)
+    plan.register(store, say)
     if any(cell.lacking(inventory) for cell in plan.cells):
         _train(plan, inventory, store, address, options)
+        inventory = store.survey()
+    elif inventory.damaged:  # What has been repaired is damaged no longer.
         inventory = store.survey()
 
     _report(plan, store, inventory)
@@ -117,7 +119,7 @@ def _report(plan: Plan, store: Store, inventory: Inventory) -> None:
     from pcbias.analysis._report import write_report
 
     say("Updating the report and MLflow...")
-    studies = write_report(store).studies
+    studies = write_report(store, inventory=inventory).studies
     try:
         sync(store, studies)
     except Error as error:  # MLflow is a view, so the sweep has still succeeded.

@@ -14,7 +14,7 @@ from pcbias._sweep import EXPERIMENTS, Sweep
 def find(name: str) -> Sweep:
     if name.endswith(".py"):
         return _from_file(Path(name))
-    built_in = ["loc", "paper", *EXPERIMENTS]
+    built_in = ["loc", "scores", "paper", *EXPERIMENTS]
     if name not in built_in:
         raise InputError(f"{unknown('sweep', name, built_in)} Or give the path of a .py file.")
     return importlib.import_module(f"pcbias.sweeps.{name}").sweep

@@ -16,8 +16,7 @@ def command(options: Namespace) -> int:
     if not backend.is_server:
         check_port(options.port)
     say("Updating the report and MLflow...")
-    write_report(store)
-    experiments = sync(store)
+    experiments = sync(store, write_report(store).studies)
 
     def announce(address: str) -> None:
         for sweep, id in experiments.items():

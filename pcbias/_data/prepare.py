@@ -86,7 +86,7 @@ class Preparer:
     ) -> Prepared:
         measure = (*measure, "convergence") if convergence else measure
         x_train, x_test = self._transformed(condition)
-        y_train, y_test = self._relabelled(condition)
+        y_train, y_test = self.labels(condition)
         along_pcs = "convergence" in measure or "evolution" in measure
         optimal = "convergence" in measure and condition.linear
         return Prepared(
@@ -131,7 +131,7 @@ class Preparer:
         spectrum = self.spectrum(CENTRED)
         return transforms.rescale(x, self.mean, gains(c, spectrum), c, spectrum)
 
-    def _relabelled(self, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
+    def labels(self, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
         key = labels_key(condition)
         if key not in self._labels:
             centred = functools.partial(self.spectrum, CENTRED)

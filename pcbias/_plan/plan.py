@@ -1,7 +1,7 @@
 """Expands sweeps against their data."""
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from pcbias._data import sources
 from pcbias._data.dataset import Dataset, Outline
@@ -54,7 +54,7 @@ class Plan:
         self._axes = varying([cell.condition for cell in self.cells])
         self.warnings = [
             *(f"{why} Until then its conditions are left out." for why in missing.values()),
-            *(f"{data.name}: {note}" for data in self.datasets.values() for note in data.notes),
+            *(note for data in self.datasets.values() for note in data.notes),
             *dict.fromkeys(checks.warnings(self.cells, overrides)),
         ]
         if sweep.analysis == "loc" and any(cell.members < 4 for cell in self.cells):
@@ -72,9 +72,11 @@ class Plan:
         blocks = (block for cell in self.cells for block in cell.blocks(inventory, on_gpu))
         return sorted(blocks, key=lambda block: -block.seconds)
 
-    def register(self, store: Store) -> None:
+    def register(self, store: Store, say: Callable[[str], object] = lambda _: None) -> None:
         """Describe the sweeps, their conditions and their data in the store."""
         for dataset in self.datasets.values():
+            if len(dataset.y_train) and not store.has("examples", dataset.id):
+                say(f"Finding the PCs and neighbours of {dataset.name}, once for this store...")
             register_dataset(store, dataset)
             cells = [cell for cell in self.cells if cell.data_id == dataset.id]
             register_conditions(store, _preparer(dataset, store), cells)

@@ -143,9 +143,11 @@ class Store:
 
         self._add(f"spectra/{data_id}-{basis}.parquet", table)
 
-    def spectrum(self, data_id: str, basis: str) -> Spectrum:
-        stored = self.files.read_table(f"spectra/{data_id}-{basis}.parquet")
-        return Spectrum(to_array(stored["eigenvalue"]), to_array(stored["direction"]))
+    def spectrum(self, data_id: str, basis: str, directions: bool = True) -> Spectrum:
+        columns = ["eigenvalue", "direction"][: 1 + directions]
+        stored = self.described("spectra", f"{data_id}-{basis}", columns)
+        rows = to_array(stored["direction"]) if directions else np.empty((len(stored), 0))
+        return Spectrum(to_array(stored["eigenvalue"]), rows)
 
     def conditions(self, ids: Iterable[str] | None = None) -> dict[str, Row]:
         """The rows of all conditions, or of these."""

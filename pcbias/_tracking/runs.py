@@ -8,7 +8,7 @@ from pcbias._settings import digest, spell
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 from pcbias.analysis._report import read_table
-from pcbias.analysis._study import find_studies
+from pcbias.analysis._study import Study
 
 FIGURES = ("condition.png", "sweep.png")
 _FINAL = {
@@ -38,11 +38,13 @@ class RunView:
         return digest({"metrics": self.metrics, "status": self.status})
 
 
-def views(store: Store) -> Iterator[RunView]:
-    final, progress = (_by_condition(read_table(store, name)) for name in ("loc", "progress"))
+def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
+    names = ("loc", "progress", "series")
+    final, progress, series = (_by_condition(read_table(store, name)) for name in names)
     counts = {(row["sweep"], row["condition"]): row for row in read_table(store, "counts")}
     drawn = store.report.sizes("conditions")
-    for study in find_studies(store):
+    shared = sorted(name for name in store.report.sizes("figures") if name.endswith(".png"))
+    for study in studies:
         for id, condition in study.conditions.items():
             if (count := counts.get((study.sweep, id))) is None:  # Newer than the report.
                 continue
@@ -55,8 +57,12 @@ def views(store: Store) -> Iterator[RunView]:
             for row in progress[id]:
                 split, epoch = row["split"], row["epoch"]
                 metrics += [(f"{split}_{k}", row[column], epoch) for column, k in _BY_EPOCH.items()]
+            metrics += [(row["name"], row["value"], row["step"]) for row in series[id]]
             settings = {key: spell(value) for key, value in condition.settings().items()}
-            if f"{id}.png" in drawn:
+            if study.analysis != "loc":
+                own = (name for name in shared if name.startswith(f"{study.slug}-"))
+                figures = {name[len(study.slug) + 1 :]: f"figures/{name}" for name in own}
+            elif f"{id}.png" in drawn:
                 figures = {"condition.png": f"conditions/{id}.png"}
             else:
                 figures = {"sweep.png": f"figures/{study.slug}-loc.png"}

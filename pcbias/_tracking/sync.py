@@ -18,12 +18,13 @@ from pcbias._errors import Error, first_line
 from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
 from pcbias._tracking.runs import FIGURES, RunView, views
+from pcbias.analysis._study import Study, find_studies
 
 _CONDITION, _NUMBERS, _FIGURES = "pcbias.condition", "pcbias.numbers", "pcbias.figures"
 _PORTABLE = "mlflow-artifacts:/"  # Resolved by the server, so it survives a move of the store.
 
 
-def sync(store: Store) -> dict[str, str]:
+def sync(store: Store, studies: list[Study] | None = None) -> dict[str, str]:
     """Bring MLflow up to date with the report. Returns each sweep's experiment id."""
     backend = Backend.of(store)
     try:
@@ -31,7 +32,9 @@ def sync(store: Store) -> dict[str, str]:
         # Processes that open a fresh database together crash in its migrations.
         with FileLock(backend.folder / ".lock"):
             writer = _Writer(store, backend)
-            sweeps = itertools.groupby(views(store), lambda view: view.sweep)
+            sweeps = itertools.groupby(
+                views(store, studies or find_studies(store)), lambda view: view.sweep
+            )
             return {sweep: writer.write(sweep, list(runs)) for sweep, runs in sweeps}
     except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
         remedy = f"delete {backend.folder}" if backend.own else "check that address"

@@ -1,0 +1,92 @@
+"""The figures of Deep LDA."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pcbias._settings import DEFAULTS, spell
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _lda as lda
+from pcbias.analysis import _plots as plots
+from pcbias.analysis._evidence import Arm
+from pcbias.analysis._style import GREEN, GREY, INK, RED
+
+_FLOOR = 1e-16  # A drift of zero is drawn here.
+
+
+def label(arm: Arm) -> str:
+    """Depth, and what else sets a condition apart from the plainest."""
+    c, axes = arm.condition, arm.study.axes
+    plain = DEFAULTS | {"batch_size": arm.study.data["train"], "depth": None, "lr": None}
+    hidden = {"steps", "features", *(["lr"] if c.solver == "flow" else [])}
+    shown = {k: v for k, v in c.settings().items() if k == "depth" or k in {*axes} - hidden}
+    return " ".join(f"{key}={spell(value)}" for key, value in shown.items() if value != plain[key])
+
+
+def trajectories(arms: list[Arm]) -> Figure:
+    figure, (conserved, *axes) = plots.grid(len(arms) + 1, size=(3.1, 2.4))
+    for ax, arm, shade in zip(axes, arms, plots.shades(len(arms)), strict=True):
+        steps, norm, weights = (
+            arm.read("trajectory", column)[0] for column in ("step", "quasi_norm", "weights")
+        )
+        conserved.plot(steps, norm, color=shade, label=f"L = {arm.condition.depth}")
+        ax.set_prop_cycle(color=plots.CATEGORIES)
+        ax.axhline(0, color=GREY, linewidth=0.7)
+        ax.plot(steps, weights[:, :20])
+        ax.set(xlabel="Step", ylabel="Weights", title=f"L = {arm.condition.depth}")
+    conserved.set(xlabel="Step", ylabel="Σ |w|^(2/L)", ylim=(0, 1.1 * conserved.get_ylim()[1]))
+    conserved.legend(ncols=2, loc="lower center")
+    return plots.titled(figure, arms)
+
+
+def drift_by_step(groups: list[list[Arm]], drifts: list[np.ndarray]) -> Figure:
+    figure, (ax,) = plots.grid(1, size=(4.4, 3))
+    for group, drift, shade in zip(groups, drifts, plots.shades(len(groups)), strict=True):
+        rates, name = np.array([a.condition.lr for a in group]), f"L = {group[0].condition.depth}"
+        plots.points(ax, rates, [interval.median(d) for d in drift.T], color=shade, label=name)
+    ax.plot(rates, 0.5 * np.median(drifts[0][:, 0]) * rates / rates[0], color=GREY)
+    plots.log_scale(ax, "xy", list(rates))
+    ax.set(xlabel="Step size η", ylabel="Drift of the quasi-norm (median)")
+    ax.legend()
+    return plots.titled(figure, [arm for group in groups for arm in lda.common(group)])
+
+
+def sparsity(arms: list[Arm], removed: list[np.ndarray]) -> Figure:
+    figure, (ax,) = plots.grid(1, size=(4.4, 3))
+    depths = [arm.condition.depth for arm in arms]
+    last = [1 - lda.strong(a.read("trajectory", "weights")[:, -1]).mean(axis=1) for a in arms]
+    for shares, name, colour in ((removed, "at matched loss", INK), (last, "at the end", GREY)):
+        plots.points(ax, depths, [interval.mean(s) for s in shares], color=colour, label=name)
+    plots.log_scale(ax, "x", depths)
+    ax.set(xlabel="Depth", ylabel="Share of features removed", ylim=(0, None))
+    ax.legend(loc="lower right")
+    return plots.titled(figure, arms)
+
+
+def conservation(arms: list[Arm]) -> Figure:
+    figure, (ax,) = plots.grid(1, size=(7.6, 0.8 + 0.24 * len(arms)))
+    kinds = (lda.drift, "quasi-norm", RED, -0.15), (lda.imbalance, "layers' balance", GREEN, 0.15)
+    for measure, name, colour, shift in kinds:
+        value, low, high = np.maximum([interval.median(measure(arm)) for arm in arms], _FLOOR).T
+        places = np.arange(len(arms)) + shift
+        ax.plot(value, places, "o", color=colour, label=name)
+        ax.hlines(places, low, high, color=colour, linewidth=1)
+    plots.log_scale(ax, "x")
+    ax.set_yticks(range(len(arms)), [label(arm) for arm in arms], size=7.5)
+    ax.set(xlabel=f"Largest relative change (zero is drawn at {_FLOOR:g})")
+    ax.invert_yaxis()
+    ax.grid(color="#EEEEEE")
+    figure.legend(loc="outside lower center", ncols=2)
+    return plots.titled(figure, arms)
+
+
+def kept_pcs(groups: list[list[Arm]], kept: list[list[np.ndarray]]) -> Figure:
+    figure, axes = plots.grid(len(groups), columns=2, size=(4, 2.8), sharey=True)
+    for ax, group, by_depth in zip(axes, groups, kept, strict=True):
+        for arm, own, shade in zip(group, by_depth, plots.shades(len(group)), strict=True):
+            pcs, name = np.arange(1, own.shape[1] + 1), f"L = {arm.condition.depth}"
+            plots.band(ax, pcs, own.astype(float), color=shade, marker=".", label=name)
+        title = "ZCA-whitened" if group[0].condition.whitened else "Raw"
+        ax.set(xlabel="PC", title=title, ylim=(0, 1.03))
+    axes[0].set_ylabel("Share of members that keep it")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
+    return plots.titled(figure, [arm for group in groups for arm in group])

@@ -1,0 +1,40 @@
+"""The tables that every report has. docs/statistics.md says what they mean."""
+
+import pyarrow as pa
+
+
+def _schema(text: str, whole: str = "", real: str = "") -> pa.Schema:
+    kinds = ((text, pa.string()), (whole, pa.int64()), (real, pa.float64()))
+    return pa.schema([(name, kind) for names, kind in kinds for name in names.split()])
+
+
+def with_interval(*names: str) -> str:
+    return " ".join(f"{name} {name}_low {name}_high" for name in names)
+
+
+SCHEMAS = {
+    "loc": _schema(
+        "condition split r_note r_fastest_note",
+        "members n_per_side n_fastest_per_side n_fastest_choosers n_for_99 "
+        + with_interval("n_for_95"),
+        with_interval("r", "r_fastest") + " accuracy",
+    ),
+    "progress": _schema("condition split", "epoch", with_interval("accuracy", "r") + " loss"),
+    "effects": _schema(
+        "sweep axis baseline condition",
+        "n_per_side",
+        with_interval("change", "change_fastest", "change_matched")
+        + " matched_accuracy r_matched_baseline r_matched",
+    ),
+    "correlations": _schema("sweep condition_a condition_b", "n_a n_b", with_interval("r")),
+    "counts": _schema("sweep condition", "members diverged failed missing"),
+    "findings": _schema("sweep data_id lead detail"),
+    "claims": _schema(
+        "claim part verdict says rule note sweep dataset data_id scale conditions",
+        "members",
+        "paper measured low high",
+    ),
+    "prediction": _schema("forecast condition settings", "members", with_interval("r")),
+    "score_correlations": _schema("condition score_a score_b", "examples", "r"),
+    "series": _schema("condition name", "step", "value"),
+}

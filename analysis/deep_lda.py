@@ -1,0 +1,177 @@
+"""Deep LDA: what is conserved, and what depth removes"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from pcbias._settings import Condition
+from pcbias._store.ledger import Row
+from pcbias.analysis import _interval as interval
+from pcbias.analysis import _lda as lda
+from pcbias.analysis import _lda_figures as figures
+from pcbias.analysis._claims import Claim, Result, above, below, near
+from pcbias.analysis._evidence import Arm, Evidence
+from pcbias.analysis._interval import Interval
+from pcbias.analysis._outputs import Output, Picture, Series, Table
+from pcbias.analysis._script import main
+
+_EXACT = 1e-8
+_CONSERVED = "From a balanced start, Σ|w|^(2/L) is conserved."
+_SPARSER = "A deeper network removes more of the weak features."
+_SHARE = f"At matched loss, the rise in the share of features under {lda.WEAK:.0%} of the strongest"
+
+
+def largest(errors: list[np.ndarray]) -> Interval:
+    return Interval.exact(max(each.max() for each in errors))
+
+
+def order_in_step(rates: list[float], drifts: np.ndarray) -> Interval:
+    """From [members, rates]. A member has the same problem at every rate."""
+    return interval.median(interval.slope(np.log(rates), np.log(np.maximum(drifts, 1e-300))))
+
+
+def paired_rise(before: np.ndarray, after: np.ndarray) -> Interval:
+    return interval.mean(after - before)
+
+
+BALANCE = Claim(
+    "lda-balance",
+    "The gradient flow conserves the difference of any two layers' squares.",
+    "Its largest change, from an unbalanced start",
+    largest,
+    below(_EXACT),
+)
+SCALE = Claim(
+    "lda-scale-invariance",
+    "The loss doesn't change with the weights' scale, so its gradient is orthogonal to them.",
+    "The largest change of the loss on rescaling, or wᵀ∇ℒ, over 1 + ℒ",
+    largest,
+    below(_EXACT),
+)
+FLOW = Claim(
+    "lda-quasi-norm", _CONSERVED, "Its largest relative change", largest, below(_EXACT), "flow"
+)
+DESCENT = Claim(
+    "lda-quasi-norm",
+    _CONSERVED,
+    "The median slope of log drift against log step size, over a fixed time",
+    order_in_step,
+    near(1),
+    "descent",
+    members=6,
+)
+ANY_DEPTH = Claim("lda-sparsity", _SPARSER, _SHARE, paired_rise, above(0.02), "from depth 1", 20)
+MORE_DEPTH = Claim("lda-sparsity", _SPARSER, _SHARE, paired_rise, above(0.02), "from depth 2", 20)
+CLAIMS = [BALANCE, SCALE, FLOW, DESCENT, ANY_DEPTH, MORE_DEPTH]
+
+
+def assess(evidence: Evidence) -> Iterator[Output]:
+    arms = evidence.arms(lambda _: True, "trajectory")
+    if not arms:
+        return
+    yield from _conservation(evidence, arms)
+    for group in evidence.groups("depth", lambda c: _linear(c) and not c.imbalance, "trajectory"):
+        if group[0].condition.scatter == "random" and group[0].condition.depth == 1:
+            yield from _depths(group)
+    in_pcs = evidence.groups("depth", lambda c: _linear(c) and c.scatter == "pcs", "trajectory")
+    if in_pcs := [group for group in in_pcs if lda.common(group)][:4]:
+        kept = [lda.kept(group) for group in in_pcs]
+        caption = (
+            f"A PC is kept if it adds at least {lda.WEAK:.0%} as much to the score as the "
+            "strongest. Depths are compared at matched loss. Each member has its own signs."
+        )
+        yield Picture("lda-pcs", caption, partial(figures.kept_pcs, in_pcs, kept))
+        yield Table("lda_pcs", "The share of PCs that is kept.", list(_pc_rows(in_pcs, kept)))
+    caption = "The largest relative change through training: medians over members."
+    yield Picture("lda-conservation", caption, partial(figures.conservation, arms[:40]))
+    yield Table("lda_conservation", caption, [_conservation_row(arm) for arm in arms])
+    for arm in arms:
+        steps = arm.read("trajectory", "step")[0]
+        for name in ("loss", "quasi_norm"):
+            values = np.median(arm.read("trajectory", name), axis=0)
+            yield Series(arm.id, name, steps[::-4][::-1], values[::-4][::-1])
+
+
+def _linear(c: Condition) -> bool:
+    return c.activation == "none"
+
+
+def _conservation(evidence: Evidence, arms: list[Arm]) -> Iterator[Result | Picture]:
+    linear = [arm for arm in arms if _linear(arm.condition)]
+    flows = [arm for arm in linear if arm.condition.solver == "flow"]
+    if tilted := [arm for arm in flows if arm.condition.imbalance]:
+        yield BALANCE.judge(tilted, [arm.read("trajectory", "balance_drift") for arm in tilted])
+    if linear:
+        columns = "scale_error", "radial_gradient"
+        yield SCALE.judge(linear, [arm.read("trajectory", c) for arm in linear for c in columns])
+    if level := [arm for arm in flows if not arm.condition.imbalance]:
+        yield FLOW.judge(level, [lda.drift(arm) for arm in level])
+
+    def plain(c: Condition) -> bool:
+        return c.solver == "descent" and c.scatter == "random" and not c.imbalance
+
+    groups = [
+        group
+        for group in evidence.groups("lr steps", plain, "trajectory")
+        if np.ptp([np.log(a.condition.lr * a.condition.steps) for a in group]) < 1e-9
+        and lda.common(group)
+    ]
+    drifts = [np.stack([lda.drift(arm) for arm in lda.common(group)], axis=1) for group in groups]
+    for group, drift in zip(groups, drifts, strict=True):
+        rates, depth = [arm.condition.lr for arm in group], group[0].condition.depth
+        yield DESCENT.judge(lda.common(group), rates, drift, part=f"at depth {depth}")
+    if groups:
+        caption = (
+            "Descent leaves the quasi-norm by an amount that the grey line, of slope 1, predicts."
+        )
+        yield Picture("lda-drift", caption, partial(figures.drift_by_step, groups, drifts))
+
+
+def _depths(group: list[Arm]) -> Iterator[Result | Picture]:
+    if not (arms := lda.common(group)):
+        return
+    caption = "The conserved quantity at each depth, and the weights, on the first problem."
+    yield Picture("lda", caption, partial(figures.trajectories, arms[:8]))
+    removed = [1 - kept.mean(axis=1) for kept in lda.kept(arms)]
+    for claim, i in ((ANY_DEPTH, 0), (MORE_DEPTH, 1)):
+        if i + 1 < len(arms) and arms[i].condition.depth == i + 1:
+            part = f"to {arms[-1].condition.depth}"
+            yield claim.judge([arms[i], arms[-1]], removed[i], removed[-1], part=part)
+    caption = (
+        f"A feature is removed if its weight is under {lda.WEAK:.0%} of the largest. "
+        "Depth changes the step size too, so equal time isn't equal progress."
+    )
+    yield Picture("lda-sparsity", caption, partial(figures.sparsity, arms, removed))
+
+
+def _named(name: str, found: Interval) -> Row:
+    return dict(zip((name, f"{name}_low", f"{name}_high"), found, strict=True))
+
+
+def _conservation_row(arm: Arm) -> Row:
+    loss = arm.read("trajectory", "loss")
+    return {
+        "condition": arm.id,
+        "settings": figures.label(arm),
+        "members": len(arm.members),
+        **_named("quasi_norm_drift", interval.median(lda.drift(arm))),
+        **_named("balance_drift", interval.median(lda.imbalance(arm))),
+        "first_loss": float(np.median(loss[:, 0])),
+        "last_loss": float(np.median(loss[:, -1])),
+        "skipped_batches": int(arm.read("trajectory", "skipped")[:, -1].sum()),
+    }
+
+
+def _pc_rows(groups: list[list[Arm]], kept: list[list[np.ndarray]]) -> Iterator[Row]:
+    for group, by_depth in zip(groups, kept, strict=True):
+        for arm, own in zip(group, by_depth, strict=True):
+            half = -(-own.shape[1] // 2)
+            row = {"condition": arm.id, "settings": figures.label(arm), "members": len(own)}
+            for name, part in (("top_half", own[:, :half]), ("bottom_half", own[:, -half:])):
+                row |= _named(name, interval.mean(part.mean(axis=1)))
+            yield row
+
+
+if __name__ == "__main__":
+    main(__file__)

@@ -1,0 +1,16 @@
+"""`pcbias scores`: every example's scores under every condition, in one file."""
+
+from argparse import Namespace
+
+from pcbias._cli.display import say
+from pcbias._cli.export import destination, export
+from pcbias._data.scores import NEIGHBOURS
+from pcbias._store.store import Store
+from pcbias.analysis._scores import all_scores
+
+
+def command(options: Namespace) -> int:
+    path = destination(options.out)
+    rows = export(all_scores(Store(options.store), options.neighbours or NEIGHBOURS), path)
+    say(f"Wrote {rows:,} rows to {path}.")
+    return 0

@@ -3,9 +3,23 @@
 The names in `__all__` are public. Modules whose names start with an underscore are not.
 """
 
+from typing import TYPE_CHECKING
+
 from pcbias._errors import Error, InputError
 from pcbias._source import Data
 from pcbias._sweep import Grid, Sweep
 from pcbias._version import VERSION as __version__
 
-__all__ = ["Data", "Error", "Grid", "InputError", "Sweep", "__version__"]
+if TYPE_CHECKING:
+    from pcbias._recorder import Recorder
+else:
+
+    def __getattr__(name: str) -> type:
+        if name != "Recorder":
+            raise AttributeError(f"module 'pcbias' has no attribute {name!r}")
+        from pcbias._recorder import Recorder  # It needs torch, which takes seconds to import.
+
+        return Recorder
+
+
+__all__ = ["Data", "Error", "Grid", "InputError", "Recorder", "Sweep", "__version__"]

@@ -19,7 +19,7 @@ ON_REQUEST: dict[str, Callable[[Condition], bool]] = {
     "step_residual": _in_theory,
     "evolution": lambda c: _in_theory(c) and not (c.whitened or c.amplified),
     "projections": lambda c: c.classifier,
-    "penultimate": lambda c: c.model in ("mlp", "stvgg", "vgg19"),
+    "penultimate": lambda c: c.classifier and not c.linear,
     FORECAST: lambda c: c.plain_descent,
 }
 

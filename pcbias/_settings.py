@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pcbias._errors import InputError, unknown
+from pcbias._networks import TORCHVISION, Network
 from pcbias._rules import (
     BELOW_ONE,
     COUNT,
@@ -227,6 +228,10 @@ def parse(key: str, given: object) -> Any:
         raise unknown("setting", key, RULES)
     if key == "width" and re.fullmatch(r"\d+(x\d+)+", str(given)):
         raise InputError(f"width takes one number. For a width per layer, use widths={given}.")
+    if key == "model" and given not in MODELS:
+        if isinstance(given, Network) or re.fullmatch(rf"{TORCHVISION}\w+", str(given)):
+            return given
+        raise InputError(f"{unknown(key, given, MODELS)} Or use {TORCHVISION}NAME.")
     return RULES[key].parse(key, given)
 
 

@@ -1,6 +1,7 @@
 """Sweeps: named grids of conditions, in three presets."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import os
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 
 from pcbias._errors import InputError, unknown
 from pcbias._measurements import ON_REQUEST
+from pcbias._networks import network_of
 from pcbias._rules import COUNT
 from pcbias._settings import RULES, Condition, parse
 from pcbias._source import Data
@@ -133,7 +135,7 @@ def expand(
     options: Mapping[str, Any] | None = None,
 ) -> list[Request]:
     """A preset's ensembles once the overrides have replaced its axes. Some may repeat."""
-    axes, requests = _axes(overrides), []
+    axes, network, requests = _axes(overrides), functools.cache(network_of), []
     for part in parts(sweep):
         if preset not in part._presets:
             raise unknown(f"preset of {part.name}", preset, part._presets)
@@ -142,6 +144,8 @@ def expand(
             fixed = part is not sweep and all(d in _SYNTHETIC for d in grid._axes["dataset"])
             for point in grid._points(axes | ({"dataset": grid._axes["dataset"]} if fixed else {})):
                 data, members = point.pop("dataset"), point.pop("members")
+                if callable(model := point.get("model")):
+                    point["model"] = network(model)
                 condition = Condition.of(**point)
                 if condition.diagonal and condition.scatter == "random":
                     data = _NO_DATA
@@ -152,7 +156,8 @@ def expand(
 
 
 def _listed(given: Any) -> list[Any]:
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    single = isinstance(given, str) or callable(given) or getattr(given, "ndim", 1) > 1
+    return list(given) if isinstance(given, Iterable) and not single else [given]
 
 
 def _axes(settings: Mapping[str, object]) -> dict[str, list[Any]]:
@@ -176,6 +181,8 @@ def _parse(key: str, given: object) -> Any:
                 "Give arrays or a torch Dataset as pcbias.Data(...)."
             )
         return Data(given)
+    if key == "model" and callable(given):  # It is read later, when its file has run to the end.
+        return given
     if key == "members":
         if (members := COUNT.parse(key, given)) > MAX_MEMBERS:
             raise InputError(f"members must be at most {MAX_MEMBERS:,}, not {members:,}.")

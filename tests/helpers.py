@@ -14,10 +14,11 @@ from pcbias import Grid, Sweep
 from pcbias._cli.main import main
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
+from pcbias._lda.ensemble import DiagonalEnsemble
 from pcbias._plan import Plan
 from pcbias._settings import Condition
 from pcbias._store.store import Store
-from pcbias._tables import PER_MEMBER
+from pcbias._tables import PER_MEMBER, to_array
 from pcbias._training.ensemble import Ensemble
 
 ROOT = Path(__file__).parent.parent
@@ -82,19 +83,30 @@ def scores(results):
     return table.pivot(index="member", columns="example", values="accessibility").to_numpy()
 
 
-def fill(location, name="test", measure=("convergence",), **settings):
+def fill(location, name="test", measure=("convergence",), analysis="loc", **settings):
+    return run(location, Sweep(name, quick=Grid(**settings), measure=measure, analysis=analysis))
+
+
+def run(location, sweep, **overrides):
     """Run a sweep into a store without Ray. Returns the store and the blocks that were trained."""
-    plan = Plan(Sweep(name, quick=Grid(**settings), measure=measure), "quick", {})
+    plan = Plan(sweep, "quick", overrides)
     store = Store(str(location), create=True)
     blocks = plan.blocks(store.survey(repair=True))
     plan.register(store)
     prepared = dict(plan.prepare(blocks, store))
     for block in blocks:
-        ensemble = Ensemble(block.condition, prepared[block.id], block.members)
+        kind = DiagonalEnsemble if block.condition.diagonal else Ensemble
+        ensemble = kind(block.condition, prepared[block.id], block.members)
         for _ in ensemble:
             pass
         store.ledger.commit(ensemble.results())
     return store, blocks
+
+
+def column(table, name, members):
+    """A measurement's column as [members, records, ...]."""
+    values = to_array(table[name])
+    return values.reshape(members, -1, *values.shape[1:])
 
 
 def read(store, table):
@@ -109,6 +121,8 @@ def snapshot(folder):
 def assert_same_results(a, b, exact=False):
     """Apart from timings and provenance. Blocks of other sizes may differ by rounding."""
     for table in (*PER_MEMBER, "conditions"):
+        if not (a / table).exists() and not (b / table).exists():
+            continue
         if not pq.read_table(a / table).equals(pq.read_table(b / table)):
             assert not exact, table
             pd.testing.assert_frame_equal(read(a, table), read(b, table))

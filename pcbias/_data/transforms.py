@@ -21,7 +21,7 @@ def standardise(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
     spread[train.max(axis=(0, 2, 3)) == train.min(axis=(0, 2, 3))] = 1
     train /= spread[:, None, None]
     test /= spread[:, None, None]
-    return train.reshape(len(train), -1), test.reshape(len(test), -1)
+    return train.reshape(len(train), -1), test.reshape(len(test), train[0].size)
 
 
 def whitening_gains(condition: Condition, spectrum: Spectrum) -> np.ndarray:

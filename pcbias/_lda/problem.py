@@ -32,6 +32,7 @@ class Problem:
             self._scatter = Scatter.of_examples(self._x, data.y_train)
         starts = [network.start(c.depth, d, c.imbalance, rng) for rng in streams(_START)]
         self.start = np.stack(starts, axis=1)
+        self.balanced = not c.imbalance and c.activation == "none"
         # A PC's sign is arbitrary, yet it decides whether a positive weight on it can be of use.
         choices = [-1.0, 1.0] if c.scatter == "pcs" else [1.0]
         self.signs = np.stack([rng.choice(choices, d) for rng in streams(_SIGNS)])

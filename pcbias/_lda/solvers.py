@@ -56,10 +56,14 @@ def flow(problem: Problem, lr: float, path: Path) -> Iterator[float]:
 def _integrate(problem: Problem, row: int, times: np.ndarray, path: Path) -> None:
     from scipy.integrate import DOP853
 
-    start = problem.start[:, row]
+    # Balanced layers stay equal, so one stands for all. Solved apart, they would differ by
+    # rounding, which is enough to carry a vanishing weight through zero.
+    depth = len(problem.start)
+    start = problem.start[: 1 if problem.balanced else depth, row]
 
     def velocity(_: float, flat: np.ndarray) -> np.ndarray:
-        return -problem.whole(flat.reshape(len(start), 1, -1), row)[1].ravel()
+        u = np.repeat(flat.reshape(len(start), 1, -1), depth // len(start), axis=0)
+        return -problem.whole(u, row)[1][: len(start)].ravel()
 
     solver, done = DOP853(velocity, 0.0, start.ravel(), times[-1], **_TOLERANCES), 1
     for _ in range(_MOST_SOLVER_STEPS):

@@ -44,7 +44,18 @@ def _check_diagonal(c: Condition, data: Outline) -> None:
         raise InputError("The gradient flow has no minibatches. Use solver=descent with them.")
 
 
+def _try_networks(cells: list[Cell]) -> Iterator[str]:
+    """Build each network that isn't built in, for each dataset. Yields warnings."""
+    own = {(c.condition.model, c.data): c.condition for c in cells if c.condition.network}
+    for (_, data), condition in own.items():
+        from pcbias._models.own import check  # Only these sweeps wait for torch to import.
+
+        if warning := check(condition, data.shape, data.classes):
+            yield warning
+
+
 def warnings(cells: list[Cell], overrides: Mapping[str, object]) -> Iterator[str]:
+    yield from _try_networks(cells)
     used = {key for cell in cells for key in cell.condition.settings()}
     for key in overrides:
         if key in RULES and key not in used and key != "widths":

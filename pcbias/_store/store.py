@@ -12,7 +12,8 @@ import pyarrow as pa
 
 from pcbias._data.spectrum import Spectrum
 from pcbias._errors import InputError
-from pcbias._settings import NUMERICS_VERSION, RULES, Condition
+from pcbias._networks import Network
+from pcbias._settings import MODELS, NUMERICS_VERSION, RULES, Condition
 from pcbias._store import checkpoints
 from pcbias._store.bucket import Bucket
 from pcbias._store.files import Damaged, Files, Folder
@@ -206,4 +207,7 @@ def condition_row(
 
 def condition_of(row: Row) -> Condition:
     """The condition that a row of `conditions` describes."""
-    return Condition(**{key: row[key] for key in RULES if row.get(key) is not None})
+    settings = {key: row[key] for key in RULES if row.get(key) is not None}
+    if settings["model"] not in MODELS:
+        settings["model"] = Network(settings["model"])
+    return Condition(**settings)

@@ -1,4 +1,4 @@
-"""The networks, as plain PyTorch modules on flat rows [n, q], and their initialisation."""
+"""The paper's networks, and their initialisation."""
 
 import itertools
 import math
@@ -17,7 +17,6 @@ _VGG19_BLOCKS = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # Filters and
 def build(
     condition: Condition, shape: tuple[int, ...], classes: int, rng: np.random.Generator
 ) -> nn.Sequential:
-    """A newly initialised network on the CPU, for inputs of shape [channels, height, width]."""
     with torch.device("meta"):  # Skips PyTorch's own initialisation, and its global generator.
         if condition.dense:
             layers = _dense(condition, math.prod(shape), classes)

@@ -1,0 +1,44 @@
+"""A user's own network as a setting: named by what its code does, and able to travel to workers."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pcbias._errors import InputError, first_line
+from pcbias._networks.fingerprint import Fingerprint
+
+TORCHVISION = "torchvision:"
+
+
+class Network(str):
+    """The value of `model` for a network that isn't built in, such as `my_net@3f9a01bc22d7`.
+
+    One that was read back from a store has its name alone.
+    """
+
+    pickled: bytes | None = None
+
+
+def network_of(factory: Callable[..., Any]) -> Network:
+    import cloudpickle
+
+    if hasattr(factory, "state_dict") and not isinstance(factory, type):
+        raise InputError(
+            "model is a network that has been built already, and every member needs its own. "
+            "Give its class, or a function of (shape, classes) that builds one."
+        )
+    inner = factory.func if isinstance(factory, functools.partial) else factory
+    name = re.sub(r"\W", "", getattr(inner, "__name__", type(inner).__name__))
+    found = Fingerprint(name, factory)
+    network = Network(f"{name}@{found.digest}")
+    for module in found.modules:  # Workers don't have the user's files.
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        network.pickled = cloudpickle.dumps(factory)
+    except Exception as error:
+        raise InputError(f"{name} can't be sent to a worker: {first_line(error)}.") from error
+    finally:
+        for module in found.modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    return network

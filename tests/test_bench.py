@@ -73,8 +73,9 @@ def test_bad_options_are_refused_before_any_timing(capsys, options, message):
     assert status == 2 and message in errors and not text
 
 
-def test_scaling_changes_one_size_at_a_time():
-    points = [scaling.point(case, repeats=1, threads=1) for case in scaling.tenfold(TINY)]
+def test_scaling_changes_one_size_at_a_time(monkeypatch):
+    monkeypatch.setattr(scaling, "_peaks", lambda cases: [scaling._peak_bytes(c, 1) for c in cases])
+    _, *points = scaling.scaling(TINY, repeats=1)
     sizes = [(point.examples, point.epochs, point.members) for point in points]
     assert sizes == [(4000, 4, 2), (400, 40, 2), (400, 4, 20)] and points[0].peak_bytes > 1e7
 

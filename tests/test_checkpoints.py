@@ -40,12 +40,12 @@ def test_resuming_is_bit_identical(settings, monkeypatch):
 
 def test_a_checkpoint_serves_only_its_own_block_and_only_if_whole(tmp_path):
     files = Store(str(tmp_path), create=True).files
-    Checkpoints(files).save("ab", (0, 1), True, b"state")
+    Checkpoints(files).save("ab", (0, 1), ["convergence"], b"state")
     saved = Checkpoints(files)
-    assert saved.load("ab", (0, 1), True) == b"state"
-    assert saved.load("ab", (0,), True) is saved.load("ab", (0, 1), False) is None
+    assert saved.load("ab", (0, 1), ["convergence"]) == b"state"
+    assert saved.load("ab", (0,), ["convergence"]) is saved.load("ab", (0, 1), []) is None
     (path,) = (tmp_path / "checkpoints").iterdir()
     path.write_bytes(path.read_bytes()[:-1])
-    assert saved.load("ab", (0, 1), True) is None
+    assert saved.load("ab", (0, 1), ["convergence"]) is None
     saved.discard("ab", (0,))
     assert not path.exists()

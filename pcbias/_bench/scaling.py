@@ -43,27 +43,33 @@ def tenfold(base: Case) -> list[Case]:
 
 
 def scaling(base: Case, repeats: int) -> list[Point]:
-    """The base and then each `tenfold`, in new processes, since a peak can't be reset."""
+    """The base and then each `tenfold`, timed in alternation."""
+    cases = [base, *tenfold(base)]
+    _seconds(base)  # Warm up.
+    rounds = [[_seconds(case) for case in cases] for _ in range(repeats)]
+    seconds = map(statistics.median, zip(*rounds, strict=True))
+    return [
+        Point(case.examples, case.condition.epochs, case.members, time, peak)
+        for case, time, peak in zip(cases, seconds, _peaks(cases), strict=True)
+    ]
+
+
+def _seconds(case: Case) -> float:
+    clock = Clock("cpu")
+    sides.ours(case.condition, case.noise(case.examples), case.members, "cpu", clock)
+    return sum(clock.seconds.values())
+
+
+def _peaks(cases: list[Case]) -> list[int]:
+    """Each in a new process, since a peak can't be reset."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
-        return [
-            pool.submit(point, case, repeats, torch.get_num_threads()).result()
-            for case in (base, *tenfold(base))
-        ]
+        return [pool.submit(_peak_bytes, case, torch.get_num_threads()).result() for case in cases]
 
 
-def point(case: Case, repeats: int, threads: int) -> Point:
+def _peak_bytes(case: Case, threads: int) -> int:
     torch.set_num_threads(threads)
-    data, c = case.noise(case.examples), case.condition
-    sides.ours(dataclasses.replace(c, epochs=1), data, 1, "cpu", Clock("cpu"))  # Warm up.
-    clocks = [Clock("cpu") for _ in range(repeats)]
-    for clock in clocks:
-        sides.ours(c, data, case.members, "cpu", clock)
-    seconds = statistics.median(sum(clock.seconds.values()) for clock in clocks)
-    return Point(case.examples, c.epochs, case.members, seconds, _peak_bytes())
-
-
-def _peak_bytes() -> int:
+    _seconds(case)
     if sys.platform == "linux":  # There, getrusage starts from the parent's peak.
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

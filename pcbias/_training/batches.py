@@ -32,7 +32,7 @@ class Batches:
             yield x.expand(members, -1, -1), self._one_hot(self._y[None]).expand(members, -1, -1)
             return
         orders = self._send([each.order(epoch, len(x)) for each in seeds])
-        targets = self._one_hot(self._y[orders])
+        targets = self._one_hot(self._y.expand(members, -1).gather(1, orders))
         if self._augmented:
             moves = self._send([each.moves(epoch, len(x), c.flip, c.crop) for each in seeds])
         buffer = x.new_empty(members * min(c.batch_size, len(x)), x.shape[1])

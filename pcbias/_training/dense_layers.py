@@ -52,11 +52,18 @@ class Layer:
 class TopLayer(Layer):
     """The last layer of the class-space step, where s is the identity."""
 
+    def __init__(self, weight: Tensor, condition: Condition) -> None:
+        super().__init__(weight, condition)
+        self._plain = is_plain_sgd(condition) and not condition.weight_decay
+
     def down(self, s: Tensor) -> Tensor:
         return self.weight.clone()
 
     def up(self, s: Tensor, g: Tensor, lr: float) -> Tensor:
-        self._optimiser.step([g], lr)
+        if self._plain:  # A small network's step is mostly overhead, and this has the least.
+            self.weight.sub_(g, alpha=representable(lr, g.dtype))
+        else:
+            self._optimiser.step([g], lr)
         return g  # Nothing follows.
 
 

@@ -38,12 +38,12 @@ class DenseLinear(Learner):
         logits = thin.times_transposed(weights, x)
         delta = loss_gradient(logits if bias is None else logits + bias, targets, self._loss)
         g = thin.times(delta, x)
-        total = delta.sum(2, keepdim=True)  # [M, K, 1]
         for i, layer in enumerate(self._layers):
             g = layer.up(above[i], g, lr)
             if i < len(self._biases) - 1:
-                g += total * self._biases[i].mT
+                g += delta.sum(2, keepdim=True) * self._biases[i].mT
         if self._biases:
+            total = delta.sum(2, keepdim=True)  # [M, K, 1]
             self._bias_optimiser.step([torch.bmm(s.mT, total) for s in above], lr)
 
     def logits(self, x: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """torch.optim's rules, for gradients from anywhere, with all their state in plain tensors."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
@@ -95,6 +96,7 @@ def is_plain_sgd(condition: Condition) -> bool:
     return condition.optimizer == "sgd" and not condition.momentum
 
 
+@functools.lru_cache(64)
 def representable(factor: float, dtype: torch.dtype) -> float:
     """torch raises on a factor that overflows. Such a run should diverge like any other."""
     largest = torch.finfo(dtype).max

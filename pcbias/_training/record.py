@@ -27,21 +27,28 @@ class SplitRecorder:
         # Several times quicker than gather and scatter along the classes.
         self._own_places = y * len(y) + torch.arange(len(y), device=y.device)
         self._not_own = torch.zeros_like(targets).masked_fill_(targets > 0, -math.inf)
-        self._correct: list[np.ndarray] = []  # [M, n / 8] for each epoch, a bit a verdict
-        self.losses: list[np.ndarray] = []  # [M] for each epoch
         self._sums = torch.empty(0)  # Of p, p² and the margin, [3, M, n]
         self._el2n = torch.empty(0)
+        self._records = 0
+        self._reserve(members=0)
+
+    @property
+    def losses(self) -> np.ndarray:
+        """[epochs so far, M]"""
+        return self._losses[: self._records]
 
     def record(self, logits: Tensor) -> None:
         """Take the logits [M, K, n] of the next epoch, starting with epoch 0."""
-        epoch = len(self._correct)
+        epoch, self._records = self._records, self._records + 1
+        if epoch == 0:
+            self._reserve(len(logits))
         margin = self._own(logits) - (logits + self._not_own).amax(1)
         correct = (margin > 0).cpu().numpy()  # A tie is not a correct answer.
-        self._correct.append(np.packbits(correct, axis=1))
+        self._correct[epoch] = np.packbits(correct, axis=1)
         log_p = self._own(logits.log_softmax(1))
         squared = self._condition.loss == "squared"
         loss = mean_loss(logits, self._targets, "squared") if squared else -log_p.mean(1)
-        self.losses.append(loss.cpu().numpy().copy())
+        self._losses[epoch] = loss.cpu().numpy()
         if epoch == 0:
             self._sums = logits.new_zeros(3, *margin.shape, dtype=torch.float64)
             return
@@ -53,17 +60,19 @@ class SplitRecorder:
             self._el2n = (logits.softmax(1) - self._targets).square().sum(1).sqrt()
 
     def state(self) -> list[Any]:
-        history = (torch.from_numpy(np.stack(each)) for each in (self._correct, self.losses))
+        history = (torch.tensor(each[: self._records]) for each in (self._correct, self._losses))
         return [*history, self._sums, self._el2n]
 
     def restore(self, state: list[Any]) -> None:
-        self._correct, self.losses = (list(each.numpy()) for each in state[:2])
+        self._records, members = state[1].shape
+        self._reserve(members)
+        self._correct[: self._records], self.losses[:] = (each.numpy() for each in state[:2])
         self._sums, self._el2n = (each.to(self._y.device) for each in state[2:])
 
     def tables(self, rows: list[int], keys: "Keys", steps_per_epoch: int) -> dict[str, pa.Table]:
-        members, records, n = len(rows), len(self._correct), len(self._y)
+        members, records, n = len(rows), self._records, len(self._y)
         predictions, accuracy, accessibility = [], [], []
-        packed, at_once = np.stack(self._correct, axis=1), max(1, _UNPACKED // (records * n))
+        packed, at_once = self._correct[:records].swapaxes(0, 1), max(1, _UNPACKED // (records * n))
         for part in (slice(first, first + at_once) for first in range(0, members, at_once)):
             correct = np.unpackbits(packed[rows[part]], 2, n).view(bool)  # [M, epochs + 1, n]
             epoch = np.tile(np.arange(records), len(correct))
@@ -82,7 +91,7 @@ class SplitRecorder:
                 len(epoch),
                 **by_epoch,
                 step=epoch * steps_per_epoch,
-                loss=np.stack(self.losses, axis=1)[rows].ravel(),
+                loss=self.losses.T[rows].ravel(),
                 accuracy=np.concatenate(accuracy),
             ),
             "accessibility": build(
@@ -99,6 +108,12 @@ class SplitRecorder:
                 el2n=self._el2n[rows].cpu().numpy().ravel(),
             ),
         }
+
+    def _reserve(self, members: int) -> None:
+        """All at once. Small arrays kept between large temporary ones would fragment the heap."""
+        shape = self._condition.epochs + 1, members
+        self._correct = np.zeros((*shape, math.ceil(len(self._y) / 8)), np.uint8)  # A bit each.
+        self._losses = np.zeros(shape)
 
     def _own(self, values: Tensor) -> Tensor:
         """From values [M, K, n], each example's at its own label."""

@@ -12,6 +12,9 @@ LARGE = 2**17  # Smaller matrices sit in the cache, where BLAS does as well.
 MOST_ROWS = 12  # With more, the kernels run out of registers and BLAS catches up.
 _COMPILER = importlib.util.find_spec("llvmlite") is not None
 
+if _COMPILER:
+    from pcbias._training import thin_kernels
+
 
 def available() -> bool:
     """The kernels need llvmlite, and run on one thread."""
@@ -21,9 +24,9 @@ def available() -> bool:
 def compiled(rows: int, w: Tensor) -> bool:
     """Whether products of this many rows with w use the kernels."""
     return (
-        available()
+        w.numel() >= LARGE * w.size(0)
         and rows <= MOST_ROWS
-        and w.shape[1] * w.shape[2] >= LARGE
+        and available()
         and w.is_cpu
         and w.is_contiguous()
         and w.dtype in (torch.float32, torch.float64)
@@ -34,8 +37,6 @@ def times(s: Tensor, w: Tensor) -> Tensor:
     """s w, for s [M, K, rows]."""
     if not compiled(s.shape[1], w):
         return torch.bmm(s, w)
-    from pcbias._training import thin_kernels
-
     (members, rows, columns), k = w.shape, s.shape[1]
     s, out = _padded(w, k, rows, s), _padded(w, k, columns).zero_()
     kernel = thin_kernels.down(w.element_size(), k, rows, columns)
@@ -55,8 +56,6 @@ def times_transposed_and_update(g: Tensor, w: Tensor, s: Tensor, keep: float) ->
 
 
 def _up(g: Tensor, w: Tensor, s: Tensor | None, keep: float) -> Tensor:
-    from pcbias._training import thin_kernels
-
     (members, rows, columns), k = w.shape, g.shape[1]
     g, out = _padded(w, k, columns, g), _padded(w, k, rows)
     factors = out if s is None else _padded(w, k, rows, s)
@@ -66,8 +65,12 @@ def _up(g: Tensor, w: Tensor, s: Tensor | None, keep: float) -> Tensor:
 
 
 def _padded(w: Tensor, k: int, length: int, values: Tensor | None = None) -> Tensor:
-    """A new operand [M, k, length] in the kernels' layout, so they never see a caller's own."""
-    from pcbias._training.thin_kernels import pitch
-
-    padded = w.new_empty_strided((len(w), k, length), (k * pitch(length), pitch(length), 1))
-    return padded if values is None else padded.copy_(values)
+    """An operand [M, k, length] in the kernels' layout. They check nothing, so this does."""
+    pitch = thin_kernels.pitch(length)
+    shape, strides = (w.size(0), k, length), (k * pitch, pitch, 1)
+    if values is None:
+        return w.new_empty_strided(shape, strides)
+    layout = values.shape, values.stride(), values.dtype
+    if layout == (shape, strides, w.dtype) and values.is_cpu:
+        return values
+    return w.new_empty_strided(shape, strides).copy_(values)

@@ -83,7 +83,7 @@ CASES = (
     ),
     Case(
         "st-VGG, 5 classes",
-        Condition.of(model="stvgg", epochs=2),
+        Condition.of(model="stvgg", epochs=3),
         classes=5,
         target=1,
         own_share=0.03,

@@ -83,7 +83,7 @@ def assess(evidence: Evidence) -> Iterator[Output]:
         )
         yield Picture("lda-pcs", caption, partial(figures.kept_pcs, in_pcs, kept))
         yield Table("lda_pcs", "The share of PCs that is kept.", list(_pc_rows(in_pcs, kept)))
-    caption = "The largest relative change through training: medians over members."
+    caption = "The largest relative change through training: medians over the members that held."
     yield Picture("lda-conservation", caption, partial(figures.conservation, arms[:40]))
     yield Table("lda_conservation", caption, [_conservation_row(arm) for arm in arms])
     for arm in arms:
@@ -155,6 +155,7 @@ def _conservation_row(arm: Arm) -> Row:
         "condition": arm.id,
         "settings": figures.label(arm),
         "members": len(arm.members),
+        "blown_up": arm.diverged,
         **_named("quasi_norm_drift", interval.median(lda.drift(arm))),
         **_named("balance_drift", interval.median(lda.imbalance(arm))),
         "first_loss": float(np.median(loss[:, 0])),

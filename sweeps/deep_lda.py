@@ -29,15 +29,16 @@ def real(dataset: str, pcs: int, lr: float, steps: int, members: int) -> list[Gr
         Grid(**data, solver="flow", depth=[1, 2, 5], whiten=["none", "zca"]),
         Grid(**descent | {"scatter": "pixels"}),
         Grid(**descent, imbalance=[0, 0.5]),
-        Grid(**descent, batch_size=100, activation=["none", "relu", "tanh"]),
+        Grid(**descent, batch_size=[100, 1000]),
+        Grid(**descent | {"members": max(6, members // 3)}, activation=["relu", "tanh"]),
     ]
 
 
 sweep = Sweep(
     "deep_lda",
-    quick=synthetic(50) + real("digits", pcs=12, lr=0.001, steps=500, members=10),
-    cpu=synthetic(200) + real("cats-and-dogs", pcs=32, lr=1e-6, steps=2000, members=20),
-    paper=synthetic(1000) + real("cats-and-dogs", pcs=100, lr=1e-6, steps=20_000, members=100),
+    quick=synthetic(50) + real("digits", pcs=12, lr=0.005, steps=200, members=10),
+    cpu=synthetic(200) + real("cats-and-dogs", pcs=32, lr=1e-5, steps=500, members=20),
+    paper=synthetic(1000) + real("cats-and-dogs", pcs=100, lr=1e-5, steps=5000, members=100),
     analysis="deep_lda",
 )
 

@@ -19,7 +19,7 @@ class Batches:
         self._x, self._y, self._classes, shape = x, y, data.classes, data.shape
         self._shape, self._condition = shape, condition
         self._augmented = condition.flip or condition.crop > 0
-        if self._augmented and (len(shape) != 3 or min(shape[1:]) <= max(condition.crop, 1)):
+        if self._augmented and (shape[1:] == (1, 1) or condition.crop >= min(shape[1:])):
             raise InputError(
                 f"flip and crop need images with more pixels a side than crop={condition.crop}, "
                 f"and these inputs have shape {shape}."

@@ -59,8 +59,8 @@ class Arm:
             parts.append(f"{examples:,} examples")
         settings = [arm.condition.settings() for arm in arms]
         for key in _SIZES:
-            values = dict.fromkeys(s[key] for s in settings if key in s)
-            if values and (key != "filter_scale" or list(values) != [DEFAULTS[key]]):
+            values = sorted({s[key] for s in settings if key in s})
+            if values and (key != "filter_scale" or values != [DEFAULTS[key]]):
                 parts.append(f"{key}={','.join(map(spell, values))}")
         return ", ".join(parts)
 

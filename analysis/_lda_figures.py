@@ -16,8 +16,8 @@ _FLOOR = 1e-16  # A drift of zero is drawn here.
 def label(arm: Arm) -> str:
     """Depth, and what else sets a condition apart from the plainest."""
     c, axes = arm.condition, arm.study.axes
-    plain = DEFAULTS | {"batch_size": arm.study.data["train"], "depth": None, "lr": None}
-    hidden = {"steps", "features", *(["lr"] if c.solver == "flow" else [])}
+    plain = DEFAULTS | {"batch_size": arm.study.data["train"], "depth": None, "lr": None, "steps": None}
+    hidden = {"features", *(["lr", "steps"] if c.solver == "flow" else [])}
     shown = {k: v for k, v in c.settings().items() if k == "depth" or k in {*axes} - hidden}
     return " ".join(f"{key}={spell(value)}" for key, value in shown.items() if value != plain[key])
 
@@ -58,7 +58,7 @@ def sparsity(arms: list[Arm], removed: list[np.ndarray]) -> Figure:
         plots.points(ax, depths, [interval.mean(s) for s in shares], color=colour, label=name)
     plots.log_scale(ax, "x", depths)
     ax.set(xlabel="Depth", ylabel="Share of features removed", ylim=(0, None))
-    ax.legend(loc="lower right")
+    figure.legend(loc="outside lower center", ncols=2)
     return plots.titled(figure, arms)
 
 

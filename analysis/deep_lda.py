@@ -1,5 +1,6 @@
 """Deep LDA: what is conserved, and what depth removes"""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
@@ -111,12 +112,11 @@ def _conservation(evidence: Evidence, arms: list[Arm]) -> Iterator[Result | Pict
     def plain(c: Condition) -> bool:
         return c.solver == "descent" and c.scatter == "random" and not c.imbalance
 
-    groups = [
-        group
-        for group in evidence.groups("lr steps", plain, "trajectory")
-        if np.ptp([np.log(a.condition.lr * a.condition.steps) for a in group]) < 1e-9
-        and lda.common(group)
-    ]
+    by_time = defaultdict(list)
+    for i, group in enumerate(evidence.groups("lr steps", plain, "trajectory")):
+        for arm in group:
+            by_time[i, f"{arm.condition.lr * arm.condition.steps:.9g}"].append(arm)
+    groups = [group for group in by_time.values() if len(group) > 1 and lda.common(group)]
     drifts = [np.stack([lda.drift(arm) for arm in lda.common(group)], axis=1) for group in groups]
     for group, drift in zip(groups, drifts, strict=True):
         rates, depth = [arm.condition.lr for arm in group], group[0].condition.depth

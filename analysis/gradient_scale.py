@@ -129,9 +129,10 @@ def _draw_variances(arms: list[Arm]) -> Figure:
             ensembles = [variance[:, column] for variance in found]
             plots.logarithms(ax, widths, ensembles, color=colour, linestyle=line, label=label)
         ax.plot(widths, 0.4 * found[0][:, 0].mean() * widths[0] / widths, color=GREY)
-        plots.log_scale(ax, "xy", list(widths))
         ax.set(xlabel="Width m", title=matrix.upper())
         ax.legend()
+    for ax in axes:
+        plots.log_scale(ax, "xy", list(widths))
     axes[0].set_ylabel("Variance of an entry")
     return plots.titled(figure, arms)
 

@@ -15,9 +15,9 @@ BASE = {"model": "diagonal", "seed": 8086}
 def synthetic(problems: int) -> list[Grid]:
     few = BASE | {"members": 10, "depth": [2, 5]}
     return [
-        Grid(**BASE, members=problems, depth=DEPTHS),
-        Grid(**few, lr=0.0025, steps=4000),  # The same length of time, in finer steps.
-        Grid(**few, lr=0.00125, steps=8000),
+        Grid(**BASE, members=problems, depth=DEPTHS, steps=10_000),
+        # One length of time, in ever finer steps.
+        *(Grid(**few, lr=0.005 / k, steps=1000 * k) for k in (1, 2, 4)),
         Grid(**few, solver="flow", imbalance=[0, 0.5]),
     ]
 

@@ -15,6 +15,7 @@ from filelock import FileLock
 from pcbias._errors import Error, InputError, first_line
 
 T = TypeVar("T")
+_GROUP_BYTES = 2**26  # A row group is encoded in memory, at several times its size.
 
 
 class Damaged(Error):
@@ -93,7 +94,12 @@ class Files(ABC):
             f.name for f in table.schema if f.type != pa.float32() and not f.type.num_fields
         ]
         pq.write_table(
-            table, buffer, compression="zstd", use_dictionary=repeating, write_page_checksum=True
+            table,
+            buffer,
+            row_group_size=max(1, len(table) * _GROUP_BYTES // max(table.nbytes, _GROUP_BYTES)),
+            compression="zstd",
+            use_dictionary=repeating,
+            write_page_checksum=True,
         )
         self.write(name, buffer.getvalue())
         return buffer.tell()

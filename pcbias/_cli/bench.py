@@ -5,6 +5,7 @@ import importlib.util
 import json
 from argparse import Namespace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,15 +14,16 @@ from pcbias._bench.cases import CASES, Case
 from pcbias._bench.compare import Comparison, compare
 from pcbias._errors import InputError
 from pcbias._training import thin
-from pcbias._training.ensemble import provenance
+from pcbias._training.ensemble import device_name
+from pcbias._version import provenance
 
 
 def command(options: Namespace) -> int:
     torch.set_num_threads(options.threads)
     cases = _chosen(options.case or [], options.examples)
     out = _writable(Path(options.out)) if options.out else None
-    about = provenance(torch.device("cpu"))
-    del about["host"]
+    found = provenance(device_name(torch.device("cpu")))
+    about: dict[str, Any] = {key: value for key, value in found.items() if key != "host"}
     about |= {"repeats": options.repeats, "kernels": thin.available()}
     if any(case.device == "cuda" for case in cases):
         about["device"] += f" and {torch.cuda.get_device_name()}"

@@ -6,7 +6,6 @@ import platform
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +25,7 @@ from pcbias._training.precision import apply_precision
 from pcbias._training.record import Keys, SplitRecorder
 from pcbias._training.seeds import Seeds
 from pcbias._training.tuning import keep_freed_memory
-from pcbias._version import VERSION, code_hash
+from pcbias._version import provenance
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
 
@@ -118,19 +117,8 @@ class Ensemble:
         """A row of `members` for each member, and the measurements of those that held together."""
         rows = [i for i, member in enumerate(self._members) if member not in self._diverged]
         tables = self._tables(rows) if rows else {}
-        seconds = (time.perf_counter() - self._started) / len(self._members)
-        members = [
-            {
-                "member": member,
-                "state": "diverged" if member in self._diverged else "done",
-                "reason": self._diverged.get(member),
-                "measurements": [] if member in self._diverged else sorted(tables),
-                "seconds": seconds,
-                **provenance(self._device),
-            }
-            for member in self._members
-        ]
-        return Results(self._id, members, tables)
+        seconds, about = time.perf_counter() - self._started, provenance(device_name(self._device))
+        return Results.of(self._id, self._members, self._diverged, tables, seconds, about)
 
     def _seed(self, epoch: int) -> None:
         if not self._condition.dense:
@@ -166,18 +154,7 @@ class Ensemble:
             return torch.from_numpy(array).to(self._device)
 
 
-def provenance(device: torch.device) -> dict[str, Any]:
-    """What a member was trained with, and where."""
-    versions = {
-        "pcbias": VERSION,
-        "python": platform.python_version(),
-        "torch": torch.__version__,
-        "numpy": np.__version__,
-    }
-    on_cpu = f"cpu ({platform.machine()}, {torch.get_num_threads()} threads)"
-    return {
-        "code": code_hash(),
-        "versions": ", ".join(f"{name} {version}" for name, version in versions.items()),
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else on_cpu,
-        "host": platform.node(),
-    }
+def device_name(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    return f"cpu ({platform.machine()}, {torch.get_num_threads()} threads)"

@@ -47,7 +47,7 @@ def build(store: Store, studies: list[Study], inventory: Inventory, all_figures:
         for name, table in experiment.tables.items():
             tables[name] += table.rows
     comparisons = _forecasts.compare(store, inventory, all_figures)
-    tables["prediction"] = [row for comparison in comparisons for row in comparison.rows]
+    tables["forecast"] = [row for comparison in comparisons for row in comparison.rows]
 
     for name, content in tables.items():
         store.report.write_table(

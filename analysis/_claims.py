@@ -11,12 +11,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from pcbias._data import sources
 from pcbias._store.ledger import Row
 from pcbias.analysis._evidence import Arm
 from pcbias.analysis._interval import UNDEFINED, Interval
 
 REPRODUCED, NOT_REPRODUCED, UNDECIDED = "reproduced", "not reproduced", "undecided"
 TOLERANCE = 0.1  # On a correlation that the paper quotes.
+_MOST_LOST = 0.2  # Of the members, to divergence.
 Range = tuple[float, float]
 
 
@@ -75,9 +77,13 @@ class Claim:
         members = min(len(arm.members) for arm in arms)
         found = self.measure(*inputs) if members >= min(self.members, 2) else UNDEFINED
         verdict, why = self.verdict(found, members, arms[0].study.dataset)
+        lost = sum(arm.diverged for arm in arms)
+        if lost > _MOST_LOST * (lost + sum(len(arm.members) for arm in arms)):
+            doubt = "Too many members diverged for the rest to stand for them."
+        if self.dataset and not why and not _is_whole(self.dataset, arms[0].study.data):
+            doubt = f"The paper's number is for all the classes of {self.dataset}, at their size."
         if doubt:
             verdict, why = UNDECIDED, doubt
-        lost = sum(arm.diverged for arm in arms)
         notes = why, note, f"Members that diverged, and are left out: {lost}." if lost else ""
         parts = ", ".join(filter(None, [self.part, part]))
         return Result(self, parts, found, verdict, " ".join(filter(None, notes)), arms)
@@ -87,6 +93,12 @@ class Claim:
         if self.dataset:
             why = f"Not measured: {self.dataset} wasn't at hand, or isn't part of this preset."
         return Result(self, self.part, UNDEFINED, UNDECIDED, why, ())
+
+
+def _is_whole(name: str, data: Row) -> bool:
+    """A name alone might be a user's file. A subsample counts, and the scale says so."""
+    known = sources.outline(name)
+    return (known.shape, known.classes) == (tuple(data["shape"]), len(data["classes"]))
 
 
 @dataclass(frozen=True)

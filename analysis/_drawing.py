@@ -77,11 +77,12 @@ def draw(
 
 
 def draw_examples(analysis: Analysis, store: Store) -> Examples | None:
-    """For the study's central condition."""
+    """For the central condition of those that the sweep last asked for."""
     if not analysis.summaries:
         return None
     study = analysis.study
-    id = study.focus(list(analysis.summaries), _MOST_IN_FOCUS)[0]
+    latest = [id for id in analysis.summaries if study.rows[id]["latest"]]
+    id = study.focus(latest or list(analysis.summaries), _MOST_IN_FOCUS)[0]
     members = analysis.summaries[id].members
     scores = condition_scores(store, study.rows[id], members)["train"]
     title = f"{study.dataset}: {study.name(id)}, {count(len(members), 'network')}"

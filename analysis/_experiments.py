@@ -51,8 +51,8 @@ def assess(
     sweeps = defaultdict(list)
     for study in studies:
         if study.analysis in EXPERIMENTS:
-            sweeps[study.sweep].append(study)
-    ordered = sorted(sweeps.values(), key=lambda own: EXPERIMENTS.index(own[0].analysis))
+            sweeps[study.sweep, study.analysis].append(study)
+    ordered = sorted(sweeps.values(), key=lambda own: [*EXPERIMENTS].index(own[0].analysis))
     return [_assess(own, store, inventory, all_figures) for own in ordered]
 
 

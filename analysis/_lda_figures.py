@@ -16,7 +16,12 @@ _FLOOR = 1e-16  # A drift of zero is drawn here.
 def label(arm: Arm) -> str:
     """Depth, and what else sets a condition apart from the plainest."""
     c, axes = arm.condition, arm.study.axes
-    plain = DEFAULTS | {"batch_size": arm.study.data["train"], "depth": None, "lr": None, "steps": None}
+    plain = DEFAULTS | {
+        "batch_size": arm.study.data["train"],
+        "depth": None,
+        "lr": None,
+        "steps": None,
+    }
     hidden = {"features", *(["lr", "steps"] if c.solver == "flow" else [])}
     shown = {k: v for k, v in c.settings().items() if k == "depth" or k in {*axes} - hidden}
     return " ".join(f"{key}={spell(value)}" for key, value in shown.items() if value != plain[key])

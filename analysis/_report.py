@@ -50,7 +50,7 @@ def _is_current(store: Store, stamp: str, all_figures: bool) -> bool:
 def _stamp(studies: list[Study], inventory: Inventory, forecasts: list[str]) -> str:
     """Changes with the results, with what was asked for, and with the code that reports them."""
     members = {id: sorted(found.items()) for id, found in inventory.members.items() if found}
-    asked = [list(study.rows.values()) for study in studies], forecasts
+    asked = [(study.data, list(study.rows.values())) for study in studies], forecasts
     return digest({"code": _code(), "asked": asked, "members": members, "bad": inventory.damaged})
 
 

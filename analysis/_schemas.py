@@ -34,7 +34,7 @@ SCHEMAS = {
         "members",
         "paper measured low high",
     ),
-    "prediction": _schema("forecast condition settings", "members", with_interval("r")),
+    "forecast": _schema("forecast condition settings", "members", with_interval("r")),
     "score_correlations": _schema("condition score_a score_b", "examples", "r"),
     "series": _schema("condition name", "step", "value"),
 }

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._data.scores import NEIGHBOUR_COUNTS, NEIGHBOURS
-from pcbias._errors import InputError
+from pcbias._errors import InputError, unknown
 from pcbias._measurements import ALWAYS_MEASURED
 from pcbias._store.ledger import Row
-from pcbias._store.store import Store
+from pcbias._store.store import Store, location_or_default
 from pcbias._tables import SPLITS, to_array
 
 if TYPE_CHECKING:
@@ -31,18 +31,32 @@ FROM_TRAINING = (
 FROM_DATA = ("critical_pc", "stable_pc", "discriminability")
 
 
-def scores(store: str | os.PathLike[str], neighbours: int = NEIGHBOURS) -> "pd.DataFrame":
-    """A row for each condition and example of a store, as `pcbias scores` writes them."""
-    return pa.concat_tables(all_scores(Store(os.fspath(store)), neighbours)).to_pandas()
+def scores(
+    store: str | os.PathLike[str] | None = None,
+    *,
+    sweep: str | None = None,
+    neighbours: int = NEIGHBOURS,
+) -> "pd.DataFrame":
+    """A row for each condition and example of a store, as `pcbias scores` writes them.
+
+    `sweep` keeps the conditions that its latest run asked for.
+    """
+    tables = all_scores(Store(location_or_default(store)), sweep, neighbours)
+    return pa.concat_tables(tables).to_pandas()
 
 
-def all_scores(store: Store, neighbours: int) -> Iterator[pa.Table]:
+def all_scores(store: Store, sweep: str | None, neighbours: int) -> Iterator[pa.Table]:
     """One table for each condition and split."""
     if neighbours not in range(1, max(NEIGHBOUR_COUNTS) + 1):
         raise InputError(
             f"neighbours must be from 1 to {max(NEIGHBOUR_COUNTS)}, not {neighbours!r}."
         )
     inventory, conditions = store.survey(), store.conditions()
+    if sweep is not None:
+        asked = store.sweeps()
+        if not (ids := [r["condition"] for r in asked if r["sweep"] == sweep and r["latest"]]):
+            raise unknown("sweep", sweep, dict.fromkeys(row["sweep"] for row in asked))
+        conditions = {id: conditions[id] for id in ids if id in conditions}
     usable = {
         id: members for id in conditions if (members := inventory.measured(id, ALWAYS_MEASURED))
     }
@@ -86,6 +100,7 @@ def condition_scores(
                 "label": label,
                 "class_name": classes.take(label),
                 "source_class": own["class_name"],
+                **{key: pa.repeat(str(condition[key]), len(own)) for key in ("dataset", "model")},
                 "members": pa.repeat(len(members), len(own)),
                 **moments[split].columns(),
                 **{key: own[key] for key in FROM_DATA[:2]},

@@ -112,10 +112,16 @@ def find_studies(store: Store) -> list[Study]:
             sweep=sweep,
             dataset=next(iter(rows.values()))["dataset"],
             data_id=data_id,
-            analysis=next(iter(rows.values()))["analysis"],
+            analysis=_analysis(list(rows.values())),
             data=datasets[data_id],
             conditions={id: condition_of(row) for id, row in rows.items()},
             rows=rows,
         )
         for (sweep, data_id), rows in groups.items()
     ]
+
+
+def _analysis(rows: list[Row]) -> str:
+    """Diagonal networks have no order of learning to analyse."""
+    diagonal = all(row["model"] == "diagonal" for row in rows)
+    return "deep_lda" if diagonal and rows[0]["analysis"] == "loc" else rows[0]["analysis"]

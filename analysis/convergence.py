@@ -18,6 +18,7 @@ from pcbias.analysis._script import main
 from pcbias.analysis._summary import read_convergence
 
 _MARGIN = 0.05
+_LEAST_FALL = 0.2  # In the spread, before the lack of a lead counts for anything.
 _LEAD = (
     "The share of its start that is left on the lower half of the PCs, less that on the top 1%, "
     "as a mean over the recorded steps"
@@ -69,11 +70,14 @@ def _figure_of(c: Condition) -> str | None:
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for arm in evidence.arms(_figure_of, "convergence"):
         id = str(_figure_of(arm.condition))
+        inputs, doubt = {"spread": _weights(arm)}, ""
+        if arm.condition.linear:
+            inputs["distance"] = arm.read("convergence", "distance")
+        first, last = (inputs["spread"][:, step].std(axis=0).mean() for step in (0, -1))
+        if id == "fig3c" and last > (1 - _LEAST_FALL) * first:
+            doubt = "The networks have hardly moved, so no PC could lead."
         for claim in (claim for claim in CLAIMS if claim.id == id):
-            spread = claim.part == "spread"
-            yield claim.judge(
-                [arm], _weights(arm) if spread else arm.read("convergence", "distance")
-            )
+            yield claim.judge([arm], inputs[claim.part], doubt=doubt)
         if len(arm.members) > 1 and id.startswith("fig2"):
             caption = "The standard deviation of single PCs' weights across the networks."
             yield Picture(id, caption, partial(_draw_by_epoch, arm))

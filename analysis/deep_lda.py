@@ -76,13 +76,13 @@ def assess(evidence: Evidence) -> Iterator[Output]:
         if group[0].condition.scatter == "random" and group[0].condition.depth == 1:
             yield from _depths(group)
     in_pcs = evidence.groups("depth", lambda c: _linear(c) and c.scatter == "pcs", "trajectory")
-    if in_pcs := [group for group in in_pcs if lda.common(group)][:4]:
+    if in_pcs := [group for group in in_pcs if lda.common(group)]:
         kept = [lda.kept(group) for group in in_pcs]
         caption = (
             f"A PC is kept if it adds at least {lda.WEAK:.0%} as much to the score as the "
             "strongest. Depths are compared at matched loss. Each member has its own signs."
         )
-        yield Picture("lda-pcs", caption, partial(figures.kept_pcs, in_pcs, kept))
+        yield Picture("lda-pcs", caption, partial(figures.kept_pcs, in_pcs[:4], kept[:4]))
         yield Table("lda_pcs", "The share of PCs that is kept.", list(_pc_rows(in_pcs, kept)))
     caption = "The largest relative change through training: medians over the members that held."
     yield Picture("lda-conservation", caption, partial(figures.conservation, arms[:40]))

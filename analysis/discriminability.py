@@ -16,6 +16,7 @@ from pcbias.analysis._outputs import Picture
 from pcbias.analysis._script import main
 
 _SAYS = "Accessibility follows discriminability loosely in pixels, and closely in the last layer."
+_RISES = "Accessibility rises with discriminability."
 _SPACES = ("raw", "penultimate")
 _TABLE = {
     "small-mammals": (0.46, 0.85),
@@ -40,18 +41,19 @@ QUOTED = {
 }
 # The paper gives no number for any other data, CIFAR-10 included.
 ELSEWHERE = {
-    s: Claim("table1", _SAYS, "Their correlation", agreement, above(0.05), s) for s in _SPACES
+    s: Claim("table1", _RISES, "Their correlation", agreement, above(0.05), s) for s in _SPACES
 }
 CLAIMS = [*QUOTED.values(), *ELSEWHERE.values()]
 
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for arm in evidence.arms(lambda _: True, "penultimate"):
+    for arm in evidence.arms(lambda c: c.unaltered, "penultimate"):
         scores = arm.accessibility()
         last = arm.read("penultimate", "discriminability", neighbours=NEIGHBOURS)[:, 0]
         spaces = dict(zip(_SPACES, (evidence.example("discriminability")[None], last), strict=True))
+        dataset = evidence.study.dataset if arm.condition.convolutional else ""
         results = [
-            QUOTED.get((evidence.study.dataset, space), ELSEWHERE[space]).judge(
+            QUOTED.get((dataset, space), ELSEWHERE[space]).judge(
                 [arm], scores, values, part=arm.condition.model
             )
             for space, values in spaces.items()

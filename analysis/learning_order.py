@@ -86,14 +86,14 @@ CLAIMS = [FIG5A, SMOOTHED, EACH, STABLE]
 
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    twins = evidence.against_first("model", lambda c: c.model in ("stvgg", "linear-stvgg"))
+    twins = evidence.against_first("model", lambda c: c.model.endswith("stvgg") and c.unaltered)
     for arms in twins:
         scores = [arm.accessibility() for arm in arms]
         yield (result := FIG5A.judge(arms, *scores))
         caption = "A dot is a training example."
         yield Picture("fig5a", caption, partial(_draw_twins, result, *scores))
     slowed = {cnn.id for cnn, _ in twins}  # Those are held back to a linear network's pace.
-    for arm in evidence.arms(lambda c: not c.linear):
+    for arm in evidence.arms(lambda c: c.model == "stvgg" and c.unaltered):
         first, stable = evidence.example("critical_pc"), evidence.example("stable_pc")
         if arm.id in slowed or np.isnan(stable).all():
             continue

@@ -28,7 +28,7 @@ def earlier_peak(accuracy: np.ndarray) -> Interval:
 
 FIG4 = Claim(
     "fig4",
-    "On a few PCs accuracy peaks early and then falls, and on many it goes on rising.",
+    "Accuracy falls further from its peak on a few PCs than on many.",
     "The fall from the best epoch to the last on the two fewest PCs, less that on the two most",
     earlier_peak,
     above(0.005),

@@ -14,6 +14,7 @@ from pcbias.analysis._script import main
 from pcbias.analysis._style import look
 
 _MARGIN = 0.01
+_LEAST_GAIN = 0.05  # In accuracy, before the lack of a lead counts for anything.
 _LEAD = "The lead of real labels in training accuracy, as a mean over epochs"
 
 SLOWER = Claim(
@@ -39,7 +40,10 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     pairs = evidence.against_first("labels label_seed", lambda _: True)
     for arms in pairs:
         claim = ALIKE if arms[0].condition.whitened else SLOWER
-        yield claim.judge(arms, *(arm.accuracy("train")[:, 1:] for arm in arms))
+        real, shuffled = (arm.accuracy("train") for arm in arms)
+        idle = claim is ALIKE and (real[:, -1] - real[:, 0]).mean() < _LEAST_GAIN
+        doubt = "The networks have hardly learned, so neither could lead." if idle else ""
+        yield claim.judge(arms, real[:, 1:], shuffled[:, 1:], doubt=doubt)
     if pairs:
         yield Picture("fig8", "Learning curves.", partial(_draw, pairs[:6]))
 

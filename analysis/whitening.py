@@ -30,8 +30,8 @@ def drop(loc: Callable[[np.ndarray], Estimate], raw: np.ndarray, white: np.ndarr
 CLAIMS = [
     Claim(id, says, "The drop in LOC", partial(drop, loc), above(0.05), part, members=6)
     for id, says in (
-        ("fig6a", "Whitening takes away most of linear networks' shared order."),
-        ("fig6b", "Whitening lowers VGG-19's LOC too, most of all on the fastest examples."),
+        ("fig6a", "Whitening lowers linear networks' LOC."),
+        ("fig6b", "Whitening lowers non-linear networks' LOC too."),
     )
     for part, loc in _SCOPES.items()
 ]
@@ -42,7 +42,7 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         c, scores = arms[0].condition, [arm.accessibility() for arm in arms]
         id = "fig6a" if c.linear else "fig6b"
         for claim in (claim for claim in CLAIMS if claim.id == id):
-            yield claim.judge(arms, *scores, part=f"lr={c.lr:g}" if c.linear else "")
+            yield claim.judge(arms, *scores, part=f"lr={c.lr:g}" if c.linear else c.model)
         caption = "N is the networks a side. A further group chooses the fastest examples."
         yield Picture(id, caption, partial(_draw, arms, scores))
 

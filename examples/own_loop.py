@@ -11,17 +11,16 @@ from pcbias.analysis import scores
 EPOCHS = 5
 
 
-def main(store: str = "results") -> None:
+def main() -> None:
     pixels, labels = load_digits(return_X_y=True)
     x, y = torch.tensor(pixels / 16).float().reshape(-1, 1, 8, 8), torch.tensor(labels)
     train, test = TensorDataset(x[:1400], y[:1400]), TensorDataset(x[1400:], y[1400:])
     data = Data(train, test=test, name="my-digits")
 
-    for seed in range(4):
-        torch.manual_seed(seed)
+    for _ in range(4):
         model = nn.Sequential(nn.Flatten(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
         optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-        recorder = Recorder(model, data, name="own-loop", epochs=EPOCHS, member=seed, store=store)
+        recorder = Recorder(model, data, name="own-loop", epochs=EPOCHS)
         for _ in range(EPOCHS):
             for inputs, targets in DataLoader(train, batch_size=100, shuffle=True):
                 optimizer.zero_grad()
@@ -29,7 +28,7 @@ def main(store: str = "results") -> None:
                 optimizer.step()
             recorder.record()
 
-    hardest = scores(store).nsmallest(5, "aum")
+    hardest = scores(sweep="own-loop").nsmallest(5, "aum")
     print(hardest[["name", "label", "accessibility", "aum", "discriminability"]])
 
 

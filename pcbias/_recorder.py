@@ -8,6 +8,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,8 +25,7 @@ from pcbias._plan.register import register_dataset
 from pcbias._rules import COUNT, WHOLE
 from pcbias._settings import RECORDED, Condition, digest, spell
 from pcbias._source import Data
-from pcbias._store.ledger import has
-from pcbias._store.store import Store, condition_row
+from pcbias._store.store import Store, condition_row, location_or_default
 from pcbias._sweep import MAX_MEMBERS, checked_name
 from pcbias._tables import Results
 from pcbias._training.record import Keys, SplitRecorder
@@ -39,7 +39,8 @@ class Recorder:
 
     `data` is `Data(train, test=test)`, each a torch Dataset or an (inputs, labels) pair, with the
     inputs as the model takes them. Call `record()` after each of the `epochs`: the last call stores
-    the member. Runs with the same name, `config`, layers, data and epochs form one ensemble.
+    the member. Runs with the same name, `config`, layers, data and epochs form one ensemble,
+    and take the next free number in it unless `member` gives one.
     """
 
     def __init__(
@@ -49,13 +50,13 @@ class Recorder:
         *,
         name: str,
         epochs: int,
-        member: int = 0,
+        member: int | None = None,
         config: Mapping[str, object] | None = None,
         store: str | os.PathLike[str] | None = None,
     ) -> None:
         self._started, self._name = time.perf_counter(), checked_name(name)
-        self._model, self._member = model, WHOLE.parse("member", member)
-        if self._member >= MAX_MEMBERS:
+        self._model, self._member = model, None if member is None else WHOLE.parse("member", member)
+        if (self._member or 0) >= MAX_MEMBERS:
             raise InputError(f"member counts the runs from 0, and must be under {MAX_MEMBERS:,}.")
         described = _describe(model, name, config or {})
         self._condition = Condition(model=described, epochs=COUNT.parse("epochs", epochs))
@@ -65,9 +66,8 @@ class Recorder:
         logits, labels = self._evaluate()
         self._order = _class_order(dataset, labels["train"], logits["train"].shape[1])
 
-        location = os.fspath(store or os.environ.get("PCBIAS_STORE") or "results")
-        self._store = Store(location, create=True)
-        if has(self._store.survey().members[self._id].get(self._member), ()):
+        self._store = Store(location_or_default(store), create=True)
+        if self._member in self._taken():
             raise InputError(
                 f"Member {member} of this run is in {self._store.files.where()} already. "
                 "Give another member, or another name or config if the training has changed."
@@ -75,15 +75,18 @@ class Recorder:
         register_dataset(self._store, dataset)
         row = condition_row(self._condition, dataset.name, dataset.id)
         self._store.add("conditions", self._id, lambda: row)
+        # Members may be numbered by their seeds, so it asks for no number of them.
+        asked = {"sweep": name, "condition": self._id, "members": 0, "analysis": "loc"}
+        self._store.add_sweep(name, [asked | {"measurements": list(ALWAYS_MEASURED)}])
 
         identity = torch.eye(len(self._order))
         ys = {"train": torch.tensor(dataset.y_train), "test": torch.tensor(dataset.y_test)}
         self._splits = {
             s: SplitRecorder(s, ys[s], identity[:, ys[s]], self._condition) for s in logits
         }
-        self._epoch, self._diverged = -1, dict[int, str]()
+        self._epoch, self._diverged = -1, ""
         self._add(logits)
-        message = f"Member {member} of {name} wasn't stored: record() needs {epochs} calls."
+        message = f"A run of {name} wasn't stored: record() needs {epochs} calls."
         self._unfinished = weakref.finalize(self, warnings.warn, message)
 
     def record(self) -> None:
@@ -101,9 +104,11 @@ class Recorder:
         self._epoch += 1
         for split, recorder in self._splits.items():
             recorder.record(logits[split][:, self._order].T.contiguous()[None])
-            if not math.isfinite(loss := recorder.losses[-1][0]):
-                reason = f"{split} loss was {loss} after epoch {self._epoch}"
-                self._diverged.setdefault(self._member, reason)
+            if not (math.isfinite(loss := recorder.losses[-1][0]) or self._diverged):
+                self._diverged = f"{split} loss was {loss} after epoch {self._epoch}"
+                warnings.warn(
+                    f"The run will be stored as diverged: {self._diverged}.", stacklevel=3
+                )
 
     @torch.no_grad()
     def _evaluate(self) -> tuple[dict[str, Tensor], dict[str, np.ndarray]]:
@@ -131,29 +136,40 @@ class Recorder:
         # One logit is the log-odds of class 1.
         return torch.cat([torch.zeros_like(output), output], 1) if output.shape[1] == 1 else output
 
+    def _taken(self) -> set[int]:
+        return set(self._store.survey().members[self._id])
+
     def _commit(self) -> None:
-        tables, keys = {}, Keys(self._id, [self._member])
+        with self._store.files.locked():
+            taken, member = self._taken(), self._member
+            if member is None or member in taken:
+                member = min(set(range(len(taken) + 1)) - taken)
+            self._store.ledger.commit(self._results(member))
+        if self._member not in (None, member):
+            message = f"Another run has stored member {self._member}, so this one is {member}."
+            warnings.warn(message, stacklevel=3)
+
+    def _results(self, member: int) -> Results:
+        tables, keys = {}, Keys(self._id, [member])
         if not self._diverged:
             splits = [recorder.tables([0], keys, 0) for recorder in self._splits.values()]
             tables = {name: pa.concat_tables(s[name] for s in splits) for name in ALWAYS_MEASURED}
             curves = tables["curves"]  # The loop's steps aren't known.
             column = curves.schema.get_field_index("step")
             tables["curves"] = curves.set_column(column, "step", pa.nulls(len(curves), pa.int64()))
-        device = str(next(self._model.parameters(), torch.empty(0)).device)
+        about = provenance(str(next(self._model.parameters(), torch.empty(0)).device))
+        reasons = {member: self._diverged} if self._diverged else {}
         seconds = time.perf_counter() - self._started
-        results = Results.of(
-            self._id, [self._member], self._diverged, tables, seconds, provenance(device)
-        )
-        with self._store.files.locked():
-            self._store.ledger.commit(results)
-            # Members may be numbered by their seeds, so none counts as missing.
-            row = {"sweep": self._name, "condition": self._id, "members": 0, "analysis": "loc"}
-            self._store.add_sweep(self._name, [row | {"measurements": list(ALWAYS_MEASURED)}])
+        return Results.of(self._id, [member], reasons, tables, seconds, about)
 
 
 def _describe(model: nn.Module, name: str, config: Mapping[str, object]) -> str:
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
+    for key, value in config.items():
+        parts = value if isinstance(value, list | tuple) else [value]
+        if not all(isinstance(part, str | Real | None) for part in parts):
+            raise InputError(f"config[{key!r}] must be text, a number, None or a list of those.")
     settings = ",".join(f"{key}={spell(value)}" for key, value in sorted(config.items()))
     layers = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
     content = {"layers": layers, "sizes": [list(p.shape) for p in model.parameters()]}
@@ -178,7 +194,7 @@ def _load(data: Data) -> Dataset:
 def _batches(source: Any) -> Iterator[tuple[Tensor, Any]]:
     try:
         if isinstance(source, tuple):
-            source = TensorDataset(*map(torch.as_tensor, source))
+            source = TensorDataset(*(torch.as_tensor(part) for part in source))
         for batch in DataLoader(source, _BATCH):
             yield batch[0], batch[1]
     except (TypeError, ValueError) as error:

@@ -207,6 +207,12 @@ class Condition:
         return self.amplify != "none"
 
     @property
+    def unaltered(self) -> bool:
+        """Whether it trains on the data's own inputs and labels."""
+        altered = self.whitened, self.amplified, self.separable, self.label_noise
+        return self.labels == "real" and not any(altered)
+
+    @property
     def hidden(self) -> tuple[int, ...]:
         """The widths of a dense network's hidden layers."""
         if self.widths:

@@ -19,22 +19,22 @@ from pcbias._settings import RULES, Condition, parse
 from pcbias._source import Data
 
 PRESETS = ("quick", "cpu", "paper")
-# Each has a sweep in sweeps/ and a script in analysis/ under this name.
-EXPERIMENTS = (
-    "gradient_scale",
-    "weight_evolution",
-    "initialisation",
-    "convergence",
-    "projection",
-    "learning_order",
-    "whitening",
-    "discriminability",
-    "spectral_bias",
-    "early_stopping",
-    "random_labels",
-    "separable_labels",
-    "deep_lda",
-)
+# Each has a sweep in sweeps/ and a script in analysis/, which needs these measurements.
+EXPERIMENTS: dict[str, tuple[str, ...]] = {
+    "gradient_scale": ("gradient_scale", "step_residual"),
+    "weight_evolution": ("evolution",),
+    "initialisation": ("gradient_scale",),
+    "convergence": ("convergence",),
+    "projection": ("projections",),
+    "learning_order": (),
+    "whitening": (),
+    "discriminability": ("penultimate",),
+    "spectral_bias": (),
+    "early_stopping": (),
+    "random_labels": (),
+    "separable_labels": (),
+    "deep_lda": (),
+}
 MAX_CONDITIONS = 100_000
 MAX_MEMBERS = 100_000
 _NO_DATA = Data("random-scatter")
@@ -75,7 +75,7 @@ class Sweep:
     """An experiment: for each preset a grid, or a list of grids whose conditions are pooled.
 
     Predictions, accessibility and learning curves are always recorded, and `measure` names more.
-    `analysis` names the built-in experiment whose figures and claims the report gives it.
+    `analysis` names the built-in experiment whose measurements, figures and claims it gets.
     """
 
     def __init__(
@@ -91,7 +91,7 @@ class Sweep:
         self.name, self.analysis = checked_name(name), analysis
         if analysis not in ("loc", *EXPERIMENTS):
             raise unknown("analysis", analysis, ("loc", *EXPERIMENTS))
-        self.measure = tuple(_listed(measure))
+        self.measure = (*_listed(measure), *EXPERIMENTS.get(analysis, ()))
         for measurement in self.measure:
             if measurement not in ON_REQUEST:
                 raise unknown("measurement", measurement, ON_REQUEST)

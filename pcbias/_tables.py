@@ -37,7 +37,12 @@ SCHEMAS: dict[str, pa.Schema] = {
         numerics=_INT,
     ),
     "sweeps": _schema(
-        sweep=_TEXT, condition=_TEXT, members=_INT, measurements=pa.list_(_TEXT), analysis=_TEXT
+        sweep=_TEXT,
+        condition=_TEXT,
+        members=_INT,
+        measurements=pa.list_(_TEXT),
+        analysis=_TEXT,
+        latest=pa.bool_(),
     ),
     "datasets": _schema(
         dataset=_TEXT,
@@ -47,6 +52,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         train=_INT,
         test=_INT,
         notes=pa.list_(_TEXT),
+        names=_TEXT,
     ),
     "examples": _schema(
         dataset=_TEXT,

@@ -26,7 +26,6 @@ sweep = Sweep(
         Grid(**shared.STVGG_PAPER | LINEAR_CNN | {"members": 10}, dataset="cifar10"),
         Grid(**shared.STVGG_PAPER | {"members": 10}, dataset="cats-and-dogs"),
     ],
-    measure=["convergence"],
     analysis="convergence",
 )
 

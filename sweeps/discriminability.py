@@ -22,7 +22,6 @@ sweep = Sweep(
         Grid(**shared.STVGG_PAPER | ON_CIFAR100 | {"members": 20}),
         Grid(**shared.STVGG_PAPER | {"members": 20}, dataset=["stl10", "imagenet20"]),
     ],
-    measure=["penultimate"],
     analysis="discriminability",
 )
 

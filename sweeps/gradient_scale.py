@@ -22,7 +22,6 @@ sweep = Sweep(
         Grid(**THEORY_PAPER, depth=5, width=[256, 1024, 4096]),
         Grid(**FIG1, epochs=400, members=10),
     ],
-    measure=["gradient_scale", "step_residual"],
     analysis="gradient_scale",
 )
 

@@ -13,7 +13,6 @@ sweep = Sweep(
     quick=Grid(**START, dataset="digits", depth=[2, 4, 8], width=128, members=10),
     cpu=Grid(**START, dataset="small-mammals", depth=[2, 4, 8, 16], width=256, members=10),
     paper=Grid(**START, dataset="small-mammals", depth=[2, 4, 8, 16, 32], width=1024, members=10),
-    measure=["gradient_scale"],
     analysis="initialisation",
 )
 

@@ -11,7 +11,6 @@ sweep = Sweep(
     quick=[Grid(**shared.STVGG_QUICK), Grid(**shared.VGG_QUICK)],
     cpu=[Grid(**shared.MAMMALS_CPU), Grid(**shared.VGG_CPU)],
     paper=[Grid(**shared.STVGG_PAPER, dataset="small-mammals"), Grid(**shared.VGG_PAPER)],
-    measure=["projections"],
     analysis="projection",
 )
 

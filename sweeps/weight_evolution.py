@@ -17,7 +17,6 @@ sweep = Sweep(
         Grid(**THEORY_PAPER, depth=[1, 2, 3, 5], width=[256, 1024, 4096]),
         Grid(**THEORY_PAPER, widths="2048x1024x1536"),
     ],
-    measure=["evolution"],
     analysis="weight_evolution",
 )
 

@@ -68,9 +68,9 @@ def save(path, dataset, **changes):
     return path
 
 
-def train(dataset, members=(0,), convergence=False, device="cpu", measure=(), **settings):
+def train(dataset, members=(0,), measure=(), device="cpu", **settings):
     condition = Condition.of(**settings)
-    data = Preparer(dataset).prepare(condition, measure, convergence)
+    data = Preparer(dataset).prepare(condition, measure)
     ensemble = Ensemble(condition, data, members, device)
     for _ in ensemble:
         pass

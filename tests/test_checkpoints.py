@@ -4,6 +4,7 @@ import pytest
 
 from helpers import images
 from pcbias._data.prepare import Preparer
+from pcbias._measurements import ON_REQUEST, per_member
 from pcbias._settings import Condition
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
@@ -28,7 +29,7 @@ from pcbias._training.ensemble import Ensemble
 def test_resuming_is_bit_identical(settings, monkeypatch):
     monkeypatch.setattr(thin, "_COMPILER", (settings := dict(settings)).pop("compiler", True))
     c = Condition.of(**{"filter_scale": 1 / 8, "epochs": 3, "batch_size": 6, "lr": 0.01} | settings)
-    data = Preparer(images(10, (1, 8, 8))).prepare(c, convergence=c.model != "vgg19")
+    data = Preparer(images(10, (1, 8, 8))).prepare(c, per_member(c, ON_REQUEST))
     members = (3, 4)
     whole, stopped, resumed = (Ensemble(c, data, members) for _ in range(3))
     steps = len(list(whole))

@@ -205,7 +205,9 @@ def test_one_layer_follows_its_closed_form_along_each_pc():
     """Full-batch descent on the squared loss shrinks PC j's distance by 1 - lr·d_j a step."""
     dataset = images(200)
     settings = {"depth": 1, "loss": "squared", "batch_size": 200, "lr": 0.02, "epochs": 20}
-    table = train(dataset, convergence=True, precision="float64", **settings).tables["convergence"]
+    table = train(dataset, measure=["convergence"], precision="float64", **settings).tables[
+        "convergence"
+    ]
     steps, distance = to_array(table["step"]), to_array(table["distance"])
     assert list(steps) == [0, 1, 2, 4, 8, 16, 20]
     rates = 1 - 0.02 * Preparer(dataset).spectrum("uncentred").eigenvalues

@@ -1,6 +1,7 @@
 """The cluster files, and how work is placed on what they describe."""
 
 import copy
+import dataclasses
 import re
 import subprocess
 import sys
@@ -54,10 +55,11 @@ def test_the_longest_go_first_and_small_ones_share_a_card():
     plan = Plan(Sweep("s", quick=grid), "quick", {})
     blocks = plan.blocks(Inventory(), on_gpu=True)
     found = [(block.condition.model, len(block.members), block.gpus) for block in blocks]
-    assert found == [("vgg19", 1, 1)] * 10 + [("stvgg", 1, 0.25)] * 10 + [("linear", 10, 0.25)]
+    assert found == [("vgg19", 1, 1)] * 10 + [("stvgg", 10, 0.25), ("linear", 10, 0.25)]
     assert {block.gpus for block in plan.blocks(Inventory())} == {0}
     assert [b.members for b in blocks[-1].with_more_room()] == [(0, 1, 2, 3, 4), (5, 6, 7, 8, 9)]
-    assert [b.gpus for b in blocks[10].with_more_room()] == [1] and not blocks[0].with_more_room()
+    alone = dataclasses.replace(blocks[10], members=(0,))
+    assert [b.gpus for b in alone.with_more_room()] == [1] and not blocks[0].with_more_room()
 
 
 def test_the_head_pins_the_workers_image(aws, tmp_path):

@@ -24,7 +24,8 @@ class Block(nn.Module):
         return self.scale * nn.functional.leaky_relu(x, SLOPE)
 """
 SWEEP = """
-import dataclasses, functools, torch
+import dataclasses, functools, logging, torch
+from random import random
 from torch import nn
 from pcbias import Grid, Sweep
 import blocks
@@ -45,8 +46,18 @@ class Net(nn.Module):
 
 sweep = Sweep("mine", quick=Grid(model=functools.partial(Net, extra=1), members=2))
 SHIFT = torch.zeros(2)
+LOG = logging.getLogger(__name__)
+class Dots(dict):
+    __getattr__ = dict.get
+OPTIONS = Dots(gain=1)
+@functools.lru_cache
 def helper():
-    return max(v for v in (1, 2) if v in {1, "a", "b"})
+    LOG.debug(random())
+    try:
+        import an_optional_library
+    except ImportError:
+        pass
+    return OPTIONS["gain"] * max(v for v in (1, 2) if v in {1, "a", "b"})
 """
 
 
@@ -74,6 +85,7 @@ def condition(tmp_path, monkeypatch):
         ("scale = 1.0", "scale = 2.0"),
         ("leaky_relu", "elu"),
         ("int = 8", "int = 9"),
+        ("gain=1", "gain=2"),
         ("extra=1", "extra=2"),
         ("* helper()", "/ helper()"),
         ("(1, 2) if", "(1, 3) if"),
@@ -154,8 +166,9 @@ def test_the_example_of_data(tmp_path):
     assert (hardest.class_name != hardest.source_class).mean() > 0.9
 
 
-def test_the_example_of_a_loop(tmp_path, capsys):
-    runpy.run_path(str(ROOT / "examples/own_loop.py"))["main"](str(tmp_path))
+def test_the_example_of_a_loop(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("PCBIAS_STORE", str(tmp_path))
+    runpy.run_path(str(ROOT / "examples/own_loop.py"), run_name="__main__")
     assert "aum" in capsys.readouterr().out and list(read(tmp_path, "members").member) == [
         0,
         1,

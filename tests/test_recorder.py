@@ -1,6 +1,7 @@
 """A user's own training loop, recorded into a store."""
 
 import gc
+import re
 
 import numpy as np
 import pytest
@@ -53,12 +54,26 @@ def test_runs_form_ensembles_that_the_report_compares(tmp_path, capsys):
     for seed in (0, 1, 42, 43):
         recorded(tmp_path, seed, config={"lr": 0.3})
         recorded(tmp_path, seed, lr=0.1, config={"lr": 0.1})
-    recorded(tmp_path, 5, lr=np.inf, config={"lr": 0.1})
+    with pytest.warns(UserWarning, match="diverged"):
+        recorded(tmp_path, 5, lr=np.inf, config={"lr": 0.1})
     status, output, _ = call(capsys, "report", tmp_path)
     assert status == 0 and "mine[lr=0.1]" in output and "1 member diverged" in output
     assert list(read(tmp_path, "report/loc.parquet").n_per_side) == [2, 2]
     assert len(read(tmp_path, "report/effects.parquet")) == 1
-    assert "Diverged: member 5" in call(capsys, "status", tmp_path)[1]
+    assert re.search(r"mine +2 +8 +0 +1 +0", call(capsys, "status", tmp_path)[1])
+
+
+def test_no_run_is_lost_to_another_with_its_number(tmp_path, capsys):
+    late = Recorder(
+        model := network(), Data((X, Y)), name="mine", epochs=3, member=0, store=tmp_path
+    )
+    recorded(tmp_path, member=None)
+    with pytest.warns(UserWarning, match="this one is 1"):
+        loop(model, late.record)
+    assert list(read(tmp_path, "members").member) == [0, 1]
+    recorded(tmp_path / "other")
+    status, _, errors = call(capsys, "collect", tmp_path / "other", tmp_path)
+    assert status == 1 and "1 recorded members weren't copied" in errors
 
 
 @pytest.mark.parametrize(
@@ -69,6 +84,7 @@ def test_runs_form_ensembles_that_the_report_compares(tmp_path, capsys):
         ({"data": Data((X, Y + 1))}, "index the model's 4 outputs"),
         ({"data": Data((X, Y), subsample=10)}, "every example"),
         ({"data": Data("digits")}, "must be Data"),
+        ({"config": {"schedule": print}}, "must be text"),
         ({"name": "../up"}, "can't name"),
     ],
 )

@@ -64,7 +64,7 @@ def test_the_page_opens_with_findings_and_needs_no_other_file(digits):
         link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', page)
     )
     figures = {path.name.split("-", 2)[2] for path in (digits[0] / "report/figures").iterdir()}
-    names = "loc loc-fastest progress accessibility curves convergence correlations"
+    names = "loc loc-fastest progress accessibility curves convergence correlations data-map scores"
     assert figures == {f"{name}.{kind}" for name in names.split() for kind in ("png", "pdf")}
 
 

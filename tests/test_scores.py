@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from helpers import call, fill, read, run
+from helpers import call, fill, images, read, run, save
 from pcbias import Data, InputError, Recorder
 from pcbias.analysis import scores
 from pcbias.analysis._report import write_report
@@ -126,3 +126,14 @@ def test_a_store_with_no_classifier_says_so(tmp_path):
     fill(tmp_path, model="diagonal", steps=2, members=1)
     with pytest.raises(InputError, match="no scores"):
         scores(tmp_path)
+
+
+def test_renamed_classes_and_a_new_condition_replace_the_old(tmp_path):
+    dataset, small = images(), {"width": 4, "epochs": 1, "members": 1, "measure": ()}
+    for classes, lr in ((["a", "b", "c"], 0.1), (["x", "y", "z"], 0.2)):
+        path = save(tmp_path / "d.npz", dataset, classes=classes)
+        _, (block,) = fill(tmp_path / "s", dataset=path, lr=lr, **small)
+    found = scores(tmp_path / "s")
+    assert set(found.class_name) == set(found.source_class) == {"x", "y", "z"}
+    assert found.condition.nunique() == 2
+    assert set(scores(tmp_path / "s", sweep="test").condition) == {block.id}

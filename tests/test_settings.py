@@ -49,23 +49,38 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "epochs": 10,
         "precision": "float32",
         "seed": 0,
+        "filter_scale": 1.0,
+        "separable": 0,
+        "label_noise": 0.0,
+        "flip": False,
+        "crop": 0,
+        "optimizer": "sgd",
+        "scatter": "random",
+        "features": 5,
+        "imbalance": 0.0,
+        "activation": "none",
+        "solver": "descent",
+        "steps": 2000,
     }
-    assert {key: DEFAULTS[key] for key in pinned} == pinned
+    assert pinned == DEFAULTS
 
 
-def test_every_setting_that_applies_changes_the_id():
-    base = {"whiten": "zca", "labels": "shuffled", "amplify": "top", "lr_decay": 2}
-    ids = {identity(**base)}
-    for key, rule in RULES.items():
-        now = base.get(key, DEFAULTS[key])
-        other = (
-            {int: 7, float: 3 if now >= 1 else 0.5, bool: True}
-            if not rule.choices and key != "widths"
-            else {}
-        )
-        value = other.get(rule.kind) or next((c for c in rule.choices if c != now), "8x4")
-        ids.add(identity(**base | {key: value}))
-    assert len(ids) == len(RULES) + 1
+@pytest.mark.parametrize("key", RULES)
+def test_every_setting_changes_the_id_where_it_applies(key):
+    dense = {
+        "whiten": "zca",
+        "labels": "shuffled",
+        "amplify": "top",
+        "lr_decay": 2,
+        "widths": "4x8",
+    }
+    bases = {}, dense, {"model": "stvgg"}, {"model": "diagonal"}
+    base, rule = next(b for b in bases if key in Condition.of(**b).settings()), RULES[key]
+    now = getattr(Condition.of(**base), key)
+    others = rule.choices or {int: [7], float: [0.7, 3], bool: [True], str: ["8x4"]}[rule.kind]
+    others = [value for value in others if rule.allows(value)]
+    ids = {identity(**base | {key: value}) for value in {now, *others}}
+    assert len(ids) == len({now, *others}) > 1
 
 
 @pytest.mark.parametrize(

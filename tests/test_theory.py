@@ -150,7 +150,7 @@ def test_predict_writes_its_table_and_meets_the_trained_ensembles(tmp_path, caps
     arguments = "--store", tmp_path / "s", "--set", "width=64", "--set", "lr=0.01"
     status, output, _ = call(capsys, "predict", *arguments, "--out", tmp_path / "p.parquet")
     assert status == 0 and "model=mlp" in output
-    own, other = read(tmp_path / "s", "report/prediction.parquet").itertuples()
+    own, other = read(tmp_path / "s", "report/forecast.parquet").itertuples()
     trained = read(tmp_path / "s", "accessibility").query("condition == @own.condition")
     means = trained.groupby(["split", "example"]).accessibility.mean()["train"]
     forecast = read(tmp_path, "p.parquet").query("split == 'train'").accessibility

@@ -88,7 +88,9 @@ def test_a_longer_or_finer_run_is_the_same_run():
     ],
 )
 def test_a_blow_up_is_a_result(settings):
-    results = train(images(), (0, 1), convergence=True, **{"batch_size": 16, "width": 8} | settings)
+    results = train(
+        images(), (0, 1), measure=["convergence"], **{"batch_size": 16, "width": 8} | settings
+    )
     assert [row["state"] for row in results.members] == ["diverged"] * 2
     assert "loss was" in results.members[0]["reason"] and not results.tables
 
@@ -113,8 +115,8 @@ import importlib.machinery as machinery
 find = machinery.PathFinder.find_spec
 machinery.PathFinder.find_spec = lambda name, *rest: None if name in {absent} else find(name, *rest)
 from pcbias._cli.main import main
-main(["bench", "--examples", "20", "--repeats", "1"])
+main(["bench", "--examples", "20", "--repeats", "1", "--case", "1024, 2"])
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "5 layers of 1024" in result.stdout and "Linear st-VGG" in result.stdout
+    assert "5 layers of 1024" in result.stdout

@@ -17,7 +17,7 @@ from pcbias._settings import Condition
 
 def prepare(dataset, convergence=False, **settings):
     return Preparer(dataset).prepare(
-        Condition.of(precision="float64", **settings), convergence=convergence
+        Condition.of(precision="float64", **settings), ["convergence"] * convergence
     )
 
 

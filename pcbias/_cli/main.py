@@ -92,8 +92,13 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
 
     scores = add("scores", "write every example's scores under every condition", on_store=True)
     scores.add_argument("--out", metavar="FILE", required=True, help=_FORMATS)
+    scores.add_argument("--sweep", metavar="NAME", help="only the conditions of its latest run")
     scores.add_argument(
-        "--neighbours", metavar="K", type=_positive, help="of discriminability (default: 50)"
+        "--neighbours",
+        "--neighbors",
+        metavar="K",
+        type=_positive,
+        help="of discriminability (default: 50)",
     )
 
     add("status", "count the members done, missing, diverged and failed", on_store=True)

@@ -50,7 +50,7 @@ def command(options: Namespace) -> int:
 
     write_report(store)
     predicted = {cell.id for cell in plan.cells}
-    if rows := [row for row in read_table(store, "prediction") if row["forecast"] in predicted]:
+    if rows := [row for row in read_table(store, "forecast") if row["forecast"] in predicted]:
         display.table(
             ["Forecast", "Trained ensemble", "Networks", "Correlation"],
             ([r["forecast"], r["settings"], r["members"], in_words(r, "r")] for r in rows),

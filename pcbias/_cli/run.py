@@ -9,7 +9,7 @@ from pcbias._cli.display import say, warn
 from pcbias._cli.status import name_troubles
 from pcbias._errors import Error, InputError
 from pcbias._plan import Plan
-from pcbias._schedule.cluster import cluster_address, connected
+from pcbias._schedule.cluster import cluster_address, connected, may_have_gpu
 from pcbias._settings import describe, shared, varying
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
@@ -32,6 +32,8 @@ def command(options: Namespace) -> int:
     address = cluster_address()
     if address is None:
         _check_memory(plan)
+        if not may_have_gpu() and any(cell.condition.precision == "tf32" for cell in plan.cells):
+            raise InputError("precision=tf32 needs a GPU. On a CPU, use float32 or bfloat16.")
     store = Store(options.store, create=True)
     inventory = store.survey(repair=True)
     for path in inventory.damaged:

@@ -11,6 +11,7 @@ from pcbias.analysis._scores import all_scores
 
 def command(options: Namespace) -> int:
     path = destination(options.out)
-    rows = export(all_scores(Store(options.store), options.neighbours or NEIGHBOURS), path)
+    tables = all_scores(Store(options.store), options.sweep, options.neighbours or NEIGHBOURS)
+    rows = export(tables, path)
     say(f"Wrote {rows:,} rows to {path}.")
     return 0

@@ -20,9 +20,8 @@ def command(options: Namespace) -> int:
     incomplete: dict[str, int] = {}
     for asked in store.sweeps():
         rows = inventory.members[asked["condition"]]
-        states = Counter(
-            _state(rows.get(m), asked["measurements"]) for m in range(asked["members"])
-        )
+        members = range(asked["members"]) or rows  # A recorded loop asks for no number.
+        states = Counter(_state(rows.get(m), asked["measurements"]) for m in members)
         counts[asked["sweep"]].update(states, conditions=1)
         if states["missing"]:
             incomplete[asked["condition"]] = states["missing"]

@@ -81,10 +81,7 @@ class Preparer:
             return self._span(condition, CENTRED)
         return decompose(self._transformed(condition)[0].astype(np.float64), UNCENTRED)
 
-    def prepare(
-        self, condition: Condition, measure: Collection[str] = (), convergence: bool = False
-    ) -> Prepared:
-        measure = (*measure, "convergence") if convergence else measure
+    def prepare(self, condition: Condition, measure: Collection[str] = ()) -> Prepared:
         x_train, x_test = self._transformed(condition)
         y_train, y_test = self.labels(condition)
         along_pcs = "convergence" in measure or "evolution" in measure

@@ -62,8 +62,14 @@ def rescale(
     directions = spectrum.directions[used]
     out = np.empty(x.shape, condition.dtype)
     size = chunk_rows(x)
+    merged = None
+    if condition.whitened and len(x) > 2 * x.shape[1]:  # One product a row, in place of two.
+        merged = directions.T * gains @ directions
     for start in range(0, len(x), size):
         rows = x[start : start + size]
-        scaled = ((rows - mean) @ directions.T * gains[used]) @ directions
+        if merged is None:
+            scaled = ((rows - mean) @ directions.T * gains[used]) @ directions
+        else:
+            scaled = (rows - mean) @ merged
         out[start : start + size] = scaled if condition.whitened else rows + scaled
     return out

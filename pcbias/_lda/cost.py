@@ -2,21 +2,13 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
 
-from pcbias._settings import Condition
+from pcbias._cost import Cost
 
 RECORDS = 100  # At most, of one member.
 
 
-@dataclass(frozen=True)
-class DiagonalCost:
-    condition: Condition
-    shape: tuple[int, ...]
-    classes: int
-    train: int
-    test: int
-
+class DiagonalCost(Cost):
     @property
     def seconds(self) -> float:
         c, d = self.condition, self._features

@@ -14,17 +14,26 @@ _STVGG_BLOCKS = ((32, 3), (64, 3), (128, 3), (256, 2))  # Filters and kernel siz
 _VGG19_BLOCKS = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # Filters and convolutions.
 
 
+class _Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """PyTorch's own initialisation would take time, and draw from its global generator."""
+
+
+class _Conv2d(nn.Conv2d):
+    def reset_parameters(self) -> None:
+        """Likewise."""
+
+
 def build(
     condition: Condition, shape: tuple[int, ...], classes: int, rng: np.random.Generator
 ) -> nn.Sequential:
-    with torch.device("meta"):  # Skips PyTorch's own initialisation, and its global generator.
-        if condition.dense:
-            layers = _dense(condition, math.prod(shape), classes)
-        elif condition.model == "vgg19":
-            layers = _vgg19(shape, classes, condition.filter_scale)
-        else:
-            layers = _stvgg(shape, classes, condition.filter_scale, condition.linear)
-    network = nn.Sequential(*layers).to_empty(device="cpu")
+    if condition.dense:
+        layers = _dense(condition, math.prod(shape), classes)
+    elif condition.model == "vgg19":
+        layers = _vgg19(shape, classes, condition.filter_scale)
+    else:
+        layers = _stvgg(shape, classes, condition.filter_scale, condition.linear)
+    network = nn.Sequential(*layers)
     _initialise(network, condition.init, rng)
     return network.to(getattr(torch, condition.dtype))
 
@@ -34,7 +43,7 @@ def _dense(condition: Condition, inputs: int, classes: int) -> list[nn.Module]:
     for fan_in, fan_out in itertools.pairwise((inputs, *condition.hidden, classes)):
         if layers and not condition.linear:
             layers.append(nn.ReLU())
-        layers.append(nn.Linear(fan_in, fan_out, bias=condition.bias))
+        layers.append(_Linear(fan_in, fan_out, bias=condition.bias))
     return layers
 
 
@@ -46,12 +55,12 @@ def _stvgg(shape: tuple[int, ...], classes: int, scale: float, linear: bool) -> 
         for _ in range(2):
             if kernel == 2:  # Same padding for an even kernel is one-sided.
                 layers.append(nn.ZeroPad2d((0, 1, 0, 1)))
-            layers += [nn.Conv2d(channels, filters, kernel, padding=(kernel - 1) // 2), nn.ELU()]
+            layers += [_Conv2d(channels, filters, kernel, padding=(kernel - 1) // 2), nn.ELU()]
             channels = filters
         layers += [nn.AvgPool2d(2) if linear else nn.MaxPool2d(2), nn.Dropout(0.25)]
     hidden = _scaled(512, scale)
-    layers += [nn.Flatten(), nn.Linear(channels * area, hidden), nn.ELU(), nn.Dropout(0.5)]
-    layers.append(nn.Linear(hidden, classes))
+    layers += [nn.Flatten(), _Linear(channels * area, hidden), nn.ELU(), nn.Dropout(0.5)]
+    layers.append(_Linear(hidden, classes))
     return [layer for layer in layers if not (linear and isinstance(layer, nn.ELU | nn.Dropout))]
 
 
@@ -61,11 +70,11 @@ def _vgg19(shape: tuple[int, ...], classes: int, scale: float) -> list[nn.Module
     for full, convolutions in _VGG19_BLOCKS:
         filters = _scaled(full, scale)
         for _ in range(convolutions):
-            layers.append(nn.Conv2d(channels, filters, 3, padding=1, bias=False))
+            layers.append(_Conv2d(channels, filters, 3, padding=1, bias=False))
             layers += [nn.BatchNorm2d(filters), nn.ReLU()]
             channels = filters
         layers.append(nn.MaxPool2d(2))
-    return [*layers, nn.Flatten(), nn.Linear(channels * area, classes)]
+    return [*layers, nn.Flatten(), _Linear(channels * area, classes)]
 
 
 def _scaled(filters: int, scale: float) -> int:
@@ -94,6 +103,3 @@ def _initialise(network: nn.Sequential, scheme: str, rng: np.random.Generator) -
         layer.weight.copy_(uniform.sub_(0.5).mul_(math.sqrt(12 * variance)))
         if layer.bias is not None:
             layer.bias.zero_()
-    for module in network:
-        if isinstance(module, nn.BatchNorm2d):
-            module.reset_parameters()

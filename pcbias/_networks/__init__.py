@@ -1,12 +1,14 @@
 """A user's own network as a setting: named by what its code does, and able to travel to workers."""
 
 import functools
+import io
+import pkgutil
 import re
 from collections.abc import Callable
 from typing import Any
 
 from pcbias._errors import InputError, first_line
-from pcbias._networks.fingerprint import Fingerprint
+from pcbias._networks.fingerprint import Fingerprint, global_generator, is_cached
 
 TORCHVISION = "torchvision:"
 
@@ -35,10 +37,25 @@ def network_of(factory: Callable[..., Any]) -> Network:
     for module in found.modules:  # Workers don't have the user's files.
         cloudpickle.register_pickle_by_value(module)
     try:
-        network.pickled = cloudpickle.dumps(factory)
+        network.pickled = _dumps(factory)
     except Exception as error:
         raise InputError(f"{name} can't be sent to a worker: {first_line(error)}.") from error
     finally:
         for module in found.modules:
             cloudpickle.unregister_pickle_by_value(module)
     return network
+
+
+def _dumps(factory: object) -> bytes:
+    import cloudpickle
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if found := global_generator(value):  # A copy of it would miss the member's seed.
+                return pkgutil.resolve_name, (":".join(found),)
+            if is_cached(value):  # It would be pickled as a name in a file that workers lack.
+                return functools.cache, (value.__wrapped__,)
+            return super().reducer_override(value)
+
+    Pickler(buffer := io.BytesIO()).dump(factory)
+    return buffer.getvalue()

@@ -6,15 +6,19 @@ a sweep's grid doesn't retrain its networks.
 """
 
 import dis
+import functools
 import hashlib
+import importlib.metadata
 import importlib.util
+import inspect
+import logging
 import os
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 
 from pcbias._errors import InputError, first_line
@@ -23,7 +27,7 @@ _PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, s
 _BOOKKEEPING = ("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "_abc_impl")
 # Generated from a class's annotations and defaults, which are hashed themselves.
 _GENERATED = ("__dataclass_fields__", "__dataclass_params__", "__slotnames__")
-_STABLE = ("torch", "numpy")  # Members record their versions, and an upgrade retrains nothing.
+_STABLE = ("torch", "torchvision", "numpy", "pcbias")  # An upgrade of these retrains nothing.
 
 
 class Fingerprint:
@@ -65,15 +69,21 @@ class Fingerprint:
                 return [_library(value.__module__), value.__qualname__]
             skipped = _BOOKKEEPING + _GENERATED
             return [value.__bases__, *(i for i in vars(value).items() if i[0] not in skipped)]
+        if isinstance(value, logging.Logger):
+            return []
+        if found := global_generator(value):
+            return list(found)
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
         if isinstance(value, property):
             return [value.fget, value.fset]
-        if hasattr(value, "__wrapped__"):  # Such as a static method, or a cached function.
-            return [type(value), value.__wrapped__]
-        if hasattr(value, "attrname") and hasattr(value, "func"):  # A cached property.
+        if isinstance(value, functools.cached_property):
             return [value.func]
-        if hasattr(value, "detach") and hasattr(value, "tolist"):
+        if isinstance(value, staticmethod | classmethod) or is_cached(value):
+            return [type(value).__name__, value.__wrapped__]
+        if isinstance(value, MappingProxyType):
+            return list(value.items())
+        if hasattr(type(value), "__torch_function__") and hasattr(type(value), "tolist"):
             return [str(value.dtype), repr(value.tolist())]
         return self._reduced(value)
 
@@ -91,6 +101,8 @@ class Fingerprint:
         for step in dis.get_instructions(code):
             constant = step.opcode in dis.hasconst
             yield f"{step.opname} {self._hash(step.argval) if constant else step.argval}"
+            if step.opname == "IMPORT_NAME":
+                yield _library(step.argval)
 
     def _globals(self, code: CodeType) -> Iterator[str]:
         for step in dis.get_instructions(code):
@@ -115,7 +127,8 @@ class Fingerprint:
                 f"({first_line(error)}). Make it inside the function, or do without it."
             ) from error
         if isinstance(reduced, str):
-            return [getattr(value, "__module__", ""), reduced]
+            module = getattr(value, "__module__", None) or "builtins"
+            return ["" if self._is_own(module) else _library(module), reduced]
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
     def _is_own(self, name: str) -> bool:
@@ -128,11 +141,32 @@ class Fingerprint:
         return own
 
 
+def global_generator(value: object) -> tuple[str, str] | None:
+    """The module and name of a function such as `random.choice`, which is a method in disguise."""
+    name = getattr(value, "__name__", None) if inspect.isroutine(value) else None
+    for module in ("random", "numpy.random"):
+        if isinstance(name, str) and getattr(sys.modules.get(module), name, None) is value:
+            return module, name
+    return None
+
+
+def is_cached(value: object) -> bool:
+    return hasattr(type(value), "cache_info")
+
+
 def _library(name: str) -> str:
     package = name.partition(".")[0]
-    if package in _STABLE or package in sys.stdlib_module_names:
-        return name
-    return f"{name} {getattr(sys.modules.get(package), '__version__', '')}"
+    return (
+        name if package in _STABLE or package in sys.stdlib_module_names else name + _build(package)
+    )
+
+
+@functools.cache
+def _build(package: str) -> str:
+    """The hashes of an installed package's Python files. A reinstall may keep the version."""
+    owners = importlib.metadata.packages_distributions().get(package, [])
+    records = (importlib.metadata.distribution(name).read_text("RECORD") or "" for name in owners)
+    return "".join(sorted({line for text in records for line in text.split() if ".py,sha" in line}))
 
 
 def _installed(file: str) -> bool:
@@ -149,4 +183,4 @@ def _is_local(name: str) -> bool:
         return False
     spec = importlib.util.find_spec(package) if package else None
     places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
-    return not places or not _installed(next(iter(places)))
+    return not package or bool(places and not _installed(next(iter(places))))

@@ -46,7 +46,7 @@ class Cell:
     forecast: bool
 
     @property
-    def cost(self) -> Cost | DiagonalCost:
+    def cost(self) -> Cost:
         kind, data = DiagonalCost if self.condition.diagonal else Cost, self.data
         return kind(self.condition, data.shape, data.classes, data.train, data.test)
 

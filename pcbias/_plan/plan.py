@@ -91,7 +91,8 @@ class Plan:
                 }
                 for cell in cells_by_id.values()
             ]
-            store.add_sweep(sweep.name, rows)
+            if rows:
+                store.add_sweep(sweep.name, rows)
 
     def prepare(self, blocks: list[Block], store: Store) -> Iterator[tuple[str, Prepared]]:
         """The data of each condition with work left. Equal arrays come as one object, in a row."""

@@ -13,7 +13,7 @@ from pcbias._data.scores import example_scores
 from pcbias._data.spectrum import CENTRED, UNCENTRED, decompose
 from pcbias._plan.cells import Cell
 from pcbias._settings import Condition
-from pcbias._store.examples import dataset_table, examples_table, png
+from pcbias._store.examples import dataset_table, examples_table, png, renamed
 from pcbias._store.store import Store, condition_row
 from pcbias._tables import build
 
@@ -21,7 +21,13 @@ _SAMPLES = 8
 
 
 def register_dataset(store: Store, dataset: Dataset) -> None:
-    store.add("datasets", dataset.id, lambda: dataset_table(dataset))
+    row = dataset_table(dataset)
+    store.add("datasets", dataset.id, lambda: row)
+    if store.described("datasets", dataset.id)["names"] != row["names"]:
+        if store.has("examples", dataset.id):
+            now = renamed(store.described("examples", dataset.id), dataset)
+            store.replace("examples", dataset.id, now)
+        store.replace("datasets", dataset.id, row)
     if not len(dataset.y_train):
         return
     inputs = functools.cache(lambda: transforms.standardise(dataset))

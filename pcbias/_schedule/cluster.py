@@ -84,9 +84,13 @@ def _start_local(home: Path, gpus: int) -> None:
         )
 
 
+def may_have_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+
+
 def _local_gpus(warn: Callable[[str], None]) -> int:
     """The cards that this build of torch can use. Most machines are spared the import."""
-    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+    if not may_have_gpu():
         return 0
     import torch
 

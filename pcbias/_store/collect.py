@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from pcbias._settings import RECORDED
 from pcbias._store.ledger import Row, file_name, has
 from pcbias._store.store import Store
 from pcbias._tables import Results
@@ -12,6 +13,7 @@ from pcbias._tables import Results
 class Collected:
     members: int  # That were new, or gained a measurement.
     damaged: list[str]  # The source's files that were left behind.
+    clashes: int  # Recorded members that were left behind, because another has their number.
 
 
 def collect(source: Store, target: Store) -> Collected:
@@ -29,9 +31,12 @@ def collect(source: Store, target: Store) -> Collected:
         target.add_sweep(name, rows)
 
     files: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    recorded = {id for id, row in source.conditions().items() if row["model"].startswith(RECORDED)}
+    clashes = 0
     for id, members in theirs.members.items():
         for member, row in members.items():
             stored = ours.members[id].get(member)
+            clashes += id in recorded and stored is not None and stored["seconds"] != row["seconds"]
             if stored is None or (has(row, ()) and not has(stored, row["measurements"])):
                 files[id, file_name(id, member)].append(row)
     for (id, _), rows in files.items():
@@ -40,4 +45,4 @@ def collect(source: Store, target: Store) -> Collected:
             holders = [row["member"] for row in rows if table in row["measurements"]]
             (tables[table],) = source.ledger.read(table, id, holders)
         target.ledger.commit(Results(id, rows, tables))
-    return Collected(sum(map(len, files.values())), theirs.damaged)
+    return Collected(sum(map(len, files.values())), theirs.damaged, clashes)

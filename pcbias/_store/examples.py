@@ -9,7 +9,8 @@ import pyarrow as pa
 from PIL import Image
 
 from pcbias._data.dataset import Dataset
-from pcbias._tables import build, from_rows
+from pcbias._settings import digest
+from pcbias._tables import SPLITS, build, from_rows
 
 _THUMBNAIL = (64, 64)
 
@@ -23,6 +24,7 @@ def dataset_table(dataset: Dataset) -> pa.Table:
         "train": len(dataset.y_train),
         "test": len(dataset.y_test),
         "notes": list(dataset.notes),
+        "names": digest(_names(dataset)),
     }
     return from_rows("datasets", [row])
 
@@ -47,6 +49,21 @@ def examples_table(dataset: Dataset, scores: Mapping[str, Mapping[str, Any]]) ->
         )
         for split, (x, y) in splits.items()
     )
+
+
+def renamed(examples: pa.Table, dataset: Dataset) -> pa.Table:
+    """The same examples, under the names that their files and classes have now."""
+    for key, values in _names(dataset).items():
+        column = examples.schema.get_field_index(key)
+        examples = examples.set_column(column, key, pa.array(values, pa.string()))
+    return examples
+
+
+def _names(dataset: Dataset) -> dict[str, list[str]]:
+    return {
+        "name": [name for split in SPLITS for name in dataset.example_names(split)],
+        "class_name": [dataset.classes[y] for y in (*dataset.y_train, *dataset.y_test)],
+    }
 
 
 def png(image: np.ndarray, low: float, high: float) -> bytes:

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import itertools
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from pcbias._store import checkpoints
 from pcbias._store.bucket import Bucket
 from pcbias._store.files import Damaged, Files, Folder
 from pcbias._store.ledger import Inventory, Ledger, Row
+from pcbias._sweep import EXPERIMENTS
 from pcbias._tables import PER_MEMBER, SCHEMAS, build, from_rows, to_array
 
 FORMAT_VERSION = 1
@@ -93,6 +95,10 @@ class Store:
         """Describe a condition or dataset in a table, unless that has been done."""
         self._add(f"{table}/{id}.parquet", make)
 
+    def replace(self, table: str, id: str, content: pa.Table) -> None:
+        with self.files.locked():
+            self.files.write_table(f"{table}/{id}.parquet", content)
+
     def has(self, table: str, id: str) -> bool:
         return self.files.exists(f"{table}/{id}.parquet")
 
@@ -119,12 +125,17 @@ class Store:
         """Record what a sweep asks for. Its conditions from earlier runs stay part of it."""
         path = f"sweeps/{name}.parquet"
         with self.files.locked():
-            stored = self.files.read_table(path) if self.files.exists(path) else None
-            before = [] if stored is None else stored.to_pylist()
-            merged = list({row["condition"]: row for row in (*before, *rows)}.values())
-            for row in merged:  # A sweep has one analysis: the latest that it named.
-                row["analysis"] = rows[0]["analysis"] if rows else row["analysis"]
-            if merged and (stored is None or merged != stored.to_pylist()):
+            before = self.files.read_table(path).to_pylist() if self.files.exists(path) else []
+            analysis = rows[0]["analysis"]  # A sweep has one: the latest that it named.
+            if name in EXPERIMENTS and any(row["analysis"] != analysis for row in before):
+                raise InputError(
+                    f"{self.files.where()} holds another sweep named {name}, which is a built-in "
+                    "experiment's name. Rename yours, or use another store."
+                )
+            earlier = (row | {"analysis": analysis, "latest": False} for row in before)
+            now = ({"latest": True} | row for row in rows)
+            merged = list({row["condition"]: row for row in (*earlier, *now)}.values())
+            if merged != before:
                 self.files.write_table(path, from_rows("sweeps", merged))
 
     def add_spectrum(self, data_id: str, basis: str, compute: Callable[[str], Spectrum]) -> None:
@@ -183,6 +194,10 @@ class Store:
             return []
 
         return itertools.chain.from_iterable(self.files.each(read, paths))
+
+
+def location_or_default(location: str | os.PathLike[str] | None) -> str:
+    return os.fspath(location or os.environ.get("PCBIAS_STORE") or "results")
 
 
 def _condition_path(id: str) -> str:

@@ -30,14 +30,14 @@ class Comparison:
 
 
 def compare(store: Store, inventory: Inventory, all_figures: bool) -> list[Comparison]:
-    """Each forecast against every ensemble that has the same inputs and labels."""
+    """Each forecast against every ensemble that has the same inputs, labels and loss."""
     forecasts = store.forecasts()
     described = store.conditions() if forecasts else {}
     conditions = {id: condition_of(row) for id, row in described.items()}
 
     def data(id: str) -> tuple[object, ...]:
         c = conditions[id]
-        return described[id]["data_id"], inputs_key(c)[:-1], labels_key(c)
+        return described[id]["data_id"], inputs_key(c)[:-1], labels_key(c), c.loss
 
     found: list[Comparison] = []
     for id in (id for id in forecasts if id in described):
@@ -101,7 +101,8 @@ def _draw(
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
         plots.dots(ax, _predicted(store, id), scores.mean(axis=0))
         r = interval.Interval(*np.array([row["r"], row["r_low"], row["r_high"]], dtype=float))
-        name = "the same condition" if other == id else row["settings"].split()[0]
+        apart = [part for part in row["settings"].split() if part not in title.split()]
+        name = "the same condition" if other == id else " ".join(apart[:3]) or row["settings"]
         ax.set_title(f"{wrap(name, 32)}\nr = {plots.in_brackets(r)}")
         ax.set(xlabel="Predicted accessibility", ylabel=f"Measured, {row['members']} networks")
     figure.suptitle(wrap(title, int(14 * figure.get_figwidth())), size=8.5)

@@ -51,7 +51,7 @@ def drift_by_step(groups: list[list[Arm]], drifts: list[np.ndarray]) -> Figure:
     ax.plot(rates, 0.5 * np.median(drifts[0][:, 0]) * rates / rates[0], color=GREY)
     plots.log_scale(ax, "xy", list(rates))
     ax.set(xlabel="Step size η", ylabel="Drift of the quasi-norm (median)")
-    ax.legend()
+    figure.legend(loc="outside lower center", ncols=5)
     return plots.titled(figure, [arm for group in groups for arm in lda.common(group)])
 
 

@@ -7,7 +7,7 @@ demo:
 	$(BIN)/pcbias run loc --preset quick
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # Real hosts in namespaces, killed processes and a full disk. Needs root, sshd, rsync and iproute2.
 test-cluster:

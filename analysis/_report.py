@@ -16,14 +16,13 @@ from pcbias.analysis._study import Study, find_studies
 class Report(NamedTuple):
     studies: list[Study]
     damaged: list[str]  # The store's files that it leaves out.
+    stamp: str
 
 
-def write_report(
-    store: Store, all_figures: bool = False, inventory: Inventory | None = None
-) -> Report:
-    """Rebuild the report if the store has changed. `inventory` saves a survey."""
+def write_report(store: Store, all_figures: bool = False) -> Report:
+    """Rebuild the report if the store has changed."""
     with store.report.locked():
-        inventory, studies = inventory or store.survey(), find_studies(store)
+        inventory, studies = store.survey(), find_studies(store)
         stamp = _stamp(studies, inventory, store.forecasts())
         if not _is_current(store, stamp, all_figures):
             from pcbias.analysis._build import build  # Matplotlib is slow to import.
@@ -31,7 +30,7 @@ def write_report(
             store.report.delete("stamp.txt")
             build(store, studies, inventory, all_figures)
             store.report.write("stamp.txt", f"{stamp} {all_figures}".encode())
-    return Report(studies, inventory.damaged)
+    return Report(studies, inventory.damaged, stamp)
 
 
 def read_table(store: Store, name: str) -> list[Row]:

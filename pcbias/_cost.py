@@ -18,11 +18,10 @@ _CONVOLUTIONAL = {
 }
 _UNKNOWN = (1e7, 4e7, 3e5)  # A network of the user's own.
 _MULTIPLY_ADDS_PER_SECOND = 2e10
-# Up to ten members lie in one file, and are committed at once. A resumed block then has the shape
-# that it had, and so the same rounding. GPUs don't promise that anyway, and need larger stacks.
-_STACK_SIZES = (1, 2, 5, 10)
-_GPU_STACK_SIZES = (*_STACK_SIZES, 20, 50)
+# Ten members lie in one file. A block that divides ten or is made of tens leaves whole files.
+_STACK_SIZES = (1, 2, 5, 10, 20, 50)
 _STACK_BYTES = 8e6  # A stack that outgrows the cache is slower than its members one by one.
+_TINY_STACK_BYTES = 3.2e6  # Past ten members, only networks that are mostly overhead still gain.
 _GPU_STACK_BYTES = 5e8
 _GPU_STREAMS_BYTES = 7e8  # For convolutional networks, each on a CUDA stream of its own.
 _RECORD_BYTES = 1e8
@@ -62,17 +61,16 @@ class Cost:
         """How many members train together."""
         c = self.condition
         if on_gpu and c.convolutional:
-            return _largest(_STACK_SIZES, _GPU_STREAMS_BYTES / self.memory)
+            return _largest(min(10, _GPU_STREAMS_BYTES / self.memory))
         if not c.dense:
             return 1
         parameters, _, activations = self._network
         per_example = math.prod(self.shape) + (0 if c.linear else 2 * activations)
         touched = 4 * (parameters + c.batch_size * per_example)
         recorded = 3 * self._verdicts + 16 * self.classes * (self.train + self.test)
-        most = min(
-            (_GPU_STACK_BYTES if on_gpu else _STACK_BYTES) / touched, _RECORD_BYTES / recorded
-        )
-        return _largest(_GPU_STACK_SIZES if on_gpu else _STACK_SIZES, most)
+        on_cpu = max(min(10, _STACK_BYTES / touched), _TINY_STACK_BYTES / touched)
+        most = _GPU_STACK_BYTES / touched if on_gpu else on_cpu
+        return _largest(min(most, _RECORD_BYTES / recorded))
 
     def gpu_share(self, members: int) -> float:
         """The part of a card that a block asks for. VGG-19 keeps a whole one busy."""
@@ -111,5 +109,5 @@ class Cost:
         return parameters_32 * scale**2, work, activations * scale * area
 
 
-def _largest(sizes: tuple[int, ...], most: float) -> int:
-    return max(size for size in sizes if size == 1 or size <= most)
+def _largest(most: float) -> int:
+    return max(size for size in _STACK_SIZES if size == 1 or size <= most)

@@ -1,10 +1,12 @@
 import os
+import pickle
 import subprocess
 import sys
 
 import boto3
 import pytest
 import torch
+from filelock import FileLock
 
 from helpers import SMALL, answers, free_port, pcbias, wait_until
 
@@ -16,14 +18,29 @@ os.environ.update(
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_MODEL_CATALOG_URI="",
     AWS_EC2_METADATA_DISABLED="true",
+    OMP_NUM_THREADS="1",  # The tests run side by side.
+    RAY_worker_niceness="0",  # Or the other tests would starve Ray's workers.
 )
+
+SLOWEST = "test_paper.py", "test_sweep.py", "test_collect.py", "test_setbacks.py", "test_report.py"
+
+
+def pytest_collection_modifyitems(items):
+    """The files that wait on Ray go first, so that the workers finish together."""
+    items.sort(key=lambda item: (*SLOWEST, item.path.name).index(item.path.name))
 
 
 @pytest.fixture(scope="session")
 def swept(tmp_path_factory):
     """A small sweep, run once through the real command line. Copy the store before changing it."""
-    store = tmp_path_factory.mktemp("swept") / "store"
-    result = pcbias("run", "loc", "--store", store, *SMALL)
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share it.
+        folder = folder.parent
+    store, saved = folder / "swept", folder / "swept.pickle"
+    with FileLock(folder / "swept.lock"):
+        if not saved.exists():
+            saved.write_bytes(pickle.dumps(pcbias("run", "loc", "--store", store, *SMALL)))
+    result = pickle.loads(saved.read_bytes())
     assert result.returncode == 0, result.stderr
     return store, result
 

@@ -35,7 +35,7 @@ SMALL = sets(depth=2, width=16, labels="real", amplify="none", lr="0.02,1000", e
 def pcbias(*arguments, **options):
     """The command line, in a process of its own."""
     command = [sys.executable, "-m", "pcbias", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
 
 
 def call(capsys, *arguments):

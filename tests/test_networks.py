@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import ROOT, images, pcbias, read, run, save
+from helpers import ROOT, images, read, run, save
 from pcbias import Grid, InputError, Sweep
 from pcbias._cli.sweep_files import find
 from pcbias._plan import Plan
@@ -151,13 +151,6 @@ def test_a_torchvision_network_trains_on_small_grey_images(tmp_path):
     run(tmp_path / "s", Sweep("s", quick=grid, measure="penultimate"))
     assert len(read(tmp_path / "s", "penultimate")) == 6
     assert scores(tmp_path / "s").confidence_se.min() > 0
-
-
-def test_the_example_of_a_network(tmp_path):
-    result = pcbias("run", ROOT / "examples/own_network.py", "--store", tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert read(tmp_path, "conditions").model.item().startswith("small_cnn@")
-    assert read(tmp_path, "curves").query("epoch == 5").accuracy.min() > 0.5
 
 
 def test_the_example_of_data(tmp_path):

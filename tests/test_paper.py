@@ -36,7 +36,7 @@ def test_every_claim_has_a_row_and_a_figure(tiny):
     claims = read(store, "report/claims.parquet")
     assert set(claims.claim) == CLAIMS == set(claims[claims.members > 0].claim)
     assert all(claim in output for claim in CLAIMS)
-    drawn = {path.stem.split("-", 2)[2] for path in (store / "report/figures").glob("*.pdf")}
+    drawn = {path.stem.split("-", 2)[-1] for path in (store / "report/figures").glob("*.pdf")}
     lda = {"lda", "lda-drift", "lda-sparsity", "lda-pcs", "lda-conservation"}
     assert drawn >= {c for c in CLAIMS if not c.startswith("lda")} | lda | {"fig7-samples"}
     page = re.sub(r'"data:.*?"', "", (store / "report/index.html").read_text())

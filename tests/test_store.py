@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,12 +10,14 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from helpers import assert_same_results, call, fill, images, read, save, snapshot, train
-from pcbias import InputError
+from helpers import assert_same_results, call, fill, images, read, run, save, snapshot, train
+from pcbias import Grid, InputError, Sweep
+from pcbias._measurements import ON_REQUEST
 from pcbias._store.files import Files
 from pcbias._store.store import Store
-from pcbias._tables import PER_MEMBER, SCHEMAS, Results
+from pcbias._tables import SCHEMAS, Results
 
+MEASURED = "accessibility", "convergence", "curves", "predictions"
 TINY = {"width": 4, "epochs": 2, "lr": 0.02, "precision": "float64"}
 
 
@@ -103,25 +106,33 @@ def test_a_crash_between_any_two_writes_loses_and_doubles_nothing(
         fill(tmp_path, members=12, **TINY)
     (tmp_path / "curves" / ".half-written.parquet.tmp").write_bytes(b"PAR1")
     assert not Store(str(tmp_path)).survey().damaged
-    assert all(len(read(tmp_path, table)) for table in PER_MEMBER)
+    assert all(len(read(tmp_path, table)) for table in MEASURED)
 
     Store(str(tmp_path)).survey(repair=True)
     committed = set(read(tmp_path, "members").member)
     assert committed >= {0, 1, 2} and not list(tmp_path.rglob("*.tmp"))
-    assert all(set(read(tmp_path, table).member) == committed for table in PER_MEMBER)
+    assert all(set(read(tmp_path, table).member) == committed for table in MEASURED)
     fill(tmp_path, members=12, **TINY)
     assert_same_results(tmp_path, whole)
 
 
-@pytest.mark.parametrize("table", SCHEMAS)
-def test_a_truncated_file_is_named_and_recomputed(tmp_path, whole, capsys, table):
-    fill(tmp_path, members=12, **TINY)
-    path = min((tmp_path / table).iterdir())
-    path.write_bytes(path.read_bytes()[:-100])
-    assert f"Damaged: {path}" in call(capsys, "status", tmp_path)[1]
-    store, _ = fill(tmp_path, members=12, **TINY)
-    assert not store.survey().damaged and len(read(tmp_path, table)) == len(read(whole, table))
-    assert_same_results(tmp_path, whole)
+def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys):
+    theory = {"loss": "squared", "members": 2, "dataset": save(tmp_path / "d.npz", images())}
+    grids = [
+        Grid(**TINY | theory, model=["linear", "mlp"]),
+        Grid(**TINY | theory, amplify="top"),
+        Grid(model="diagonal", steps=3, members=2),
+    ]
+    sweep, path = Sweep("all", quick=grids, measure=list(ON_REQUEST)), tmp_path / "s"
+    run(path, sweep)
+    whole = shutil.copytree(path, tmp_path / "whole")
+    for table in SCHEMAS:
+        file = min((path / table).iterdir())
+        file.write_bytes(file.read_bytes()[:-100])
+        assert f"Damaged: {file}" in call(capsys, "status", path)[1]
+        assert not run(path, sweep)[0].survey().damaged
+        assert len(read(path, table)) == len(read(whole, table))
+    assert_same_results(path, whole)
 
 
 def test_a_failure_is_retried_and_never_replaces_a_result(tmp_path, capsys):

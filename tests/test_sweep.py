@@ -72,7 +72,7 @@ def test_a_local_run_addresses_nothing_beyond_loopback(tmp_path):
     assert not (home / "ray_bootstrap_config.yaml").exists()
 
 
-def test_a_wheel_works_beside_a_researchers_own_folders(tmp_path):
+def test_a_wheel_runs_the_example_network_beside_a_researchers_own_folders(tmp_path):
     junk = shutil.ignore_patterns(".*", "build", "results", "*.egg-info", "__pycache__")
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=junk)
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", source]
@@ -89,6 +89,8 @@ def test_a_wheel_works_beside_a_researchers_own_folders(tmp_path):
         (tmp_path / "work" / name).mkdir(parents=True)
         (tmp_path / "work" / name / "__init__.py").write_text("raise SystemExit('not ours')")
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
-    result = pcbias("run", "loc", *TINY, cwd=tmp_path / "work", env=environment)
+    result = pcbias("run", ROOT / "examples/own_network.py", cwd=tmp_path / "work", env=environment)
     assert result.returncode == 0, result.stderr
     assert (tmp_path / "work/results/report/index.html").exists()
+    assert read(tmp_path / "work/results", "conditions").model.item().startswith("small_cnn@")
+    assert read(tmp_path / "work/results", "curves").query("epoch == 5").accuracy.min() > 0.5

@@ -24,8 +24,8 @@ def test_stvgg_has_the_published_size(model):
 
 def test_vgg19_has_sixteen_convolutions_with_batch_norm():
     network = build(model="vgg19")
-    kinds = [type(layer) for layer in network]
-    assert kinds.count(torch.nn.Conv2d) == kinds.count(torch.nn.BatchNorm2d) == 16
+    for kind in (torch.nn.Conv2d, torch.nn.BatchNorm2d):
+        assert sum(isinstance(layer, kind) for layer in network) == 16
     assert network.eval()(torch.ones(2, 3072)).shape == (2, 5)
 
 

@@ -43,8 +43,6 @@ def command(options: Namespace) -> int:
     if any(cell.lacking(inventory) for cell in plan.cells):
         _train(plan, inventory, store, address, options)
         inventory = store.survey()
-    elif inventory.damaged:  # What has been repaired is damaged no longer.
-        inventory = store.survey()
 
     _report(plan, store, inventory)
     if lacking := sum(len(cell.lacking(inventory)) for cell in plan.cells):
@@ -117,15 +115,19 @@ def _train(
 
 def _report(plan: Plan, store: Store, inventory: Inventory) -> None:
     from pcbias._cli import report
-    from pcbias._tracking.sync import sync
+    from pcbias._tracking.backend import Backend
     from pcbias.analysis._report import write_report
 
     say("Updating the report and MLflow...")
-    studies = write_report(store, inventory=inventory).studies
-    try:
-        sync(store, studies)
-    except Error as error:  # MLflow is a view, so the sweep has still succeeded.
-        warn(str(error))
+    (studies, _, stamp), backend = write_report(store), Backend.of(store)
+    if not backend.shows(stamp):
+        from pcbias._tracking.sync import sync  # MLflow takes seconds to import.
+
+        try:
+            sync(store, studies)
+            backend.mark(stamp)
+        except Error as error:  # MLflow is a view, so the sweep has still succeeded.
+            warn(str(error))
     names = {cell.id: plan.describe(cell) for cell in plan.cells}
     ran = {(s.name, cell.data_id) for s, cells in plan.asked.items() for cell in cells.values()}
     report.show_results(store, [s for s in studies if (s.sweep, s.data_id) in ran], set(names))

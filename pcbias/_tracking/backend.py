@@ -8,6 +8,8 @@ from urllib.parse import quote
 
 from pcbias._store.store import Store
 
+_SHOWN = "report-stamp.txt"
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -33,3 +35,12 @@ class Backend:
     @property
     def artifacts(self) -> Path:
         return self.folder / "artifacts"
+
+    def shows(self, stamp: str) -> bool:
+        """Whether the store's own database was last brought up to date with this report."""
+        files = self.folder / "mlflow.db", self.folder / _SHOWN
+        return self.own and all(map(Path.exists, files)) and files[1].read_bytes() == stamp.encode()
+
+    def mark(self, stamp: str) -> None:
+        if self.own:
+            (self.folder / _SHOWN).write_text(stamp)

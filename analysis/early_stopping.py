@@ -42,8 +42,9 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         top, bottom = (evidence.study.rows[arm.id]["amplified_variance"] for arm in arms)
         note = f"The amplified PCs hold {top:.0%} (top) and {bottom:.0%} (bottom) of the variance."
         doubt = "Raise amplify_strength." if min(top, bottom) < _LEAST_VARIANCE else ""
-        doubt = "A peak needs 3 epochs." if arms[0].condition.epochs < 3 else doubt
-        curves = (arm.accuracy("test")[:, 1:] for arm in arms)
+        curves = [arm.accuracy("test")[:, 1:] for arm in arms]
+        if all(curve.mean(axis=0).argmax() == curve.shape[1] - 1 for curve in curves):
+            doubt = "Test accuracy hasn't peaked yet. It needs more epochs."
         yield FIG7.judge(arms, *curves, part=arms[0].condition.model, note=note, doubt=doubt)
         caption = "Trained on amplified images, and tested on the original ones."
         yield Picture("fig7", caption, partial(_draw, arms))

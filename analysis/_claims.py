@@ -53,7 +53,7 @@ class Claim:
         if math.isinf(low) or math.isinf(high):
             bounds = f"below {high:g}" if math.isinf(low) else f"above {low:g}"
         members = f", with {self.members} members or more" if self.members else ""
-        return f"{self.statistic} is {bounds}{members}"
+        return f"{self.statistic}: {bounds}{members}"
 
     def verdict(self, found: Interval, members: int, dataset: str) -> tuple[str, str]:
         """With the reason, if it is undecided."""

@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
 from helpers import assert_same_results, call, fill, images, read, run, save, snapshot, train
 from pcbias import Grid, InputError, Sweep
+from pcbias._data.prepare import Preparer
 from pcbias._measurements import ON_REQUEST
 from pcbias._store.files import Files
 from pcbias._store.store import Store
@@ -117,10 +119,15 @@ def test_a_crash_between_any_two_writes_loses_and_doubles_nothing(
 
 
 def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys):
-    theory = {"loss": "squared", "members": 2, "dataset": save(tmp_path / "d.npz", images())}
+    theory = {
+        "loss": "squared",
+        "lr": 0.002,
+        "members": 2,
+        "dataset": save(tmp_path / "d.npz", images()),
+    }
     grids = [
         Grid(**TINY | theory, model=["linear", "mlp"]),
-        Grid(**TINY | theory, amplify="top"),
+        Grid(**TINY | theory, amplify="top"),  # It is forecast to diverge.
         Grid(model="diagonal", steps=3, members=2),
     ]
     sweep, path = Sweep("all", quick=grids, measure=list(ON_REQUEST)), tmp_path / "s"
@@ -167,3 +174,11 @@ def test_a_missing_description_is_named(tmp_path):
     (tmp_path / f"conditions/{block.id}.parquet").unlink()
     assert store.survey().damaged == [f"conditions/{block.id}.parquet"]
     assert not fill(tmp_path, members=2, **TINY)[0].survey().damaged
+
+
+def test_a_spectrum_is_read_back_whole_from_several_row_groups(tmp_path, monkeypatch):
+    monkeypatch.setattr("pcbias._store.files._GROUP_BYTES", 2000)
+    store, spectrum = Store(str(tmp_path), create=True), Preparer(images()).spectrum("centred")
+    store.add_spectrum("id", "centred", lambda _: spectrum)
+    assert pq.ParquetFile(tmp_path / "spectra/id-centred.parquet").num_row_groups > 3
+    assert (store.spectrum("id", "centred").directions == spectrum.directions).all()

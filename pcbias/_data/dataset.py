@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,7 +36,9 @@ class Dataset:
     x_test: np.ndarray
     y_test: np.ndarray
     classes: tuple[str, ...]
-    names: dict[str, Sequence[str]] | None = None  # For each split, where its examples came from.
+    names: Mapping[str, Sequence[str]] | None = (
+        None  # For each split, where its examples came from.
+    )
     notes: tuple[str, ...] = ()  # Choices made in reading it, which the user must be told.
 
     @property

@@ -13,7 +13,7 @@ def needed(shape: tuple[int, ...], itemsize: int, train: int, test: int) -> int:
     """Bytes for the raw, standardised and trained copies, and for the decomposition."""
     q = math.prod(shape)
     rank = min(train, q)
-    return (itemsize + 8 + 4) * q * (train + test) + 40 * rank**2 + 24 * rank * q
+    return (itemsize + 8 + 4) * q * (train + test) + 24 * rank**2 + 16 * rank * q
 
 
 def limit() -> int:

@@ -79,7 +79,7 @@ class Plan:
                 say(f"Finding the PCs and neighbours of {dataset.name}, once for this store...")
             register_dataset(store, dataset)
             cells = [cell for cell in self.cells if cell.data_id == dataset.id]
-            register_conditions(store, _preparer(dataset, store), cells)
+            register_conditions(store, _preparer(dataset, store), cells, say)
         for sweep, cells_by_id in self.asked.items():
             rows = [
                 {

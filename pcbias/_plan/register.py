@@ -1,6 +1,7 @@
 """What the head computes and stores before any training: all that needs no network."""
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from pcbias._data.forecast import Forecast, forecast
 from pcbias._data.prepare import Preparer, inputs_key
 from pcbias._data.scores import example_scores
 from pcbias._data.spectrum import CENTRED, UNCENTRED, decompose
+from pcbias._errors import InputError
 from pcbias._plan.cells import Cell
 from pcbias._settings import Condition
 from pcbias._store.examples import dataset_table, examples_table, png, renamed
@@ -41,11 +43,16 @@ def register_dataset(store: Store, dataset: Dataset) -> None:
     store.add("examples", dataset.id, examples)
 
 
-def register_conditions(store: Store, preparer: Preparer, cells: list[Cell]) -> None:
+def register_conditions(
+    store: Store, preparer: Preparer, cells: list[Cell], say: Callable[[str], object]
+) -> None:
     for cell in sorted(cells, key=lambda cell: inputs_key(cell.condition)):
         register_condition(store, preparer, cell.condition)
         if cell.forecast and not store.has_forecast(cell.id):
-            register_forecast(store, preparer, cell.condition)
+            try:
+                register_forecast(store, preparer, cell.condition)
+            except InputError as error:  # Divergence is a result, so the sweep goes on.
+                say(f"Condition {cell.id} has no forecast. {error}")
 
 
 def register_condition(store: Store, preparer: Preparer, condition: Condition) -> None:

@@ -62,14 +62,19 @@ class Files(ABC):
             return file.size() > 8 and file.read_at(4, file.size() - 4) == b"PAR1"
 
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+        with self.parquet(name) as file:
+            return file.read(columns, use_threads=False)
+
+    @contextlib.contextmanager
+    def parquet(self, name: str) -> Iterator[pq.ParquetFile]:
+        """A file to read from. What goes wrong in decoding it is raised as damage."""
         # Trouble in fetching the bytes is not damage, and no reason to recompute a file.
         try:
             content = pa.BufferReader(self.read(name))
         except FileNotFoundError as error:
             raise Damaged(f"{self.where(name)} is missing. Run its sweep again.") from error
         try:
-            file = pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
-            return file.read(columns, use_threads=False)
+            yield pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
         except (OSError, pa.ArrowException) as error:
             raise Damaged(
                 f"{self.where(name)} is damaged ({first_line(error)}). "

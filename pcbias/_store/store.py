@@ -156,10 +156,17 @@ class Store:
         self._add(f"spectra/{data_id}-{basis}.parquet", table)
 
     def spectrum(self, data_id: str, basis: str, directions: bool = True) -> Spectrum:
-        columns = ["eigenvalue", "direction"][: 1 + directions]
-        stored = self.described("spectra", f"{data_id}-{basis}", columns)
-        rows = to_array(stored["direction"]) if directions else np.empty((len(stored), 0))
-        return Spectrum(to_array(stored["eigenvalue"]), rows)
+        with self.files.parquet(f"spectra/{data_id}-{basis}.parquet") as file:
+            values = to_array(file.read(["eigenvalue"], use_threads=False)["eigenvalue"])
+            rows, done = np.empty((len(values), 0)), 0
+            # A group at a time, because the directions may take a gigabyte.
+            for group in range(file.num_row_groups * directions):
+                part = to_array(file.read_row_group(group, ["direction"], False)["direction"])
+                rows = rows if done else np.empty((len(values), part.shape[1]))
+                rows[done : done + len(part)] = part
+                done += len(part)
+        pa.default_memory_pool().release_unused()
+        return Spectrum(values, rows)
 
     def conditions(self, ids: Iterable[str] | None = None) -> dict[str, Row]:
         """The rows of all conditions, or of these."""

@@ -11,13 +11,20 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pcbias._data import sources
 from pcbias._store.ledger import Row
 from pcbias.analysis._evidence import Arm
 from pcbias.analysis._interval import UNDEFINED, Interval
 
 REPRODUCED, NOT_REPRODUCED, UNDECIDED = "reproduced", "not reproduced", "undecided"
 TOLERANCE = 0.1  # On a correlation that the paper quotes.
+_CLASSES = {
+    "small-mammals": 5,
+    "cats-and-dogs": 2,
+    "cifar100": 100,
+    "stl10": 10,
+    "imagenet20": 20,
+    "flower": 2,
+}
 _MOST_LOST = 0.2  # Of the members, to divergence.
 Range = tuple[float, float]
 
@@ -81,7 +88,7 @@ class Claim:
         if lost > _MOST_LOST * (lost + sum(len(arm.members) for arm in arms)):
             doubt = "Too many members diverged for the rest to stand for them."
         if self.dataset and not why and not _is_whole(self.dataset, arms[0].study.data):
-            doubt = f"The paper's number is for all the classes of {self.dataset}, at their size."
+            doubt = f"The paper's number is for all the classes of {self.dataset}."
         if doubt:
             verdict, why = UNDECIDED, doubt
         notes = why, note, f"Members that diverged, and are left out: {lost}." if lost else ""
@@ -97,8 +104,7 @@ class Claim:
 
 def _is_whole(name: str, data: Row) -> bool:
     """A name alone might be a user's file. A subsample counts, and the scale says so."""
-    known = sources.outline(name)
-    return (known.shape, known.classes) == (tuple(data["shape"]), len(data["classes"]))
+    return len(data["classes"]) == _CLASSES[name]
 
 
 @dataclass(frozen=True)

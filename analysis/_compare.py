@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pcbias.analysis._interval import fisher
 from pcbias.analysis._loc import Estimate, critical_t, rescale
 from pcbias.analysis._study import Pair, Study
 from pcbias.analysis._summary import SplitSummary, Summary
@@ -127,7 +128,7 @@ def correlations(
     for id, others in partners.items():
         each = scores(id)
         left_out = _unit(each.sum(axis=0) - each)  # [members, n]
-        z = _fisher(left_out @ np.stack([units[other] for other in others], axis=1))
+        z = fisher(left_out @ np.stack([units[other] for other in others], axis=1))
         for other, value in zip(others, (len(each) - 1) * z.var(axis=0), strict=True):
             variance[id, other] = value
 
@@ -138,7 +139,7 @@ def correlations(
         if math.isnan(r) or math.isnan(spread) or fewest < 3:
             found.append(Correlation(a, b, None if math.isnan(r) else r, None, None))
         else:
-            z, reach = _fisher(np.array(r)), critical_t(fewest - 1) * spread
+            z, reach = fisher(np.array(r)), critical_t(fewest - 1) * spread
             found.append(Correlation(a, b, r, math.tanh(z - reach), math.tanh(z + reach)))
     return found
 
@@ -148,7 +149,3 @@ def _unit(scores: np.ndarray) -> np.ndarray:
     centred = scores - scores.mean(axis=-1, keepdims=True)
     length = np.linalg.norm(centred, axis=-1, keepdims=True)
     return centred / np.where(length > 1e-9, length, np.nan)
-
-
-def _fisher(r: np.ndarray) -> np.ndarray:
-    return np.arctanh(np.clip(r, -1 + 1e-12, 1 - 1e-12))

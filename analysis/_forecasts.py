@@ -95,15 +95,15 @@ def _draw(
     plots.log_scale(spectrum, "x")
     spectrum.set(xlabel="PC", ylabel="Share of the start that is left", ylim=(-0.03, None))
     spectrum.legend()
+    predicted = _predicted(store, id)
     for ax, row in zip(axes, rows, strict=True):
         other = row["condition"]
         scores = read_accessibility(store.ledger, other, _members(inventory, other))
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
-        plots.dots(ax, _predicted(store, id), scores.mean(axis=0))
+        plots.dots(ax, predicted, scores.mean(axis=0))
         r = interval.Interval(*np.array([row["r"], row["r_low"], row["r_high"]], dtype=float))
         apart = [part for part in row["settings"].split() if part not in title.split()]
         name = "the same condition" if other == id else " ".join(apart[:3]) or row["settings"]
         ax.set_title(f"{wrap(name, 32)}\nr = {plots.in_brackets(r)}")
         ax.set(xlabel="Predicted accessibility", ylabel=f"Measured, {row['members']} networks")
-    figure.suptitle(wrap(title, int(14 * figure.get_figwidth())), size=8.5)
-    return figure
+    return plots.headed(figure, title)

@@ -93,10 +93,14 @@ def ranks(values: np.ndarray) -> np.ndarray:
     return (sizes.cumsum() - (sizes - 1) / 2)[groups]
 
 
+def fisher(r: float | np.ndarray) -> np.ndarray:
+    """Fisher's transform, kept finite at ±1."""
+    return np.arctanh(np.clip(r, -1 + 1e-12, 1 - 1e-12))
+
+
 def correlation(statistic: Callable[..., float], *ensembles: np.ndarray) -> Interval:
     """A jackknife on Fisher's scale, which keeps the interval within ±1."""
-    edge = 1 - 1e-12
-    found = jackknife(lambda *e: np.arctanh(np.clip(statistic(*e), -edge, edge)), *ensembles)
+    found = jackknife(lambda *e: fisher(statistic(*e)), *ensembles)
     return Interval(*map(math.tanh, found))
 
 

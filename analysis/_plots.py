@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from pcbias._data.spectrum import log_spaced
 from pcbias.analysis._evidence import Arm
-from pcbias.analysis._interval import Interval, reach
+from pcbias.analysis._interval import Interval, mean, reach
 from pcbias.analysis._style import INK, STEPS, wrap
 
 CATEGORIES = ["#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7", "#222222"]
@@ -32,7 +33,10 @@ def grid(
 
 
 def titled(figure: Figure, arms: Sequence[Arm]) -> Figure:
-    text = f"{arms[0].study.dataset}: {Arm.scale(arms)}"
+    return headed(figure, f"{arms[0].study.dataset}: {Arm.scale(arms)}")
+
+
+def headed(figure: Figure, text: str) -> Figure:
     figure.suptitle(wrap(text, int(14 * figure.get_figwidth())), size=8.5)
     return figure
 
@@ -64,8 +68,7 @@ def points(ax: Axes, x: Any, found: Sequence[Interval], **style: Any) -> None:
 def logarithms(ax: Axes, x: Any, ensembles: Sequence[np.ndarray], **style: Any) -> None:
     """Geometric means of positive numbers, with their intervals."""
     logs = [np.log(np.maximum(values, 1e-18)) for values in ensembles]
-    arms = [(v.mean(), reach(v[:, None])[0]) for v in logs]
-    points(ax, x, [Interval(*np.exp([m, m - r, m + r])) for m, r in arms], **style)
+    points(ax, x, [Interval(*np.exp(mean(v))) for v in logs], **style)
 
 
 def dots(ax: Axes, x: np.ndarray, y: np.ndarray, color: Any = INK) -> None:
@@ -78,7 +81,7 @@ def pooled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     The tail of the spectrum is then a line, and not a smear.
     """
-    edges = np.unique(np.geomspace(1, values.shape[-1] + 1, _PC_BINS).round().astype(int))
+    edges = log_spaced(values.shape[-1] + 1, _PC_BINS)
     sums = np.add.reduceat(values, edges[:-1] - 1, axis=-1)
     return np.sqrt(edges[:-1] * (edges[1:] - 1)), np.diff(edges), sums
 

@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pcbias._cache import location_or_default
 from pcbias._data.scores import NEIGHBOUR_COUNTS, NEIGHBOURS
 from pcbias._errors import InputError, unknown
 from pcbias._measurements import ALWAYS_MEASURED
 from pcbias._store.ledger import Row
-from pcbias._store.store import Store, location_or_default
+from pcbias._store.store import Store
 from pcbias._tables import SPLITS, to_array
 
 if TYPE_CHECKING:
@@ -91,8 +92,6 @@ def condition_scores(
     tables = {}
     for split, label in labels.items():
         own = examples.filter(pc.equal(examples["split"], split))
-        agree = own["neighbours_agree"]
-        shares = None if agree.null_count else to_array(agree)[:, :neighbours].mean(axis=1)
         tables[split] = pa.table(
             {
                 "condition": pa.repeat(id, len(own)),
@@ -104,7 +103,7 @@ def condition_scores(
                 "members": pa.repeat(len(members), len(own)),
                 **moments[split].columns(),
                 **{key: own[key] for key in FROM_DATA[:2]},
-                "discriminability": pa.nulls(len(own), pa.float64()) if shares is None else shares,
+                "discriminability": to_array(own["neighbours_agree"])[:, :neighbours].mean(axis=1),
             }
         )
     return tables

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pcbias._data.spectrum import log_spaced
 from pcbias._store.ledger import Ledger
 from pcbias._tables import SPLITS, to_array
 from pcbias.analysis._interval import reach
@@ -49,7 +50,7 @@ class Convergence:
 def summarise(ledger: Ledger, id: str, members: list[int], epochs: int) -> Summary:
     sampled = np.arange(1, epochs + 1)
     if epochs > _MOST_EPOCHS:
-        sampled = np.unique(np.geomspace(1, epochs, _MOST_EPOCHS).round().astype(int))
+        sampled = log_spaced(epochs, _MOST_EPOCHS)
     counts: dict[str, list[np.ndarray]] = {split: [] for split in SPLITS}
     for table in ledger.read("predictions", id, members, ["member", "split", "correct"]):
         for split in pc.unique(table["split"]).to_pylist():

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from pcbias._data.spectrum import log_spaced
 from pcbias._settings import Condition
 from pcbias.analysis import _interval as interval
 from pcbias.analysis import _panels as panels
@@ -97,7 +98,7 @@ def _draw_by_epoch(arm: Arm) -> Figure:
     figure, (ax,) = plots.grid(1, size=(4.8, 3))
     spread = np.sqrt(_weights(arm).var(axis=0, ddof=1).mean(axis=1))
     steps = arm.read("convergence", "step")[0]
-    pcs = np.unique(np.geomspace(1, spread.shape[1], 6).round().astype(int))
+    pcs = log_spaced(spread.shape[1], 6)
     epochs = steps[1:] / steps[-1] * arm.condition.epochs
     for pc, shade in zip(pcs, plots.shades(len(pcs)), strict=True):
         ax.plot(epochs, spread[1:, pc - 1], color=shade, marker=".", label=f"{pc:,}")

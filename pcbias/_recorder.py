@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from pcbias._cache import location_or_default
 from pcbias._data import sources
 from pcbias._data.dataset import Dataset
 from pcbias._errors import InputError
@@ -25,7 +26,7 @@ from pcbias._plan.register import register_dataset
 from pcbias._rules import COUNT, WHOLE
 from pcbias._settings import RECORDED, Condition, digest, spell
 from pcbias._source import Data
-from pcbias._store.store import Store, condition_row, location_or_default
+from pcbias._store.store import Store, condition_row
 from pcbias._sweep import MAX_MEMBERS, checked_name
 from pcbias._tables import Results
 from pcbias._training.record import Keys, SplitRecorder
@@ -54,7 +55,8 @@ class Recorder:
         config: Mapping[str, object] | None = None,
         store: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._started, self._name = time.perf_counter(), checked_name(name)
+        self._started = time.perf_counter()
+        checked_name(name)
         self._model, self._member = model, None if member is None else WHOLE.parse("member", member)
         if (self._member or 0) >= MAX_MEMBERS:
             raise InputError(f"member counts the runs from 0, and must be under {MAX_MEMBERS:,}.")

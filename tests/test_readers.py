@@ -187,11 +187,10 @@ def test_bad_data_and_options_are_refused(source, options, message):
 @pytest.mark.parametrize("kind", FILES)
 def test_too_much_data_is_refused_with_a_remedy_that_works(tmp_path, kind, monkeypatch):
     source = write(kind, tmp_path)[0]
-    monkeypatch.setattr(memory, "limit", lambda: 200_000)
-    with pytest.raises(InputError, match=r"60 examples of 108 values need .* --subsample") as e:
+    monkeypatch.setattr(memory, "limit", lambda: 150_000)
+    with pytest.raises(InputError, match=r"60 examples of 108 values need .* --subsample 10"):
         load(Data(source))
-    remedy = int(str(e.value).split("--subsample ")[1].split()[0].rstrip(","))
-    assert len(load(Data(source, subsample=remedy)).y_train) == remedy
+    assert len(load(Data(source, subsample=10)).y_train) == 10
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from pcbias._version import provenance
 
 def command(options: Namespace) -> int:
     torch.set_num_threads(options.threads)
-    cases = _chosen(options.case or [], options.examples)
+    cases = _chosen(options.case, options.examples)
     out = _writable(Path(options.out)) if options.out else None
     found = provenance(device_name(torch.device("cpu")))
     about: dict[str, Any] = {key: value for key, value in found.items() if key != "host"}

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from pcbias._cache import location_or_default
 from pcbias._errors import Error
 from pcbias._sweep import PRESETS, Sweep
 from pcbias._version import VERSION
@@ -39,7 +40,7 @@ def main(
 
 
 def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
-    store = os.environ.get("PCBIAS_STORE") or "results"
+    store = location_or_default()
     parser = argparse.ArgumentParser(
         prog="pcbias", description="Measure the order in which networks learn their examples."
     )

@@ -1,6 +1,5 @@
 """`pcbias predict`: a linear network's order of learning, from the spectrum alone."""
 
-import functools
 from argparse import Namespace
 
 import numpy as np
@@ -12,8 +11,10 @@ from pcbias._cli.export import destination, export
 from pcbias._data.dataset import Dataset
 from pcbias._data.forecast import CONVERGED, Forecast
 from pcbias._data.prepare import Preparer
+from pcbias._data.spectrum import log_spaced
 from pcbias._errors import InputError
 from pcbias._plan import Cell, Plan
+from pcbias._plan.plan import stored_preparer
 from pcbias._plan.register import register_condition, register_dataset, register_forecast
 from pcbias._settings import shared
 from pcbias._store.store import Store
@@ -39,7 +40,7 @@ def command(options: Namespace) -> int:
     store, tables = Store(options.store, create=True), []
     for dataset in plan.datasets.values():
         register_dataset(store, dataset)
-        preparer = Preparer(dataset, functools.partial(store.spectrum, dataset.id))
+        preparer = stored_preparer(dataset, store)
         for cell in (cell for cell in plan.cells if cell.data_id == dataset.id):
             found = register_forecast(store, preparer, cell.condition)
             register_condition(store, preparer, cell.condition)
@@ -64,7 +65,7 @@ def command(options: Namespace) -> int:
 
 def _show(cell: Cell, found: Forecast) -> None:
     say(f"Forecast {cell.id} on {cell.data.name}: {shared([cell.condition])}")
-    pcs = np.unique(np.geomspace(1, len(found.eigenvalues), _SHOWN_PCS).round().astype(int))
+    pcs = log_spaced(len(found.eigenvalues), _SHOWN_PCS)
     display.table(
         ["PC", "Eigenvalue", f"Epochs to within {CONVERGED:.0%}", "Left after the last epoch"],
         (

@@ -36,9 +36,8 @@ class Dataset:
     x_test: np.ndarray
     y_test: np.ndarray
     classes: tuple[str, ...]
-    names: Mapping[str, Sequence[str]] | None = (
-        None  # For each split, where its examples came from.
-    )
+    # For each split, where its examples came from.
+    names: Mapping[str, Sequence[str]] | None = None
     notes: tuple[str, ...] = ()  # Choices made in reading it, which the user must be told.
 
     @property

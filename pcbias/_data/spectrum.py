@@ -26,6 +26,11 @@ def chunk_rows(x: np.ndarray) -> int:
     return max(1, _CHUNK // x.shape[1])
 
 
+def log_spaced(last: int, count: int) -> np.ndarray:
+    """At most `count` whole numbers from 1 to `last`, evenly spread on a log scale."""
+    return np.unique(np.geomspace(1, last, count).round().astype(int))
+
+
 def decompose(x: np.ndarray, basis: str) -> Spectrum:
     """The spectrum of float64 rows [n, q], through the smaller of their two Gram matrices."""
     n, q = x.shape

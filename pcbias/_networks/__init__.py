@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 from pcbias._errors import InputError, first_line
-from pcbias._networks.fingerprint import Fingerprint, global_generator, is_cached
 
 TORCHVISION = "torchvision:"
 
@@ -24,6 +23,8 @@ class Network(str):
 
 def network_of(factory: Callable[..., Any]) -> Network:
     import cloudpickle
+
+    from pcbias._networks.fingerprint import Fingerprint  # Slow to import, and seldom needed.
 
     if hasattr(factory, "state_dict") and not isinstance(factory, type):
         raise InputError(
@@ -48,6 +49,8 @@ def network_of(factory: Callable[..., Any]) -> Network:
 
 def _dumps(factory: object) -> bytes:
     import cloudpickle
+
+    from pcbias._networks.fingerprint import global_generator, is_cached
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:

@@ -79,7 +79,7 @@ class Plan:
                 say(f"Finding the PCs and neighbours of {dataset.name}, once for this store...")
             register_dataset(store, dataset)
             cells = [cell for cell in self.cells if cell.data_id == dataset.id]
-            register_conditions(store, _preparer(dataset, store), cells, say)
+            register_conditions(store, stored_preparer(dataset, store), cells, say)
         for sweep, cells_by_id in self.asked.items():
             rows = [
                 {
@@ -98,7 +98,7 @@ class Plan:
         """The data of each condition with work left. Equal arrays come as one object, in a row."""
         wanted = {block.id for block in blocks}
         for dataset in self.datasets.values():
-            preparer = _preparer(dataset, store)
+            preparer = stored_preparer(dataset, store)
             cells = [c for c in self.cells if c.id in wanted and c.data_id == dataset.id]
             for cell in sorted(cells, key=lambda cell: inputs_key(cell.condition)):
                 yield cell.id, preparer.prepare(cell.condition, cell.measurements)
@@ -125,5 +125,6 @@ class Plan:
         return dataset.id, self.datasets.setdefault(dataset.id, dataset).outline
 
 
-def _preparer(dataset: Dataset, store: Store) -> Preparer:
+def stored_preparer(dataset: Dataset, store: Store) -> Preparer:
+    """One that keeps its spectra in the store."""
     return Preparer(dataset, functools.partial(store.spectrum, dataset.id))

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import json
-import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -201,10 +200,6 @@ class Store:
             return []
 
         return itertools.chain.from_iterable(self.files.each(read, paths))
-
-
-def location_or_default(location: str | os.PathLike[str] | None) -> str:
-    return os.fspath(location or os.environ.get("PCBIAS_STORE") or "results")
 
 
 def _condition_path(id: str) -> str:

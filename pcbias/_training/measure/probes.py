@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from pcbias._data.scores import NEIGHBOUR_COUNTS, neighbours_agree
+from pcbias._data.spectrum import log_spaced
 from pcbias._training.learner import Learner
 from pcbias._training.measure.base import Measure, Setup
 
@@ -23,7 +24,7 @@ class Projections(Measure):
         self._components = setup.on_device(setup.data.components).to(x)
         self._mean = setup.x["train"].mean(0)
         self._along = (x - self._mean) @ self._components.T
-        self._counts = np.unique(np.geomspace(1, len(self._components), 4).round()).astype(int)
+        self._counts = log_spaced(len(self._components), 4)
 
     def after_epoch(self, epoch: int, learner: Learner) -> None:
         for pcs in map(int, self._counts):

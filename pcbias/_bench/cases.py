@@ -20,6 +20,7 @@ class Case:
     target: float  # The least ratio to the faster peer that pcbias should reach.
     members: int = 2
     examples: int = 10_000
+    train_per_test: int = 5
     shape: tuple[int, ...] = (3, 32, 32)
     device: str = "cpu"
     own_share: float = 1.0  # Of both splits' examples.
@@ -29,7 +30,7 @@ class Case:
 
     @property
     def cost(self) -> Cost:
-        return Cost(self.condition, self.shape, self.classes, *_sizes(self.examples))
+        return Cost(self.condition, self.shape, self.classes, *self._sizes(self.examples))
 
     def part(self, share: float) -> int:
         """The training examples in a share of an epoch, which is a whole number of batches."""
@@ -39,15 +40,14 @@ class Case:
     def noise(self, examples: int) -> Prepared:
         """Random data, since speed doesn't depend on the pixels."""
         rng = np.random.default_rng(0)
-        total = sum(_sizes(examples))
+        total = sum(self._sizes(examples))
         x = rng.standard_normal((total, math.prod(self.shape)), dtype=np.float32)
         y = rng.integers(self.classes, size=total)
         splits = x[:examples], y[:examples], x[examples:], y[examples:]
         return Prepared("bench", self.shape, self.classes, *splits)
 
-
-def _sizes(examples: int) -> tuple[int, int]:
-    return examples, max(1, examples // 5)
+    def _sizes(self, examples: int) -> tuple[int, int]:
+        return examples, max(1, examples // self.train_per_test)
 
 
 _WIDE = Condition.of(depth=5, epochs=3)
@@ -59,6 +59,7 @@ DIGITS = Case(
     target=4,
     members=100,
     examples=1438,
+    train_per_test=4,
     shape=(1, 8, 8),
     peer_epochs=10,
 )

@@ -6,7 +6,7 @@ import torch
 from scipy.spatial.distance import cdist
 
 from helpers import column, images
-from pcbias._data import scores
+from pcbias._data import neighbours, scores, spectrum
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
 from pcbias._settings import Condition
@@ -32,7 +32,7 @@ def nearest_labels(x, y, k):
 
 @pytest.mark.parametrize("n", [20, 150])
 def test_critical_pcs(n, monkeypatch):
-    monkeypatch.setattr(scores, "_CHUNK", 200)
+    monkeypatch.setattr(spectrum, "_CHUNK", 200)
     dataset = images(n, (1, 5, 5))
     found, (train, test) = data_scores(dataset), along_pcs(dataset)
     weights = np.linalg.lstsq(train, np.eye(3)[dataset.y_train])[0]
@@ -48,13 +48,23 @@ def test_critical_pcs(n, monkeypatch):
 
 
 def test_discriminability_leaves_the_example_out(monkeypatch):
-    monkeypatch.setattr(scores, "_CHUNK", 200)
+    monkeypatch.setattr(neighbours, "_TILE", 256)
     dataset = images(600, (1, 3, 3))
     found, (train, test), y = data_scores(dataset), Preparer(dataset).standardised, dataset.y_train
     expected = (nearest_labels(train, y, 50) == y[:, None]).mean(axis=1)
     np.testing.assert_array_equal(found["train"]["discriminability"], expected)
     among_train = y[np.argsort(cdist(test, train), axis=1)[:, :100]] == dataset.y_test[:, None]
     np.testing.assert_array_equal(found["test"]["neighbours_agree"], among_train)
+
+
+@pytest.mark.parametrize(("n", "tile"), [(2, 4), (9, 4), (41, 1), (41, 8), (41, 20), (41, 64)])
+def test_neighbours_are_the_same_however_they_are_tiled(n, tile, monkeypatch):
+    monkeypatch.setattr(neighbours, "_TILE", tile)
+    x, queries = np.split(np.random.default_rng(n).normal(size=(n + 13, 3)), [n])
+    expected = np.argsort(cdist(x, x), axis=1)[:, 1:13]
+    np.testing.assert_array_equal(neighbours.nearest(x, 12), expected)
+    expected = np.argsort(cdist(queries, x), axis=1)[:, :12]
+    np.testing.assert_array_equal(neighbours.nearest(x, 12, queries), expected)
 
 
 def test_a_planted_stranger_has_no_discriminability():

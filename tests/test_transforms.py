@@ -128,9 +128,10 @@ def test_the_squared_optimum_is_least_squares(n, bias, data):
 
 
 @pytest.mark.parametrize("bias", [False, True])
-def test_the_cross_entropy_optimum_is_logistic_regression(bias, monkeypatch):
+@pytest.mark.parametrize("classes", [3, 7])
+def test_the_cross_entropy_optimum_is_logistic_regression(bias, classes, monkeypatch):
     monkeypatch.setattr(optimum, "LOGIT_PENALTY", 0)
-    found = prepare(images(600, (1, 3, 3)), convergence=True, bias=bias)
+    found = prepare(images(600, (1, 3, 3), classes=classes), convergence=True, bias=bias)
     fit = LogisticRegression(C=1e12, fit_intercept=bias, tol=1e-10, max_iter=5000)
     np.testing.assert_allclose(
         found.optimum, fit.fit(found.x_train, found.y_train).coef_, atol=1e-3

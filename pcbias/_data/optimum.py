@@ -2,7 +2,6 @@
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
 
 from pcbias._data.spectrum import Spectrum
 
@@ -11,6 +10,7 @@ from pcbias._data.spectrum import Spectrum
 # the optimal classifier as it was.
 LOGIT_PENALTY = 1e-3
 _CHUNK = 128  # Rows that stay in the cache between the two products that read them.
+_FEW_CLASSES = 5
 
 
 def optimum(
@@ -22,23 +22,25 @@ def optimum(
     of its directions. In those units the problem is well conditioned, whatever the spectrum.
     """
     scale = span.eigenvalues**-0.5
-    targets = np.eye(classes)[y]
+    targets = np.eye(classes)[:, y]
+    buffer = np.empty((_CHUNK, x.shape[1]))
     centre = x.mean(axis=0, dtype=np.float64) if bias else np.zeros(x.shape[1])
 
     def weights(theta: np.ndarray) -> np.ndarray:
-        return (theta.reshape(classes, -1)[:, :-1] * scale) @ span.directions
+        return _times(theta.reshape(classes, -1)[:, :-1] * scale, span.directions)
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
         w = weights(theta)
         offset = theta.reshape(classes, -1)[:, -1] - w @ centre
         total, d_weights, d_offset = 0.0, np.zeros_like(w), np.zeros(classes)
         for start in range(0, len(x), _CHUNK):
-            rows = x[start : start + _CHUNK].astype(np.float64)
-            value, delta = _loss(rows @ w.T + offset, targets[start : start + _CHUNK], loss)
+            part, rows = slice(start, start + _CHUNK), buffer[: len(x) - start]
+            rows[:] = x[part]
+            value, delta = _loss(_times(w, rows.T) + offset[:, None], targets[:, part], loss)
             total += value
-            d_weights += delta.T @ rows
-            d_offset += delta.sum(axis=0)
-        along = (d_weights - np.outer(d_offset, centre)) @ span.directions.T * scale
+            d_weights += _times(delta, rows)
+            d_offset += delta.sum(axis=1)
+        along = _times(d_weights - np.outer(d_offset, centre), span.directions.T) * scale
         return total / len(x), np.column_stack([along, d_offset * bias]).ravel() / len(x)
 
     start = np.zeros(classes * (span.rank + 1))
@@ -46,10 +48,15 @@ def optimum(
     return weights(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
 
 
+def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a b. For a matrix product BLAS first copies b, so a few rows are quicker one by one."""
+    return (a[:, None] @ b)[:, 0] if len(a) <= _FEW_CLASSES else a @ b
+
+
 def _loss(logits: np.ndarray, targets: np.ndarray, loss: str) -> tuple[float, np.ndarray]:
-    """The summed loss, and its gradient in the logits."""
+    """The summed loss, and its gradient in the logits [classes, examples]."""
     if loss == "squared":
         return 0.5 * np.sum((logits - targets) ** 2), logits - targets
-    log_p = log_softmax(logits, axis=1)
+    log_p = logits - np.logaddexp.reduce(logits, axis=0)
     value = 0.5 * LOGIT_PENALTY * np.sum(logits**2) - np.sum(targets * log_p)
     return value, np.exp(log_p) - targets + LOGIT_PENALTY * logits

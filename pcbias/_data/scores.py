@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from pcbias._data.dataset import Dataset
-from pcbias._data.spectrum import Spectrum
+from pcbias._data.neighbours import nearest
+from pcbias._data.spectrum import Spectrum, chunk_rows
 
 NEIGHBOURS = 50  # The k of discriminability, which the paper leaves open.
 NEIGHBOUR_COUNTS = (10, NEIGHBOURS, 100)
-_CHUNK = 2**23  # Numbers in one step's scratch array.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class LeastSquares:
         """
         pcs = len(self.directions)
         first, stable = np.zeros((2, len(x)), np.int32)
-        rows = max(1, _CHUNK // x.shape[1])
+        rows = chunk_rows(x)
         for start in range(0, len(x), rows):
             part = slice(start, start + rows)
             correct = self._correct((x[part] - self.mean) @ self.directions.T, y[part])
@@ -71,20 +71,8 @@ def neighbours_agree(
 
     The examples are `others`, or else those of `x`, and then none is its own neighbour.
     """
-    queries, labels = others or (x, y)
-    k = min(max(NEIGHBOUR_COUNTS), len(x) - (others is None))
-    half_norms = 0.5 * np.einsum("nq,nq->n", x, x)
-    agree = np.empty((len(queries), k), bool)
-    rows = max(256, _CHUNK // len(x))
-    for start in range(0, len(queries), rows):
-        part = slice(start, start + rows)
-        distances = half_norms - queries[part] @ x.T  # In the order of the Euclidean ones.
-        if others is None:
-            np.fill_diagonal(distances[:, start:], np.inf)
-        nearest = np.argpartition(distances, k - 1, axis=1)[:, :k]
-        order = np.lexsort((nearest, np.take_along_axis(distances, nearest, axis=1)))
-        agree[part] = y[np.take_along_axis(nearest, order, axis=1)] == labels[part, None]
-    return agree
+    queries, labels = others or (None, y)
+    return y[nearest(x, max(NEIGHBOUR_COUNTS), queries)] == labels[:, None]
 
 
 def example_scores(

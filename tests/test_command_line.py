@@ -61,6 +61,14 @@ def test_a_cnn_needs_images(capsys, tmp_path):
     assert status == 2 and "stvgg needs images" in errors
 
 
+def test_a_member_must_fit_in_the_memory_that_the_process_may_use(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr("pcbias._data.memory._cgroup_limits", lambda: [10**8])
+    monkeypatch.setenv("RAY_ADDRESS", "local")
+    options = "--store", tmp_path / "store", "--set", "width=4000"
+    status, _, errors = call(capsys, "run", "loc", *options)
+    assert status == 2 and "has 100.0 MB" in errors and not (tmp_path / "store").exists()
+
+
 def test_an_unwritable_store(capsys, tmp_path):
     (tmp_path / "file").touch()
     status, _, errors = call(capsys, "run", "loc", "--store", "file/store")

@@ -1,12 +1,12 @@
 """`pcbias run`: train what a sweep lacks, then report."""
 
-import os
 import time
 from argparse import Namespace
 
 from pcbias._cli import display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.status import name_troubles
+from pcbias._data import memory
 from pcbias._errors import Error, InputError
 from pcbias._plan import Plan
 from pcbias._schedule.cluster import cluster_address, connected, may_have_gpu
@@ -86,12 +86,12 @@ def _list(plan: Plan, inventory: Inventory) -> None:
 
 
 def _check_memory(plan: Plan) -> None:
-    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limit = memory.limit()
     cell = max(plan.cells, key=lambda cell: cell.cost.memory)
-    if cell.cost.memory > memory:
+    if cell.cost.memory > limit:
         raise InputError(
             f"One member of {plan.describe(cell)} needs {display.size(cell.cost.memory)}, and this "
-            f"machine has {display.size(memory)}. Lower width, depth, batch_size or epochs."
+            f"machine has {display.size(limit)}. Lower width, depth, batch_size or epochs."
         )
 
 

@@ -14,6 +14,7 @@ from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias._tables import to_array
 from pcbias.analysis._study import Study
+from pcbias.analysis._summary import read_accessibility
 
 _SIZES = ("model", "depth", "width", "widths", "filter_scale", "features", "lr", "epochs", "steps")
 
@@ -48,7 +49,7 @@ class Arm:
         return self.read("curves", "accuracy", split=split)
 
     def accessibility(self) -> np.ndarray:
-        return self.read("accessibility", "accessibility", split="train")
+        return read_accessibility(self.store.ledger, self.id, self.members)
 
     @staticmethod
     def scale(arms: Sequence["Arm"]) -> str:

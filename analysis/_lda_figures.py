@@ -48,10 +48,11 @@ def drift_by_step(groups: list[list[Arm]], drifts: list[np.ndarray]) -> Figure:
     for group, drift, shade in zip(groups, drifts, plots.shades(len(groups)), strict=True):
         rates, name = np.array([a.condition.lr for a in group]), f"L = {group[0].condition.depth}"
         plots.points(ax, rates, [interval.median(d) for d in drift.T], color=shade, label=name)
-    ax.plot(rates, 0.5 * np.median(drifts[0][:, 0]) * rates / rates[0], color=GREY)
+    proportional = 0.5 * np.median(drifts[0][:, 0]) * rates / rates[0]
+    ax.plot(rates, proportional, color=GREY, label="slope 1")
     plots.log_scale(ax, "xy", list(rates))
     ax.set(xlabel="Step size η", ylabel="Drift of the quasi-norm (median)")
-    figure.legend(loc="outside lower center", ncols=5)
+    figure.legend(loc="outside lower center", ncols=3)
     return plots.titled(figure, [arm for group in groups for arm in lda.common(group)])
 
 

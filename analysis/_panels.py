@@ -15,7 +15,6 @@ from pcbias.analysis._loc import Estimate
 from pcbias.analysis._style import GREY, STEPS, colour
 from pcbias.analysis._summary import Convergence, SplitSummary
 
-_MOST_DOTS = 4000
 _MOST_STEPS = 6
 
 
@@ -43,10 +42,8 @@ def halves(ax: Axes, scores: np.ndarray, loc: Estimate, condition: Condition) ->
     if side == 0:
         blank(ax, "Needs two networks")
         return
-    shown = np.random.default_rng(0).permutation(scores.shape[1])[:_MOST_DOTS]
-    a, b = scores[:side, shown].mean(axis=0), scores[side : 2 * side, shown].mean(axis=0)
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
-    ax.plot(a, b, ".", color=colour(condition), ms=3, alpha=0.3, mew=0, rasterized=True)
+    plots.dots(ax, *scores[: 2 * side].reshape(2, side, -1).mean(axis=1), color=colour(condition))
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
     label = f"LOC {in_words(columns('r', loc), 'r')}"
     ax.text(0.03, 0.98, label, transform=ax.transAxes, va="top", fontsize=8.5, bbox=box)

@@ -43,6 +43,13 @@ class Linearised:
             products.insert(0, _transposed(layer, products[0], shape))
         return products, bias
 
+    def logits(self, x: Tensor) -> Tensor:
+        products, bias = self.down()
+        return affine(products[0][None], bias[None, :, None], x)
+
+    def compact(self) -> Tensor:
+        return self.down()[0][0][None]
+
 
 class ConvLinear(Learner):
     def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
@@ -75,14 +82,13 @@ class ConvLinear(Learner):
         self._optimiser.step([*kernels, *biases], lr)
 
     def logits(self, x: Tensor) -> Tensor:
-        products, bias = self._map.down()
-        return affine(products[0][None], bias[None, :, None], x)
+        return self._map.logits(x)
 
     def settle(self) -> list[Tensor]:
         return self._optimiser.state
 
     def compact(self) -> Tensor:
-        return self._map.down()[0][0][None]
+        return self._map.compact()
 
 
 def _per_channel(s: Tensor) -> Tensor:

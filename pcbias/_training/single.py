@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from pcbias._settings import Condition
 from pcbias._training.conv_linear import Linearised
-from pcbias._training.learner import Learner, affine, mean_loss
+from pcbias._training.learner import Learner, mean_loss
 from pcbias._training.optimisers import optimiser_for
 from pcbias._training.precision import autocast
 from pcbias._training.tuning import tuned
@@ -58,13 +58,10 @@ class Single(Autograd):
             self._map = Linearised(self._network, inputs)
 
     def logits(self, x: Tensor) -> Tensor:
-        if not self._condition.linear:
-            return super().logits(x)
-        products, bias = self._map.down()
-        return affine(products[0][None], bias[None, :, None], x)
+        return self._map.logits(x) if self._condition.linear else super().logits(x)
 
     def features(self, x: Tensor) -> Tensor:
         return self._evaluate(self._network[:-1], x)[None]
 
     def compact(self) -> Tensor:
-        return self._map.down()[0][0][None]
+        return self._map.compact()

@@ -99,6 +99,13 @@ def test_nothing_crosses_to_the_host_inside_an_epoch(settings, monkeypatch):
     assert tensors and all(tensor.is_meta for tensor in tensors)
 
 
+def test_no_product_on_a_gpu_needs_a_compiler():
+    c = Condition.of(width=2)
+    Ensemble(c, noise(c), [0])
+    (kernel,) = (k for k in torch._C._dispatch_dump("aten::bmm").splitlines() if k[:4] == "CUDA")
+    assert "_native" not in kernel
+
+
 def test_a_card_takes_several_small_cnns_at_once():
     def cost(model):
         return Cost(Condition(model=model), (3, 32, 32), 5, 2500, 500)

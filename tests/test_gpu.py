@@ -56,6 +56,12 @@ def test_a_gpu_gives_the_cpus_results(settings):
         np.testing.assert_allclose(*weights, atol=1e-5)
 
 
+@pytest.mark.parametrize("settings", WITHOUT_DROPOUT[:3])
+def test_a_last_batch_of_one_example(settings):
+    c = condition(settings | {"batch_size": 19})
+    assert_close(trained(c), trained(c, device="cpu"))
+
+
 @pytest.mark.parametrize("settings", MODELS)
 def test_graphs_equal_ordinary_steps(settings):
     c = condition(settings)

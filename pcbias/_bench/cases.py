@@ -92,7 +92,7 @@ CASES = (
     ),
     Case(
         "GPU: 100 st-VGGs, small mammals",
-        Condition.of(model="stvgg", epochs=20),
+        Condition.of(model="stvgg", epochs=20, lr=0.001),  # So that none diverges on noise.
         classes=5,
         target=5,
         members=100,

@@ -22,9 +22,9 @@ from pcbias._training.choice import choose_learner, choose_step
 from pcbias._training.measure import MEASURES
 from pcbias._training.measure.base import Measure, Setup
 from pcbias._training.precision import apply_precision
+from pcbias._training.process import set_up_process
 from pcbias._training.record import Keys, SplitRecorder
 from pcbias._training.seeds import Seeds
-from pcbias._training.tuning import keep_freed_memory
 from pcbias._version import provenance
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
@@ -45,7 +45,7 @@ class Ensemble:
         self._members, self._device = list(members), torch.device(device)
         self._seeds = [Seeds(condition.entropy(data.data_id), member) for member in members]
         apply_precision(condition, self._device)
-        keep_freed_memory()
+        set_up_process()
         networks = [
             _models.build(condition, data.shape, data.classes, seeds.initialisation()).to(device)
             for seeds in self._seeds

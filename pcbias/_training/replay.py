@@ -1,7 +1,8 @@
 """Steps replayed as CUDA graphs, since a small network waits on launches and not on arithmetic.
 
 A graph repeats the same kernels on the same memory. So a step may keep no state in Python, and
-each batch size and learning rate needs a graph of its own.
+each batch size and learning rate needs a graph of its own. Freeing one also frees the cuBLAS
+workspace that they share, so they go together, and a process trains one block at a time.
 """
 
 import functools

@@ -4,6 +4,7 @@ Unlike stacked weights, this needs no grouped convolutions, and members share no
 norm, because they share nothing.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -45,10 +46,11 @@ class SideBySide(Learner):
         if not self._streams:
             return [work(i, member) for i, member in enumerate(self._members)]
         trunk, results = torch.cuda.current_stream(), []
-        for i, (member, stream) in enumerate(zip(self._members, self._streams, strict=True)):
-            stream.wait_stream(trunk)
-            with torch.cuda.stream(stream):
-                results.append(work(i, member))
-        for stream in self._streams:
-            trunk.wait_stream(stream)
+        # Join after an error too, or the capture's own error would hide that memory ran out.
+        with contextlib.ExitStack() as joins:
+            for i, (member, stream) in enumerate(zip(self._members, self._streams, strict=True)):
+                stream.wait_stream(trunk)
+                joins.callback(trunk.wait_stream, stream)
+                with torch.cuda.stream(stream):
+                    results.append(work(i, member))
         return results

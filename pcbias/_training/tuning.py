@@ -1,13 +1,7 @@
 """Quicker ways to compute what the built-in convolutional networks compute."""
 
-import ctypes
-import functools
-import platform
-
 import torch
 from torch import Tensor, nn
-
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 
 class Dropout(nn.Dropout):
@@ -39,12 +33,3 @@ def tuned(network: nn.Sequential, generator: torch.Generator) -> nn.Sequential:
             layers.append(layer)
     # oneDNN and cuDNN both work with channels last, and would otherwise transpose at every layer.
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """glibc hands a step's activations back to the system, and the next step faults them in."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, 2**25)  # The most that it allows.
-        libc.mallopt(_TRIM_THRESHOLD, 2**29)

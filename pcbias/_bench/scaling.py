@@ -18,8 +18,8 @@ from pcbias._bench.clock import Clock
 BASE = dataclasses.replace(
     DIGITS,
     name="Scaling",
-    condition=dataclasses.replace(DIGITS.condition, epochs=50),
-    members=10,
+    condition=dataclasses.replace(DIGITS.condition, epochs=20),
+    members=50,  # A whole block, so that more members gain nothing from a fuller one.
     examples=1500,
 )
 

@@ -26,6 +26,7 @@ from pcbias._training.process import set_up_process
 from pcbias._training.record import Keys, SplitRecorder
 from pcbias._training.seeds import Seeds
 from pcbias._version import provenance
+from pcbias._words import count
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
 
@@ -157,4 +158,4 @@ class Ensemble:
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    return f"cpu ({platform.machine()}, {torch.get_num_threads()} threads)"
+    return f"cpu ({platform.machine()}, {count(torch.get_num_threads(), 'thread')})"

@@ -34,8 +34,10 @@ def cluster(tmp_path_factory):
 
 def test_submit_trains_on_both_hosts_and_the_store_is_collected(cluster, tmp_path):
     laptop, _, _, ray = cluster
-    # The bare command selects the paper preset, and gets as far as its download.
-    assert "cats-and-dogs" in laptop.run(ray("submit", "sweeps/loc.py -- --dry-run"), status=1)
+    # The bare command selects the paper preset.
+    assert "216 conditions on cats-and-dogs" in laptop.run(
+        ray("submit", "sweeps/loc.py -- --dry-run")
+    )
     output = laptop.run(ray("submit", "sweeps/loc.py -- --preset quick"))
     assert "Whitening lowers LOC" in output
     laptop.run(ray("rsync-down", f"'~/results/' {tmp_path}/fetched/"))

@@ -21,6 +21,8 @@ def optimum(
     `span` gives that span (of the centred data, with a bias) and roughly the variance along each
     of its directions. In those units the problem is well conditioned, whatever the spectrum.
     """
+    from threadpoolctl import threadpool_limits  # Here, so that the benchmark does without it.
+
     scale = span.eigenvalues**-0.5
     targets = np.eye(classes)[:, y]
     buffer = np.empty((_CHUNK, x.shape[1]))
@@ -45,7 +47,8 @@ def optimum(
 
     start = np.zeros(classes * (span.rank + 1))
     options = {"gtol": 1e-7, "ftol": 0, "maxiter": 2000}
-    return weights(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
+    with threadpool_limits(1):  # Threads only slow products this small.
+        return weights(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
 
 
 def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:

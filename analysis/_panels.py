@@ -43,7 +43,8 @@ def halves(ax: Axes, scores: np.ndarray, loc: Estimate, condition: Condition) ->
         blank(ax, "Needs two networks")
         return
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
-    plots.dots(ax, *scores[: 2 * side].reshape(2, side, -1).mean(axis=1), color=colour(condition))
+    first, second = scores[: 2 * side].reshape(2, side, -1).mean(axis=1)
+    plots.dots(ax, first, second, color=colour(condition))
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
     label = f"LOC {in_words(columns('r', loc), 'r')}"
     ax.text(0.03, 0.98, label, transform=ax.transAxes, va="top", fontsize=8.5, bbox=box)

@@ -1,6 +1,7 @@
 """The benchmark's peers, arithmetic and outputs. No test depends on how long it takes."""
 
 import dataclasses
+import itertools
 import json
 
 import numpy as np
@@ -78,6 +79,18 @@ def test_scaling_changes_one_size_at_a_time(monkeypatch):
     _, *points = scaling.scaling(TINY, repeats=1)
     sizes = [(point.examples, point.epochs, point.members) for point in points]
     assert sizes == [(4000, 4, 2), (400, 40, 2), (400, 4, 20)] and points[0].peak_bytes > 1e7
+
+
+def test_scaling_cancels_a_machine_that_slows_down(monkeypatch):
+    slowness = itertools.count(10)
+
+    def seconds(case):
+        return next(slowness) * case.examples * case.condition.epochs**2 * case.members**0.5
+
+    monkeypatch.setattr(scaling, "_seconds", seconds)
+    monkeypatch.setattr(scaling, "_peaks", lambda cases: [0] * len(cases))
+    ratios = [point.ratio for point in scaling.scaling(TINY, repeats=3)]
+    assert ratios == pytest.approx([1, 10, 100, 10**0.5])
 
 
 def test_verdicts_are_kept_as_bits_and_unpacked_a_few_members_at_a_time(monkeypatch):

@@ -30,6 +30,7 @@ class Point:
     epochs: int
     members: int
     seconds: float
+    ratio: float  # To the base.
     peak_bytes: int  # Of the whole process, torch included.
 
 
@@ -43,15 +44,29 @@ def tenfold(base: Case) -> list[Case]:
 
 
 def scaling(base: Case, repeats: int) -> list[Point]:
-    """The base and then each `tenfold`, timed in alternation."""
+    """The base and then each `tenfold`.
+
+    A shared machine's speed wanders by more than the effect sought. So each larger case is held
+    against five runs of the base before it and five after, which together last as long as it does.
+    """
     cases = [base, *tenfold(base)]
     _seconds(base)  # Warm up.
-    rounds = [[_seconds(case) for case in cases] for _ in range(repeats)]
-    seconds = map(statistics.median, zip(*rounds, strict=True))
+    small, large = [_mean_of_five(base)], []
+    for case in cases[1:] * repeats:
+        large.append(_seconds(case))
+        small.append(_mean_of_five(base))
+    ratios = [time / statistics.mean(small[i : i + 2]) for i, time in enumerate(large)]
+    median, kinds = statistics.median, len(cases) - 1
+    times = [(median(small), 1.0)]
+    times += [(median(large[i::kinds]), median(ratios[i::kinds])) for i in range(kinds)]
     return [
-        Point(case.examples, case.condition.epochs, case.members, time, peak)
-        for case, time, peak in zip(cases, seconds, _peaks(cases), strict=True)
+        Point(case.examples, case.condition.epochs, case.members, seconds, ratio, peak)
+        for case, (seconds, ratio), peak in zip(cases, times, _peaks(cases), strict=True)
     ]
+
+
+def _mean_of_five(case: Case) -> float:
+    return statistics.mean(_seconds(case) for _ in range(5))
 
 
 def _seconds(case: Case) -> float:

@@ -90,7 +90,7 @@ def _scale(base: Case, repeats: int) -> list[scaling.Point]:
     print(row.format("Examples", "Epochs", "Members", "Seconds", "Ratio", "Peak MB"), flush=True)
     points = scaling.scaling(base, repeats)
     for p in points:
-        times = f"{p.seconds:.2f}", f"{p.seconds / points[0].seconds:.1f}×"
+        times = f"{p.seconds:.2f}", f"{p.ratio:.1f}×"
         print(row.format(f"{p.examples:,}", p.epochs, p.members, *times, p.peak_bytes // 10**6))
     return points
 

@@ -4,7 +4,7 @@ Hacohen and Weinshall (Fig. 6a) find that two ensembles of deep linear networks 
 raw images, and that whitening removes most of the agreement. Whitening also changes the effective
 step size, so every preset has a learning-rate axis.
 
-Cost: `quick` takes under two minutes on two cores, and `cpu` about eight. `paper` is for GPUs.
+Cost: `quick` takes under two minutes on two cores, and `cpu` about five. `paper` is for GPUs.
 """
 
 from pcbias import Grid, Sweep

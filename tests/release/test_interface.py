@@ -1,0 +1,49 @@
+"""The names, signatures, flags and ids of the release d088eeb still stand."""
+
+import json
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+import released
+from pcbias import Error, Grid, InputError, Sweep
+from pcbias._cli.main import main
+
+PINS = json.loads(Path(__file__).with_name("d088eeb.json").read_text())
+
+
+@pytest.mark.parametrize("name", PINS["signatures"])
+def test_a_call_that_worked_still_binds(name):
+    found, before = pkgutil.resolve_name(name), PINS["signatures"][name]
+    now = released.parameters(found) if before else []
+    positional = [parameter for parameter in before if parameter[1] == "POSITIONAL_OR_KEYWORD"]
+    assert now[: len(positional)] == positional and all(parameter in now for parameter in before)
+    assert all(p in before or p[2] is not None or p[1].startswith("VAR") for p in now)
+    assert name in released.signatures(), "it has left __all__"
+
+
+def test_the_attributes_of_a_sweep_and_of_the_errors():
+    sweep = Sweep("s", quick=Grid(), measure="penultimate", analysis="projection")
+    assert (sweep.name, sweep.analysis) == ("s", "projection")
+    assert sweep.measure == ("penultimate", "projections")
+    assert issubclass(InputError, Error) and issubclass(InputError, ValueError)
+    assert (Error.exit_status, InputError.exit_status) == (1, 2)
+
+
+@pytest.mark.parametrize("command", PINS["flags"])
+def test_a_command_keeps_its_flags(command):
+    assert set(released.flags(command)) >= set(PINS["flags"][command])
+
+
+def test_a_wide_spread_of_conditions_keep_their_ids():
+    assert sum(ids is not None for ids in PINS["spread"]) > 250
+    for settings, ids in zip(released.spread(), PINS["spread"], strict=True):
+        assert released.ids(Sweep("s", quick=Grid(**settings)).main) == ids, settings
+
+
+@pytest.mark.parametrize("run", PINS["sweeps"])
+def test_the_built_in_sweeps_keep_their_ids(run):
+    name, preset = run.split()
+    found = released.ids(main, "run", name, "--preset", preset, "--dataset", "digits")
+    assert found and found == PINS["sweeps"][run]

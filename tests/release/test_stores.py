@@ -1,0 +1,77 @@
+"""Stores that a release wrote open whole. The archives are never to be rewritten."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import released
+from helpers import read, snapshot
+from pcbias import Data, Grid, Sweep
+from pcbias._cli.main import main
+from pcbias.analysis import scores
+
+HERE = Path(__file__).parent
+# A network's hash covers its bytecode, and the archive was written under Python 3.11.
+SWEEPS = [*released.STORED, *[released.OWN] * (sys.version_info[:2] == (3, 11))]
+
+
+def unpacked(folder, archive="d088eeb.zip"):
+    shutil.unpack_archive(HERE / archive, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def reported(tmp_path_factory):
+    store = unpacked(tmp_path_factory.mktemp("released"))
+    status, output = released.printed(main, "report", store)
+    assert status == 0
+    return store, output
+
+
+@pytest.mark.parametrize("sweep", SWEEPS, ids=lambda sweep: sweep.name)
+def test_nothing_is_left_to_train(sweep, tmp_path):
+    status, output = released.printed(sweep.main, "--store", unpacked(tmp_path), "--dry-run")
+    assert status == 0 and " 0 to train" in output
+
+
+def test_the_scores_are_the_same(tmp_path):
+    expected = read(unpacked(tmp_path), "expected/scores.parquet")
+    pd.testing.assert_frame_equal(scores(tmp_path)[expected.columns], expected)
+
+
+def test_the_report_has_the_same_numbers_and_figures(reported):
+    store, _ = reported
+    for path in (store / "expected").glob("*.parquet"):
+        if path.stem not in ("scores", "findings", "series"):
+            expected = pd.read_parquet(path)
+            pd.testing.assert_frame_equal(
+                read(store, f"report/{path.name}")[expected.columns], expected
+            )
+    for name, keys in (("findings", ["lead"]), ("series", ["condition", "name", "step"])):
+        expected, found = (read(store, f"{side}/{name}.parquet") for side in ("expected", "report"))
+        assert set(expected[keys].itertuples(False)) <= set(found[keys].itertuples(False))
+    drawn = (store / "expected/figures.txt").read_text().split()
+    assert drawn and all((store / "report" / name).exists() for name in drawn)
+
+
+def test_reading_changes_no_table(reported, tmp_path):
+    assert snapshot(unpacked(tmp_path)).items() <= snapshot(reported[0]).items()
+
+
+def test_the_first_store_of_format_1(tmp_path):
+    pixels = np.arange(20 * 4).reshape(20, 2, 2) ** 2 % 17
+    small = {"dataset": Data((pixels, np.arange(20) % 2)), "width": 3, "epochs": 2, "members": 2}
+    grids = [
+        Grid(**small, model=["linear", "mlp"], loss="squared"),
+        Grid(**small, amplify="top"),
+        Grid(model="diagonal", steps=2, members=2),
+    ]
+    sweep = Sweep("format-1", quick=grids, measure=released.STORED[0].measure)
+    store = unpacked(tmp_path, "format-1.zip")
+    assert "8 stored, 0 to train" in released.printed(sweep.main, "--store", store, "--dry-run")[1]
+    assert "Damaged" not in released.printed(main, "status", store)[1]
+    assert len(scores(store)) == 3 * 20

@@ -3,7 +3,7 @@
 The names in `__all__` are public.
 """
 
-from pcbias.analysis._loc import Estimate, fastest_loc, loc_between_halves, networks_needed
-from pcbias.analysis._scores import scores
+from pcbias.analysis._read.scores import scores
+from pcbias.analysis._stats.loc import Estimate, fastest_loc, loc_between_halves, networks_needed
 
 __all__ = ["Estimate", "fastest_loc", "loc_between_halves", "networks_needed", "scores"]

@@ -8,16 +8,16 @@ from typing import NamedTuple
 import matplotlib
 from matplotlib.figure import Figure
 
+from pcbias._base.words import count
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
-from pcbias._words import count
-from pcbias.analysis import _figures as figures
-from pcbias.analysis import _gallery as gallery
-from pcbias.analysis._analysis import Analysis
-from pcbias.analysis._compare import MOST_CORRELATED
-from pcbias.analysis._scores import condition_scores
-from pcbias.analysis._style import RC, render
-from pcbias.analysis._summary import read_accessibility, read_convergence
+from pcbias.analysis._figures import examples as gallery
+from pcbias.analysis._figures import study as figures
+from pcbias.analysis._figures.style import RC, render
+from pcbias.analysis._read.scores import condition_scores
+from pcbias.analysis._read.statistics import Analysis
+from pcbias.analysis._read.summary import read_accessibility, read_convergence
+from pcbias.analysis._stats.compare import MOST_CORRELATED
 
 _MOST_IN_FOCUS = 7
 _MOST_CARDS = 48  # Each takes half a second. A larger study gets them for those in focus.

@@ -7,16 +7,15 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias._data.spectrum import log_spaced
-from pcbias._settings import Condition
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _panels as panels
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import Claim, Result, above, near
-from pcbias.analysis._evidence import Arm, Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias._spec.settings import Condition
+from pcbias.analysis._claims.claim import Claim, Result, above, near
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import condition as panels
+from pcbias.analysis._figures import parts
+from pcbias.analysis._read.summary import read_convergence
 from pcbias.analysis._script import main
-from pcbias.analysis._summary import read_convergence
+from pcbias.analysis._stats.interval import Interval
 
 _MARGIN = 0.05
 _LEAST_FALL = 0.2  # In the spread, before the lack of a lead counts for anything.
@@ -36,12 +35,12 @@ def _lead(squares: np.ndarray) -> float:
 
 def lead_in_spread(weights: np.ndarray) -> Interval:
     """From [members, steps, classes, PCs]."""
-    return interval.jackknife(lambda w: _lead(w.var(axis=0).mean(axis=1)), weights)
+    return Interval.jackknife(lambda w: _lead(w.var(axis=0).mean(axis=1)), weights)
 
 
 def lead_in_distance(distance: np.ndarray) -> Interval:
     """From [members, steps, PCs]."""
-    return interval.jackknife(lambda d: _lead((d**2).mean(axis=0)), distance)
+    return Interval.jackknife(lambda d: _lead((d**2).mean(axis=0)), distance)
 
 
 def _claims(id: str, says: str, linear: bool, biased: bool = True) -> list[Claim]:
@@ -69,53 +68,55 @@ def _figure_of(c: Condition) -> str | None:
 
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for arm in evidence.arms(_figure_of, "convergence"):
-        id = str(_figure_of(arm.condition))
-        inputs, doubt = {"spread": _weights(arm)}, ""
-        if arm.condition.linear:
-            inputs["distance"] = arm.read("convergence", "distance")
+    for ensemble in evidence.ensembles(_figure_of, "convergence"):
+        id = str(_figure_of(ensemble.condition))
+        inputs, doubt = {"spread": _weights(ensemble)}, ""
+        if ensemble.condition.linear:
+            inputs["distance"] = ensemble.read("convergence", "distance")
         first, last = (inputs["spread"][:, step].std(axis=0).mean() for step in (0, -1))
         if id == "fig3c" and last > (1 - _LEAST_FALL) * first:
             doubt = "The networks have hardly moved, so no PC could lead."
         for claim in (claim for claim in CLAIMS if claim.id == id):
-            yield claim.judge([arm], inputs[claim.part], doubt=doubt)
-        if len(arm.members) > 1 and id.startswith("fig2"):
+            yield claim.judge([ensemble], inputs[claim.part], doubt=doubt)
+        if len(ensemble.members) > 1 and id.startswith("fig2"):
             caption = "The standard deviation of single PCs' weights across the networks."
-            yield Picture(id, caption, partial(_draw_by_epoch, arm))
-        elif len(arm.members) > 1:
+            yield Picture(id, caption, partial(_draw_by_epoch, ensemble))
+        elif len(ensemble.members) > 1:
             caption = "Along the raw data's spectrum, with neighbouring PCs pooled."
-            yield Picture(id, caption, partial(_draw_along_spectrum, arm))
+            yield Picture(id, caption, partial(_draw_along_spectrum, ensemble))
 
 
-def _weights(arm: Arm) -> np.ndarray:
-    weights = arm.read("convergence", "weights")
-    if arm.condition.loss == "cross-entropy":  # It never trains the mean over classes.
+def _weights(ensemble: StoredEnsemble) -> np.ndarray:
+    weights = ensemble.read("convergence", "weights")
+    if ensemble.condition.loss == "cross-entropy":  # It never trains the mean over classes.
         weights -= weights.mean(axis=2, keepdims=True)
     return weights
 
 
-def _draw_by_epoch(arm: Arm) -> Figure:
-    figure, (ax,) = plots.grid(1, size=(4.8, 3))
-    spread = np.sqrt(_weights(arm).var(axis=0, ddof=1).mean(axis=1))
-    steps = arm.read("convergence", "step")[0]
+def _draw_by_epoch(ensemble: StoredEnsemble) -> Figure:
+    figure, (ax,) = parts.grid(1, size=(4.8, 3))
+    spread = np.sqrt(_weights(ensemble).var(axis=0, ddof=1).mean(axis=1))
+    steps = ensemble.read("convergence", "step")[0]
     pcs = log_spaced(spread.shape[1], 6)
-    epochs = steps[1:] / steps[-1] * arm.condition.epochs
-    for pc, shade in zip(pcs, plots.shades(len(pcs)), strict=True):
+    epochs = steps[1:] / steps[-1] * ensemble.condition.epochs
+    for pc, shade in zip(pcs, parts.shades(len(pcs)), strict=True):
         ax.plot(epochs, spread[1:, pc - 1], color=shade, marker=".", label=f"{pc:,}")
-    plots.log_scale(ax, "x")
+    parts.log_scale(ax, "x")
     ax.set(xlabel="Epoch", ylabel="Spread of networks", ylim=(0, None))
     figure.legend(title="PC", loc="outside right center")
-    return plots.titled(figure, [arm])
+    return parts.titled(figure, [ensemble])
 
 
-def _draw_along_spectrum(arm: Arm) -> Figure:
-    found = read_convergence(arm.store.ledger, arm.id, arm.members, arm.condition.loss)
-    shown = ["spread", "distance"][: 1 + arm.condition.linear]
-    figure, axes = plots.grid(len(shown), size=(3.6 if len(shown) > 1 else 4.8, 2.8))
+def _draw_along_spectrum(ensemble: StoredEnsemble) -> Figure:
+    found = read_convergence(
+        ensemble.store.ledger, ensemble.id, ensemble.members, ensemble.condition.loss
+    )
+    shown = ["spread", "distance"][: 1 + ensemble.condition.linear]
+    figure, axes = parts.grid(len(shown), size=(3.6 if len(shown) > 1 else 4.8, 2.8))
     for ax, what in zip(axes, shown, strict=True):
         panels.along_pcs(ax, found, what, key=what == shown[-1])
-    axes[0].set_title("ZCA-whitened" if arm.condition.whitened else "")
-    return plots.titled(figure, [arm])
+    axes[0].set_title("ZCA-whitened" if ensemble.condition.whitened else "")
+    return parts.titled(figure, [ensemble])
 
 
 if __name__ == "__main__":

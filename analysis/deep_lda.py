@@ -6,16 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from pcbias._settings import Condition
+from pcbias._spec.settings import Condition
 from pcbias._store.ledger import Row
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _lda as lda
-from pcbias.analysis import _lda_figures as figures
-from pcbias.analysis._claims import Claim, Result, above, below, near
-from pcbias.analysis._evidence import Arm, Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Output, Picture, Series, Table
+from pcbias.analysis._claims import trajectories as lda
+from pcbias.analysis._claims.claim import Claim, Result, above, below, near
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.outputs import Output, Picture, Series, Table
+from pcbias.analysis._figures import deep_lda as figures
 from pcbias.analysis._script import main
+from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.interval import Interval
 
 _EXACT = 1e-8
 _CONSERVED = "From a balanced start, Σ|w|^(2/L) is conserved."
@@ -29,11 +29,11 @@ def largest(errors: list[np.ndarray]) -> Interval:
 
 def order_in_step(rates: list[float], drifts: np.ndarray) -> Interval:
     """From [members, rates]. A member has the same problem at every rate."""
-    return interval.median(interval.slope(np.log(rates), np.log(np.maximum(drifts, 1e-300))))
+    return Interval.median(interval.slope(np.log(rates), np.log(np.maximum(drifts, 1e-300))))
 
 
 def paired_rise(before: np.ndarray, after: np.ndarray) -> Interval:
-    return interval.mean(after - before)
+    return Interval.mean(after - before)
 
 
 BALANCE = Claim(
@@ -68,10 +68,10 @@ CLAIMS = [BALANCE, SCALE, FLOW, DESCENT, ANY_DEPTH, MORE_DEPTH]
 
 
 def assess(evidence: Evidence) -> Iterator[Output]:
-    arms = evidence.arms(lambda _: True, "trajectory")
-    if not arms:
+    ensembles = evidence.ensembles(lambda _: True, "trajectory")
+    if not ensembles:
         return
-    yield from _conservation(evidence, arms)
+    yield from _conservation(evidence, ensembles)
     for group in evidence.groups("depth", lambda c: _linear(c) and not c.imbalance, "trajectory"):
         if group[0].condition.scatter == "random" and group[0].condition.depth == 1:
             yield from _depths(group)
@@ -85,41 +85,52 @@ def assess(evidence: Evidence) -> Iterator[Output]:
         yield Picture("lda-pcs", caption, partial(figures.kept_pcs, in_pcs[:4], kept[:4]))
         yield Table("lda_pcs", "The share of PCs that is kept.", list(_pc_rows(in_pcs, kept)))
     caption = "The largest relative change through training: medians over the members that held."
-    yield Picture("lda-conservation", caption, partial(figures.conservation, arms[:40]))
-    yield Table("lda_conservation", caption, [_conservation_row(arm) for arm in arms])
-    for arm in arms:
-        steps = arm.read("trajectory", "step")[0]
+    yield Picture("lda-conservation", caption, partial(figures.conservation, ensembles[:40]))
+    yield Table(
+        "lda_conservation", caption, [_conservation_row(ensemble) for ensemble in ensembles]
+    )
+    for ensemble in ensembles:
+        steps = ensemble.read("trajectory", "step")[0]
         for name in ("loss", "quasi_norm"):
-            values = np.median(arm.read("trajectory", name), axis=0)
-            yield Series(arm.id, name, steps[::-4][::-1], values[::-4][::-1])
+            values = np.median(ensemble.read("trajectory", name), axis=0)
+            yield Series(ensemble.id, name, steps[::-4][::-1], values[::-4][::-1])
 
 
 def _linear(c: Condition) -> bool:
     return c.activation == "none"
 
 
-def _conservation(evidence: Evidence, arms: list[Arm]) -> Iterator[Result | Picture]:
-    linear = [arm for arm in arms if _linear(arm.condition)]
-    flows = [arm for arm in linear if arm.condition.solver == "flow"]
-    if tilted := [arm for arm in flows if arm.condition.imbalance]:
-        yield BALANCE.judge(tilted, [arm.read("trajectory", "balance_drift") for arm in tilted])
+def _conservation(
+    evidence: Evidence, ensembles: list[StoredEnsemble]
+) -> Iterator[Result | Picture]:
+    linear = [ensemble for ensemble in ensembles if _linear(ensemble.condition)]
+    flows = [ensemble for ensemble in linear if ensemble.condition.solver == "flow"]
+    if tilted := [ensemble for ensemble in flows if ensemble.condition.imbalance]:
+        yield BALANCE.judge(
+            tilted, [ensemble.read("trajectory", "balance_drift") for ensemble in tilted]
+        )
     if linear:
         columns = "scale_error", "radial_gradient"
-        yield SCALE.judge(linear, [arm.read("trajectory", c) for arm in linear for c in columns])
-    if level := [arm for arm in flows if not arm.condition.imbalance]:
-        yield FLOW.judge(level, [lda.drift(arm) for arm in level])
+        yield SCALE.judge(
+            linear, [ensemble.read("trajectory", c) for ensemble in linear for c in columns]
+        )
+    if level := [ensemble for ensemble in flows if not ensemble.condition.imbalance]:
+        yield FLOW.judge(level, [lda.drift(ensemble) for ensemble in level])
 
     def plain(c: Condition) -> bool:
         return c.solver == "descent" and c.scatter == "random" and not c.imbalance
 
     by_time = defaultdict(list)
     for i, group in enumerate(evidence.groups("lr steps", plain, "trajectory")):
-        for arm in group:
-            by_time[i, f"{arm.condition.lr * arm.condition.steps:.9g}"].append(arm)
+        for ensemble in group:
+            by_time[i, f"{ensemble.condition.lr * ensemble.condition.steps:.9g}"].append(ensemble)
     groups = [group for group in by_time.values() if len(group) > 1 and lda.common(group)]
-    drifts = [np.stack([lda.drift(arm) for arm in lda.common(group)], axis=1) for group in groups]
+    drifts = [
+        np.stack([lda.drift(ensemble) for ensemble in lda.common(group)], axis=1)
+        for group in groups
+    ]
     for group, drift in zip(groups, drifts, strict=True):
-        rates, depth = [arm.condition.lr for arm in group], group[0].condition.depth
+        rates, depth = [ensemble.condition.lr for ensemble in group], group[0].condition.depth
         yield DESCENT.judge(lda.common(group), rates, drift, part=f"at depth {depth}")
     if groups:
         caption = (
@@ -128,49 +139,53 @@ def _conservation(evidence: Evidence, arms: list[Arm]) -> Iterator[Result | Pict
         yield Picture("lda-drift", caption, partial(figures.drift_by_step, groups, drifts))
 
 
-def _depths(group: list[Arm]) -> Iterator[Result | Picture]:
-    if not (arms := lda.common(group)):
+def _depths(group: list[StoredEnsemble]) -> Iterator[Result | Picture]:
+    if not (ensembles := lda.common(group)):
         return
     caption = "The conserved quantity at each depth, and the weights, on the first problem."
-    yield Picture("lda", caption, partial(figures.trajectories, arms[:8]))
-    removed = [1 - kept.mean(axis=1) for kept in lda.kept(arms)]
+    yield Picture("lda", caption, partial(figures.trajectories, ensembles[:8]))
+    removed = [1 - kept.mean(axis=1) for kept in lda.kept(ensembles)]
     for claim, i in ((ANY_DEPTH, 0), (MORE_DEPTH, 1)):
-        if i + 1 < len(arms) and arms[i].condition.depth == i + 1:
-            part = f"to {arms[-1].condition.depth}"
-            yield claim.judge([arms[i], arms[-1]], removed[i], removed[-1], part=part)
+        if i + 1 < len(ensembles) and ensembles[i].condition.depth == i + 1:
+            part = f"to {ensembles[-1].condition.depth}"
+            yield claim.judge([ensembles[i], ensembles[-1]], removed[i], removed[-1], part=part)
     caption = (
         f"A feature is removed if its weight is under {lda.WEAK:.0%} of the largest. "
         "Depth changes the step size too, so equal time isn't equal progress."
     )
-    yield Picture("lda-sparsity", caption, partial(figures.sparsity, arms, removed))
+    yield Picture("lda-sparsity", caption, partial(figures.sparsity, ensembles, removed))
 
 
 def _named(name: str, found: Interval) -> Row:
     return dict(zip((name, f"{name}_low", f"{name}_high"), found, strict=True))
 
 
-def _conservation_row(arm: Arm) -> Row:
-    loss = arm.read("trajectory", "loss")
+def _conservation_row(ensemble: StoredEnsemble) -> Row:
+    loss = ensemble.read("trajectory", "loss")
     return {
-        "condition": arm.id,
-        "settings": figures.label(arm),
-        "members": len(arm.members),
-        "blown_up": arm.diverged,
-        **_named("quasi_norm_drift", interval.median(lda.drift(arm))),
-        **_named("balance_drift", interval.median(lda.imbalance(arm))),
+        "condition": ensemble.id,
+        "settings": figures.label(ensemble),
+        "members": len(ensemble.members),
+        "blown_up": ensemble.diverged,
+        **_named("quasi_norm_drift", Interval.median(lda.drift(ensemble))),
+        **_named("balance_drift", Interval.median(lda.imbalance(ensemble))),
         "first_loss": float(np.median(loss[:, 0])),
         "last_loss": float(np.median(loss[:, -1])),
-        "skipped_batches": int(arm.read("trajectory", "skipped")[:, -1].sum()),
+        "skipped_batches": int(ensemble.read("trajectory", "skipped")[:, -1].sum()),
     }
 
 
-def _pc_rows(groups: list[list[Arm]], kept: list[list[np.ndarray]]) -> Iterator[Row]:
+def _pc_rows(groups: list[list[StoredEnsemble]], kept: list[list[np.ndarray]]) -> Iterator[Row]:
     for group, by_depth in zip(groups, kept, strict=True):
-        for arm, own in zip(group, by_depth, strict=True):
+        for ensemble, own in zip(group, by_depth, strict=True):
             half = -(-own.shape[1] // 2)
-            row = {"condition": arm.id, "settings": figures.label(arm), "members": len(own)}
+            row = {
+                "condition": ensemble.id,
+                "settings": figures.label(ensemble),
+                "members": len(own),
+            }
             for name, part in (("top_half", own[:, :half]), ("bottom_half", own[:, -half:])):
-                row |= _named(name, interval.mean(part.mean(axis=1)))
+                row |= _named(name, Interval.mean(part.mean(axis=1)))
             yield row
 
 

@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias._data.scores import NEIGHBOURS
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import Claim, Result, above, near
-from pcbias.analysis._evidence import Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias._theory.example_scores import NEIGHBOURS
+from pcbias.analysis._claims.claim import Claim, Result, above, near
+from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
 from pcbias.analysis._script import main
+from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.interval import Interval
 
 _SAYS = "Accessibility follows discriminability loosely in pixels, and closely in the last layer."
 _RISES = "Accessibility rises with discriminability."
@@ -29,7 +29,7 @@ _TABLE = {
 def agreement(scores: np.ndarray, discriminability: np.ndarray) -> Interval:
     """Both are [members, examples], though the raw data's discriminability may be one row."""
     pairs = np.stack(np.broadcast_arrays(scores, discriminability), axis=1)
-    return interval.correlation(lambda p: interval.pearson(*p.mean(axis=0)), pairs)
+    return Interval.correlation(lambda p: interval.pearson(*p.mean(axis=0)), pairs)
 
 
 QUOTED = {
@@ -47,14 +47,14 @@ CLAIMS = [*QUOTED.values(), *ELSEWHERE.values()]
 
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for arm in evidence.arms(lambda c: c.unaltered, "penultimate"):
-        scores = arm.accessibility()
-        last = arm.read("penultimate", "discriminability", neighbours=NEIGHBOURS)[:, 0]
+    for ensemble in evidence.ensembles(lambda c: c.unaltered, "penultimate"):
+        scores = ensemble.accessibility()
+        last = ensemble.read("penultimate", "discriminability", neighbours=NEIGHBOURS)[:, 0]
         spaces = dict(zip(_SPACES, (evidence.example("discriminability")[None], last), strict=True))
-        dataset = evidence.study.dataset if arm.condition.convolutional else ""
+        dataset = evidence.study.dataset if ensemble.condition.convolutional else ""
         results = [
             QUOTED.get((dataset, space), ELSEWHERE[space]).judge(
-                [arm], scores, values, part=arm.condition.model
+                [ensemble], scores, values, part=ensemble.condition.model
             )
             for space, values in spaces.items()
         ]
@@ -64,12 +64,12 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _draw(results: list[Result], scores: np.ndarray, spaces: dict[str, np.ndarray]) -> Figure:
-    figure, axes = plots.grid(2, sharey=True)
+    figure, axes = parts.grid(2, sharey=True)
     for ax, result, (space, values) in zip(axes, results, spaces.items(), strict=True):
-        plots.dots(ax, values.mean(axis=0), scores.mean(axis=0))
-        ax.set(xlabel=f"Discriminability, {space}", title=f"r = {plots.in_brackets(result.found)}")
+        parts.dots(ax, values.mean(axis=0), scores.mean(axis=0))
+        ax.set(xlabel=f"Discriminability, {space}", title=f"r = {parts.in_brackets(result.found)}")
     axes[0].set_ylabel("Accessibility")
-    return plots.titled(figure, results[0].arms)
+    return parts.titled(figure, results[0].ensembles)
 
 
 if __name__ == "__main__":

@@ -6,27 +6,27 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import Claim, Result, above, below, near
-from pcbias.analysis._evidence import Arm, Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias.analysis._claims.claim import Claim, Result, above, below, near
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
+from pcbias.analysis._figures.style import GREEN, GREY, INK, RED
 from pcbias.analysis._script import main
-from pcbias.analysis._style import GREEN, GREY, INK, RED
+from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.interval import Interval
 
 
 def order_of_residual(rates: np.ndarray, residuals: np.ndarray) -> Interval:
-    return interval.mean(interval.slope(np.log(rates), np.log(np.maximum(residuals, 1e-300))))
+    return Interval.mean(interval.slope(np.log(rates), np.log(np.maximum(residuals, 1e-300))))
 
 
 def order_in_width(widths: list[int], variances: list[np.ndarray]) -> Interval:
-    return interval.trend(np.log(widths), [np.log(v) for v in variances])
+    return Interval.trend(np.log(widths), [np.log(v) for v in variances])
 
 
 def further_drift(a: np.ndarray, b: np.ndarray) -> Interval:
     """From each member's distance of the two diagonals from α and β, [members, steps]."""
-    return interval.mean((a[:, -1] - a[:, 0]) - (b[:, -1] - b[:, 0]))
+    return Interval.mean((a[:, -1] - a[:, 0]) - (b[:, -1] - b[:, 0]))
 
 
 THM1 = Claim(
@@ -58,100 +58,104 @@ CLAIMS = [THM1, *THM2.values(), FIG1]
 
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    stepped = evidence.arms(lambda c: c.depth > 1, "step_residual")
+    stepped = evidence.ensembles(lambda c: c.depth > 1, "step_residual")
     if stepped:
-        widest = max(stepped, key=lambda arm: min(arm.condition.hidden))
+        widest = max(stepped, key=lambda ensemble: min(ensemble.condition.hidden))
         yield THM1.judge([widest], *_residuals(widest, step=0))
         caption = "What Eq. 2 leaves out of one full-batch step. The grey line has slope 2."
         yield Picture("thm1", caption, partial(_draw_residuals, stepped))
     deep = "width", lambda c: c.depth > 1 and not c.widths
-    for arms in evidence.groups(*deep, needs="gradient_scale"):
-        widths = [arm.condition.width for arm in arms]
+    for ensembles in evidence.groups(*deep, needs="gradient_scale"):
+        widths = [ensemble.condition.width for ensemble in ensembles]
         for matrix, claim in THM2.items():
-            yield claim.judge(arms, widths, [_variance(arm, matrix)[:, -1] for arm in arms])
+            yield claim.judge(
+                ensembles, widths, [_variance(ensemble, matrix)[:, -1] for ensemble in ensembles]
+            )
         caption = "The variance of the entries about a multiple of I. The grey line falls as 1/m."
-        yield Picture("thm2", caption, partial(_draw_variances, arms))
-    for arm in evidence.arms(lambda c: c.depth > 1 and c.loss != "squared", "gradient_scale"):
-        yield FIG1.judge([arm], _drift(arm, "a"), _drift(arm, "b"))
+        yield Picture("thm2", caption, partial(_draw_variances, ensembles))
+    for ensemble in evidence.ensembles(
+        lambda c: c.depth > 1 and c.loss != "squared", "gradient_scale"
+    ):
+        yield FIG1.judge([ensemble], _drift(ensemble, "a"), _drift(ensemble, "b"))
         caption = (
             "A and B through training, relative to their first scale and averaged over layers."
         )
-        yield Picture("fig1", caption, partial(_draw_dynamics, arm))
+        yield Picture("fig1", caption, partial(_draw_dynamics, ensemble))
 
 
-def _residuals(arm: Arm, step: int) -> tuple[np.ndarray, np.ndarray]:
-    rates, residuals = (arm.read("step_residual", c, step=step) for c in ("rate", "residual"))
+def _residuals(ensemble: StoredEnsemble, step: int) -> tuple[np.ndarray, np.ndarray]:
+    rates, residuals = (ensemble.read("step_residual", c, step=step) for c in ("rate", "residual"))
     return rates[0], residuals
 
 
-def _entries(arm: Arm, matrix: str) -> list[np.ndarray]:
+def _entries(ensemble: StoredEnsemble, matrix: str) -> list[np.ndarray]:
     """Mean, diagonal spread and off-diagonal size, each [members, steps, layers].
 
     The last layer's A and the first layer's B are the identity by definition, and are left out.
     """
     layers = slice(-1) if matrix == "a" else slice(1, None)
-    shape = len(arm.members), -1, arm.condition.depth
+    shape = len(ensemble.members), -1, ensemble.condition.depth
     columns = (f"{matrix}_{part}" for part in ("mean", "diagonal", "off_diagonal"))
-    return [arm.read("gradient_scale", c).reshape(shape)[:, :, layers] for c in columns]
+    return [ensemble.read("gradient_scale", c).reshape(shape)[:, :, layers] for c in columns]
 
 
-def _variance(arm: Arm, matrix: str) -> np.ndarray:
-    mean, diagonal, off = _entries(arm, matrix)
-    data = arm.study.data
+def _variance(ensemble: StoredEnsemble, matrix: str) -> np.ndarray:
+    mean, diagonal, off = _entries(ensemble, matrix)
+    data = ensemble.study.data
     size = len(data["classes"]) if matrix == "a" else np.prod(data["shape"])
     return ((diagonal**2 + (size - 1) * off**2) / size / mean**2).mean(axis=2)
 
 
-def _drift(arm: Arm, matrix: str) -> np.ndarray:
-    mean, diagonal, _ = _entries(arm, matrix)
+def _drift(ensemble: StoredEnsemble, matrix: str) -> np.ndarray:
+    mean, diagonal, _ = _entries(ensemble, matrix)
     return (np.hypot(mean - mean[:, :1], diagonal) / mean[:, :1]).mean(axis=2)
 
 
-def _draw_residuals(arms: list[Arm]) -> Figure:
-    figure, (ax,) = plots.grid(1, size=(4.4, 3))
-    for arm, shade in zip(arms, plots.shades(len(arms)), strict=True):
-        rates, residuals = _residuals(arm, step=0)
-        label = f"width {min(arm.condition.hidden)}"
-        plots.logarithms(ax, rates, list(residuals.T), color=shade, label=label)
+def _draw_residuals(ensembles: list[StoredEnsemble]) -> Figure:
+    figure, (ax,) = parts.grid(1, size=(4.4, 3))
+    for ensemble, shade in zip(ensembles, parts.shades(len(ensembles)), strict=True):
+        rates, residuals = _residuals(ensemble, step=0)
+        label = f"width {min(ensemble.condition.hidden)}"
+        parts.logarithms(ax, rates, list(residuals.T), color=shade, label=label)
     ax.plot(rates, 0.5 * residuals[:, 0].mean() * (rates / rates[0]) ** 2, color=GREY)
-    plots.log_scale(ax, "xy", list(rates))
+    parts.log_scale(ax, "xy", list(rates))
     ax.set(xlabel="Learning rate μ", ylabel="Norm of the residual")
     ax.legend()
-    return plots.titled(figure, arms)
+    return parts.titled(figure, ensembles)
 
 
-def _draw_variances(arms: list[Arm]) -> Figure:
-    figure, axes = plots.grid(2, sharey=True)
-    widths = np.array([arm.condition.width for arm in arms])
+def _draw_variances(ensembles: list[StoredEnsemble]) -> Figure:
+    figure, axes = parts.grid(2, sharey=True)
+    widths = np.array([ensemble.condition.width for ensemble in ensembles])
     for ax, matrix, colour in zip(axes, "ab", (RED, GREEN), strict=True):
-        found = [_variance(arm, matrix) for arm in arms]
+        found = [_variance(ensemble, matrix) for ensemble in ensembles]
         for column, label, line in ((0, "at the start", ":"), (-1, "after training", "-")):
-            ensembles = [variance[:, column] for variance in found]
-            plots.logarithms(ax, widths, ensembles, color=colour, linestyle=line, label=label)
+            values = [variance[:, column] for variance in found]
+            parts.logarithms(ax, widths, values, color=colour, linestyle=line, label=label)
         ax.plot(widths, 0.4 * found[0][:, 0].mean() * widths[0] / widths, color=GREY)
         ax.set(xlabel="Width m", title=matrix.upper())
         ax.legend()
     for ax in axes:
-        plots.log_scale(ax, "xy", list(widths))
+        parts.log_scale(ax, "xy", list(widths))
     axes[0].set_ylabel("Variance of an entry")
-    return plots.titled(figure, arms)
+    return parts.titled(figure, ensembles)
 
 
-def _draw_dynamics(arm: Arm) -> Figure:
-    figure, (diagonal, off, accuracy) = plots.grid(3)
-    steps = arm.read("gradient_scale", "step", layer=1)[0]
-    epochs = steps / steps[-1] * arm.condition.epochs
+def _draw_dynamics(ensemble: StoredEnsemble) -> Figure:
+    figure, (diagonal, off, accuracy) = parts.grid(3)
+    steps = ensemble.read("gradient_scale", "step", layer=1)[0]
+    epochs = steps / steps[-1] * ensemble.condition.epochs
     for matrix, colour in (("a", RED), ("b", GREEN)):
-        mean, _, rest = _entries(arm, matrix)
+        mean, _, rest = _entries(ensemble, matrix)
         style = {"color": colour, "label": matrix.upper(), "marker": "."}
-        plots.band(diagonal, epochs, _drift(arm, matrix), **style)
-        plots.band(off, epochs, (rest / mean[:, :1]).mean(axis=2), **style)
+        parts.band(diagonal, epochs, _drift(ensemble, matrix), **style)
+        parts.band(off, epochs, (rest / mean[:, :1]).mean(axis=2), **style)
     diagonal.set(xlabel="Epoch", ylabel="Diagonal's distance from α or β", ylim=(0, None))
     off.set(xlabel="Epoch", ylabel="Off-diagonal entries (RMS)", ylim=(0, None))
     diagonal.legend()
-    plots.by_epoch(accuracy, arm.accuracy("test"), color=INK)
+    parts.by_epoch(accuracy, ensemble.accuracy("test"), color=INK)
     accuracy.set_ylabel("Test accuracy")
-    return plots.titled(figure, [arm])
+    return parts.titled(figure, [ensemble])
 
 
 if __name__ == "__main__":

@@ -6,21 +6,20 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import Claim, Result, above, near
-from pcbias.analysis._evidence import Arm, Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias.analysis._claims.claim import Claim, Result, above, near
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
+from pcbias.analysis._figures.style import GREEN, GREY, PURPLE, RED
 from pcbias.analysis._script import main
-from pcbias.analysis._style import GREEN, GREY, PURPLE, RED
+from pcbias.analysis._stats.interval import Interval
 
 _SAYS = "The variant initialisation keeps the gradient from being amplified layer upon layer."
 _COLOURS = {"variant": GREEN, "glorot": PURPLE, "he": RED}
 
 
 def growth(depths: list[int], scales: list[np.ndarray]) -> Interval:
-    return Interval(*np.exp(interval.trend(depths, [np.log(s) for s in scales])))
+    return Interval(*np.exp(Interval.trend(depths, [np.log(s) for s in scales])))
 
 
 def further_from_one(other: list[np.ndarray], variant: list[np.ndarray]) -> Interval:
@@ -28,7 +27,7 @@ def further_from_one(other: list[np.ndarray], variant: list[np.ndarray]) -> Inte
         distances = np.abs([np.log(e).mean() for e in ensembles])
         return distances[: len(other)].mean() - distances[len(other) :].mean()
 
-    return interval.jackknife(gap, *other, *variant)
+    return Interval.jackknife(gap, *other, *variant)
 
 
 # A network's scale is the mean of α_l β_l over its layers. It is 1 in the convex model.
@@ -49,37 +48,48 @@ CLAIMS = [STEADY, *RIVALS.values()]
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for group in evidence.groups("init depth", lambda c: c.depth > 1, "gradient_scale"):
-        group.sort(key=lambda arm: arm.condition.depth)
-        arms = {scheme: [a for a in group if a.condition.init == scheme] for scheme in _COLOURS}
-        scales = {scheme: [_scale(arm) for arm in arms[scheme]] for scheme in arms}
-        depths = {scheme: [arm.condition.depth for arm in arms[scheme]] for scheme in arms}
+        group.sort(key=lambda ensemble: ensemble.condition.depth)
+        ensembles = {
+            scheme: [a for a in group if a.condition.init == scheme] for scheme in _COLOURS
+        }
+        scales = {
+            scheme: [_scale(ensemble) for ensemble in ensembles[scheme]] for scheme in ensembles
+        }
+        depths = {
+            scheme: [ensemble.condition.depth for ensemble in ensembles[scheme]]
+            for scheme in ensembles
+        }
         if len(depths["variant"]) > 1:
-            yield STEADY.judge(arms["variant"], depths["variant"], scales["variant"])
+            yield STEADY.judge(ensembles["variant"], depths["variant"], scales["variant"])
         for scheme, claim in RIVALS.items():
             if depths[scheme] and depths[scheme] == depths["variant"]:
-                yield claim.judge(arms[scheme] + arms["variant"], scales[scheme], scales["variant"])
+                yield claim.judge(
+                    ensembles[scheme] + ensembles["variant"], scales[scheme], scales["variant"]
+                )
         caption = "The factor by which a layer's gradient reaches the compact matrix, at the start."
         yield Picture("init", caption, partial(_draw, group, depths, scales))
 
 
-def _scale(arm: Arm) -> np.ndarray:
-    a, b = (arm.read("gradient_scale", column, step=0) for column in ("a_mean", "b_mean"))
+def _scale(ensemble: StoredEnsemble) -> np.ndarray:
+    a, b = (ensemble.read("gradient_scale", column, step=0) for column in ("a_mean", "b_mean"))
     return (a * b).mean(axis=1)
 
 
 def _draw(
-    arms: list[Arm], depths: dict[str, list[int]], scales: dict[str, list[np.ndarray]]
+    ensembles: list[StoredEnsemble],
+    depths: dict[str, list[int]],
+    scales: dict[str, list[np.ndarray]],
 ) -> Figure:
-    figure, (ax,) = plots.grid(1, size=(4.4, 3))
+    figure, (ax,) = parts.grid(1, size=(4.4, 3))
     ax.axhline(1, color=GREY, linewidth=0.7)
     for scheme, colour in _COLOURS.items():
         if depths[scheme]:
-            plots.logarithms(ax, depths[scheme], scales[scheme], color=colour, label=scheme)
-    plots.log_scale(ax, "y")
-    ax.set_xticks(sorted({arm.condition.depth for arm in arms}))
+            parts.logarithms(ax, depths[scheme], scales[scheme], color=colour, label=scheme)
+    parts.log_scale(ax, "y")
+    ax.set_xticks(sorted({ensemble.condition.depth for ensemble in ensembles}))
     ax.set(xlabel="Depth", ylabel="Mean of α·β over the layers")
     ax.legend()
-    return plots.titled(figure, arms)
+    return parts.titled(figure, ensembles)
 
 
 if __name__ == "__main__":

@@ -6,40 +6,40 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import TOLERANCE, Claim, Result, above, below
-from pcbias.analysis._evidence import Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, above, below
+from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
+from pcbias.analysis._figures.style import INK
 from pcbias.analysis._script import main
-from pcbias.analysis._style import INK
+from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.interval import Interval
 
 _SMOOTHING = 10
 _SAYS = "Examples with a later critical PC are learned later."
 
 
 def between_ensembles(a: np.ndarray, b: np.ndarray) -> Interval:
-    return interval.correlation(lambda a, b: interval.pearson(a.mean(axis=0), b.mean(axis=0)), a, b)
+    return Interval.correlation(lambda a, b: interval.pearson(a.mean(axis=0), b.mean(axis=0)), a, b)
 
 
 def per_example(scores: np.ndarray, pcs: np.ndarray) -> Interval:
     """Examples with no such PC, which are NaN, are left out here and below."""
     known = ~np.isnan(pcs)
-    return interval.correlation(lambda s: interval.pearson(s.mean(0), pcs[known]), scores[:, known])
+    return Interval.correlation(lambda s: interval.pearson(s.mean(0), pcs[known]), scores[:, known])
 
 
 def by_rank(scores: np.ndarray, pcs: np.ndarray) -> Interval:
     known = ~np.isnan(pcs)
     ranks = interval.ranks(pcs[known])
-    return interval.correlation(
+    return Interval.correlation(
         lambda s: interval.pearson(interval.ranks(s.mean(axis=0)), ranks), scores[:, known]
     )
 
 
 def smoothed(scores: np.ndarray, pcs: np.ndarray) -> Interval:
     x, curves = _curves(scores, pcs)
-    return interval.correlation(lambda c: interval.pearson(c.mean(axis=0), x), curves)
+    return Interval.correlation(lambda c: interval.pearson(c.mean(axis=0), x), curves)
 
 
 def _curves(scores: np.ndarray, pcs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -87,20 +87,20 @@ CLAIMS = [FIG5A, SMOOTHED, EACH, STABLE]
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     twins = evidence.against_first("model", lambda c: c.model.endswith("stvgg") and c.unaltered)
-    for arms in twins:
-        scores = [arm.accessibility() for arm in arms]
-        yield (result := FIG5A.judge(arms, *scores))
+    for ensembles in twins:
+        scores = [ensemble.accessibility() for ensemble in ensembles]
+        yield (result := FIG5A.judge(ensembles, *scores))
         caption = "A dot is a training example."
         yield Picture("fig5a", caption, partial(_draw_twins, result, *scores))
     slowed = {cnn.id for cnn, _ in twins}  # Those are held back to a linear network's pace.
-    for arm in evidence.arms(lambda c: c.model == "stvgg" and c.unaltered):
+    for ensemble in evidence.ensembles(lambda c: c.model == "stvgg" and c.unaltered):
         first, stable = evidence.example("critical_pc"), evidence.example("stable_pc")
-        if arm.id in slowed or np.isnan(stable).all():
+        if ensemble.id in slowed or np.isnan(stable).all():
             continue
-        own = arm.accessibility()
-        yield (result := SMOOTHED.judge([arm], own, first, note=_with_none(first)))
-        yield EACH.judge([arm], own, first, note=_with_none(first))
-        yield STABLE.judge([arm], own, stable, note=_with_none(stable))
+        own = ensemble.accessibility()
+        yield (result := SMOOTHED.judge([ensemble], own, first, note=_with_none(first)))
+        yield EACH.judge([ensemble], own, first, note=_with_none(first))
+        yield STABLE.judge([ensemble], own, stable, note=_with_none(stable))
         caption = "The critical PC is the fewest PCs on which least squares gets an example right."
         yield Picture("fig5b", caption, partial(_draw_critical, result, own, first))
 
@@ -110,22 +110,22 @@ def _with_none(pcs: np.ndarray) -> str:
 
 
 def _draw_twins(result: Result, cnn: np.ndarray, linear: np.ndarray) -> Figure:
-    figure, (ax,) = plots.grid(1, size=(3.8, 3.6))
-    plots.dots(ax, linear.mean(axis=0), cnn.mean(axis=0))
+    figure, (ax,) = parts.grid(1, size=(3.8, 3.6))
+    parts.dots(ax, linear.mean(axis=0), cnn.mean(axis=0))
     ax.set(xlabel="Accessibility, linear st-VGG", ylabel="Accessibility, st-VGG")
-    ax.set_title(f"r = {plots.in_brackets(result.found)}")
-    return plots.titled(figure, result.arms)
+    ax.set_title(f"r = {parts.in_brackets(result.found)}")
+    return parts.titled(figure, result.ensembles)
 
 
 def _draw_critical(result: Result, scores: np.ndarray, pcs: np.ndarray) -> Figure:
-    figure, (each, curve) = plots.grid(2, sharey=True)
-    plots.dots(each, pcs, scores.mean(axis=0))
-    plots.log_scale(each, "x")
+    figure, (each, curve) = parts.grid(2, sharey=True)
+    parts.dots(each, pcs, scores.mean(axis=0))
+    parts.log_scale(each, "x")
     each.set(xlabel="Critical PC", ylabel="Accessibility")
-    each.set_title(f"Per example: r = {plots.in_brackets(per_example(scores, pcs))}")
-    plots.band(curve, *_curves(scores, pcs), color=INK)
-    curve.set(xlabel="Critical PC", title=f"Smoothed: r = {plots.in_brackets(result.found)}")
-    return plots.titled(figure, result.arms)
+    each.set_title(f"Per example: r = {parts.in_brackets(per_example(scores, pcs))}")
+    parts.band(curve, *_curves(scores, pcs), color=INK)
+    curve.set(xlabel="Critical PC", title=f"Smoothed: r = {parts.in_brackets(result.found)}")
+    return parts.titled(figure, result.ensembles)
 
 
 if __name__ == "__main__":

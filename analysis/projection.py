@@ -6,14 +6,14 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import Claim, Result, above
-from pcbias.analysis._evidence import Arm, Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias.analysis._claims.claim import Claim, Result, above
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
+from pcbias.analysis._figures.style import GREY
 from pcbias.analysis._script import main
-from pcbias.analysis._style import GREY
+from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.interval import Interval
 
 
 def earlier_peak(accuracy: np.ndarray) -> Interval:
@@ -23,7 +23,7 @@ def earlier_peak(accuracy: np.ndarray) -> Interval:
         falls = [interval.gain_from_stopping(curves[:, :, i]) for i in range(curves.shape[2])]
         return float(np.mean(falls[: len(falls) // 2]) - np.mean(falls[len(falls) // 2 :]))
 
-    return interval.jackknife(contrast, accuracy)
+    return Interval.jackknife(contrast, accuracy)
 
 
 FIG4 = Claim(
@@ -37,24 +37,28 @@ CLAIMS = [FIG4]
 
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for arm in evidence.arms(lambda _: True, "projections"):
-        counts = arm.read("projections", "pcs", epoch=0)[0]
-        accuracy = arm.read("projections", "accuracy").reshape(len(arm.members), -1, len(counts))
+    for ensemble in evidence.ensembles(lambda _: True, "projections"):
+        counts = ensemble.read("projections", "pcs", epoch=0)[0]
+        accuracy = ensemble.read("projections", "accuracy").reshape(
+            len(ensemble.members), -1, len(counts)
+        )
         if len(counts) > 1:
-            doubt = "A peak needs 3 epochs." if arm.condition.epochs < 3 else ""
-            yield FIG4.judge([arm], accuracy[:, 1:], part=arm.condition.model, doubt=doubt)
+            doubt = "A peak needs 3 epochs." if ensemble.condition.epochs < 3 else ""
+            yield FIG4.judge(
+                [ensemble], accuracy[:, 1:], part=ensemble.condition.model, doubt=doubt
+            )
         caption = "The networks train on whole images, and are tested on projected ones."
-        yield Picture("fig4", caption, partial(_draw, arm, counts, accuracy))
+        yield Picture("fig4", caption, partial(_draw, ensemble, counts, accuracy))
 
 
-def _draw(arm: Arm, counts: np.ndarray, accuracy: np.ndarray) -> Figure:
-    figure, (ax,) = plots.grid(1, size=(4.8, 3))
-    for i, shade in enumerate(plots.shades(len(counts))):
-        plots.by_epoch(ax, accuracy[:, :, i], color=shade, label=f"{counts[i]:,}")
-    plots.by_epoch(ax, arm.accuracy("test"), color=GREY, linestyle=":", label="all")
+def _draw(ensemble: StoredEnsemble, counts: np.ndarray, accuracy: np.ndarray) -> Figure:
+    figure, (ax,) = parts.grid(1, size=(4.8, 3))
+    for i, shade in enumerate(parts.shades(len(counts))):
+        parts.by_epoch(ax, accuracy[:, :, i], color=shade, label=f"{counts[i]:,}")
+    parts.by_epoch(ax, ensemble.accuracy("test"), color=GREY, linestyle=":", label="all")
     ax.set_ylabel("Test accuracy")
     figure.legend(title="PCs", loc="outside right center")
-    return plots.titled(figure, [arm])
+    return parts.titled(figure, [ensemble])
 
 
 if __name__ == "__main__":

@@ -6,19 +6,19 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import Claim, Result, below, near
-from pcbias.analysis._evidence import Arm, Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias.analysis._claims.claim import Claim, Result, below, near
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
 from pcbias.analysis._script import main
+from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.interval import Interval
 
 _QUOTED_PCS = 500
 
 
 def change_per_decade(pcs: list[int], accuracy: list[np.ndarray]) -> Interval:
-    return interval.trend(np.log10(pcs), accuracy)
+    return Interval.trend(np.log10(pcs), accuracy)
 
 
 def label_correlation(new: np.ndarray, original: np.ndarray) -> Interval:
@@ -62,28 +62,33 @@ CLAIMS = [*FASTER.values(), *RELATED.values()]
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     groups = evidence.groups("separable", lambda c: c.separable)
-    for arms in groups:
-        labels, pcs = arms[0].condition.labels, [arm.condition.separable for arm in arms]
-        yield FASTER[labels].judge(arms, pcs, [arm.accuracy("train")[:, 1:] for arm in arms])
-        arm = arms[pcs.index(_QUOTED_PCS) if _QUOTED_PCS in pcs else -1]
-        new = arm.read("accessibility", "label", split="train")[0]
-        doubt = "" if _QUOTED_PCS in pcs else f"Ours is at {arm.condition.separable} PCs."
-        yield RELATED[labels].judge([arm], new, evidence.example("label"), doubt=doubt)
+    for ensembles in groups:
+        labels, pcs = (
+            ensembles[0].condition.labels,
+            [ensemble.condition.separable for ensemble in ensembles],
+        )
+        yield FASTER[labels].judge(
+            ensembles, pcs, [ensemble.accuracy("train")[:, 1:] for ensemble in ensembles]
+        )
+        ensemble = ensembles[pcs.index(_QUOTED_PCS) if _QUOTED_PCS in pcs else -1]
+        new = ensemble.read("accessibility", "label", split="train")[0]
+        doubt = "" if _QUOTED_PCS in pcs else f"Ours is at {ensemble.condition.separable} PCs."
+        yield RELATED[labels].judge([ensemble], new, evidence.example("label"), doubt=doubt)
     if groups:
         caption = "Each label is what least squares predicts from the top P components."
         yield Picture("fig9", caption, partial(_draw, groups[:6]))
 
 
-def _draw(groups: list[list[Arm]]) -> Figure:
-    figure, axes = plots.grid(len(groups), sharey=True)
-    for ax, arms in zip(axes, groups, strict=True):
-        for arm, shade in zip(arms, plots.shades(len(arms)), strict=True):
-            label = f"P = {arm.condition.separable}"
-            plots.by_epoch(ax, arm.accuracy("train"), color=shade, label=label)
-        ax.set_title(f"From {arms[0].condition.labels} labels")
+def _draw(groups: list[list[StoredEnsemble]]) -> Figure:
+    figure, axes = parts.grid(len(groups), sharey=True)
+    for ax, ensembles in zip(axes, groups, strict=True):
+        for ensemble, shade in zip(ensembles, parts.shades(len(ensembles)), strict=True):
+            label = f"P = {ensemble.condition.separable}"
+            parts.by_epoch(ax, ensemble.accuracy("train"), color=shade, label=label)
+        ax.set_title(f"From {ensembles[0].condition.labels} labels")
     axes[0].set_ylabel("Training accuracy")
     axes[0].legend()
-    return plots.titled(figure, [arm for arms in groups for arm in arms])
+    return parts.titled(figure, [ensemble for ensembles in groups for ensemble in ensembles])
 
 
 if __name__ == "__main__":

@@ -7,14 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias._data import flower
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import TOLERANCE, Claim, Result, below
-from pcbias.analysis._evidence import Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, below
+from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
+from pcbias.analysis._figures.style import GREEN, INK, PURPLE, RED
 from pcbias.analysis._script import main
-from pcbias.analysis._style import GREEN, INK, PURPLE, RED
+from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.interval import Interval
 
 _ARCS = 20
 
@@ -26,7 +26,7 @@ def _by_arc(values: np.ndarray) -> np.ndarray:
 def against_delay(scores: np.ndarray, discriminability: np.ndarray) -> Interval:
     """The bias is seen as delay: the share of training in which an arc's points are wrong."""
     arcs = _by_arc(discriminability)
-    return interval.correlation(lambda d: interval.pearson(d.mean(0), arcs), _by_arc(1 - scores))
+    return Interval.correlation(lambda d: interval.pearson(d.mean(0), arcs), _by_arc(1 - scores))
 
 
 SPECTRAL = Claim(
@@ -43,28 +43,28 @@ CLAIMS = [SPECTRAL]
 
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for arm in evidence.arms(lambda _: evidence.study.data_id == flower.flower().id):
-        scores, discriminability = arm.accessibility(), evidence.example("discriminability")
-        yield (result := SPECTRAL.judge([arm], scores, discriminability))
+    for ensemble in evidence.ensembles(lambda _: evidence.study.data_id == flower.flower().id):
+        scores, discriminability = ensemble.accessibility(), evidence.example("discriminability")
+        yield (result := SPECTRAL.judge([ensemble], scores, discriminability))
         caption = "The label's frequency rises along the curve. A point of the plots is an arc."
         yield Picture("spectral", caption, partial(_draw, result, scores, discriminability))
 
 
 def _draw(result: Result, scores: np.ndarray, discriminability: np.ndarray) -> Figure:
-    figure, (plane, by_frequency, against) = plots.grid(3)
+    figure, (plane, by_frequency, against) = parts.grid(3)
     z, delay = flower.positions(scores.shape[1]), _by_arc(1 - scores)
     across, up = flower.points(z).T
     plane.scatter(across, up, c=np.where(flower.flower().y_train, GREEN, PURPLE), s=3)
     plane.set(aspect="equal", xlabel="x₁", ylabel="x₂", title="The two classes")
     frequency, arcs = _by_arc(flower.frequency(z)), _by_arc(discriminability)
-    plots.band(by_frequency, frequency, delay, color=INK, label="delay (1 − accessibility)")
+    parts.band(by_frequency, frequency, delay, color=INK, label="delay (1 − accessibility)")
     by_frequency.plot(frequency, arcs, color=RED, label="discriminability")
     by_frequency.set(xlabel="Frequency (cycles per turn)", ylim=(0, 1.3), yticks=[0, 0.5, 1])
     by_frequency.legend()
-    plots.points(against, arcs, [interval.mean(arc) for arc in delay.T], color=INK, linestyle="")
+    parts.points(against, arcs, [Interval.mean(arc) for arc in delay.T], color=INK, linestyle="")
     against.set(xlabel="Discriminability", ylabel="Delay")
-    against.set_title(f"r = {plots.in_brackets(result.found)}")
-    return plots.titled(figure, result.arms)
+    against.set_title(f"r = {parts.in_brackets(result.found)}")
+    return parts.titled(figure, result.ensembles)
 
 
 if __name__ == "__main__":

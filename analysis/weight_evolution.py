@@ -6,20 +6,19 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import Claim, Result, below
-from pcbias.analysis._evidence import Arm, Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._outputs import Picture
+from pcbias.analysis._claims.claim import Claim, Result, below
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
+from pcbias.analysis._figures.style import RED
 from pcbias.analysis._script import main
-from pcbias.analysis._style import RED
+from pcbias.analysis._stats.interval import Interval
 
 _SHOWN_PCS = (1, 3, 10, 30)
 
 
 def order_in_width(widths: list[int], errors: list[np.ndarray]) -> Interval:
-    return interval.trend(np.log(widths), [np.log(e) for e in errors])
+    return Interval.trend(np.log(widths), [np.log(e) for e in errors])
 
 
 def _claims(equation: str, says: str) -> tuple[Claim, Claim]:
@@ -27,7 +26,7 @@ def _claims(equation: str, says: str) -> tuple[Claim, Claim]:
     slope = "The slope of its log error against log width"
     return (
         Claim(equation, says, slope, order_in_width, below(-0.25)),
-        Claim(equation, says, "Its error", interval.mean, below(0.5), part="unequal widths"),
+        Claim(equation, says, "Its error", Interval.mean, below(0.5), part="unequal widths"),
     )
 
 
@@ -40,15 +39,20 @@ CLAIMS = [claim for pair in EQUATIONS.values() for claim in pair]
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     groups = evidence.groups("width", lambda c: c.depth > 1 and not c.widths, "evolution")
-    unequal = evidence.arms(lambda c: c.widths, "evolution")
+    unequal = evidence.ensembles(lambda c: c.widths, "evolution")
     for equation, (by_width, by_size) in EQUATIONS.items():
-        for arms in groups:
-            widths, errors = [a.condition.width for a in arms], [_error(a, equation) for a in arms]
-            yield by_width.judge(arms, widths, errors, part=f"depth {arms[0].condition.depth}")
-        for arm in unequal:
-            yield by_size.judge([arm], _error(arm, equation))
+        for ensembles in groups:
+            widths, errors = (
+                [a.condition.width for a in ensembles],
+                [_error(a, equation) for a in ensembles],
+            )
+            yield by_width.judge(
+                ensembles, widths, errors, part=f"depth {ensembles[0].condition.depth}"
+            )
+        for ensemble in unequal:
+            yield by_size.judge([ensemble], _error(ensemble, equation))
     shown = [
-        *evidence.arms(lambda c: c.depth == 1, "evolution"),
+        *evidence.ensembles(lambda c: c.depth == 1, "evolution"),
         *(g[-1] for g in groups),
         *unequal,
     ]
@@ -64,46 +68,56 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         yield Picture("eq5", caption, partial(_draw_errors, groups, unequal))
 
 
-def _error(arm: Arm, equation: str) -> np.ndarray:
-    weights, predicted = arm.read("evolution", "weights"), arm.read("evolution", equation)
+def _error(ensemble: StoredEnsemble, equation: str) -> np.ndarray:
+    weights, predicted = ensemble.read("evolution", "weights"), ensemble.read("evolution", equation)
     missed, moved = weights[:, -1] - predicted[:, -1], weights[:, -1] - weights[:, 0]
     return np.linalg.norm(missed, axis=(1, 2)) / np.linalg.norm(moved, axis=(1, 2))
 
 
-def _draw_weights(arms: list[Arm]) -> Figure:
-    figure, axes = plots.grid(len(arms), columns=4, size=(2.7, 2.7))
-    for ax, arm in zip(axes, arms, strict=True):
-        steps, weights, eq4 = (arm.read("evolution", c)[0] for c in ("step", "weights", "eq4"))
+def _draw_weights(ensembles: list[StoredEnsemble]) -> Figure:
+    figure, axes = parts.grid(len(ensembles), columns=4, size=(2.7, 2.7))
+    for ax, ensemble in zip(axes, ensembles, strict=True):
+        steps, weights, eq4 = (ensemble.read("evolution", c)[0] for c in ("step", "weights", "eq4"))
         pcs = [pc for pc in _SHOWN_PCS if pc <= weights.shape[2]]
-        for pc, shade in zip(pcs, plots.shades(len(pcs)), strict=True):
+        for pc, shade in zip(pcs, parts.shades(len(pcs)), strict=True):
             ax.plot(steps[1:], eq4[1:, 0, pc - 1], color=shade, label=f"PC {pc}")
             ax.plot(steps[1:], weights[1:, 0, pc - 1], "o", color=shade, ms=3.5)
-        plots.log_scale(ax, "x")
-        c = arm.condition
+        parts.log_scale(ax, "x")
+        c = ensemble.condition
         shape = f"widths {c.widths}" if c.widths else f"depth {c.depth}, width {c.width}"
         ax.set(xlabel="Step", title=shape if c.hidden else "depth 1")
     axes[0].set_ylabel("Weight")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    return plots.titled(figure, arms)
+    return parts.titled(figure, ensembles)
 
 
-def _draw_errors(groups: list[list[Arm]], unequal: list[Arm]) -> Figure:
-    figure, axes = plots.grid(2, sharey=True)
+def _draw_errors(groups: list[list[StoredEnsemble]], unequal: list[StoredEnsemble]) -> Figure:
+    figure, axes = parts.grid(2, sharey=True)
     for ax, equation in zip(axes, EQUATIONS, strict=True):
-        for arms, shade in zip(groups, plots.shades(len(groups)), strict=True):
-            widths, errors = [a.condition.width for a in arms], [_error(a, equation) for a in arms]
-            label = f"depth {arms[0].condition.depth}"
-            plots.logarithms(ax, widths, errors, color=shade, label=label)
-        for arm in unequal:
-            narrowest, style = [min(arm.condition.hidden)], {"color": RED, "marker": "s", "ls": ""}
-            plots.logarithms(
-                ax, narrowest, [_error(arm, equation)], label=arm.condition.widths, **style
+        for ensembles, shade in zip(groups, parts.shades(len(groups)), strict=True):
+            widths, errors = (
+                [a.condition.width for a in ensembles],
+                [_error(a, equation) for a in ensembles],
             )
-        plots.log_scale(ax, "xy", widths)
+            label = f"depth {ensembles[0].condition.depth}"
+            parts.logarithms(ax, widths, errors, color=shade, label=label)
+        for ensemble in unequal:
+            narrowest, style = (
+                [min(ensemble.condition.hidden)],
+                {"color": RED, "marker": "s", "ls": ""},
+            )
+            parts.logarithms(
+                ax,
+                narrowest,
+                [_error(ensemble, equation)],
+                label=ensemble.condition.widths,
+                **style,
+            )
+        parts.log_scale(ax, "xy", widths)
         ax.set(xlabel="Width of the narrowest layer", title=f"Eq. {equation[-1]}")
     axes[0].set_ylabel("Relative error")
     axes[0].legend()
-    return plots.titled(figure, [arm for arms in groups for arm in arms])
+    return parts.titled(figure, [ensemble for ensembles in groups for ensemble in ensembles])
 
 
 if __name__ == "__main__":

@@ -6,16 +6,16 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias.analysis import _interval as interval
-from pcbias.analysis import _plots as plots
-from pcbias.analysis._claims import Claim, Result, above
-from pcbias.analysis._compare import change
-from pcbias.analysis._evidence import Arm, Evidence
-from pcbias.analysis._interval import Interval
-from pcbias.analysis._loc import Estimate, fastest_loc, loc_between_halves
-from pcbias.analysis._outputs import Picture
+from pcbias.analysis._claims.claim import Claim, Result, above
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.outputs import Picture
+from pcbias.analysis._figures import parts
+from pcbias.analysis._figures.style import GREY, INK, RAW, WHITENED
 from pcbias.analysis._script import main
-from pcbias.analysis._style import GREY, INK, RAW, WHITENED
+from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.compare import change
+from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._stats.loc import Estimate, fastest_loc, loc_between_halves
 
 _SCOPES = {"all examples": loc_between_halves, "fastest 20%": fastest_loc}
 
@@ -38,17 +38,17 @@ CLAIMS = [
 
 
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for arms in evidence.against_first("whiten whiten_rank whiten_eps", lambda _: True):
-        c, scores = arms[0].condition, [arm.accessibility() for arm in arms]
+    for ensembles in evidence.against_first("whiten whiten_rank whiten_eps", lambda _: True):
+        c, scores = ensembles[0].condition, [ensemble.accessibility() for ensemble in ensembles]
         id = "fig6a" if c.linear else "fig6b"
         for claim in (claim for claim in CLAIMS if claim.id == id):
-            yield claim.judge(arms, *scores, part=f"lr={c.lr:g}" if c.linear else c.model)
+            yield claim.judge(ensembles, *scores, part=f"lr={c.lr:g}" if c.linear else c.model)
         caption = "N is the networks a side. A further group chooses the fastest examples."
-        yield Picture(id, caption, partial(_draw, arms, scores))
+        yield Picture(id, caption, partial(_draw, ensembles, scores))
 
 
-def _draw(arms: tuple[Arm, Arm], scores: list[np.ndarray]) -> Figure:
-    figure, (ax,) = plots.grid(1, size=(4.4, 3))
+def _draw(ensembles: tuple[StoredEnsemble, StoredEnsemble], scores: list[np.ndarray]) -> Figure:
+    figure, (ax,) = parts.grid(1, size=(4.4, 3))
     kinds = (-0.2, "raw", RAW), (0.2, "ZCA-whitened", WHITENED)
     for own, (shift, label, colour) in zip(scores, kinds, strict=True):
         found = [loc(own) for loc in _SCOPES.values()]
@@ -62,7 +62,7 @@ def _draw(arms: tuple[Arm, Arm], scores: list[np.ndarray]) -> Figure:
     ax.set_xticks(range(len(found)), names)
     ax.set(ylabel="LOC", xlim=(-0.6, 1.6), ylim=(min(0, ax.get_ylim()[0]), 1))
     figure.legend(loc="outside lower center", ncols=2)
-    return plots.titled(figure, arms)
+    return parts.titled(figure, ensembles)
 
 
 if __name__ == "__main__":

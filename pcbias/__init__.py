@@ -5,19 +5,19 @@ The names in `__all__` are public. Modules whose names start with an underscore 
 
 from typing import TYPE_CHECKING
 
-from pcbias._errors import Error, InputError
-from pcbias._source import Data
+from pcbias._base.errors import Error, InputError
+from pcbias._base.version import VERSION as __version__
+from pcbias._spec.data import Data
 from pcbias._sweep import Grid, Sweep
-from pcbias._version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from pcbias._recorder import Recorder
+    from pcbias._run.recorder import Recorder
 else:
 
     def __getattr__(name: str) -> type:
         if name != "Recorder":
             raise AttributeError(f"module 'pcbias' has no attribute {name!r}")
-        from pcbias._recorder import Recorder  # It needs torch, which takes seconds to import.
+        from pcbias._run.recorder import Recorder  # It needs torch, which takes seconds to import.
 
         return Recorder
 

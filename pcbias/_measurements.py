@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from pcbias._settings import Condition
+from pcbias._spec.settings import Condition
 
 ALWAYS_MEASURED = ("accessibility", "curves", "predictions")
 FORECAST = "forecast"  # It needs no member, so the head computes it.

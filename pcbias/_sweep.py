@@ -11,12 +11,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from pcbias._errors import InputError, unknown
+from pcbias._base.errors import InputError, unknown
 from pcbias._measurements import ON_REQUEST
-from pcbias._networks import network_of
-from pcbias._rules import COUNT
-from pcbias._settings import RULES, Condition, parse
-from pcbias._source import Data
+from pcbias._spec.data import Data
+from pcbias._spec.rules import COUNT
+from pcbias._spec.settings import RULES, Condition, parse
+from pcbias._spec.user_code import network_of
 
 PRESETS = ("quick", "cpu", "paper")
 # Each has a sweep in sweeps/ and a script in analysis/, which needs these measurements.

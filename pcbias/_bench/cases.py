@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcbias._cost import Cost
 from pcbias._data.prepare import Prepared
-from pcbias._settings import Condition
+from pcbias._families.cost import Cost
+from pcbias._spec.settings import Condition
 
 
 @dataclass(frozen=True)

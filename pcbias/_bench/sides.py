@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pcbias import _models
+from pcbias._base.errors import Error
 from pcbias._bench.clock import Clock
-from pcbias._cost import Cost
 from pcbias._data.prepare import Prepared
-from pcbias._errors import Error
-from pcbias._settings import Condition
+from pcbias._families.cost import Cost
+from pcbias._spec.settings import Condition
 from pcbias._training.ensemble import Ensemble
 
 Verdicts = list[Tensor]

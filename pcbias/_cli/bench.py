@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 
+from pcbias._base.errors import InputError
+from pcbias._base.version import provenance
 from pcbias._bench import scaling
 from pcbias._bench.cases import CASES, Case
 from pcbias._bench.compare import Comparison, compare
-from pcbias._errors import InputError
-from pcbias._training import thin
 from pcbias._training.ensemble import device_name
-from pcbias._version import provenance
+from pcbias._training.kernels import thin
 
 
 def command(options: Namespace) -> int:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from pcbias._errors import InputError
+from pcbias._base.errors import InputError
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # What a spreadsheet would evaluate.
 _NUMBER = r"^[+\-]?[0-9]+(\.[0-9]+)?$"

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pcbias._cache import location_or_default
-from pcbias._errors import Error
+from pcbias._base.cache import location_or_default
+from pcbias._base.errors import Error
+from pcbias._base.version import VERSION
 from pcbias._sweep import PRESETS, Sweep
-from pcbias._version import VERSION
 
 _STORE_HELP = "a folder, or s3://BUCKET/FOLDER (default: $PCBIAS_STORE, else ./results)"
 _FORMATS = "as .parquet or .csv"

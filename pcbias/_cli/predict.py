@@ -5,22 +5,22 @@ from argparse import Namespace
 import numpy as np
 import pyarrow as pa
 
+from pcbias._base.errors import InputError
 from pcbias._cli import display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export
 from pcbias._data.dataset import Dataset
-from pcbias._data.forecast import CONVERGED, Forecast
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import log_spaced
-from pcbias._errors import InputError
-from pcbias._plan import Cell, Plan
-from pcbias._plan.plan import stored_preparer
-from pcbias._plan.register import register_condition, register_dataset, register_forecast
-from pcbias._settings import shared
+from pcbias._run.plan import Plan, stored_preparer
+from pcbias._run.register import register_condition, register_dataset, register_forecast
+from pcbias._run.units import PlannedEnsemble
+from pcbias._spec.settings import shared
 from pcbias._store.store import Store
 from pcbias._sweep import Grid, Sweep
-from pcbias.analysis._findings import in_words
-from pcbias.analysis._report import read_table, write_report
+from pcbias._theory.forecast import CONVERGED, Forecast
+from pcbias.analysis._claims.findings import in_words
+from pcbias.analysis._report.folder import read_table, write_report
 
 _SHOWN_PCS = 8
 
@@ -63,7 +63,7 @@ def command(options: Namespace) -> int:
     return 0
 
 
-def _show(cell: Cell, found: Forecast) -> None:
+def _show(cell: PlannedEnsemble, found: Forecast) -> None:
     say(f"Forecast {cell.id} on {cell.data.name}: {shared([cell.condition])}")
     pcs = log_spaced(len(found.eigenvalues), _SHOWN_PCS)
     display.table(
@@ -88,7 +88,9 @@ def _show(cell: Cell, found: Forecast) -> None:
         )
 
 
-def _rows(cell: Cell, dataset: Dataset, preparer: Preparer, found: Forecast) -> list[pa.Table]:
+def _rows(
+    cell: PlannedEnsemble, dataset: Dataset, preparer: Preparer, found: Forecast
+) -> list[pa.Table]:
     labels = dict(zip(found.accessibility, preparer.labels(cell.condition), strict=True))
     return [
         pa.table(

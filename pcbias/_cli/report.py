@@ -8,9 +8,9 @@ from argparse import Namespace
 from pcbias._cli import display
 from pcbias._cli.display import say, warn
 from pcbias._store.store import Store
-from pcbias.analysis._findings import in_words, tally, with_bounds
-from pcbias.analysis._report import read_table, write_report
-from pcbias.analysis._study import Study
+from pcbias.analysis._claims.findings import in_words, tally, with_bounds
+from pcbias.analysis._read.study import Study
+from pcbias.analysis._report.folder import read_table, write_report
 
 _MOST_ROWS = 40
 

@@ -3,19 +3,19 @@
 import time
 from argparse import Namespace
 
+from pcbias._base.errors import Error, InputError
+from pcbias._base.version import code_hash
+from pcbias._base.words import count
 from pcbias._cli import display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.status import name_troubles
 from pcbias._data import memory
-from pcbias._errors import Error, InputError
-from pcbias._plan import Plan
-from pcbias._schedule.cluster import cluster_address, connected, may_have_gpu
-from pcbias._settings import describe, shared, varying
+from pcbias._run.plan import Plan
+from pcbias._run.ray.cluster import cluster_address, connected, may_have_gpu
+from pcbias._spec.settings import describe, shared, varying
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias._sweep import Sweep
-from pcbias._version import code_hash
-from pcbias._words import count
 
 
 def command(options: Namespace) -> int:
@@ -105,7 +105,7 @@ def _train(
     with meter.shown():
         meter.stage(f"Joining Ray at {address}" if address else "Starting Ray")
         with connected(address, meter.warn):
-            from pcbias._schedule import rounds
+            from pcbias._run.ray import executor as rounds
 
             limits = rounds.Limits(options.checkpoint_every, options.patience)
             rounds.train(plan, inventory, store, address is not None, limits, meter)
@@ -116,7 +116,7 @@ def _train(
 def _report(plan: Plan, store: Store, inventory: Inventory) -> None:
     from pcbias._cli import report
     from pcbias._tracking.backend import Backend
-    from pcbias.analysis._report import write_report
+    from pcbias.analysis._report.folder import write_report
 
     say("Updating the report and MLflow...")
     (studies, _, stamp), backend = write_report(store), Backend.of(store)

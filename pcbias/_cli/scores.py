@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from pcbias._cli.display import say
 from pcbias._cli.export import destination, export
-from pcbias._data.scores import NEIGHBOURS
 from pcbias._store.store import Store
-from pcbias.analysis._scores import all_scores
+from pcbias._theory.example_scores import NEIGHBOURS
+from pcbias.analysis._read.scores import all_scores
 
 
 def command(options: Namespace) -> int:

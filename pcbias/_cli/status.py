@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from pcbias._cli import display
 from pcbias._cli.display import say
-from pcbias._settings import describe
+from pcbias._spec.settings import describe
 from pcbias._store.ledger import Inventory, Row, has, spans
 from pcbias._store.store import Store, condition_of
 

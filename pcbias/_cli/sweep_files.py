@@ -7,7 +7,7 @@ import traceback
 from argparse import Namespace
 from pathlib import Path
 
-from pcbias._errors import Error, InputError, first_line, unknown
+from pcbias._base.errors import Error, InputError, first_line, unknown
 from pcbias._sweep import EXPERIMENTS, Sweep
 
 

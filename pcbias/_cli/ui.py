@@ -7,7 +7,7 @@ from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
 from pcbias._tracking.server import check_port, runs_page, serve
 from pcbias._tracking.sync import sync
-from pcbias.analysis._report import write_report
+from pcbias.analysis._report.folder import write_report
 
 
 def command(options: Namespace) -> int:

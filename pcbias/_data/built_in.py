@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pcbias._base.errors import InputError
 from pcbias._data import downloads
-from pcbias._data.assemble import assemble
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.readers.arrays import array_part
+from pcbias._data.readers.assemble import assemble
 from pcbias._data.readers.image_folder import read_classes
 from pcbias._data.readers.listing import entries
 from pcbias._data.readers.part import Part
 from pcbias._data.selection import check_subsample, find_classes
-from pcbias._errors import InputError
-from pcbias._source import Data
+from pcbias._spec.data import Data
 
 # Their classes are all of one size. ImageNet's have at most this many training images.
 _OUTLINES = {

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pcbias._cache import cache_folder
+from pcbias._base.cache import cache_folder
+from pcbias._base.errors import Error, first_line
 from pcbias._data.readers.arrays import array_part
 from pcbias._data.readers.npz import read_npz
 from pcbias._data.readers.part import Numbers, Part
-from pcbias._errors import Error, first_line
 
 # What torchvision leaves in the cache. They are named here because importing it takes seconds.
 _FILES = {

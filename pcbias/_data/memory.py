@@ -4,7 +4,7 @@ import math
 import os
 from pathlib import Path
 
-from pcbias._errors import InputError
+from pcbias._base.errors import InputError
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from pcbias._data import transforms
 from pcbias._data.dataset import Dataset
-from pcbias._data.labels import labels_key, relabel
-from pcbias._data.optimum import optimum
 from pcbias._data.spectrum import CENTRED, UNCENTRED, Spectrum, decompose
+from pcbias._data.transforms.labels import labels_key, relabel
 from pcbias._measurements import ON_REQUEST
-from pcbias._settings import Condition
+from pcbias._spec.settings import Condition
+from pcbias._theory.optimum import optimum
 
 _MOST_PROJECTED = 1000  # PCs, or a third of the dimensions if that is fewer.
 

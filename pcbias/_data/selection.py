@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pcbias._errors import InputError, unknown
+from pcbias._base.errors import InputError, unknown
 
 TEST_SHARE = 0.2
 _SPLIT_SEED, _SUBSAMPLE_SEED = 0, 1

@@ -3,8 +3,9 @@
 import numpy as np
 from torch import nn
 
-from pcbias._models import built_in, own
-from pcbias._settings import Condition
+from pcbias._families.user import networks as own
+from pcbias._models import built_in
+from pcbias._spec.settings import Condition
 
 
 def build(

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from pcbias._settings import Condition
-from pcbias._theory import initial_variance
+from pcbias._spec.settings import Condition
+from pcbias._theory.scales import initial_variance
 
 _STVGG_BLOCKS = ((32, 3), (64, 3), (128, 3), (256, 2))  # Filters and kernel size.
 _VGG19_BLOCKS = ((64, 2), (128, 2), (256, 4), (512, 4), (512, 4))  # Filters and convolutions.

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 from pyarrow import fs
 
-from pcbias._cache import cache_folder
-from pcbias._errors import InputError, first_line
-from pcbias._settings import digest
+from pcbias._base.cache import cache_folder
+from pcbias._base.errors import InputError, first_line
+from pcbias._spec.settings import digest
 from pcbias._store.files import Damaged, Files, T
 
 _READERS = 16  # A small read is all latency.

@@ -3,9 +3,9 @@
 import hashlib
 from collections.abc import Sequence
 
-from pcbias._settings import digest
+from pcbias._base.version import code_hash
+from pcbias._spec.settings import digest
 from pcbias._store.files import Files
-from pcbias._version import code_hash
 
 FOLDER = "checkpoints"
 _DIGEST = hashlib.sha256().digest_size

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from pcbias._settings import RECORDED
+from pcbias._spec.settings import RECORDED
 from pcbias._store.ledger import Row, file_name, has
+from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
-from pcbias._tables import Results
 
 
 @dataclass(frozen=True)
@@ -44,5 +44,5 @@ def collect(source: Store, target: Store) -> Collected:
         for table in {table for row in rows for table in row["measurements"]}:
             holders = [row["member"] for row in rows if table in row["measurements"]]
             (tables[table],) = source.ledger.read(table, id, holders)
-        target.ledger.commit(Results(id, rows, tables))
+        target.ledger.commit(BlockResults(id, rows, tables))
     return Collected(sum(map(len, files.values())), theirs.damaged, clashes)

@@ -9,8 +9,8 @@ import pyarrow as pa
 from PIL import Image
 
 from pcbias._data.dataset import Dataset
-from pcbias._settings import digest
-from pcbias._tables import SPLITS, build, from_rows
+from pcbias._spec.settings import digest
+from pcbias._store.schemas import SPLITS, build, from_rows
 
 _THUMBNAIL = (64, 64)
 

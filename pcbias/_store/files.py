@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from pcbias._errors import Error, InputError, first_line
+from pcbias._base.errors import Error, InputError, first_line
 
 T = TypeVar("T")
 _GROUP_BYTES = 2**26  # A row group is encoded in memory, at several times its size.

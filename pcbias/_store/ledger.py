@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._store.files import Damaged, Files
-from pcbias._tables import PER_MEMBER, Results, from_rows
+from pcbias._store.schemas import PER_MEMBER, BlockResults, from_rows
 
 RANGE = 10
 _NAME = re.compile(r"([0-9a-f]{16})-\d{5}-\d{5}\.parquet")
@@ -75,7 +75,7 @@ class Ledger:
     def __init__(self, files: Files) -> None:
         self._files = files
 
-    def commit(self, results: Results) -> None:
+    def commit(self, results: BlockResults) -> None:
         """Add what is new in `results`. What is stored already stays as it is."""
         ranges: dict[str, list[Row]] = defaultdict(list)
         for row in results.members:

@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from pcbias._base.errors import InputError
 from pcbias._data.spectrum import Spectrum
-from pcbias._errors import InputError
-from pcbias._networks import Network
-from pcbias._settings import MODELS, NUMERICS_VERSION, RULES, Condition
+from pcbias._spec.settings import MODELS, NUMERICS_VERSION, RULES, Condition
+from pcbias._spec.user_code import Network
 from pcbias._store import checkpoints
 from pcbias._store.bucket import Bucket
 from pcbias._store.files import Damaged, Files, Folder
 from pcbias._store.ledger import Inventory, Ledger, Row
+from pcbias._store.schemas import PER_MEMBER, SCHEMAS, build, from_rows, to_array
 from pcbias._sweep import EXPERIMENTS
-from pcbias._tables import PER_MEMBER, SCHEMAS, build, from_rows, to_array
 
 FORMAT_VERSION = 1
 _MARKER = "format.json"

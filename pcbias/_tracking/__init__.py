@@ -1,5 +1,5 @@
 """Keeps MLflow in step with the store. The only importer of MLflow."""
 
-from pcbias._quiet import quieten
+from pcbias._base.quiet import quieten
 
 quieten()

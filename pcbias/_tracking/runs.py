@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pcbias._settings import digest, spell
+from pcbias._spec.settings import digest, format_value
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
-from pcbias.analysis._report import read_table
-from pcbias.analysis._study import Study
+from pcbias.analysis._read.study import Study
+from pcbias.analysis._report.folder import read_table
 
 FIGURES = ("condition.png", "sweep.png")
 _FINAL = {
@@ -58,7 +58,7 @@ def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
                 split, epoch = row["split"], row["epoch"]
                 metrics += [(f"{split}_{k}", row[column], epoch) for column, k in _BY_EPOCH.items()]
             metrics += [(row["name"], row["value"], row["step"]) for row in series[id]]
-            settings = {key: spell(value) for key, value in condition.settings().items()}
+            settings = {key: format_value(value) for key, value in condition.settings().items()}
             if study.analysis != "loc":
                 own = (name for name in shared if name.startswith(f"{study.slug}-"))
                 figures = {name[len(study.slug) + 1 :]: f"figures/{name}" for name in own}

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from http.client import HTTPConnection
 
-from pcbias._errors import Error, InputError, first_line
+from pcbias._base.errors import Error, InputError, first_line
 from pcbias._tracking.backend import Backend
 
 _HOST = "127.0.0.1"

@@ -14,11 +14,11 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
 
-from pcbias._errors import Error, first_line
+from pcbias._base.errors import Error, first_line
 from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
 from pcbias._tracking.runs import FIGURES, RunView, views
-from pcbias.analysis._study import Study, find_studies
+from pcbias.analysis._read.study import Study, find_studies
 
 _CONDITION, _NUMBERS, _FIGURES = "pcbias.condition", "pcbias.numbers", "pcbias.figures"
 _PORTABLE = "mlflow-artifacts:/"  # Resolved by the server, so it survives a move of the store.

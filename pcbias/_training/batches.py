@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcbias._base.errors import InputError
 from pcbias._data.prepare import Prepared
-from pcbias._errors import InputError
-from pcbias._settings import Condition
+from pcbias._spec.settings import Condition
 from pcbias._training.seeds import Seeds
 
 

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._data.prepare import Prepared
-from pcbias._settings import Condition
-from pcbias._training.conv_linear import ConvLinear
-from pcbias._training.dense_linear import DenseLinear
-from pcbias._training.foreign import Foreign
-from pcbias._training.learner import Learner
-from pcbias._training.replay import Graphs, Replay
-from pcbias._training.side_by_side import SideBySide
-from pcbias._training.single import Single
-from pcbias._training.stacked import Stacked
+from pcbias._spec.settings import Condition
+from pcbias._training.steps.autograd import BuiltinCnn
+from pcbias._training.steps.conv_linear import ConvLinear
+from pcbias._training.steps.dense_linear import DenseLinear
+from pcbias._training.steps.learner import Learner
+from pcbias._training.steps.replay import Graphs, Replay
+from pcbias._training.steps.side_by_side import SideBySide
+from pcbias._training.steps.stacked import Stacked
+from pcbias._training.steps.user_module import UserModule
 
 
 def choose_learner(
@@ -23,7 +23,7 @@ def choose_learner(
 ) -> Learner:
     if condition.network:  # It draws from torch's global generator, so it trains alone.
         (network,) = networks
-        return Foreign(network, condition)
+        return UserModule(network, condition)
     # Class space passes K vectors through the layers where autograd passes B. It rounds in other
     # places than autocast does, so it isn't the bfloat16 run that was asked for.
     class_space = (
@@ -33,7 +33,7 @@ def choose_learner(
     )
     if condition.dense:
         return (DenseLinear if class_space else Stacked)(networks, condition)
-    kind = ConvLinear if class_space else Single
+    kind = ConvLinear if class_space else BuiltinCnn
     members = [kind(network, condition, math.prod(data.shape)) for network in networks]
     return members[0] if len(members) == 1 else SideBySide(members, device)
 

@@ -13,10 +13,12 @@ import torch
 from torch import Tensor
 
 from pcbias import _models
+from pcbias._base.version import provenance
+from pcbias._base.words import count
 from pcbias._data.prepare import Prepared
 from pcbias._measurements import ALWAYS_MEASURED
-from pcbias._settings import Condition
-from pcbias._tables import Results
+from pcbias._spec.settings import Condition
+from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
 from pcbias._training.choice import choose_learner, choose_step
 from pcbias._training.measure import MEASURES
@@ -25,8 +27,6 @@ from pcbias._training.precision import apply_precision
 from pcbias._training.process import set_up_process
 from pcbias._training.record import Keys, SplitRecorder
 from pcbias._training.seeds import Seeds
-from pcbias._version import provenance
-from pcbias._words import count
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
 
@@ -85,7 +85,7 @@ class Ensemble:
                 self._record_weights(step)
                 yield step / self._last_step
             self._epoch += 1
-            self.learner.settle()  # At every epoch, so that a checkpoint doesn't alter rounding.
+            self.learner.flush()  # At every epoch, so that a checkpoint doesn't alter rounding.
             self._record_epoch(self._epoch)
             self.between_epochs = True
             yield step / self._last_step
@@ -97,7 +97,7 @@ class Ensemble:
             "epoch": self._epoch,
             "seconds": time.perf_counter() - self._started,
             "diverged": self._diverged,
-            "learner": [tensor.detach() for tensor in self.learner.settle()],
+            "learner": [tensor.detach() for tensor in self.learner.flush()],
             "recorders": [recorder.state() for recorder in self._all_recorders()],
         }
         torch.save(state, buffer := io.BytesIO())
@@ -108,18 +108,18 @@ class Ensemble:
         state = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
         self._epoch, self._diverged = state["epoch"], state["diverged"]
         self._started -= state["seconds"]
-        for tensor, saved in zip(self.learner.settle(), state["learner"], strict=True):
+        for tensor, saved in zip(self.learner.flush(), state["learner"], strict=True):
             if not torch.equal(tensor.cpu(), saved):  # An expanded buffer can't be written to.
                 tensor.copy_(saved)
         for recorder, saved in zip(self._all_recorders(), state["recorders"], strict=True):
             recorder.restore(saved)
 
-    def results(self) -> Results:
+    def results(self) -> BlockResults:
         """A row of `members` for each member, and the measurements of those that held together."""
         rows = [i for i, member in enumerate(self._members) if member not in self._diverged]
         tables = self._tables(rows) if rows else {}
         seconds, about = time.perf_counter() - self._started, provenance(device_name(self._device))
-        return Results.of(self._id, self._members, self._diverged, tables, seconds, about)
+        return BlockResults.of(self._id, self._members, self._diverged, tables, seconds, about)
 
     def _seed(self, epoch: int) -> None:
         if not self._condition.dense:

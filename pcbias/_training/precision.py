@@ -4,8 +4,8 @@ import contextlib
 
 import torch
 
-from pcbias._errors import InputError
-from pcbias._settings import Condition
+from pcbias._base.errors import InputError
+from pcbias._spec.settings import Condition
 
 
 def apply_precision(condition: Condition, device: torch.device) -> None:

@@ -11,9 +11,9 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from pcbias._settings import Condition
-from pcbias._tables import build
-from pcbias._training.learner import mean_loss
+from pcbias._spec.settings import Condition
+from pcbias._store.schemas import build
+from pcbias._training.steps.learner import mean_loss
 
 _UNPACKED = 2**22  # Verdicts that are held as bytes at once, on their way from our bits to Arrow's.
 

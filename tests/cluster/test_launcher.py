@@ -7,7 +7,7 @@ import yaml
 
 from helpers import ROOT, assert_same_results, pcbias, read, wait_until
 from hosts import needs_root, network
-from tracking import runs
+from mlflow_runs import runs
 
 pytestmark = needs_root
 

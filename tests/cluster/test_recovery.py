@@ -15,8 +15,8 @@ import pytest
 
 from helpers import assert_same_results, pcbias, read, wait_until
 from hosts import needs_root
-from pcbias._tables import SCHEMAS
-from tracking import runs
+from mlflow_runs import runs
+from pcbias._store.schemas import SCHEMAS
 
 
 @pytest.fixture

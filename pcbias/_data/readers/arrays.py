@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pcbias._base.errors import InputError
 from pcbias._data.readers.part import Numbers, Part, Pictures
-from pcbias._errors import InputError
 
 _CHANNELS = (1, 2, 3, 4)
 

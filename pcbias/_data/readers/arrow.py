@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pcbias._base.errors import InputError
 from pcbias._data.readers.columns import Kind, key
-from pcbias._errors import InputError
 
 _IMAGE_NAMES = ("image", "img", "image_bytes", "bytes", "png", "jpg", "jpeg")
 

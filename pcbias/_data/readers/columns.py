@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pcbias._base.errors import InputError
 from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Numbers, Part, Pictures, Unlabelled
 from pcbias._data.readers.splits import TEST, TRAIN, VALIDATION, split_of
-from pcbias._errors import InputError
 
 # A later group counts only where no earlier one is found: `y` is often a coordinate.
 _LABELS = (("label", "labels", "class", "target"), ("fine_label", "class_name", "category"), ("y",))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pcbias._base.errors import InputError
 from pcbias._data import memory
 from pcbias._data.readers import columns
 from pcbias._data.readers.arrays import check_labels
@@ -19,8 +20,7 @@ from pcbias._data.readers.numerals import (
 )
 from pcbias._data.readers.part import Numbers, Part, Unlabelled, block_rows
 from pcbias._data.readers.records import Records, find_records
-from pcbias._errors import InputError
-from pcbias._source import Data
+from pcbias._spec.data import Data
 
 _SAMPLE_CELLS = 200_000  # The first rows say what each column holds.
 

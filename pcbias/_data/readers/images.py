@@ -8,9 +8,9 @@ from typing import IO, TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from pcbias._base.errors import InputError, first_line
 from pcbias._data.readers.arrays import channels_first
 from pcbias._data.readers.part import Header, Pictures
-from pcbias._errors import InputError, first_line
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from pcbias._base.errors import InputError, first_line
 from pcbias._data.readers import arrays
 from pcbias._data.readers.images import pictures
 from pcbias._data.readers.listing import printable
 from pcbias._data.readers.part import Numbers, Part, Pictures
-from pcbias._errors import InputError, first_line
 
 
 def title(source: object) -> str:

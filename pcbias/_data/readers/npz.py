@@ -12,9 +12,9 @@ from typing import IO
 
 import numpy as np
 
+from pcbias._base.errors import InputError, first_line
 from pcbias._data.readers import arrays
 from pcbias._data.readers.part import Numbers, Part, block_rows
-from pcbias._errors import InputError, first_line
 
 # The usual names of inputs and labels. Those of a split end or begin with its name.
 _INPUTS = ("x", "images", "inputs", "features", "data")

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from pcbias._base.errors import InputError, first_line
 from pcbias._data.readers import arrow, columns
 from pcbias._data.readers.arrays import channels_first, check_inputs, check_labels
 from pcbias._data.readers.columns import Kind
 from pcbias._data.readers.images import pictures
 from pcbias._data.readers.part import Numbers, Part, Pictures, Unlabelled, block_rows
-from pcbias._errors import InputError, first_line
-from pcbias._source import Data
+from pcbias._spec.data import Data
 
 Where = Callable[[int], str]
 

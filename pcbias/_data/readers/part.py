@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcbias._errors import InputError
+from pcbias._base.errors import InputError
 
 Shape = tuple[int, ...]  # Channels, height and width. Plain features are (features, 1, 1).
 

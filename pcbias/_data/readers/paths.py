@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
+from pcbias._base.errors import InputError
 from pcbias._data.readers.delimited import read_delimited
 from pcbias._data.readers.image_folder import holds_images, read_classes
 from pcbias._data.readers.images import is_image
@@ -12,8 +13,7 @@ from pcbias._data.readers.npz import read_npz
 from pcbias._data.readers.parquet import read_parquet
 from pcbias._data.readers.part import Part, Unlabelled
 from pcbias._data.readers.splits import TEST, TRAIN, VALIDATION, split_of
-from pcbias._errors import InputError
-from pcbias._source import Data
+from pcbias._spec.data import Data
 
 _DELIMITED = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 _PARQUET = (".parquet", ".parq", ".pq")

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from pcbias._base.errors import InputError, first_line
 from pcbias._data.readers.columns import label_candidates
 from pcbias._data.readers.numerals import looks_numeric
-from pcbias._errors import InputError, first_line
 
 _DELIMITERS = ",;\t|"
 _PREAMBLE = 50  # Lines in which the header is looked for.

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from pcbias._measure.convergence import Convergence
 from pcbias._training.measure.base import Measure, Setup
-from pcbias._training.measure.convergence import Convergence
 from pcbias._training.measure.probes import Penultimate, Projections
 from pcbias._training.measure.theory import Evolution, GradientScale, StepResidual
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from pcbias._data.prepare import Prepared
-from pcbias._settings import Condition
-from pcbias._tables import build
-from pcbias._training.learner import Learner
+from pcbias._spec.settings import Condition
+from pcbias._store.schemas import build
 from pcbias._training.record import Keys
+from pcbias._training.steps.learner import Learner
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import numpy as np
 import torch
 
-from pcbias._data.scores import NEIGHBOUR_COUNTS, neighbours_agree
 from pcbias._data.spectrum import log_spaced
-from pcbias._training.learner import Learner
+from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, neighbours_agree
 from pcbias._training.measure.base import Measure, Setup
+from pcbias._training.steps.learner import Learner
 
 _ROWS = 2000
 

@@ -10,9 +10,9 @@ import itertools
 import torch
 from torch import Tensor
 
-from pcbias._theory import scales
-from pcbias._training.learner import Learner
+from pcbias._theory.scales import scales
 from pcbias._training.measure.base import Measure, Setup
+from pcbias._training.steps.learner import Learner
 
 _HALVINGS = 4
 _EVOLUTION_PCS = 100

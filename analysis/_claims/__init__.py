@@ -1,0 +1,1 @@
+"""What an experiment is made of: evidence, claims and outputs."""

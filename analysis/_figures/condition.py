@@ -1,0 +1,90 @@
+"""Single panels about one condition, which the figures arrange."""
+
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from pcbias._spec.settings import Condition
+from pcbias.analysis._claims.findings import in_words
+from pcbias.analysis._figures import parts
+from pcbias.analysis._figures.style import GREY, STEPS, colour
+from pcbias.analysis._read.statistics import columns
+from pcbias.analysis._read.summary import Convergence, SplitSummary
+from pcbias.analysis._stats.loc import Estimate
+
+_MOST_STEPS = 6
+
+
+def learning_curve(ax: Axes, s: SplitSummary, **style: Any) -> None:
+    epochs = np.arange(len(s.accuracy))
+    band = s.accuracy - s.accuracy_half_width, s.accuracy + s.accuracy_half_width
+    ax.fill_between(epochs, *band, color=style["color"], alpha=0.2, linewidth=0)
+    ax.plot(epochs, s.accuracy, markevery=[-1], **style)
+    ax.set_xlabel("Epoch")
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+
+
+def loc_so_far(ax: Axes, s: SplitSummary, by_accuracy: bool = False, **style: Any) -> None:
+    x = s.accuracy[list(s.so_far)] if by_accuracy else np.array(list(s.so_far))
+    r, low, high = bounds(list(s.so_far.values()))
+    ax.fill_between(x, low, high, color=style["color"], alpha=0.2, linewidth=0)
+    ax.plot(x, r, markevery=[-1], **style)
+    ax.set(xlabel="Training accuracy" if by_accuracy else "Epoch", ylabel="LOC so far")
+    ax.xaxis.set_major_locator(MaxNLocator(4, integer=not by_accuracy, steps=[1, 2, 5, 10]))
+
+
+def halves(ax: Axes, scores: np.ndarray, loc: Estimate, condition: Condition) -> None:
+    """The first half of the networks against the second, an example a dot."""
+    side = len(scores) // 2
+    if side == 0:
+        blank(ax, "Needs two networks")
+        return
+    ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
+    first, second = scores[: 2 * side].reshape(2, side, -1).mean(axis=1)
+    parts.dots(ax, first, second, color=colour(condition))
+    box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
+    label = f"LOC {in_words(columns('r', loc), 'r')}"
+    ax.text(0.03, 0.98, label, transform=ax.transAxes, va="top", fontsize=8.5, bbox=box)
+    ax.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.1), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+    ax.set(xlabel=f"Accessibility, {side} networks", ylabel=f"Accessibility, {side} others")
+
+
+def along_pcs(ax: Axes, found: Convergence | None, what: str, key: bool = True) -> None:
+    """`spread` or `distance` along the spectrum, as a share of its start, at a few steps."""
+    values = getattr(found, what, None)
+    if found is None or values is None:
+        blank(ax, "Linear networks only" if found else "Convergence not recorded")
+        return
+    centres, _, sums = parts.pooled(values**2)
+    pooled = np.sqrt(sums)
+    rows = np.unique(np.linspace(1, len(found.steps) - 1, _MOST_STEPS).round().astype(int))
+    shades = matplotlib.colormaps[STEPS](np.linspace(0.9, 0, len(rows)))
+    for row, shade in zip(rows, shades, strict=True):
+        ax.plot(centres, pooled[row] / pooled[0], color=shade, label=f"{found.steps[row]:,}")
+    parts.log_scale(ax, "x")
+    ax.set_ylim(0, max(1.1, ax.get_ylim()[1]))
+    label = "Spread of networks" if what == "spread" else "Distance from optimum"
+    ax.set(xlabel="PC of the raw data", ylabel=f"{label}\n(share of start)")
+    if key:
+        ax.legend(
+            title="Step",
+            loc="center left",
+            bbox_to_anchor=(0.98, 0.5),
+            fontsize=7.5,
+            title_fontsize=7.5,
+            handlelength=1,
+            handletextpad=0.4,
+        )
+
+
+def blank(ax: Axes, why: str) -> None:
+    ax.set_axis_off()
+    ax.text(0.5, 0.5, why, transform=ax.transAxes, ha="center", color=GREY)
+
+
+def bounds(estimates: list[Estimate]) -> np.ndarray:
+    """r, low and high as rows, with gaps where they are undefined."""
+    return np.array([(e.r, e.low, e.high) for e in estimates], dtype=float).T

@@ -1,0 +1,91 @@
+"""One condition's training examples: the data map, galleries, and the scores' correlations."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from matplotlib.figure import Figure
+
+from pcbias._store.ledger import Row
+from pcbias._store.store import Store
+from pcbias.analysis._figures.parts import grid
+from pcbias.analysis._figures.style import INK, STEPS, wrap
+from pcbias.analysis._read.scores import FROM_DATA, FROM_TRAINING
+from pcbias.analysis._stats.interval import pearson, ranks
+
+_SHOWN = 24
+_MOST_DOTS = 20_000
+
+
+@dataclass(frozen=True)
+class Gallery:
+    title: str
+    about: str
+    examples: list[Row]
+
+
+def galleries(store: Store, data_id: str, scores: pa.Table) -> list[Gallery]:
+    epoch, aum, learned = (scores[name].to_numpy() for name in ("learned_epoch", "aum", "learned"))
+    in_order = np.lexsort((-aum, epoch))
+    in_order = in_order[learned[in_order] > 0.5]
+    shown = min(_SHOWN, -(-len(in_order) // 2))
+    by_margin = np.argsort(aum, kind="stable")[: min(_SHOWN, -(-len(aum) // 4))]
+    thumbnails = store.described("examples", data_id, ["thumbnail"])["thumbnail"]
+
+    def rows(examples: np.ndarray) -> list[Row]:
+        return scores.take(examples).append_column("png", thumbnails.take(examples)).to_pylist()
+
+    return [
+        Gallery("Learned first", "Correct soonest, and from then on.", rows(in_order[:shown])),
+        Gallery(
+            "Learned last",
+            "The latest of those that most networks do learn.",
+            rows(in_order[::-1][:shown]),
+        ),
+        Gallery(
+            "Hardest, and probably mislabelled",
+            "The lowest area under the margin. Below 0, the networks mostly prefer another class: "
+            "the label may be wrong, or the example beyond this model.",
+            rows(by_margin),
+        ),
+    ]
+
+
+def data_map(scores: pa.Table, title: str) -> Figure:
+    figure, (ax,) = grid(1, size=(5.2, 3.8))
+    shown = np.random.default_rng(0).permutation(len(scores))[:_MOST_DOTS]
+    x, y, c = (scores[n].to_numpy()[shown] for n in ("variability", "confidence", "accessibility"))
+    size = np.clip(8000 / len(x), 2, 16)
+    dots = ax.scatter(x, y, size, c, cmap=STEPS, vmin=0, vmax=1, linewidths=0, rasterized=True)
+    figure.colorbar(dots, label="Accessibility")
+    ax.set(xlabel="Variability", ylabel="Confidence", ylim=(-0.02, 1.02), title=wrap(title, 60))
+    return figure
+
+
+def score_correlations(scores: pa.Table) -> list[Row]:
+    """Spearman's, over the examples that have both scores."""
+    columns = {n: scores[n].to_numpy().astype(float) for n in (*FROM_TRAINING, *FROM_DATA)}
+    rows = []
+    for a, x in columns.items():
+        for b, y in columns.items():
+            both = ~np.isnan(x + y)
+            if a < b and not np.isnan(r := pearson(ranks(x[both]), ranks(y[both]))):
+                rows.append({"score_a": a, "score_b": b, "examples": int(both.sum()), "r": r})
+    return rows
+
+
+def correlation_matrix(rows: list[Row], title: str) -> Figure:
+    names = [*FROM_TRAINING, *FROM_DATA]
+    matrix = np.full((len(names), len(names)), np.nan)
+    figure, (ax,) = grid(1, size=(5.8, 4.8))
+    for row in rows:
+        j, i = sorted(names.index(row[key]) for key in ("score_a", "score_b"))
+        matrix[i, j] = r = row["r"]
+        shade = "white" if abs(r) > 0.6 else INK
+        ax.text(j, i - 1, f"{r:.2f}", ha="center", va="center", size=7.5, color=shade)
+    image = ax.imshow(matrix[1:, :-1], cmap="PRGn", vmin=-1, vmax=1)
+    figure.colorbar(image, shrink=0.7, label="Spearman's correlation")
+    ax.set_xticks(range(len(names) - 1), names[:-1], rotation=40, ha="right")
+    ax.set_yticks(range(len(names) - 1), names[1:])
+    ax.set_title(wrap(title, 60))
+    return figure

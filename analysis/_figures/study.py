@@ -1,0 +1,249 @@
+"""The figures of a study, and the card of a single condition."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from pcbias._spec.settings import Condition, format_value
+from pcbias.analysis._figures import condition as panels
+from pcbias.analysis._figures.parts import grid
+from pcbias.analysis._figures.style import GREY, INK, add_key, colour, look, wrap
+from pcbias.analysis._read.statistics import Analysis
+from pcbias.analysis._read.summary import Convergence, Summary
+from pcbias.analysis._stats.loc import Estimate
+
+_MOST_ERROR_BARS = 60
+_MOST_LABELS = 40
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What is read only for the conditions that are drawn by themselves."""
+
+    scores: np.ndarray
+    convergence: Convergence | None
+
+
+def loc_by_axis(analysis: Analysis, fastest: bool) -> Figure:
+    study = analysis.study
+    estimates = {
+        id: s.train.fastest if fastest else s.train.loc for id, s in analysis.summaries.items()
+    }
+    figure, axes = grid(len(study.headings), columns=3, size=(3.3, 2.9), sharey=True)
+    for ax, axis in zip(axes, study.headings, strict=True):
+        _axis_panel(ax, analysis, axis, estimates)
+    defined = [e for e in estimates.values() if e.r is not None]
+    axes[0].set_ylim(min([0, *((e.low or e.r or 0) - 0.03 for e in defined)]), 1.03)
+    for ax in axes[::3]:
+        ax.set_ylabel("LOC, fastest 20%" if fastest else "LOC")
+    sides = _range([e.n_per_side for e in defined or estimates.values()])
+    title = f"{study.dataset}: {sides} networks a side, 95% intervals"
+    figure.suptitle(wrap(title, 45 * min(len(axes), 3)))
+    add_key(figure, [study.conditions[id] for id in estimates])
+    return figure
+
+
+def _axis_panel(ax: Axes, analysis: Analysis, axis: str, estimates: dict[str, Estimate]) -> None:
+    """Every condition at its value of one setting, joined to those that differ in nothing else."""
+    study = analysis.study
+    places = {value: i for i, value in enumerate(study.values(axis))}
+    baseline = {pair.condition: pair.baseline for pair in study.pairs if pair.axis == axis}
+    chains: dict[str, list[tuple[int, str]]] = defaultdict(list)
+    for id in estimates:
+        if axis in (settings := study.conditions[id].settings()):
+            chains[baseline.get(id, id)].append((places[settings[axis]], id))
+
+    if any(len(chain) > 1 for chain in chains.values()):  # The lone points would only be clutter.
+        chains = {id: chain for id, chain in chains.items() if len(chain) > 1}
+    spread = min(0.2, 0.03 * (len(chains) - 1))
+    lines, groups = [], defaultdict(list)
+    for shift, chain in zip(
+        np.linspace(-spread, spread, len(chains)), chains.values(), strict=True
+    ):
+        points = [(place + shift, id) for place, id in sorted(chain)]
+        lines.append(np.array([(x, estimates[id].r) for x, id in points], dtype=float))
+        for x, id in points:
+            groups[tuple((look(study.conditions[id]) | {"linestyle": ""}).items())].append((x, id))
+        if axis == "whiten" and len(study.axes) > 1 and len(chains) <= 4:
+            x, id = points[-1]
+            if (r := estimates[id].r) is not None:
+                label = study.name(id, without=axis).replace(" ", "\n")
+                ax.annotate(
+                    label, (x, r), (7, 0), textcoords="offset points", va="center", size=7.5
+                )
+    crowded = len(estimates) > _MOST_ERROR_BARS
+    ax.add_collection(LineCollection(lines, color=GREY, lw=0.7, alpha=0.2 if crowded else 0.6))
+    for style, points in groups.items():
+        xs = [x for x, _ in points]
+        r, low, high = panels.bounds([estimates[id] for _, id in points])
+        ax.vlines(xs, low, high, color=dict(style)["color"], lw=1, alpha=0.15 if crowded else 1)
+        marks: dict[str, Any] = dict(style)
+        ax.plot(xs, r, markersize=2.5 if crowded else 4.5, alpha=0.6 if crowded else 1, **marks)
+    shown = list(places)[:: math.ceil(len(places) / 5)]
+    ax.set_xticks([places[value] for value in shown], [_short(value) for value in shown])
+    ax.set(xlabel=axis, xlim=(-0.5, len(places) - 0.4))
+    ax.grid(axis="y", color="#EEEEEE")
+
+
+def progress(analysis: Analysis, focus: list[str]) -> Figure:
+    def draw(by_epoch: Axes, by_accuracy: Axes, summary: Summary, style: dict[str, Any]) -> None:
+        s = summary.train
+        panels.loc_so_far(by_epoch, s, **style)
+        panels.loc_so_far(by_accuracy, s, by_accuracy=True, **style)
+
+    sides = _range([analysis.summaries[id].train.loc.n_per_side for id in focus])
+    return _beside_reference(analysis, focus, draw, f"{sides} networks a side")
+
+
+def learning_curves(analysis: Analysis, focus: list[str]) -> Figure:
+    def draw(train: Axes, test: Axes, summary: Summary, style: dict[str, Any]) -> None:
+        for ax, split, name in ((train, "train", "Training"), (test, "test", "Test")):
+            if split in summary.splits:
+                panels.learning_curve(ax, summary.splits[split], **style)
+            ax.set_ylabel(f"{name} accuracy")
+
+    members = _range([len(analysis.summaries[id].members) for id in focus])
+    return _beside_reference(analysis, focus, draw, f"mean of {members} networks")
+
+
+def _beside_reference(
+    analysis: Analysis,
+    focus: list[str],
+    draw: Callable[[Axes, Axes, Summary, dict[str, Any]], None],
+    size: str,
+) -> Figure:
+    """Two panels for each condition in focus, with the first of them in grey behind the others."""
+    width = 1.6 if len(focus) > 4 else 2.4 if len(focus) > 1 else 4.5
+    figure, axes = grid(2 * len(focus), columns=len(focus), size=(width, 2.1), sharey=True)
+    for id, top, bottom in zip(focus, axes, axes[len(focus) :], strict=False):
+        if id != focus[0]:
+            draw(top, bottom, analysis.summaries[focus[0]], {"color": GREY})
+        draw(top, bottom, analysis.summaries[id], look(analysis.study.conditions[id]))
+        top.set_title(wrap(_short_name(analysis, focus, id), int(11 * width)))
+        if id != focus[0]:
+            top.set_ylabel("")
+            bottom.set_ylabel("")
+            bottom.sharex(axes[len(focus)])
+    grey = ", the first condition in grey" * (len(focus) > 1)
+    _title(figure, analysis, focus, f"{size}, 95% intervals{grey}")
+    return figure
+
+
+def accessibility(analysis: Analysis, details: dict[str, Detail]) -> Figure:
+    figure, axes = grid(len(details), columns=4, size=(2.5, 2.6))
+    for ax, (id, detail) in zip(axes, details.items(), strict=True):
+        loc = analysis.summaries[id].train.loc
+        panels.halves(ax, detail.scores, loc, analysis.study.conditions[id])
+        ax.set_title(wrap(_short_name(analysis, list(details), id), 26))
+    _title(figure, analysis, list(details), "one dot per training example")
+    return figure
+
+
+def convergence(analysis: Analysis, details: dict[str, Detail]) -> Figure:
+    """The spread above the distance, for up to four conditions."""
+    ids = [id for id, detail in details.items() if detail.convergence][:4]
+    figure, axes = grid(2 * len(ids), columns=len(ids), size=(2.9, 2.4))
+    for id, top, bottom in zip(ids, axes, axes[len(ids) :], strict=False):
+        found = details[id].convergence
+        assert found is not None
+        panels.along_pcs(top, found, "spread")
+        panels.along_pcs(bottom, found, "distance", key=False)
+        top.set_title(wrap(f"{_short_name(analysis, list(details), id)}, N={found.members}", 26))
+        if id != ids[0]:
+            top.set_ylabel("")
+            bottom.set_ylabel("")
+    _title(figure, analysis, list(details), "the compact matrix along the PCs, over N networks")
+    return figure
+
+
+def correlations(analysis: Analysis) -> Figure:
+    study = analysis.study
+
+    def by_data(id: str) -> tuple[object, ...]:
+        c = study.conditions[id]
+        return c.labels, c.whiten, c.lr
+
+    ids = sorted(analysis.summaries, key=by_data)
+    index = {id: i for i, id in enumerate(ids)}
+    matrix = np.full((len(ids), len(ids)), np.nan)
+    for c in analysis.correlations:
+        matrix[index[c.a], index[c.b]] = matrix[index[c.b], index[c.a]] = (
+            np.nan if c.r is None else c.r
+        )
+    side = min(7.0, 2.2 + 0.25 * len(ids))
+    figure = Figure(figsize=(side + 1.4 + 0.6 * len(study.axes), side), layout="compressed")
+    ax = figure.subplots()
+    image = ax.imshow(matrix, cmap="PRGn", vmin=-1, vmax=1, interpolation="nearest")
+    figure.colorbar(image, shrink=0.7, label="Correlation of mean accessibility")
+    if len(ids) <= _MOST_LABELS:
+        numbers = range(1, len(ids) + 1)
+        names = [f"{study.name(id)}   {n}" for n, id in zip(numbers, ids, strict=True)]
+        size = 8 if len(ids) <= 12 else 6.5
+        ax.set_yticks(range(len(ids)), names, size=size)
+        ax.set_xticks(range(len(ids)), map(str, numbers), size=size)
+    else:
+        ax.set_ylabel("Condition, sorted by labels, whiten and lr")
+    ax.set_xlabel("Condition")
+    for (i, j), r in np.ndenumerate(matrix if len(ids) <= 8 else np.empty((0, 0))):
+        if not np.isnan(r):
+            shade = "white" if abs(r) > 0.6 else INK
+            ax.text(j, i, f"{r:.2f}", ha="center", va="center", size=8, color=shade)
+    members = _range([len(summary.members) for summary in analysis.summaries.values()])
+    ax.set_title(f"{study.dataset}: {members} networks each")
+    return figure
+
+
+def card(title: str, condition: Condition, summary: Summary, detail: Detail) -> Figure:
+    """One condition at a glance. Fixed margins, since a layout engine would double its time."""
+    figure = Figure(figsize=(10, 5.6))
+    margins = {"left": 0.07, "right": 0.92, "bottom": 0.09, "top": 0.89}
+    cells = figure.add_gridspec(2, 6, wspace=1.3, hspace=0.33, **margins)
+    scatter, curves, so_far = (figure.add_subplot(cells[0, i : i + 2]) for i in (0, 2, 4))
+    train = summary.train
+    panels.halves(scatter, detail.scores, train.loc, condition)
+    panels.learning_curve(curves, train, color=colour(condition), label="training")
+    if "test" in summary.splits:
+        panels.learning_curve(curves, summary.splits["test"], color=GREY, label="test")
+    curves.set_ylabel("Accuracy")
+    curves.legend(loc="best")
+    panels.loc_so_far(so_far, train, **look(condition))
+    panels.along_pcs(figure.add_subplot(cells[1, :3]), detail.convergence, "spread", key=False)
+    panels.along_pcs(figure.add_subplot(cells[1, 3:]), detail.convergence, "distance")
+    figure.suptitle(wrap(f"{title} ({len(summary.members)} networks, 95% intervals)", 125), size=10)
+    return figure
+
+
+def _title(figure: Figure, analysis: Analysis, focus: list[str], about: str) -> None:
+    study = analysis.study
+    lines = [f"{study.dataset}: {about}"]
+    if _short_name(analysis, focus, focus[0]) != study.name(focus[0]):
+        lines.append(f"Reference: {study.name(focus[0])}")
+    figure.suptitle("\n".join(wrap(line, int(12 * figure.get_figwidth())) for line in lines))
+
+
+def _short_name(analysis: Analysis, focus: list[str], id: str) -> str:
+    """With many axes, what sets a condition apart from the first in focus."""
+    study = analysis.study
+    if len(study.axes) <= 2:
+        return study.name(id)
+    if id == focus[0]:
+        return "reference"
+    shared = study.name(focus[0]).split()
+    return " ".join(part for part in study.name(id).split() if part not in shared) or study.name(id)
+
+
+def _range(numbers: list[int]) -> str:
+    return (
+        str(min(numbers)) if min(numbers) == max(numbers) else f"{min(numbers)} to {max(numbers)}"
+    )
+
+
+def _short(value: object) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else format_value(value)

@@ -1,0 +1,77 @@
+"""One look for every figure, and one colour per meaning (Okabe and Ito's palette)."""
+
+import io
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from pcbias._spec.settings import Condition
+
+RAW, WHITENED = "#E69F00", "#0072B2"  # As in the paper's Fig. 6.
+GREEN, PURPLE, RED = "#009E73", "#CC79A7", "#D55E00"  # For contrasts within one figure.
+INK, GREY = "#222222", "#9A9A9A"
+STEPS = "viridis"
+_AMPLIFIED = {"none": "o", "top": "^", "bottom": "v"}
+
+RC: dict[Any, Any] = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "figure.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # A dataset may have a $ in its name.
+    "axes.formatter.use_mathtext": False,
+}
+
+
+def colour(condition: Condition) -> str:
+    return WHITENED if condition.whitened else RAW
+
+
+def look(condition: Condition) -> dict[str, Any]:
+    """Colour is whitening, a dashed line and open marker shuffled labels, a triangle amplifying."""
+    shuffled = condition.labels == "shuffled"
+    return {
+        "color": colour(condition),
+        "linestyle": "--" if shuffled else "-",
+        "marker": _AMPLIFIED[condition.amplify],
+        "markerfacecolor": "white" if shuffled else colour(condition),
+    }
+
+
+def add_key(figure: Figure, conditions: Iterable[Condition]) -> None:
+    """A legend for the parts of `look` that these conditions use."""
+    entries: dict[str, dict[str, Any]] = {}
+    for c in sorted(conditions, key=lambda c: (c.amplified, c.labels, c.whitened)):
+        entries["ZCA-whitened" if c.whitened else "raw"] = {"color": colour(c), "marker": "o"}
+        if c.labels == "shuffled":
+            entries["shuffled labels"] = {"color": INK, "ls": "", "marker": "o", "mfc": "white"}
+        if c.amplified:
+            entries[f"{c.amplify} PCs amplified"] = {"color": INK, "marker": _AMPLIFIED[c.amplify]}
+    handles = [Line2D([], [], label=label, **style) for label, style in entries.items()]
+    figure.legend(handles=handles, loc="outside lower center", ncols=len(handles))
+
+
+def wrap(text: str, width: int) -> str:
+    return textwrap.fill(text, width, break_on_hyphens=False)
+
+
+def render(figure: Figure, dpi: int, pdf: bool) -> dict[str, bytes]:
+    """A figure's files by suffix. The same figure gives the same bytes."""
+    files = {}
+    for suffix in ("png", "pdf") if pdf else ("png",):
+        buffer = io.BytesIO()
+        metadata = {"CreationDate": None} if suffix == "pdf" else None
+        figure.savefig(buffer, format=suffix, dpi=dpi, metadata=metadata)
+        figure.set_layout_engine("none")  # The first pass has placed everything.
+        files[suffix] = buffer.getvalue()
+    return files

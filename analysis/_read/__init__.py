@@ -1,0 +1,1 @@
+"""Reads a store into studies, summaries, scores and tidy tables."""

@@ -1,0 +1,152 @@
+"""Per-example scores, each a mean over members with its standard error. docs/scores.md has more."""
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pcbias._base.cache import location_or_default
+from pcbias._base.errors import InputError, unknown
+from pcbias._measurements import ALWAYS_MEASURED
+from pcbias._store.ledger import Row
+from pcbias._store.schemas import SPLITS, to_array
+from pcbias._store.store import Store
+from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_STORED = {"aum": "margin"} | {n: n for n in ("accessibility", "confidence", "variability", "el2n")}
+FROM_TRAINING = (
+    "accessibility",
+    "learned_epoch",
+    "forgetting",
+    "confidence",
+    "variability",
+    "aum",
+    "el2n",
+)
+FROM_DATA = ("critical_pc", "stable_pc", "discriminability")
+
+
+def scores(
+    store: str | os.PathLike[str] | None = None,
+    *,
+    sweep: str | None = None,
+    neighbours: int = NEIGHBOURS,
+) -> "pd.DataFrame":
+    """A row for each condition and example of a store, as `pcbias scores` writes them.
+
+    `sweep` keeps the conditions that its latest run asked for.
+    """
+    tables = all_scores(Store(location_or_default(store)), sweep, neighbours)
+    return pa.concat_tables(tables).to_pandas()
+
+
+def all_scores(store: Store, sweep: str | None, neighbours: int) -> Iterator[pa.Table]:
+    """One table for each condition and split."""
+    if neighbours not in range(1, max(NEIGHBOUR_COUNTS) + 1):
+        raise InputError(
+            f"neighbours must be from 1 to {max(NEIGHBOUR_COUNTS)}, not {neighbours!r}."
+        )
+    inventory, conditions = store.survey(), store.conditions()
+    if sweep is not None:
+        asked = store.sweeps()
+        if not (ids := [r["condition"] for r in asked if r["sweep"] == sweep and r["latest"]]):
+            raise unknown("sweep", sweep, dict.fromkeys(row["sweep"] for row in asked))
+        conditions = {id: conditions[id] for id in ids if id in conditions}
+    usable = {
+        id: members for id in conditions if (members := inventory.measured(id, ALWAYS_MEASURED))
+    }
+    if not usable:
+        raise InputError(
+            f"No classifier in {store.files.where()} has finished training, so there are no "
+            "scores. `pcbias status` shows what it holds."
+        )
+    return (
+        table
+        for id, members in usable.items()
+        for table in condition_scores(store, conditions[id], members, int(neighbours)).values()
+    )
+
+
+def condition_scores(
+    store: Store, condition: Row, members: list[int], neighbours: int = NEIGHBOURS
+) -> dict[str, pa.Table]:
+    """By split. Members are read a few at a time."""
+    id = condition["condition"]
+    moments = {split: _Moments() for split in SPLITS}
+    labels = {}
+    for split, member in _each_member(store, "accessibility", id, members):
+        labels[split] = member["label"]
+        moments[split].add({name: to_array(member[column]) for name, column in _STORED.items()})
+    for split, member in _each_member(store, "predictions", id, members):
+        moments[split].add(from_verdicts(to_array(member["correct"])[1:]))
+
+    columns = ["split", "example", "name", "class_name", *FROM_DATA[:2], "neighbours_agree"]
+    examples = store.described("examples", condition["data_id"], columns)
+    classes = store.described("datasets", condition["data_id"])["classes"][0].values
+    tables = {}
+    for split, label in labels.items():
+        own = examples.filter(pc.equal(examples["split"], split))
+        tables[split] = pa.table(
+            {
+                "condition": pa.repeat(id, len(own)),
+                **{key: own[key] for key in ("split", "example", "name")},
+                "label": label,
+                "class_name": classes.take(label),
+                "source_class": own["class_name"],
+                **{key: pa.repeat(str(condition[key]), len(own)) for key in ("dataset", "model")},
+                "members": pa.repeat(len(members), len(own)),
+                **moments[split].columns(),
+                **{key: own[key] for key in FROM_DATA[:2]},
+                "discriminability": to_array(own["neighbours_agree"])[:, :neighbours].mean(axis=1),
+            }
+        )
+    return tables
+
+
+def from_verdicts(correct: np.ndarray) -> dict[str, np.ndarray]:
+    """One member's scores from [epochs, examples], starting at epoch 1."""
+    streak = np.logical_and.accumulate(correct[::-1], axis=0).sum(axis=0)
+    return {
+        "learned_epoch": len(correct) + 1 - streak,
+        "forgetting": (correct[:-1] & ~correct[1:]).sum(axis=0),
+        "learned": correct[-1],
+    }
+
+
+def _each_member(
+    store: Store, table: str, id: str, members: list[int]
+) -> Iterator[tuple[str, pa.Table]]:
+    for rows in store.ledger.read(table, id, members):
+        for member in pc.unique(rows["member"]):
+            own = rows.filter(pc.equal(rows["member"], member))
+            for split in SPLITS:
+                if len(part := own.filter(pc.equal(own["split"], split))):
+                    yield split, part
+
+
+class _Moments:
+    """Welford's running mean and sum of squared deviations, for each score."""
+
+    def __init__(self) -> None:
+        self._scores: dict[str, tuple[int, np.ndarray, np.ndarray]] = {}
+
+    def add(self, member: dict[str, np.ndarray]) -> None:
+        for name, values in member.items():
+            n, before, squares = self._scores.get(name) or (0, *np.zeros((2, len(values))))
+            mean = before + (values - before) / (n + 1)
+            self._scores[name] = n + 1, mean, squares + (values - before) * (values - mean)
+
+    def columns(self) -> dict[str, pa.Array]:
+        columns = {}
+        for name in FROM_TRAINING:
+            n, mean, squares = self._scores[name]
+            columns[name] = pa.array(mean)
+            error = np.sqrt(squares / max(n * (n - 1), 1))
+            columns[f"{name}_se"] = pa.array(error, mask=np.full(len(mean), n < 2))
+        return columns | {"learned": pa.array(self._scores["learned"][1])}

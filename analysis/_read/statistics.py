@@ -1,0 +1,116 @@
+"""Everything that is computed about one study, and its rows in the report's tables."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pcbias._measurements import basic
+from pcbias._store.ledger import Inventory, Ledger, Row
+from pcbias.analysis._read.study import Study
+from pcbias.analysis._read.summary import Summary, read_accessibility, summarise
+from pcbias.analysis._report.schemas import with_interval
+from pcbias.analysis._stats.compare import Change, Correlation, Effect, correlations, effects
+from pcbias.analysis._stats.loc import Estimate, networks_needed
+
+
+@dataclass(frozen=True)
+class Analysis:
+    study: Study
+    summaries: dict[str, Summary]  # Of the conditions that have a usable member.
+    effects: list[Effect]
+    correlations: list[Correlation]
+    counts: dict[str, Row]
+
+
+def analyse(
+    study: Study, ledger: Ledger, inventory: Inventory, known: dict[str, Summary]
+) -> Analysis:
+    """`known` holds the summaries so far, since sweeps share conditions, and gains this study's."""
+    counts = {}
+    for id, condition in study.conditions.items():
+        members = inventory.measured(id, basic(condition))
+        if members and id not in known and "predictions" in basic(condition):
+            known[id] = summarise(ledger, id, members, condition.epochs)
+        asked = study.rows[id]
+        lacking = inventory.lacking(id, asked["members"], asked["measurements"])
+        failed = sum(row["member"] in lacking for row in inventory.in_state(id, "failed"))
+        counts[id] = {
+            "sweep": study.sweep,
+            "condition": id,
+            "members": len(members),
+            "diverged": len(inventory.in_state(id, "diverged")),
+            "failed": failed,
+            "missing": len(lacking) - failed,
+        }
+    summaries = {id: known[id] for id in study.conditions if id in known}
+    between = correlations(
+        study, summaries, lambda id: read_accessibility(ledger, id, summaries[id].members)
+    )
+    return Analysis(study, summaries, effects(study, summaries), between, counts)
+
+
+def loc_row(id: str, summary: Summary, split: str) -> Row:
+    s = summary.splits[split]
+
+    def needed(r: float | None, target: float) -> int | None:
+        return None if r is None or r < 1e-6 else networks_needed(r, s.loc.n_per_side, target)
+
+    return {
+        "condition": id,
+        "split": split,
+        "members": len(summary.members),
+        "n_per_side": s.loc.n_per_side,
+        **columns("r", s.loc),
+        "n_fastest_per_side": s.fastest.n_per_side,
+        "n_fastest_choosers": len(summary.members) - 2 * s.fastest.n_per_side,
+        **columns("r_fastest", s.fastest),
+        "n_for_95": needed(s.loc.r, 0.95),
+        "n_for_95_low": needed(s.loc.high, 0.95),
+        "n_for_95_high": needed(s.loc.low, 0.95),
+        "n_for_99": needed(s.loc.r, 0.99),
+        "accuracy": s.accuracy[-1],
+    }
+
+
+def progress_rows(id: str, summary: Summary) -> Iterator[Row]:
+    for split, s in summary.splits.items():
+        for epoch, (accuracy, half) in enumerate(
+            zip(s.accuracy, s.accuracy_half_width, strict=True)
+        ):
+            row = {"condition": id, "split": split, "epoch": epoch}
+            row |= {"loss": s.loss[epoch], "accuracy": accuracy}
+            if len(summary.members) > 1:
+                row |= {"accuracy_low": accuracy - half, "accuracy_high": accuracy + half}
+            yield row | columns("r", s.so_far.get(epoch, Estimate(0)))
+
+
+def effect_row(sweep: str, effect: Effect) -> Row:
+    pair, matched = effect.pair, effect.matched
+    return {
+        "sweep": sweep,
+        "axis": pair.axis,
+        "baseline": pair.baseline,
+        "condition": pair.condition,
+        "n_per_side": effect.final.n_per_side if effect.final else None,
+        **_change_columns("change", effect.final),
+        **_change_columns("change_fastest", effect.fastest),
+        **_change_columns("change_matched", matched),
+        "matched_accuracy": effect.matched_accuracy,
+        "r_matched_baseline": matched.before if matched else None,
+        "r_matched": matched.after if matched else None,
+    }
+
+
+def correlation_rows(analysis: Analysis) -> Iterator[Row]:
+    for c in analysis.correlations:
+        n_a, n_b = (len(analysis.summaries[id].members) for id in (c.a, c.b))
+        row = {"sweep": analysis.study.sweep, "condition_a": c.a, "condition_b": c.b}
+        yield row | {"n_a": n_a, "n_b": n_b, "r": c.r, "r_low": c.low, "r_high": c.high}
+
+
+def columns(name: str, e: Estimate) -> Row:
+    return {name: e.r, f"{name}_low": e.low, f"{name}_high": e.high, f"{name}_note": e.note}
+
+
+def _change_columns(name: str, c: Change | None) -> Row:
+    values = (c.size, c.low, c.high) if c else (None, None, None)
+    return dict(zip(with_interval(name).split(), values, strict=True))

@@ -1,0 +1,127 @@
+"""A study: the conditions of one sweep on one dataset, and how they pair up along each axis."""
+
+import contextlib
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pcbias._base.errors import InputError
+from pcbias._spec.rules import Value
+from pcbias._spec.settings import RULES, Condition, describe, format_value, shared, varying
+from pcbias._store.ledger import Row
+from pcbias._store.store import Store, condition_of
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two conditions that differ in one setting. The baseline has its first value."""
+
+    axis: str
+    baseline: str
+    condition: str
+
+
+@dataclass(frozen=True)
+class Study:
+    sweep: str
+    dataset: str
+    data_id: str
+    analysis: str
+    data: Row  # Its row of `datasets`.
+    conditions: dict[str, Condition]  # By id, in the order of the grid.
+    rows: dict[str, Row]  # Their rows of `conditions`, with those of `sweeps` merged in.
+
+    @property
+    def title(self) -> str:
+        return f"{self.sweep} on {self.dataset}"
+
+    @property
+    def slug(self) -> str:
+        """For file names, which therefore hold none of the user's text but the sweep's name."""
+        return f"{self.sweep}-{self.data_id[:8]}"
+
+    @functools.cached_property
+    def axes(self) -> list[str]:
+        return varying(list(self.conditions.values()))
+
+    @property
+    def shared(self) -> str:
+        """The settings that don't vary."""
+        return shared(list(self.conditions.values()))
+
+    def name(self, id: str, without: str = "") -> str:
+        return describe(self.conditions[id], [axis for axis in self.axes if axis != without])
+
+    @property
+    def headings(self) -> list[str]:
+        """The settings that a table of the conditions has a column for."""
+        return self.axes or ["model"]
+
+    def cells(self, id: str) -> list[str]:
+        settings = self.conditions[id].settings()
+        return [format_value(settings.get(axis, "")) for axis in self.headings]
+
+    def values(self, axis: str) -> list[Value]:
+        """An axis's values: choices in their listed order, and numbers ascending."""
+        found = {s[axis] for c in self.conditions.values() if axis in (s := c.settings())}
+        choices = RULES[axis].choices
+        return [*(choice for choice in choices if choice in found), *sorted(found - {*choices})]
+
+    @functools.cached_property
+    def pairs(self) -> list[Pair]:
+        return [pair for axis in self.axes for pair in self._pairs(axis)]
+
+    def focus(self, among: list[str], most: int) -> list[str]:
+        """A few conditions to draw side by side: a central one, and those one step from it."""
+        if len(among) <= most:
+            return among
+        usable = set(among)
+        pairs = [p for p in self.pairs if p.baseline in usable and p.condition in usable]
+        if not pairs:
+            return among[:most]
+        axes = Counter(
+            baseline for baseline, _ in dict.fromkeys((p.baseline, p.axis) for p in pairs)
+        )
+        centre = max(among, key=lambda id: axes[id])
+        steps = [pair for pair in pairs if pair.baseline == centre]
+        steps.sort(key=lambda pair: not RULES[pair.axis].choices)
+        return [centre, *(pair.condition for pair in steps)][:most]
+
+    def _pairs(self, axis: str) -> Iterator[Pair]:
+        ids = {condition: id for id, condition in self.conditions.items()}
+        values = self.values(axis)
+        for id, condition in self.conditions.items():
+            settings = condition.settings()
+            for value in values[: values.index(settings[axis])] if axis in settings else ():
+                with contextlib.suppress(InputError):  # Not every value suits every model.
+                    baseline = ids.get(Condition.of(**settings | {axis: value}), id)
+                    if baseline != id:
+                        yield Pair(axis, baseline, id)
+                        break
+
+
+def find_studies(store: Store) -> list[Study]:
+    described, datasets = store.conditions(), store.datasets()
+    groups: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    for asked in store.sweeps():
+        if (row := described.get(asked["condition"])) and row["data_id"] in datasets:
+            groups[asked["sweep"], row["data_id"]][row["condition"]] = row | asked
+    return [
+        Study(
+            sweep=sweep,
+            dataset=next(iter(rows.values()))["dataset"],
+            data_id=data_id,
+            analysis=_analysis(list(rows.values())),
+            data=datasets[data_id],
+            conditions={id: condition_of(row) for id, row in rows.items()},
+            rows=rows,
+        )
+        for (sweep, data_id), rows in groups.items()
+    ]
+
+
+def _analysis(rows: list[Row]) -> str:
+    """Diagonal networks have no order of learning to analyse."""
+    diagonal = all(row["model"] == "diagonal" for row in rows)
+    return "deep_lda" if diagonal and rows[0]["analysis"] == "loc" else rows[0]["analysis"]

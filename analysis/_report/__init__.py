@@ -1,0 +1,1 @@
+"""Writes a store's report folder: its tables, figures and page."""

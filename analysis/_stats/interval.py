@@ -1,0 +1,133 @@
+"""95% intervals over members, for any statistic of one or more ensembles."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import bdtr
+
+from pcbias._base.errors import InputError
+from pcbias.analysis._stats.loc import critical_t
+
+
+class Interval(NamedTuple):
+    """A value and its 95% interval over members. What is undefined is NaN.
+
+    Its constructors take arrays whose first axis is the member.
+    """
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def exact(cls, value: float) -> "Interval":
+        """A value that no network's randomness enters."""
+        return cls(float(value), float(value), float(value))
+
+    @classmethod
+    def mean(cls, values: ArrayLike) -> "Interval":
+        """Student's interval for the mean of one number for each member."""
+        values = _one_each(values)
+        value, half = float(values.mean()), float(half_width(values[:, None])[0])
+        return cls(value, value - half, value + half)
+
+    @classmethod
+    def median(cls, values: ArrayLike) -> "Interval":
+        """The median, with the interval from the order statistics, which needs six members."""
+        ordered = np.sort(_one_each(values))
+        n = len(ordered)
+        outside = int((bdtr(np.arange(n), n, 0.5) <= 0.025).sum()) - 1
+        ends = (ordered[outside], ordered[n - 1 - outside]) if outside >= 0 else (math.nan,) * 2
+        return cls(float(np.median(ordered)), *map(float, ends))
+
+    @classmethod
+    def difference(cls, a: ArrayLike, b: ArrayLike) -> "Interval":
+        """The mean of `a` less that of `b`, for two independent ensembles."""
+        return cls.jackknife(lambda a, b: a.mean() - b.mean(), a, b)
+
+    @classmethod
+    def trend(cls, x: ArrayLike, ensembles: Sequence[ArrayLike]) -> "Interval":
+        """The least-squares slope of independent ensembles' means against x."""
+        return cls.jackknife(lambda *each: slope(x, np.array([e.mean() for e in each])), *ensembles)
+
+    @classmethod
+    def correlation(cls, statistic: Callable[..., float], *ensembles: ArrayLike) -> "Interval":
+        """A jackknife on Fisher's scale, which keeps the interval within ±1."""
+        return cls(*map(math.tanh, cls.jackknife(lambda *e: fisher(statistic(*e)), *ensembles)))
+
+    @classmethod
+    def jackknife(cls, statistic: Callable[..., Any], *ensembles: ArrayLike) -> "Interval":
+        """Any statistic of independent ensembles, by leaving out one member at a time.
+
+        For a difference of means this is Welch's error, with the smaller ensemble's degrees of
+        freedom.
+        """
+        arrays = [np.asarray(ensemble) for ensemble in ensembles]
+        fewest = min(map(len, arrays))
+        with np.errstate(all="ignore"):
+            value, variance = float(statistic(*arrays)), 0.0
+            if fewest < 3:
+                return cls(value, math.nan, math.nan)
+            for i, ensemble in enumerate(arrays):
+                rests = (np.delete(ensemble, m, axis=0) for m in range(len(ensemble)))
+                values = [statistic(*arrays[:i], rest, *arrays[i + 1 :]) for rest in rests]
+                variance += (len(values) - 1) * float(np.var(values))
+        half = critical_t(fewest - 1) * math.sqrt(variance)
+        return cls(value, value - half, value + half)
+
+
+UNDEFINED = Interval.exact(math.nan)
+
+
+def _one_each(values: ArrayLike) -> np.ndarray:
+    """Several numbers of one member aren't independent, and would make the interval too narrow."""
+    array = np.asarray(values, dtype=np.float64)
+    if array.ndim == 0 or array.size != len(array) or not array.size:
+        raise InputError(
+            f"An interval needs one number for each member, and these have shape {array.shape}. "
+            "Reduce the other axes first, as with values.mean(axis=1)."
+        )
+    return array.ravel()
+
+
+def half_width(values: np.ndarray) -> np.ndarray:
+    """Half the width of the interval of each column's mean."""
+    if len(values) < 2:
+        return np.full(values.shape[1:], np.nan)
+    return critical_t(len(values) - 1) * values.std(axis=0, ddof=1) / np.sqrt(len(values))
+
+
+def slope(x: ArrayLike, y: np.ndarray) -> np.ndarray:
+    """Along the last axis of y."""
+    centred = np.asarray(x) - np.asarray(x).mean()
+    return y @ centred / (centred @ centred)
+
+
+def pearson(a: np.ndarray, b: np.ndarray) -> float:
+    """NaN if either side is all tied."""
+    if len(a) < 3 or not (np.ptp(a) > 1e-12 and np.ptp(b) > 1e-12):
+        return math.nan
+    return float(np.corrcoef(a, b)[0, 1])
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Ties share their mean rank, and so do values that differ only by rounding."""
+    _, groups, sizes = np.unique(values.round(12), return_inverse=True, return_counts=True)
+    return (sizes.cumsum() - (sizes - 1) / 2)[groups]
+
+
+def fisher(r: float | np.ndarray) -> np.ndarray:
+    """Fisher's transform, kept finite at ±1."""
+    return np.arctanh(np.clip(r, -1 + 1e-12, 1 - 1e-12))
+
+
+def gain_from_stopping(accuracy: np.ndarray) -> float:
+    """The best epoch's accuracy less the last's, from curves [members, epochs].
+
+    The other members choose each one's best epoch. Its own would show a gain on pure noise.
+    """
+    best = (accuracy.sum(axis=0) - accuracy).argmax(axis=1)
+    return float((accuracy[np.arange(len(accuracy)), best] - accuracy[:, -1]).mean())

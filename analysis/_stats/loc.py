@@ -1,0 +1,186 @@
+"""Learning Order Constancy: how well two disjoint ensembles agree on each example's accessibility.
+
+The networks are the random thing, and the examples are fixed. Everything follows from the
+covariance over examples of each pair of networks, so resampling networks costs almost nothing.
+docs/statistics.md gives the reasoning and the measured coverage.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import stdtrit
+
+from pcbias._base.errors import InputError
+
+FASTEST_SHARE = 0.2
+_DIVISIONS = 200  # Of the networks into two sides.
+_CHOICES = 60  # Of the networks that pick the fastest examples.
+_CHUNK = 2**24  # Scores that one step may go through, which bounds its memory.
+_MOST_TIED = 0.1  # With more divisions undefined than this, the rest are a biased sample.
+TIED = "the scores are all tied"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A correlation between two ensembles of `n_per_side` networks, with a 95% interval.
+
+    What can't be computed is None, and `note` says why.
+    """
+
+    n_per_side: int
+    r: float | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str | None = None
+
+
+def loc_between_halves(accessibility: ArrayLike) -> Estimate:
+    """LOC from scores [networks, examples]: Pearson's r between two halves' mean scores.
+
+    It is averaged over many divisions of the networks, and none puts a network on both sides.
+    """
+    scores = _checked(accessibility)
+    side = len(scores) // 2
+    if side == 0:
+        return Estimate(0, note="it needs 2 networks")
+    covariance = _covariance(scores)
+    return _estimate(_correlations(covariance, side, _DIVISIONS), covariance, side)
+
+
+def fastest_loc(accessibility: ArrayLike) -> Estimate:
+    """LOC on the 20% of examples learned fastest, from scores [networks, examples].
+
+    A third of the networks is on each side, and the rest choose the examples. Choosing with the
+    networks that are then compared would give a negative correlation on pure noise.
+    """
+    scores = _checked(accessibility)
+    networks, examples = scores.shape
+    side, size = networks // 3, round(FASTEST_SHARE * examples)
+    if side == 0 or size < 3:
+        return Estimate(side, note="it needs 3 networks and 13 examples")
+    # Accessibility has many ties. They are broken at random, since files are often in class order.
+    tie_break = np.random.default_rng(0).random(examples) * 1e-9 * np.ptp(scores)
+    orders, by_example = _rotations(networks), np.ascontiguousarray(scores.T)
+    compared, choosing = orders[:, : 2 * side], np.argsort(orders, axis=1) >= 2 * side
+    parts = []
+    for some in np.array_split(choosing, math.ceil(len(orders) * scores.size / _CHUNK)):
+        chosen = np.argpartition(some @ scores + tie_break, -size, axis=1)[:, -size:]
+        parts.append(_covariance(by_example[chosen].mT))
+    rows, columns = compared[:, :, None], compared[:, None, :]
+    covariances = np.concatenate(parts)[np.arange(len(orders))[:, None, None], rows, columns]
+    correlations = _correlations(covariances, side, 8)  # [choices, divisions]
+
+    total, count = np.zeros((2, networks, networks))
+    np.add.at(total, (rows, columns), covariances)
+    np.add.at(count, (rows, columns), 1)
+    if not count.all():
+        return _estimate(correlations, None, side)
+    # The pooled covariances carry the noise of the networks compared. What they leave unexplained
+    # is the noise of choosing, and an average over sets of k choosers keeps at most k/M of that.
+    pooled = total / count
+    residuals = np.nan_to_num(correlations - _correlations(pooled[rows, columns], side, 8))
+    from_choosing = residuals.mean(axis=1).var() * (networks - 2 * side) / networks
+    return _estimate(correlations, pooled, side, from_choosing)
+
+
+def networks_needed(r: float, n_per_side: int, target: float) -> int | None:
+    """Networks a side for LOC to reach `target`, by Spearman-Brown. None if r isn't positive."""
+    if not 0 < target < 1:
+        raise InputError(f"target must be between 0 and 1, not {target!r}.")
+    if r <= 0:
+        return None
+    return max(1, math.ceil(n_per_side * target * (1 - r) / (r * (1 - target)) - 1e-9))
+
+
+def rescale(estimate: Estimate, side: int) -> Estimate:
+    """What an estimate would be with fewer networks a side, by Spearman-Brown."""
+    if side == estimate.n_per_side or estimate.r is None:
+        return estimate
+    k = side / estimate.n_per_side
+    bounds = (estimate.r, estimate.low, estimate.high)
+    r, low, high = (None if v is None else k * v / (1 + (k - 1) * v) for v in bounds)
+    return Estimate(side, r, low, high, estimate.note)
+
+
+def critical_t(degrees: int) -> float:
+    return float(stdtrit(degrees, 0.975))
+
+
+def _checked(accessibility: ArrayLike) -> np.ndarray:
+    scores = np.asarray(accessibility, dtype=np.float64)
+    if scores.ndim != 2 or not scores.size or not np.isfinite(scores).all():
+        raise InputError("Accessibility must be finite, with shape [networks, examples].")
+    return scores
+
+
+def _covariance(scores: np.ndarray) -> np.ndarray:
+    """From [..., networks, examples] to [..., networks, networks]."""
+    centred = scores - scores[..., :1]  # Exactly zero for a network whose scores are all tied.
+    centred -= centred.mean(axis=-1, keepdims=True)
+    return centred @ centred.mT / scores.shape[-1]
+
+
+@functools.lru_cache(maxsize=64)
+def _rotations(networks: int) -> np.ndarray:
+    """Orders of the networks [choices, networks], in which each holds every place equally often."""
+    rng = np.random.default_rng(0)
+    orders = (rng.permutation(networks) for _ in range(max(3, math.ceil(_CHOICES / networks))))
+    shifts = range(0, networks, math.ceil(networks / 100))  # Nearly equally, in a huge ensemble.
+    return np.array([np.roll(order, shift) for order in orders for shift in shifts])
+
+
+@functools.lru_cache(maxsize=64)
+def divisions(networks: int, side: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Two disjoint sides for each of `count` divisions, as 0/1 matrices [count, networks]."""
+    places = np.random.default_rng(0).permuted(np.tile(np.arange(networks), (count, 1)), axis=1)
+    return (places < side).astype(float), ((places >= side) & (places < 2 * side)).astype(float)
+
+
+def _correlations(covariance: np.ndarray, side: int, count: int) -> np.ndarray:
+    """Pearson's r for each division, and NaN where a side's mean scores are all tied."""
+    a, b = divisions(covariance.shape[-1], side, count)
+    with_a, with_b = a @ covariance, b @ covariance
+    variances = np.stack([(with_a * a).sum(axis=-1), (with_b * b).sum(axis=-1)])
+    variances[variances <= 1e-12 * np.linalg.trace(covariance)[..., None]] = np.nan
+    return np.clip((with_a * b).sum(axis=-1) / np.sqrt(variances.prod(axis=0)), -1, 1)
+
+
+def _estimate(
+    correlations: np.ndarray, covariance: np.ndarray | None, side: int, further_variance: float = 0
+) -> Estimate:
+    if np.isnan(correlations).mean() > _MOST_TIED:
+        return Estimate(side, note=TIED)
+    r = float(np.nanmean(correlations))
+    if side < 2 or covariance is None:
+        return Estimate(side, r, note="an interval needs 2 networks a side")
+    if r > 1 - 1e-12:
+        return Estimate(side, r, r, r)
+    # 1 - r is a ratio of variances, so its logarithm is close to normal.
+    error = math.sqrt(_variance(covariance, side) + further_variance)
+    half = critical_t(len(covariance) - 1) * error / (1 - r)
+    factor = math.exp(min(half, 50))
+    return Estimate(side, r, max(-1.0, 1 - (1 - r) * factor), 1 - (1 - r) / factor)
+
+
+def _variance(covariance: np.ndarray, side: int) -> float:
+    """The jackknife over networks, less its double count of the noise that comes from pairs.
+
+    With s the mean covariance of two networks and v the mean variance of one, LOC is close to
+    N·s / (v + (N-1)·s). Linearised, that is a mean over pairs of networks: a U-statistic.
+    """
+    m = len(covariance)
+    pairs = ~np.eye(m, dtype=bool)
+    variances = covariance.diagonal()
+    s, v = covariance[pairs].mean(), variances.mean()
+    kernel = v * covariance - s * (variances[:, None] + variances) / 2  # Its mean is zero.
+    kernel *= pairs * side / (v + (side - 1) * s) ** 2
+    effects = kernel.sum(axis=1) / (m - 2)
+    jackknife = 4 * (effects @ effects) / (m * (m - 1))
+    residuals = (kernel - effects[:, None] - effects)[pairs]
+    pair_noise = residuals @ residuals / (m * (m - 3))
+    from_pairs = 2 * pair_noise / (m * (m - 1))
+    from_networks = jackknife - 4 * pair_noise / (m * (m - 2))
+    return max(from_networks, 0) + from_pairs

@@ -1,0 +1,1 @@
+"""What every layer uses: errors, wording, default folders and the code's version."""

@@ -1,0 +1,1 @@
+"""From a sweep to a store: the plan, the executors and the Recorder."""

@@ -1,0 +1,100 @@
+"""Joins the Ray cluster that this machine belongs to, or starts a private local one."""
+
+import contextlib
+import logging
+import os
+import secrets
+import shutil
+import site
+import socket
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from unittest.mock import patch
+
+from pcbias._base.errors import Error, first_line
+from pcbias._base.quiet import quieten
+
+_PACKAGE = Path(__file__).parents[2]
+
+
+def cluster_address() -> str | None:
+    """The cluster that $RAY_ADDRESS names, or the live one that `ray start` joined here."""
+    if address := os.environ.get("RAY_ADDRESS"):
+        return None if address == "local" else address
+    temporary = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
+    note = Path(os.environ.get("RAY_TMPDIR", temporary), "ray", "ray_current_cluster")
+    try:
+        address = note.read_text().strip()
+        host, _, port = address.rpartition(":")
+        socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+    except (OSError, ValueError):  # No note, or one that outlived its cluster.
+        return None
+    return address
+
+
+@contextlib.contextmanager
+def connected(address: str | None, warn: Callable[[str], None]) -> Iterator[None]:
+    """Ray, for the length of the block. It reads its switches on import, so import it after."""
+    quieten()
+    if address is None:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Binds everything to loopback.
+    import ray
+
+    with tempfile.TemporaryDirectory(prefix="pcbias-home-") as home:
+        try:
+            _start_local(Path(home), _local_gpus(warn)) if address is None else _join(address)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        ray.init(
+            address,
+            runtime_env={"py_modules": [str(_PACKAGE)]},  # Every worker runs the head's code.
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+        raise Error(
+            f"Couldn't join the Ray cluster at {address}: {first_line(error)}. "
+            "Start it, or set RAY_ADDRESS=local to run on this machine."
+        ) from error
+
+
+def _start_local(home: Path, gpus: int) -> None:
+    import ray
+
+    # Ray's head probes the clouds' metadata addresses unless this file exists. No flag stops it.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    environment = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    with patch.dict(os.environ, environment):
+        ray.init(
+            "local",
+            num_gpus=gpus,
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+        )
+
+
+def may_have_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+
+
+def _local_gpus(warn: Callable[[str], None]) -> int:
+    """The cards that this build of torch can use. Most machines are spared the import."""
+    if not may_have_gpu():
+        return 0
+    import torch
+
+    if not torch.cuda.is_available():
+        warn(f"torch {torch.__version__} can't use a GPU with this driver, so the CPU will train.")
+        return 0
+    return torch.cuda.device_count()

@@ -1,0 +1,105 @@
+"""One pass of Ray Tune over some jobs.
+
+Tune is the scheduler only. What is done is read from the store, and never from Tune's own state.
+"""
+
+import contextlib
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray import tune
+
+from pcbias._base.errors import Error, first_line
+from pcbias._run.ray.trial import Job, Trial, TrialFailure
+
+Receiver = Callable[[int, dict[str, Any]], None]
+_MESSAGE = ("share", "progress", "results", "setback")
+
+
+def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None:
+    """Run the jobs in order. `receive` gets a job's index and each of its messages."""
+    os.environ.update(
+        # Otherwise Tune itself restarts a trial on a drained node, without its newest checkpoint.
+        RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE="1",
+        TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
+        TUNE_DISABLE_SIGINT_HANDLER="1",  # With it, `fit` returns after Ctrl-C as if all were well.
+        TUNE_GLOBAL_CHECKPOINT_S="1000000",
+        TUNE_MAX_PENDING_TRIALS_PG=str(slots + 1),  # Pending trials are what make a cluster grow.
+        TUNE_WARN_THRESHOLD_S="1000000",
+    )
+    logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+    gpus = [job.gpus for job in jobs]
+    trainable = tune.with_resources(
+        tune.with_parameters(Trial, jobs=jobs),
+        lambda trial: tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus[trial["job"]]}]),
+    )
+    courier = TuneCallback(receive, patience)
+    with tempfile.TemporaryDirectory(prefix="pcbias-tune-") as scratch:
+        tuner = tune.Tuner(
+            trainable,
+            param_space={"job": tune.grid_search(list(range(len(jobs))))},
+            tune_config=tune.TuneConfig(reuse_actors=True),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[courier],
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+            ),
+        )
+        try:
+            with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+                tuner.fit()
+        except (tune.TuneError, ray.exceptions.RayError) as error:
+            raise courier.error or Error(
+                f"Ray stopped: {first_line(error)}. Run the same command to resume."
+            ) from error
+
+
+class TuneCallback(tune.Callback):
+    """Takes messages out of Tune's hands as they arrive, so that the driver keeps none."""
+
+    def __init__(self, receive: Receiver, patience: float) -> None:
+        self._receive, self._patience = receive, patience
+        self._running: set[int] = set()
+        self._idle_since = time.monotonic()
+        self.error: Exception | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tune.Callback, ()  # Tune pickles its callbacks for a restore that we never ask for.
+
+    def on_trial_start(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._running.add(trial.config["job"])
+
+    def on_trial_result(
+        self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
+    ) -> None:
+        self._deliver(trial, {key: result.pop(key) for key in _MESSAGE if key in result})
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        error = trial.get_pickled_error() or trial.get_error() or "no reason given"
+        full = "low on memory" in str(error)  # Ray's memory monitor killed it.
+        setback = TrialFailure(f"its worker died: {first_line(error)}", full, died=True)
+        self._deliver(trial, {"share": 0.0, "setback": setback})
+
+    def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        if not self._running and time.monotonic() - self._idle_since > self._patience:
+            self.error = Error(
+                f"No worker has taken a trial for {self._patience:g} seconds. `ray status` shows "
+                "what is pending: check the quota and spot capacity, or raise --patience."
+            )
+            raise self.error
+
+    def _deliver(self, trial: Any, message: dict[str, Any]) -> None:
+        try:
+            self._receive(trial.config["job"], message)
+        except Exception as error:  # Tune would bury it in one of its own.
+            self.error = error
+            raise
+        if "results" in message or "setback" in message:
+            self._running.discard(trial.config["job"])
+            self._idle_since = time.monotonic()

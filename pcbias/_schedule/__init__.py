@@ -1,1 +1,0 @@
-"""Runs blocks of members through Ray Tune. The only importer of Ray."""

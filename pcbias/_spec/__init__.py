@@ -1,0 +1,1 @@
+"""What a sweep asks for, as plain values: settings, data, grids and users' code."""

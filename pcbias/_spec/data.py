@@ -1,0 +1,115 @@
+"""Says which data to use, and loads none of it."""
+
+import numbers
+import os
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
+
+from pcbias._base.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Data:
+    """A dataset, and the part of it to use.
+
+    `source` is a built-in name, a path, an `(inputs, labels)` pair of arrays or tensors, or a torch
+    `Dataset` of (image, label) items. Data in memory is compared by identity.
+    """
+
+    source: Any
+    _: KW_ONLY
+    test: Any = None  # A test split, given as `source` is.
+    name: str | None = None  # What tables and figures call it.
+    classes: Sequence[str | int] = ()  # The classes to keep, by name. Empty keeps all.
+    subsample: int | None = None  # Training examples to keep, and the most test examples.
+    image_size: int | None = None  # The side of the square that images are cut and resized to.
+    label_column: str | None = None
+
+    def __post_init__(self) -> None:
+        checked = {
+            "source": _source("source", self.source),
+            "test": None if self.test is None else _source("test", self.test),
+            "name": _text("name", self.name),
+            "classes": _classes(self.classes),
+            "subsample": _count("subsample", self.subsample),
+            "image_size": _count("image_size", self.image_size),
+            "label_column": _text("label_column", self.label_column),
+        }
+        for key, value in checked.items():
+            object.__setattr__(self, key, value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Data) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __repr__(self) -> str:
+        shown = [_show(self.source)] + ([] if self.test is None else [f"test={_show(self.test)}"])
+        return f"Data({', '.join(shown + [f'{k}={v!r}' for k, v in self._options() if v])})"
+
+    def _options(self) -> list[tuple[str, object]]:
+        return [(field.name, getattr(self, field.name)) for field in fields(self)[2:]]
+
+    def _key(self) -> tuple[object, ...]:
+        return _identity(self.source), _identity(self.test), *self._options()
+
+
+def _identity(source: object) -> object:
+    if isinstance(source, tuple):
+        return tuple(map(id, source))
+    return source if isinstance(source, str) else id(source)
+
+
+def _show(source: object) -> str:
+    if isinstance(source, str):
+        return repr(source)
+    return "<arrays>" if isinstance(source, tuple) else f"<{type(source).__name__}>"
+
+
+def _source(key: str, value: Any) -> object:
+    if isinstance(value, str | os.PathLike):
+        if path := os.fsdecode(value):
+            return path
+    elif isinstance(value, tuple | list):
+        if len(value) == 2 and all(_indexed(v) and not isinstance(v, str) for v in value):
+            return tuple(value)
+    elif _indexed(value) and not hasattr(value, "__array__") and not hasattr(value, "keys"):
+        return value
+    given = repr(value) if isinstance(value, str) else f"this {type(value).__name__}"
+    raise InputError(
+        f"A dataset's {key} can't be {given}. Give a built-in name, a path, an (inputs, labels) "
+        "pair, or a torch Dataset that has a length."
+    )
+
+
+def _indexed(value: object) -> bool:
+    return hasattr(value, "__len__") and hasattr(value, "__getitem__")
+
+
+def _text(key: str, value: object) -> str | None:
+    if value is None or (isinstance(value, str) and value.strip()):
+        return value
+    raise InputError(f"{key} must be some text, not {value!r}.")
+
+
+def _count(key: str, value: object) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, numbers.Integral) and int(value) >= 2:
+        return int(value)
+    raise InputError(
+        f"{key} (--{key.replace('_', '-')}) must be a whole number of 2 or more, not {value!r}."
+    )
+
+
+def _classes(value: Any) -> tuple[str, ...]:
+    """Sorted, because the classes keep their source's order whatever order they are named in."""
+    if hasattr(value, "__iter__") and not isinstance(value, str | bytes):
+        given = list(value)
+        if all(isinstance(name, str | numbers.Integral) for name in given):
+            names = sorted({str(name).strip() for name in given})
+            if len(names) != 1 and all(names):
+                return tuple(names)
+    raise InputError(f"classes (--classes A,B) must list two or more names, not {value!r}.")

@@ -1,0 +1,187 @@
+"""The schemas of the store's tables. docs/store.md says what each column means."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from pcbias._spec.settings import RULES
+
+SPLITS = ("train", "test")
+
+_TEXT, _INT, _FLOAT, _DOUBLE = pa.string(), pa.int32(), pa.float32(), pa.float64()
+_KINDS = {str: _TEXT, int: pa.int64(), float: _DOUBLE, bool: pa.bool_()}
+
+
+def _schema(**columns: pa.DataType) -> pa.Schema:
+    return pa.schema(list(columns.items()))
+
+
+def _per_member(**columns: pa.DataType) -> pa.Schema:
+    return _schema(condition=_TEXT, member=_INT, **columns)
+
+
+def _per_step(**columns: pa.DataType) -> pa.Schema:
+    return _per_member(epoch=_INT, step=pa.int64(), **columns)
+
+
+SCHEMAS: dict[str, pa.Schema] = {
+    "conditions": _schema(
+        condition=_TEXT,
+        dataset=_TEXT,
+        data_id=_TEXT,
+        **{key: _KINDS[rule.kind] for key, rule in RULES.items()},
+        amplified_variance=_DOUBLE,
+        numerics=_INT,
+    ),
+    "sweeps": _schema(
+        sweep=_TEXT,
+        condition=_TEXT,
+        members=_INT,
+        measurements=pa.list_(_TEXT),
+        analysis=_TEXT,
+        latest=pa.bool_(),
+    ),
+    "datasets": _schema(
+        dataset=_TEXT,
+        data_id=_TEXT,
+        shape=pa.list_(_INT),
+        classes=pa.list_(_TEXT),
+        train=_INT,
+        test=_INT,
+        notes=pa.list_(_TEXT),
+        names=_TEXT,
+    ),
+    "examples": _schema(
+        dataset=_TEXT,
+        data_id=_TEXT,
+        split=_TEXT,
+        example=_INT,
+        name=_TEXT,
+        label=_INT,
+        class_name=_TEXT,
+        thumbnail=pa.binary(),
+        critical_pc=_INT,
+        stable_pc=_INT,
+        discriminability=_DOUBLE,
+        neighbours_agree=pa.list_(pa.bool_()),
+    ),
+    "samples": _schema(condition=_TEXT, example=_INT, image=pa.binary()),
+    "forecasts": _schema(condition=_TEXT, split=_TEXT, example=_INT, accessibility=_DOUBLE),
+    "forecast_pcs": _schema(
+        condition=_TEXT, pc=_INT, eigenvalue=_DOUBLE, epochs_to_converge=_DOUBLE, remaining=_DOUBLE
+    ),
+    "spectra": _schema(
+        data_id=_TEXT,
+        basis=_TEXT,
+        pc=_INT,
+        eigenvalue=_DOUBLE,
+        direction=pa.list_(_DOUBLE),
+    ),
+    "members": _per_member(
+        state=_TEXT,
+        reason=_TEXT,
+        measurements=pa.list_(_TEXT),
+        seconds=_DOUBLE,
+        code=_TEXT,
+        versions=_TEXT,
+        device=_TEXT,
+        host=_TEXT,
+    ),
+    "accessibility": _per_member(
+        split=_TEXT,
+        example=_INT,
+        label=_INT,
+        accessibility=_DOUBLE,
+        confidence=_FLOAT,
+        variability=_FLOAT,
+        margin=_FLOAT,
+        el2n=_FLOAT,
+    ),
+    "predictions": _per_member(epoch=_INT, split=_TEXT, correct=pa.list_(pa.bool_())),
+    "curves": _per_member(epoch=_INT, step=pa.int64(), split=_TEXT, loss=_DOUBLE, accuracy=_DOUBLE),
+    "convergence": _per_step(weights=pa.list_(pa.list_(_FLOAT)), distance=pa.list_(_FLOAT)),
+    "gradient_scale": _per_step(
+        layer=_INT,
+        **{f"{m}_{part}": _DOUBLE for m in "ab" for part in ("mean", "diagonal", "off_diagonal")},
+    ),
+    "step_residual": _per_step(rate=_DOUBLE, change=_DOUBLE, residual=_DOUBLE),
+    "evolution": _per_step(**dict.fromkeys(("weights", "eq4", "eq5"), pa.list_(pa.list_(_DOUBLE)))),
+    "projections": _per_step(pcs=_INT, accuracy=_DOUBLE),
+    "penultimate": _per_step(neighbours=_INT, discriminability=pa.list_(_FLOAT)),
+    "trajectory": _per_member(
+        step=pa.int64(),
+        **dict.fromkeys(("time", "loss", "quasi_norm", "balance_drift"), _DOUBLE),
+        **dict.fromkeys(("scale_error", "radial_gradient"), _DOUBLE),
+        skipped=pa.int64(),
+        weights=pa.list_(_DOUBLE),
+    ),
+}
+
+PER_MEMBER = tuple(name for name, s in SCHEMAS.items() if "member" in s.names and name != "members")
+
+
+@dataclass
+class BlockResults:
+    """What a block of members leaves: their rows of `members`, and of each measurement."""
+
+    condition: str
+    members: list[dict[str, Any]]
+    tables: dict[str, pa.Table] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        condition: str,
+        members: Sequence[int],
+        diverged: dict[int, str],
+        tables: dict[str, pa.Table],
+        seconds: float,
+        provenance: dict[str, str],
+    ) -> "BlockResults":
+        """The tables hold every member but those that diverged, which come with a reason."""
+        rows = [
+            {
+                "member": member,
+                "state": "diverged" if member in diverged else "done",
+                "reason": diverged.get(member),
+                "measurements": [] if member in diverged else sorted(tables),
+                "seconds": seconds / len(members),
+                **provenance,
+            }
+            for member in members
+        ]
+        return cls(condition, rows, tables)
+
+
+def build(name: str, rows: int, /, **columns: Any) -> pa.Table:
+    """A table from arrays. A scalar or None fills its column; further axes become lists."""
+    schema = SCHEMAS[name]
+    return pa.table([_column(columns[f.name], f.type, rows) for f in schema], schema=schema)
+
+
+def from_rows(name: str, rows: Sequence[dict[str, Any]]) -> pa.Table:
+    return pa.Table.from_pylist(rows, schema=SCHEMAS[name])
+
+
+def to_array(column: pa.ChunkedArray) -> np.ndarray:
+    """A column of equally long lists, nested or not, as one array."""
+    values, shape = column.combine_chunks(), [len(column)]
+    while pa.types.is_list(values.type):
+        shape.append(len(values[0]))
+        values = values.flatten()
+    return values.to_numpy(zero_copy_only=False).reshape(shape)
+
+
+def _column(values: Any, kind: pa.DataType, rows: int) -> pa.Array:
+    if values is None or np.isscalar(values):
+        return pa.repeat(pa.scalar(values, kind), rows)
+    if isinstance(values, np.ma.MaskedArray):
+        return pa.array(values.data, kind, mask=np.ma.getmaskarray(values))
+    if pa.types.is_list(kind):
+        inner = values.reshape(-1, *values.shape[2:])
+        offsets = pa.array(np.arange(rows + 1) * values.shape[1], pa.int32())
+        return pa.ListArray.from_arrays(offsets, _column(inner, kind.value_type, len(inner)))
+    return pa.array(values, kind)

@@ -1,0 +1,1 @@
+"""Compiled products of a thin matrix and a large one."""

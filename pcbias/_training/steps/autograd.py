@@ -1,0 +1,67 @@
+"""Autograd on one network."""
+
+import torch
+from torch import Tensor, nn
+
+from pcbias._spec.settings import Condition
+from pcbias._training.optimisers import optimiser_for
+from pcbias._training.precision import autocast
+from pcbias._training.steps.conv_linear import Linearised
+from pcbias._training.steps.faster_layers import tuned
+from pcbias._training.steps.learner import Learner, mean_loss
+
+_EVAL_ROWS = {"cpu": 100, "cuda": 500}  # To stay in the cache; to spread the cost of launches.
+
+
+class Autograd(Learner):
+    """Any module from rows [n, q] to logits [n, K]."""
+
+    def __init__(self, network: nn.Sequential, condition: Condition) -> None:
+        self._network, self._condition = network, condition
+        trained = [p for p in network.parameters() if p.requires_grad]
+        kernels, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
+        self._optimiser = optimiser_for(kernels, others, condition)
+
+    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+        logits = self._forward(self._network.train(), x[0]).T[None]
+        loss = mean_loss(logits, targets, self._condition.loss).sum()
+        gradients = torch.autograd.grad(loss, self._optimiser.parameters, allow_unused=True)
+        self._optimiser.step(gradients, lr)
+
+    def logits(self, x: Tensor) -> Tensor:
+        return self._evaluate(self._network, x).T[None]
+
+    def flush(self) -> list[Tensor]:
+        frozen = (p for p in self._network.parameters() if not p.requires_grad)
+        return [*self._optimiser.state, *self._network.buffers(), *frozen]
+
+    def _forward(self, network: nn.Module, x: Tensor) -> Tensor:
+        with autocast(self._condition, x.device):
+            return network(x).to(x.dtype)
+
+    @torch.no_grad()
+    def _evaluate(self, network: nn.Module, x: Tensor) -> Tensor:
+        network.eval()
+        parts = -(-len(x) // _EVAL_ROWS.get(x.device.type, len(x)))
+        # Even parts, since batch norm without running statistics can't take a last row alone.
+        return torch.cat([self._forward(network, rows) for rows in x.tensor_split(parts)])
+
+
+class BuiltinCnn(Autograd):
+    """A built-in convolutional network."""
+
+    def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
+        device = next(network.parameters()).device
+        self.generators = [torch.Generator("cuda" if device.type == "cuda" else "cpu")]
+        super().__init__(tuned(network, self.generators[0]), condition)
+        if condition.model != "vgg19":  # Batch norm has no linear reading.
+            self._map = Linearised(self._network, inputs)
+
+    def logits(self, x: Tensor) -> Tensor:
+        return self._map.logits(x) if self._condition.linear else super().logits(x)
+
+    def features(self, x: Tensor) -> Tensor:
+        return self._evaluate(self._network[:-1], x)[None]
+
+    def compact(self) -> Tensor:
+        return self._map.compact()

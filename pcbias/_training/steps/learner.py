@@ -1,0 +1,68 @@
+"""What every way of taking a step has in common: the interface and the losses.
+
+Shapes: M members, B examples in a batch, K classes, q inputs. Classes come before examples,
+as in [M, K, B], because reductions over a short last axis don't vectorise.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from pcbias._training.kernels import thin
+
+
+class Learner(ABC):
+    """One or more networks and their optimiser."""
+
+    generators: Sequence[torch.Generator] = ()  # For dropout: one for each member, or none.
+
+    @abstractmethod
+    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+        """Take a step, each member on its own batch: x [M, B, q], one-hot [M, K, B]."""
+
+    @abstractmethod
+    def logits(self, x: Tensor) -> Tensor:
+        """Every member's logits [M, K, n] in eval mode, for the same rows x [n, q]."""
+
+    @abstractmethod
+    def flush(self) -> list[Tensor]:
+        """Finish any work that was put off, and return every tensor that later steps depend on."""
+
+    def seed(self, seeds: list[int]) -> None:
+        """Start each member's dropout afresh."""
+        for generator, seed in zip(self.generators, seeds, strict=False):
+            generator.manual_seed(seed)
+
+    def compact(self) -> Tensor:
+        """The product of the layers [M, K, q], with any activations left out."""
+        raise TypeError("the network isn't a chain of layers")
+
+    def layers(self) -> list[Tensor]:
+        """A dense network's weights [M, out, in], first layer first. Asking changes no rounding."""
+        raise TypeError("the network isn't dense")
+
+    def features(self, x: Tensor) -> Tensor:
+        """What a non-linear network's last layer is given [M, n, width], in eval mode."""
+        raise TypeError("the network is linear")
+
+
+def mean_loss(logits: Tensor, targets: Tensor, loss: str) -> Tensor:
+    """Each member's loss [M]."""
+    if loss == "squared":
+        return 0.5 * (logits - targets).square().sum(1).mean(1)
+    return -(logits.log_softmax(1) * targets).sum(1).mean(1)
+
+
+def loss_gradient(logits: Tensor, targets: Tensor, loss: str) -> Tensor:
+    """The gradient of `mean_loss` in the logits [M, K, B]."""
+    outputs = logits if loss == "squared" else logits.softmax(1)
+    return (outputs - targets).div_(logits.shape[2])
+
+
+def affine(weights: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+    """Logits [M, K, n] from compact weights [M, K, q] and bias [M, K, 1], in one product."""
+    rows = thin.times_transposed(weights.flatten(0, 1)[None], x[None])
+    logits = rows[0].unflatten(0, weights.shape[:2])
+    return logits if bias is None else logits.add_(bias)

@@ -1,0 +1,88 @@
+"""Backpropagation on a stack of dense networks, so that small members share Python's overhead.
+
+It is written out, where autograd would put every layer's gradient in memory before it is used.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pcbias._spec.settings import Condition
+from pcbias._training.optimisers import is_plain_sgd, optimiser_for
+from pcbias._training.precision import autocast
+from pcbias._training.steps.dense_layers import FusedLayer, Layer
+from pcbias._training.steps.learner import Learner, affine, loss_gradient
+
+_EVAL_ROWS = 512
+
+
+def stack_layers(networks: Sequence[nn.Sequential]) -> tuple[list[Tensor], list[Tensor]]:
+    """Each layer's weights [M, out, in], and its biases [M, out, 1] if it has any."""
+    dense = ([layer for layer in net if isinstance(layer, nn.Linear)] for net in networks)
+    weights, biases = [], []
+    for layers in zip(*dense, strict=True):
+        kernels = [layer.weight.detach() for layer in layers]
+        # A network that is too large to stack is too large to copy for nothing.
+        weights.append(torch.stack(kernels) if len(kernels) > 1 else kernels[0][None])
+        if layers[0].bias is not None:
+            biases.append(torch.stack([layer.bias.detach()[:, None] for layer in layers]))
+    return weights, biases
+
+
+class Stacked(Learner):
+    def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
+        self._weights, self._biases = stack_layers(networks)
+        fused = is_plain_sgd(condition) and condition.precision != "bfloat16"
+        self._layers = [(FusedLayer if fused else Layer)(w, condition) for w in self._weights]
+        self._bias_optimiser = optimiser_for([], self._biases, condition)
+        self._condition = condition
+
+    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+        bias_gradients: list[Tensor] = []
+        with autocast(self._condition, x.device):
+            *inputs, logits = self._forward(x)
+            delta = loss_gradient(logits.to(x.dtype), targets, self._condition.loss)
+            for i, layer in reversed(list(enumerate(self._layers))):
+                if self._biases:
+                    bias_gradients.insert(0, delta.sum(2, keepdim=True, dtype=x.dtype))
+                below = torch.bmm(layer.weight.mT, delta) if i else delta
+                layer.update(delta.mT, inputs[i].mT, lr)
+                gated = i and not self._condition.linear
+                delta = below.mul_(inputs[i].sign()) if gated else below
+        self._bias_optimiser.step(bias_gradients, lr)
+
+    def logits(self, x: Tensor) -> Tensor:
+        if self._condition.linear:
+            at_zero = self._forward(x.new_zeros(len(self._weights[0]), 1, x.shape[1]))[-1]
+            return affine(self.compact(), at_zero, x)
+        return self._evaluate(x, -1)
+
+    def compact(self) -> Tensor:
+        return functools.reduce(torch.bmm, reversed(self._weights))
+
+    def layers(self) -> list[Tensor]:
+        return list(self._weights)
+
+    def features(self, x: Tensor) -> Tensor:
+        return self._evaluate(x, -2).mT
+
+    def flush(self) -> list[Tensor]:
+        return [t for layer in self._layers for t in layer.flush()] + self._bias_optimiser.state
+
+    def _evaluate(self, x: Tensor, layer: int) -> Tensor:
+        shared = x.expand(len(self._weights[0]), *x.shape).split(_EVAL_ROWS, 1)
+        with autocast(self._condition, x.device):
+            return torch.cat([self._forward(rows)[layer] for rows in shared], 2).to(x.dtype)
+
+    def _forward(self, x: Tensor) -> list[Tensor]:
+        """Each layer's input [M, features, B], and then the logits."""
+        hidden = [x.mT]
+        for i, weight in enumerate(self._weights):
+            if i and not self._condition.linear:
+                hidden[-1].relu_()
+            hidden.append(torch.bmm(weight, hidden[-1]))
+            if self._biases:
+                hidden[-1] += self._biases[i]
+        return hidden

@@ -1,0 +1,204 @@
+"""CSV and Parquet files, as spreadsheets, pandas and Hugging Face write them."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from PIL import Image
+
+from pcbias import InputError
+from pcbias._data import memory
+from pcbias._data.loading import load
+from pcbias._spec.data import Data
+
+X = (np.random.default_rng(0).standard_normal((20, 2)) * (1, 3000)).round(2)
+TABLE = pd.DataFrame({"width": X[:, 0], "mass": X[:, 1], "label": [0, 1] * 10})
+CSV = TABLE.to_csv(index=False)
+GERMAN = TABLE.to_csv(index=False, sep=";", decimal=",")
+CLEAN = load(Data((X, TABLE.label)))
+
+
+def from_text(tmp_path, text, **options):
+    (tmp_path / "t.CSV").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load(Data(tmp_path / "t.CSV", **options))
+
+
+def grouped(table):
+    return table.to_csv(index=False, sep=";", float_format="{:,.2f}".format)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CSV.replace("\n", "\r\n"),
+        GERMAN,
+        "sep=;\n" + GERMAN.replace("-", "−"),
+        TABLE.to_csv(index=False, decimal=","),
+        grouped(TABLE),
+        grouped(TABLE).translate(str.maketrans(",.", ".,")),
+        CSV.replace("\n", "\n\n,,\n"),
+        "Weights, by label, 2024,,\n\n" + CSV + "# The end\n",
+        CSV.replace("label", " LABEL ").replace(",", ", "),
+        CSV.replace("\n", ",\n"),
+        TABLE.assign(day="10.03.2024", comment="").to_csv(index=False),
+        TABLE[:9].to_csv(index=False) + TABLE[9:].to_csv(index=False),
+        TABLE.assign(label=TABLE.label * 8.0 + 2).to_csv(index=False),
+        TABLE.assign(label=["café", "thé"] * 10).to_csv(index=False).encode("cp1252"),
+    ],
+    ids=lambda _: "",
+)
+def test_an_untidy_csv_file_reads_like_a_clean_one(tmp_path, text):
+    found = from_text(tmp_path, text)
+    assert found.id == CLEAN.id and found.names == CLEAN.names
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_identifiers_and_text_are_not_features(tmp_path, form):
+    table = TABLE.assign(
+        PatientID=np.arange(20) * 7,
+        seq=np.arange(20) + 1,
+        remark='said "no",\nthen left',
+        coarse_label=TABLE.label,
+    ).set_index(np.arange(20) ** 2)
+    getattr(table, f"to_{form}")(tmp_path / f"t.{form}")
+    found = load(Data(tmp_path / f"t.{form}"))
+    assert found.id == CLEAN.id and "'PatientID', 'seq', 'remark', 'coarse_label'" in found.notes[0]
+    assert found.example_names("test") == [str(7 * int(n[4:])) for n in CLEAN.example_names("test")]
+
+
+def test_a_data_frame_of_several_types():
+    frame = pd.DataFrame({"a": X[:, 0], "b": pd.array(X[:, 1] > 0, "boolean")})
+    found = load(Data((frame, TABLE.label == 1)))
+    assert found.id == load(Data((np.c_[X[:, 0], X[:, 1] > 0], TABLE.label))).id
+    assert found.classes == ("False", "True")
+
+
+def test_the_label_column_can_be_chosen(tmp_path):
+    assert from_text(tmp_path, CSV.replace("label", "Kind"), label_column="kind").id == CLEAN.id
+    assert from_text(tmp_path, CSV.replace("width,mass", "x,y")).id == CLEAN.id
+
+
+def test_numbered_columns_are_pixels_only_when_named_or_asked(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(20, 16))
+    truth = load(Data((pixels.reshape(20, 4, 4), TABLE.label))).id
+    table = pd.DataFrame(pixels).assign(label=TABLE.label)
+    assert "add --image-size 4" in from_text(tmp_path, table.to_csv()).notes[-1]
+    assert from_text(tmp_path, table.to_csv(), image_size=4).id == truth
+    named = table.rename(columns=lambda c: c if c == "label" else f"pixel{c}").sort_index(axis=1)
+    assert from_text(tmp_path, named.to_csv()).id == truth
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_split_column(tmp_path, form):
+    table = TABLE.assign(Split=["train", "Train", "val", "test"] * 5)
+    getattr(table, f"to_{form}")(tmp_path / f"t.{form}")
+    found = load(Data(tmp_path / f"t.{form}"))
+    assert np.array_equal(found.x_test[:, :, 0, 0], X[3::4]) and len(found.y_train) == 10
+    assert found.example_names("test")[:2] == ["row 3", "row 7"]
+    assert "5 validation rows" in found.notes[-1]
+
+
+def test_a_folder_of_tables(tmp_path):
+    TABLE[:16].to_csv(tmp_path / "train.csv", index=False)
+    TABLE[16:][["label", "mass", "width"]].to_csv(tmp_path / "test.csv", index=False)
+    (tmp_path / "sample_submission.csv").write_text("id,label\n1,0\n")
+    found = load(Data(tmp_path))
+    assert np.array_equal(found.x_test[:, :, 0, 0], X[16:])
+    assert found.example_names("test")[1] == "test.csv row 1"
+    assert load(Data(tmp_path / "train.csv", test=tmp_path / "test.csv")).id == found.id
+    TABLE[["mass", "label"]].to_csv(tmp_path / "test.csv")
+    with pytest.raises(InputError, match=r"test\.csv: .* differ in 'width'"):
+        load(Data(tmp_path))
+    TABLE[["width", "mass"]].to_csv(tmp_path / "test.csv")
+    assert "'test.csv' has no labels" in load(Data(tmp_path)).notes[0]
+
+
+def test_a_hugging_face_repository(tmp_path):
+    def shard(name, shades, labels, broken=False):
+        cells = []
+        for shade in shades:
+            Image.new("L", (4, 4), shade).save(buffer := io.BytesIO(), "PNG")
+            cells.append({"bytes": b"?" if broken else buffer.getvalue(), "path": None})
+        info = json.dumps({"info": {"features": {"label": {"names": ["zebra", "no", "ant"]}}}})
+        table = pa.table({"image": cells, "label": labels}, metadata={"huggingface": info})
+        pq.write_table(table, tmp_path / "data" / f"{name}.parquet")
+
+    (tmp_path / "data").mkdir()
+    Image.new("L", (4, 4)).save(tmp_path / "banner.png")
+    shard("train-00000-of-00002", [1, 2], [0, 2])
+    shard("train-00001-of-00002", [3, 4], [2, 0])
+    shard("validation-00000-of-00001", [5], [2])
+    shard("test-00000-of-00001", [6, 7], [-1, -1])
+    found = load(Data(tmp_path))
+    assert found.classes == ("zebra", "ant") and list(found.y_train) == [0, 1, 1, 0]
+    assert list(found.x_train[:, 0, 0, 0]) == [1, 2, 3, 4] and (found.x_test == 5).all()
+    assert found.example_names("train")[3] == "data/train-00001-of-00002.parquet row 1"
+    shard("validation-00000-of-00001", [5], [2], broken=True)
+    with pytest.raises(InputError, match=r"validation-00000-of-00001\.parquet: row 0 can't be"):
+        load(Data(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CSV + "\n1,,0\n", "line 23, column 'mass', is empty"),
+        (CSV + "1,heavy,0\n", "line 22, column 'mass', is 'heavy'"),
+        (CSV + "1,inf,0\n", "line 22, column 'mass', is 'inf'"),
+        (CSV + '1,"2,5",0\n', "line 22, column 'mass', is '2,5'"),
+        (CSV + "1,2,\n", "line 22 has an empty label"),
+        (CSV + "1,2,NA\n", "line 22 has 'NA' for a label"),
+        (CSV + "1,2,0.5\n", "line 22 has the label 0.5"),
+        (CSV + "1,2,Total\n", "line 22 has the label 'Total'"),
+        ("a,letter\n1,x\n2,y\n3,x\n", "it has 'a', 'letter'"),
+        (CSV + "1,2\n", "line 22 has 2 cells"),
+        (CSV + "1,2,5,0\n", "line 22 has 4 cells"),
+        ("a;label\n1.234;0\n5;1\n", "line 2, column 'a', is '1.234', which may have decimals"),
+        ('a,label\n"1,234",0\n5,1\n' + "6,0\n7,1\n", "line 2, .* may have decimals"),
+        ("a,label\n$1,0\n$2,1\n$3,0\n$5,1\n", r"column 'a', is '\$"),
+        (CSV.replace("width", "Class"), "any of 'Class', 'label'"),
+        (CSV.replace("width", "mass"), "two columns are named 'mass'"),
+        (CSV.replace("label", "kind"), "it has 'width', 'mass', 'kind'.*--label-column"),
+        (CSV.replace(",1\n", ",0\n"), "single class"),
+        ("file,label\na.png,0\nb.png,1\n", "no column of numbers"),
+        (CSV.encode("utf-16"), "UTF-8"),
+        ("", "is empty"),
+    ],
+    ids=lambda _: "",
+)
+def test_a_bad_csv_file_is_refused_with_the_line(tmp_path, text, message):
+    with pytest.raises(InputError, match=rf"t\.CSV: .*{message}"):
+        from_text(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "message"),
+    [
+        ("mass", [1.0] * 19 + [None], "row 19, column 'mass', is empty"),
+        ("mass", [[1, 2]] * 19 + [[1, None]], "row 19, column 'mass', is empty"),
+        ("mass", [[1, 2]] * 19 + [[1]], "row 19, column 'mass', isn't of row 0's shape"),
+        ("mass", [1.0] * 19 + [np.inf], "row 19 is not finite"),
+        ("label", ["a", "b", None, "a"] * 5, "row 2 has an empty label"),
+        ("label", [[0, 1]] * 20, "labels are of type"),
+    ],
+)
+def test_a_bad_parquet_file_is_refused_with_the_row(tmp_path, column, cells, message):
+    pq.write_table(pa.table(TABLE.to_dict("list") | {column: cells}), tmp_path / "t.parquet", 8)
+    with pytest.raises(InputError, match=rf"t\.parquet: .*{message}"):
+        load(Data(tmp_path / "t.parquet"))
+
+
+def test_a_huge_csv_file_is_refused_before_it_is_read_through(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "limit", lambda: 10**6)
+    with pytest.raises(InputError, match=r"judging by its size: 120,000 examples .* --subsample"):
+        from_text(tmp_path, "a,label\n" + "1,0\n2,1\n" * 60_000 + "no\n")
+
+
+@pytest.mark.parametrize(("name", "message"), [("t.parquet", "damaged"), ("t.pkl", "never loaded")])
+def test_a_pickle_is_never_loaded(tmp_path, name, message):
+    TABLE.to_pickle(tmp_path / name)
+    with pytest.raises(InputError, match=message):
+        load(Data(tmp_path / name))

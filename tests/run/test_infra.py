@@ -1,0 +1,96 @@
+"""The cluster files, and how work is placed on what they describe."""
+
+import copy
+import dataclasses
+import re
+import subprocess
+import sys
+
+import boto3
+import pytest
+import yaml
+from ray.autoscaler._private.util import prepare_config, validate_config
+
+from helpers import ROOT
+from pcbias import Error, Grid, Sweep
+from pcbias._run.plan import Plan
+from pcbias._run.ray.capacity import Capacity, capacity_of
+from pcbias._store.ledger import Inventory
+
+AWS = yaml.safe_load((ROOT / "infra/cluster.yaml").read_text())
+LAB = yaml.safe_load((ROOT / "infra/lab.yaml").read_text())
+
+
+@pytest.mark.parametrize("config", [AWS, LAB], ids=["aws", "lab"])
+def test_a_cluster_file_is_valid_and_inherits_no_commands(config):
+    prepared = prepare_config(copy.deepcopy(config))
+    validate_config(prepared)
+    text = str(prepared)
+    assert "ray-wheels" not in text and "0.0.0.0" not in text and "security_group" not in text
+    assert "PCBIAS_PRESET=paper" in text
+    assert all((ROOT / path).exists() for path in config["file_mounts"].values())
+
+
+def test_an_empty_aws_cluster_counts_the_gpus_it_can_grow():
+    assert AWS["available_node_types"]["gpu"]["min_workers"] == 0
+    assert capacity_of([{"memory": 1e9}], AWS) == Capacity(cpus=64, gpus=8)
+    assert capacity_of([], AWS | {"max_workers": 2}).slots(gpu_share=0.25) == 8
+    assert capacity_of([{"CPU": 2}, {"CPU": 3}], {}).slots(gpu_share=0) == 5
+
+
+@pytest.mark.parametrize(
+    ("nodes", "config", "message"),
+    [
+        ([{}], AWS | {"max_workers": 0}, "can't grow"),
+        ([{"CPU": 4}, {"GPU": 1}], {}, "offer no CPU"),
+    ],
+)
+def test_a_request_that_can_never_be_met_is_an_error(nodes, config, message):
+    with pytest.raises(Error, match=message):
+        capacity_of(nodes, config)
+
+
+def test_the_longest_go_first_and_small_ones_share_a_card():
+    grid = Grid(model=["linear", "vgg19", "stvgg"], width=16, members=10)
+    plan = Plan(Sweep("s", quick=grid), "quick", {})
+    blocks = plan.blocks(Inventory(), on_gpu=True)
+    found = [(block.condition.model, len(block.members), block.gpus) for block in blocks]
+    assert found == [("vgg19", 1, 1)] * 10 + [("stvgg", 10, 0.25), ("linear", 10, 0.25)]
+    assert {block.gpus for block in plan.blocks(Inventory())} == {0}
+    assert [b.members for b in blocks[-1].with_more_room()] == [(0, 1, 2, 3, 4), (5, 6, 7, 8, 9)]
+    alone = dataclasses.replace(blocks[10], members=(0,))
+    assert [b.gpus for b in alone.with_more_room()] == [1] and not blocks[0].with_more_room()
+
+
+def test_the_head_pins_the_workers_image(aws, tmp_path):
+    known = boto3.client("ec2", region_name="us-west-2").describe_images(Owners=["amazon"])[
+        "Images"
+    ]
+    text = (ROOT / "infra/cluster.yaml").read_text()
+    path, script = tmp_path / "cluster.yaml", [sys.executable, ROOT / "infra/pin_images.py"]
+    path.write_text(re.sub(r"name:Deep.*\?", "name:no such image", text))
+    assert b"no image named" in subprocess.run([*script, path], capture_output=True).stderr
+    path.write_text(re.sub(r"name:Deep.*\?", f"name:{known[0]['Name'][:-2]}??", text))
+    subprocess.run([*script, path], check=True)
+    kinds = yaml.safe_load(path.read_text())["available_node_types"]
+    assert kinds["gpu"]["node_config"]["ImageId"] in {image["ImageId"] for image in known}
+    assert kinds["head"]["node_config"]["ImageId"].startswith("resolve:ssm:")
+
+
+def test_the_instance_types_are_as_the_cluster_file_says(aws):
+    """moto carries a copy of EC2's own catalogue."""
+    config = yaml.safe_load((ROOT / "infra/cluster.yaml").read_text())
+    ec2 = boto3.client("ec2", region_name=config["provider"]["region"])
+    for name, kind in config["available_node_types"].items():
+        wanted = [kind["node_config"]["InstanceType"]]
+        (found,) = ec2.describe_instance_types(InstanceTypes=wanted)["InstanceTypes"]
+        offers = ec2.describe_instance_type_offerings(
+            LocationType="availability-zone", Filters=[{"Name": "instance-type", "Values": wanted}]
+        )["InstanceTypeOfferings"]
+        assert {o["Location"] for o in offers} >= set(
+            config["provider"]["availability_zone"].split(",")
+        )
+        if name == "gpu":
+            cards = found["GpuInfo"]["Gpus"][0]["Count"]
+            assert kind["resources"] == {"CPU": found["VCpuInfo"]["DefaultVCpus"], "GPU": cards}
+            assert "spot" in found["SupportedUsageClasses"]

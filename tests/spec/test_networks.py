@@ -1,0 +1,171 @@
+"""A user's own network: its identity, its checks, and its way to a worker. And the examples."""
+
+import pickle
+import runpy
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from helpers import ROOT, images, read, run, save
+from pcbias import Grid, InputError, Sweep
+from pcbias._cli.sweep_files import find
+from pcbias._run.plan import Plan
+from pcbias.analysis import scores
+
+BLOCKS = """
+from torch import nn
+SLOPE = 0.1
+class Block(nn.Module):
+    scale = 1.0
+    def forward(self, x):
+        return self.scale * nn.functional.leaky_relu(x, SLOPE)
+"""
+SWEEP = """
+import dataclasses, functools, logging, torch
+from random import random
+from torch import nn
+from pcbias import Grid, Sweep
+import blocks
+
+@dataclasses.dataclass
+class Config:
+    width: int = 8
+
+class Net(nn.Module):
+    def __init__(self, classes, extra=0):
+        super().__init__()
+        hidden = nn.LazyLinear(Config().width + extra)
+        self.body = nn.Sequential(nn.Flatten(), hidden, blocks.Block())
+        self.head = nn.LazyLinear(classes)
+    @torch.enable_grad()
+    def forward(self, x):
+        return self.head(self.body(x)) * helper() + SHIFT.sum()
+
+sweep = Sweep("mine", quick=Grid(model=functools.partial(Net, extra=1), members=2))
+SHIFT = torch.zeros(2)
+LOG = logging.getLogger(__name__)
+class Dots(dict):
+    __getattr__ = dict.get
+OPTIONS = Dots(gain=1)
+@functools.lru_cache
+def helper():
+    LOG.debug(random())
+    try:
+        import an_optional_library
+    except ImportError:
+        pass
+    return OPTIONS["gain"] * max(v for v in (1, 2) if v in {1, "a", "b"})
+"""
+
+
+@pytest.fixture
+def condition(tmp_path, monkeypatch):
+    """The condition of the sweep above, after one edit to either of its files."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def load(old="", new=""):
+        assert old in BLOCKS + SWEEP
+        (tmp_path / "blocks.py").write_text(BLOCKS.replace(old, new))
+        (tmp_path / "mine.py").write_text(SWEEP.replace(old, new))
+        (cell,) = Plan(find(str(tmp_path / "mine.py")), "quick", {}).cells
+        del sys.modules["blocks"]
+        return cell
+
+    return load
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        ("SLOPE = 0.1", "SLOPE = 0.2"),
+        ("scale = 1.0", "scale = 2.0"),
+        ("leaky_relu", "elu"),
+        ("int = 8", "int = 9"),
+        ("gain=1", "gain=2"),
+        ("extra=1", "extra=2"),
+        ("* helper()", "/ helper()"),
+        ("(1, 2) if", "(1, 3) if"),
+        ("torch.zeros(2)", "torch.ones(2)"),
+    ],
+)
+def test_any_edit_to_the_network_gives_a_new_condition(condition, edit):
+    assert condition(*edit).id != condition().id
+
+
+@pytest.mark.parametrize("edit", [("members=2", "members=9"), ("\nclass ", "\n# Note.\n\nclass ")])
+def test_other_edits_do_not(condition, edit):
+    assert condition(*edit).id == condition().id
+
+
+def test_it_has_one_id_however_it_is_run_and_needs_none_of_its_files(condition, tmp_path):
+    cell = condition()
+    (tmp_path / "mine.py").write_text(SWEEP + "sweep.main()")
+    command = [sys.executable, "-B", "mine.py", "--dry-run"]
+    assert cell.id in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    (tmp_path / "blocks.py").unlink()
+    factory = pickle.loads(pickle.loads(pickle.dumps(cell.condition)).model.pickled)
+    assert factory(classes=3)(torch.ones(2, 5)).shape == (2, 3) and "blocks" not in sys.modules
+
+
+def late_import(classes):
+    import helpers
+
+    return helpers
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (nn.Linear(64, 10), "built already"),
+        (lambda: 3, "must return a torch.nn.Module"),
+        (lambda width: None, "needs width"),
+        (lambda: nn.Linear(5, 10), r"fails on examples of shape \[1, 8, 8\]"),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 3)), r"logits \[2, 10\]"),
+        (late_import, "Import it at the top"),
+        ("torchvision:resnet81", "Did you mean 'resnet18'"),
+        ("resnet18", "torchvision:NAME"),
+    ],
+)
+def test_a_faulty_network_is_refused_by_the_plan(model, message):
+    with pytest.raises(InputError, match=message):
+        Plan(Sweep("s", quick=Grid(model=model)), "quick", {})
+
+
+def test_members_that_start_alike_are_pointed_out():
+    def seeded():
+        torch.manual_seed(0)
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+
+    assert "same weights" in Plan(Sweep("s", quick=Grid(model=seeded)), "quick", {}).warnings[0]
+
+
+def test_a_torchvision_network_trains_on_small_grey_images(tmp_path):
+    data = save(tmp_path / "d.npz", images(12, (1, 8, 8)))
+    grid = Grid(
+        dataset=data, model="torchvision:shufflenet_v2_x0_5", flip=True, epochs=1, members=2
+    )
+    run(tmp_path / "s", Sweep("s", quick=grid, measure="penultimate"))
+    assert len(read(tmp_path / "s", "penultimate")) == 6
+    assert scores(tmp_path / "s").confidence_se.min() > 0
+
+
+def test_the_example_of_data(tmp_path):
+    run(tmp_path, find(str(ROOT / "examples/own_data.py")))
+    hardest = scores(tmp_path).query("split == 'train'").nsmallest(50, "aum")
+    assert (hardest.class_name != hardest.source_class).mean() > 0.9
+
+
+def test_the_example_of_a_loop(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("PCBIAS_STORE", str(tmp_path))
+    runpy.run_path(str(ROOT / "examples/own_loop.py"), run_name="__main__")
+    assert "aum" in capsys.readouterr().out and list(read(tmp_path, "members").member) == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    assert read(tmp_path, "curves").query("epoch == 5").accuracy.min() > 0.8

@@ -1,0 +1,148 @@
+"""Small datasets, and short ways to train and to run the command line."""
+
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+
+from pcbias import Grid, Sweep
+from pcbias._cli.main import main
+from pcbias._data.dataset import Dataset
+from pcbias._data.prepare import Preparer
+from pcbias._families.diagonal.trainer import DiagonalEnsemble
+from pcbias._run.plan import Plan
+from pcbias._spec.settings import Condition
+from pcbias._store.schemas import PER_MEMBER, to_array
+from pcbias._store.store import Store
+from pcbias._training.ensemble import Ensemble
+
+ROOT = Path(__file__).parents[2]
+
+
+def sets(**settings):
+    return [part for key, value in settings.items() for part in ("--set", f"{key}={value}")]
+
+
+# Four conditions of the LOC sweep, two of which diverge.
+SMALL = sets(depth=2, width=16, labels="real", amplify="none", lr="0.02,1000", epochs=4, members=12)
+
+
+def pcbias(*arguments, **options):
+    """The command line, in a process of its own."""
+    command = [sys.executable, "-m", "pcbias", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
+
+
+def call(capsys, *arguments):
+    """The command line, in this process: its exit status, output and errors."""
+    try:
+        main([str(argument) for argument in arguments])
+    except SystemExit as stop:
+        return stop.code, *capsys.readouterr()
+
+
+def images(n=60, shape=(3, 4, 4), classes=3, seed=0):
+    """Random images with a falling spectrum, and labels that the top PCs predict."""
+    rng = np.random.default_rng(seed)
+    q, total = int(np.prod(shape)), n + max(n // 3, 1)
+    rotation = np.linalg.qr(rng.standard_normal((q, q)))[0]
+    latent = rng.standard_normal((total, q))
+    x = (5 + (latent / np.arange(1, q + 1)) @ rotation).reshape(total, *shape)
+    y = (latent[:, :classes] + 0.5 * rng.standard_normal((total, classes))).argmax(axis=1)
+    return Dataset("toy", x[:n], y[:n], x[n:], y[n:], tuple(map(str, range(classes))))
+
+
+def save(path, dataset, **changes):
+    arrays = {
+        "x_train": dataset.x_train.transpose(0, 2, 3, 1),
+        "x_test": dataset.x_test.transpose(0, 2, 3, 1),
+        "y_train": dataset.y_train,
+        "y_test": dataset.y_test,
+    }
+    np.savez(path, **{k: v for k, v in (arrays | changes).items() if v is not None})
+    return path
+
+
+def train(dataset, members=(0,), measure=(), device="cpu", **settings):
+    condition = Condition.of(**settings)
+    data = Preparer(dataset).prepare(condition, measure)
+    ensemble = Ensemble(condition, data, members, device)
+    for _ in ensemble:
+        pass
+    return ensemble.results()
+
+
+def scores(results):
+    """Accessibility [members, examples] on the training split."""
+    table = results.tables["accessibility"].to_pandas().query("split == 'train'")
+    return table.pivot(index="member", columns="example", values="accessibility").to_numpy()
+
+
+def fill(location, name="test", measure=("convergence",), analysis="loc", **settings):
+    return run(location, Sweep(name, quick=Grid(**settings), measure=measure, analysis=analysis))
+
+
+def run(location, sweep, **overrides):
+    """Run a sweep into a store without Ray. Returns the store and the blocks that were trained."""
+    plan = Plan(sweep, "quick", overrides)
+    store = Store(str(location), create=True)
+    blocks = plan.blocks(store.survey(repair=True))
+    plan.register(store)
+    prepared = dict(plan.prepare(blocks, store))
+    for block in blocks:
+        kind = DiagonalEnsemble if block.condition.diagonal else Ensemble
+        ensemble = kind(block.condition, prepared[block.id], block.members)
+        for _ in ensemble:
+            pass
+        store.ledger.commit(ensemble.results())
+    return store, blocks
+
+
+def column(table, name, members):
+    """A measurement's column as [members, records, ...]."""
+    values = to_array(table[name])
+    return values.reshape(members, -1, *values.shape[1:])
+
+
+def read(store, table):
+    return pd.read_parquet(Path(store) / table)
+
+
+def snapshot(folder):
+    """Each file's bytes."""
+    return {p.relative_to(folder): p.read_bytes() for p in Path(folder).rglob("*") if p.is_file()}
+
+
+def assert_same_results(a, b, exact=False):
+    """Apart from timings and provenance. Blocks of other sizes may differ by rounding."""
+    for table in (*PER_MEMBER, "conditions"):
+        if not (a / table).exists() and not (b / table).exists():
+            continue
+        if not pq.read_table(a / table).equals(pq.read_table(b / table)):
+            assert not exact, table
+            pd.testing.assert_frame_equal(read(a, table), read(b, table))
+    columns = ["condition", "member", "state", "measurements"]
+    pd.testing.assert_frame_equal(read(a, "members")[columns], read(b, "members")[columns])
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def answers(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -1,0 +1,113 @@
+"""What only a GPU can check. These need only torch, numpy, scipy, pyarrow and pytest."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+
+from pcbias._bench.cases import CASES
+from pcbias._bench.compare import compare
+from pcbias._spec.settings import Condition
+from pcbias._training.ensemble import Ensemble
+from pcbias._training.steps.replay import Replay
+from reference import final_logits, noise, resumed
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+WITHOUT_DROPOUT = [
+    {"widths": "400x400", "bias": True, "weight_decay": 0.01, "flip": True, "crop": 2},
+    {"width": 16, "optimizer": "adamw"},
+    {"model": "mlp", "width": 16, "bias": True, "momentum": 0.9},
+    {"model": "linear-stvgg", "filter_scale": 0.25},
+    {"model": "vgg19", "filter_scale": 0.125, "lr": 1e-5},
+]
+STVGG = {"model": "stvgg", "filter_scale": 0.25}
+MODELS = [*WITHOUT_DROPOUT, STVGG, {**STVGG, "optimizer": "adamw"}]
+
+
+def condition(settings, precision="float64"):
+    """On 20 examples: two rates, each long enough to capture the full and the short batch."""
+    schedule = {"lr": 0.003, "lr_decay": 2, "lr_decay_every": 15, "epochs": 10, "batch_size": 8}
+    return Condition.of(**schedule | settings, precision=precision)
+
+
+def trained(c, members=(0, 1), device="cuda"):
+    return final_logits(Ensemble(c, noise(c), members, device), noise(c), device)
+
+
+def assert_close(found, expected):
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("settings", WITHOUT_DROPOUT)
+def test_a_gpu_gives_the_cpus_results(settings):
+    c = condition(settings)
+    data = noise(c)
+    if c.model != "vgg19":
+        data = dataclasses.replace(data, measure=("convergence",), basis=np.eye(5, 768))
+    cpu, gpu = (Ensemble(c, data, (0, 1), device) for device in ("cpu", "cuda"))
+    assert_close(final_logits(gpu, data, "cuda"), final_logits(cpu, data))
+    found, expected = gpu.results().tables, cpu.results().tables
+    assert found["predictions"].equals(expected["predictions"])
+    np.testing.assert_allclose(found["curves"]["loss"], expected["curves"]["loss"], atol=1e-6)
+    if data.measure:
+        weights = (tables["convergence"]["weights"].to_pylist() for tables in (found, expected))
+        np.testing.assert_allclose(*weights, atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", WITHOUT_DROPOUT[:3])
+def test_a_last_batch_of_one_example(settings):
+    c = condition(settings | {"batch_size": 19})
+    assert_close(trained(c), trained(c, device="cpu"))
+
+
+@pytest.mark.parametrize("settings", MODELS)
+def test_graphs_equal_ordinary_steps(settings):
+    c = condition(settings)
+    ordinary = Ensemble(c, noise(c), (0, 1), "cuda")
+    assert isinstance(ordinary._step, Replay)
+    ordinary._step = ordinary.learner.step
+    assert_close(trained(c), final_logits(ordinary, noise(c), "cuda"))
+
+
+@pytest.mark.parametrize("settings", MODELS)
+def test_a_member_depends_neither_on_its_block_nor_on_a_stop(settings):
+    c = condition(settings)
+    together = trained(c, (0, 1, 2))
+    assert_close(trained(c, [2])[0], together[2])
+    assert_close(final_logits(resumed(c, noise(c), (0, 1, 2), "cuda"), noise(c), "cuda"), together)
+
+
+@pytest.mark.parametrize("settings", MODELS)
+def test_steps_never_wait_for_the_gpu(settings):
+    c = condition(settings | {"lr_decay": 1}, "float32")
+    steps = iter(Ensemble(c, noise(c), (0, 1), "cuda"))
+    for _ in range(5 * 4 + 1):  # Five epochs of three steps and a record, and the next one's start.
+        next(steps)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        next(steps)
+        next(steps)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
+@pytest.mark.parametrize("settings", [{"width": 256}, {"model": "mlp", "width": 256}, MODELS[3]])
+def test_reduced_precision_is_the_same_run_rounded(settings, precision):
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("needs an Ampere GPU or newer")
+    reduced = trained(condition(settings, precision))
+    assert torch.backends.cudnn.allow_tf32 == (precision == "tf32")
+    full = trained(condition(settings, "float32"))
+    assert not torch.backends.cudnn.allow_tf32 and not torch.backends.cuda.matmul.allow_tf32
+    assert (reduced - full).norm() < 0.1 * full.norm()
+    assert precision == "tf32" or not torch.equal(reduced, full)  # cuBLAS may decline TF32.
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.device == "cuda"])
+def test_the_benchmarks_gpu_cases_run(case):
+    brief = dataclasses.replace(case.condition, epochs=2)
+    small = dataclasses.replace(case, condition=brief, members=2, examples=300)
+    assert compare(small, repeats=1).recording.ratio > 0

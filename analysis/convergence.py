@@ -7,9 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias._data.spectrum import log_spaced
+from pcbias._measure.convergence import trained_part
 from pcbias._spec.settings import Condition
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import condition as panels
 from pcbias.analysis._figures import parts
@@ -45,8 +47,8 @@ def lead_in_distance(distance: np.ndarray) -> Interval:
 
 def _claims(id: str, says: str, linear: bool, biased: bool = True) -> list[Claim]:
     accept = above(_MARGIN) if biased else near(0, _MARGIN)
-    parts = [("spread", lead_in_spread), ("distance", lead_in_distance)][: 1 + linear]
-    return [Claim(id, says, _LEAD, measure, accept, part) for part, measure in parts]
+    measures = [("spread", lead_in_spread), ("distance", lead_in_distance)][: 1 + linear]
+    return [Claim(id, says, _LEAD, measure, accept, part=part) for part, measure in measures]
 
 
 CLAIMS = [
@@ -67,6 +69,7 @@ def _figure_of(c: Condition) -> str | None:
     return {"mlp": "fig2b", "linear-stvgg": "fig3b", "stvgg": "fig3d"}.get(c.model)
 
 
+@experiment(claims=CLAIMS, measure=["convergence"])
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensemble in evidence.ensembles(_figure_of, "convergence"):
         id = str(_figure_of(ensemble.condition))
@@ -87,10 +90,7 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _weights(ensemble: StoredEnsemble) -> np.ndarray:
-    weights = ensemble.read("convergence", "weights")
-    if ensemble.condition.loss == "cross-entropy":  # It never trains the mean over classes.
-        weights -= weights.mean(axis=2, keepdims=True)
-    return weights
+    return trained_part(ensemble.read("convergence", "weights"), ensemble.condition)
 
 
 def _draw_by_epoch(ensemble: StoredEnsemble) -> Figure:
@@ -109,7 +109,7 @@ def _draw_by_epoch(ensemble: StoredEnsemble) -> Figure:
 
 def _draw_along_spectrum(ensemble: StoredEnsemble) -> Figure:
     found = read_convergence(
-        ensemble.store.ledger, ensemble.id, ensemble.members, ensemble.condition.loss
+        ensemble.store.ledger, ensemble.id, ensemble.members, ensemble.condition
     )
     shown = ["spread", "distance"][: 1 + ensemble.condition.linear]
     figure, axes = parts.grid(len(shown), size=(3.6 if len(shown) > 1 else 4.8, 2.8))

@@ -11,6 +11,7 @@ from pcbias._store.ledger import Row
 from pcbias.analysis._claims import trajectories as lda
 from pcbias.analysis._claims.claim import Claim, Result, above, below, near
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Output, Picture, Series, Table
 from pcbias.analysis._figures import deep_lda as figures
 from pcbias.analysis._script import main
@@ -51,7 +52,7 @@ SCALE = Claim(
     below(_EXACT),
 )
 FLOW = Claim(
-    "lda-quasi-norm", _CONSERVED, "Its largest relative change", largest, below(_EXACT), "flow"
+    "lda-quasi-norm", _CONSERVED, "Its largest relative change", largest, below(_EXACT), part="flow"
 )
 DESCENT = Claim(
     "lda-quasi-norm",
@@ -59,16 +60,21 @@ DESCENT = Claim(
     "The median slope of log drift against log step size, over a fixed time",
     order_in_step,
     near(1),
-    "descent",
+    part="descent",
     members=6,
 )
-ANY_DEPTH = Claim("lda-sparsity", _SPARSER, _SHARE, paired_rise, above(0.02), "from depth 1", 20)
-MORE_DEPTH = Claim("lda-sparsity", _SPARSER, _SHARE, paired_rise, above(0.02), "from depth 2", 20)
+ANY_DEPTH = Claim(
+    "lda-sparsity", _SPARSER, _SHARE, paired_rise, above(0.02), part="from depth 1", members=20
+)
+MORE_DEPTH = Claim(
+    "lda-sparsity", _SPARSER, _SHARE, paired_rise, above(0.02), part="from depth 2", members=20
+)
 CLAIMS = [BALANCE, SCALE, FLOW, DESCENT, ANY_DEPTH, MORE_DEPTH]
 
 
+@experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Output]:
-    ensembles = evidence.ensembles(lambda _: True, "trajectory")
+    ensembles = evidence.ensembles(needs="trajectory")
     if not ensembles:
         return
     yield from _conservation(evidence, ensembles)
@@ -84,7 +90,7 @@ def assess(evidence: Evidence) -> Iterator[Output]:
         )
         yield Picture("lda-pcs", caption, partial(figures.kept_pcs, in_pcs[:4], kept[:4]))
         yield Table("lda_pcs", "The share of PCs that is kept.", list(_pc_rows(in_pcs, kept)))
-    caption = "The largest relative change through training: medians over the members that held."
+    caption = "The largest relative change through training, as medians over members."
     yield Picture("lda-conservation", caption, partial(figures.conservation, ensembles[:40]))
     yield Table(
         "lda_conservation", caption, [_conservation_row(ensemble) for ensemble in ensembles]
@@ -156,10 +162,6 @@ def _depths(group: list[StoredEnsemble]) -> Iterator[Result | Picture]:
     yield Picture("lda-sparsity", caption, partial(figures.sparsity, ensembles, removed))
 
 
-def _named(name: str, found: Interval) -> Row:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), found, strict=True))
-
-
 def _conservation_row(ensemble: StoredEnsemble) -> Row:
     loss = ensemble.read("trajectory", "loss")
     return {
@@ -167,8 +169,8 @@ def _conservation_row(ensemble: StoredEnsemble) -> Row:
         "settings": figures.label(ensemble),
         "members": len(ensemble.members),
         "blown_up": ensemble.diverged,
-        **_named("quasi_norm_drift", Interval.median(lda.drift(ensemble))),
-        **_named("balance_drift", Interval.median(lda.imbalance(ensemble))),
+        "quasi_norm_drift": Interval.median(lda.drift(ensemble)),
+        "balance_drift": Interval.median(lda.imbalance(ensemble)),
         "first_loss": float(np.median(loss[:, 0])),
         "last_loss": float(np.median(loss[:, -1])),
         "skipped_batches": int(ensemble.read("trajectory", "skipped")[:, -1].sum()),
@@ -179,13 +181,13 @@ def _pc_rows(groups: list[list[StoredEnsemble]], kept: list[list[np.ndarray]]) -
     for group, by_depth in zip(groups, kept, strict=True):
         for ensemble, own in zip(group, by_depth, strict=True):
             half = -(-own.shape[1] // 2)
-            row = {
+            row: Row = {
                 "condition": ensemble.id,
                 "settings": figures.label(ensemble),
                 "members": len(own),
             }
             for name, part in (("top_half", own[:, :half]), ("bottom_half", own[:, -half:])):
-                row |= _named(name, Interval.mean(part.mean(axis=1)))
+                row[name] = Interval.mean(part.mean(axis=1))
             yield row
 
 

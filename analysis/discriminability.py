@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._script import main
@@ -34,18 +35,27 @@ def agreement(scores: np.ndarray, discriminability: np.ndarray) -> Interval:
 
 QUOTED = {
     (dataset, space): Claim(
-        "table1", _SAYS, "Their correlation", agreement, near(r), space, 6, r, dataset
+        "table1",
+        _SAYS,
+        "Their correlation",
+        agreement,
+        near(r),
+        part=space,
+        members=6,
+        paper=r,
+        dataset=dataset,
     )
     for dataset, values in _TABLE.items()
     for space, r in zip(_SPACES, values, strict=True)
 }
 # The paper gives no number for any other data, CIFAR-10 included.
 ELSEWHERE = {
-    s: Claim("table1", _RISES, "Their correlation", agreement, above(0.05), s) for s in _SPACES
+    s: Claim("table1", _RISES, "Their correlation", agreement, above(0.05), part=s) for s in _SPACES
 }
 CLAIMS = [*QUOTED.values(), *ELSEWHERE.values()]
 
 
+@experiment(claims=CLAIMS, measure=["penultimate"])
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensemble in evidence.ensembles(lambda c: c.unaltered, "penultimate"):
         scores = ensemble.accessibility()
@@ -67,7 +77,7 @@ def _draw(results: list[Result], scores: np.ndarray, spaces: dict[str, np.ndarra
     figure, axes = parts.grid(2, sharey=True)
     for ax, result, (space, values) in zip(axes, results, spaces.items(), strict=True):
         parts.dots(ax, values.mean(axis=0), scores.mean(axis=0))
-        ax.set(xlabel=f"Discriminability, {space}", title=f"r = {parts.in_brackets(result.found)}")
+        ax.set(xlabel=f"Discriminability, {space}", title=f"r = {result.found}")
     axes[0].set_ylabel("Accessibility")
     return parts.titled(figure, results[0].ensembles)
 

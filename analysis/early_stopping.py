@@ -10,6 +10,7 @@ from PIL import Image
 
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREEN, PURPLE
@@ -36,8 +37,9 @@ FIG7 = Claim(
 CLAIMS = [FIG7]
 
 
+@experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    pairs = evidence.against_first("amplify amplify_strength", lambda c: c.amplified)
+    pairs = evidence.pairs("amplify amplify_strength", lambda c: c.amplified)
     for ensembles in pairs:
         top, bottom = (
             evidence.study.rows[ensemble.id]["amplified_variance"] for ensemble in ensembles

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, below, near
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREEN, GREY, INK, RED
@@ -57,6 +58,7 @@ FIG1 = Claim(
 CLAIMS = [THM1, *THM2.values(), FIG1]
 
 
+@experiment(claims=CLAIMS, measure=["gradient_scale", "step_residual"])
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     stepped = evidence.ensembles(lambda c: c.depth > 1, "step_residual")
     if stepped:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREEN, GREY, PURPLE, RED
@@ -46,6 +47,7 @@ RIVALS = {
 CLAIMS = [STEADY, *RIVALS.values()]
 
 
+@experiment(claims=CLAIMS, measure=["gradient_scale"])
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for group in evidence.groups("init depth", lambda c: c.depth > 1, "gradient_scale"):
         group.sort(key=lambda ensemble: ensemble.condition.depth)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, above, below
 from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import INK
@@ -85,8 +86,9 @@ STABLE = Claim(
 CLAIMS = [FIG5A, SMOOTHED, EACH, STABLE]
 
 
+@experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    twins = evidence.against_first("model", lambda c: c.model.endswith("stvgg") and c.unaltered)
+    twins = evidence.pairs("model", lambda c: c.model.endswith("stvgg") and c.unaltered)
     for ensembles in twins:
         scores = [ensemble.accessibility() for ensemble in ensembles]
         yield (result := FIG5A.judge(ensembles, *scores))
@@ -113,7 +115,7 @@ def _draw_twins(result: Result, cnn: np.ndarray, linear: np.ndarray) -> Figure:
     figure, (ax,) = parts.grid(1, size=(3.8, 3.6))
     parts.dots(ax, linear.mean(axis=0), cnn.mean(axis=0))
     ax.set(xlabel="Accessibility, linear st-VGG", ylabel="Accessibility, st-VGG")
-    ax.set_title(f"r = {parts.in_brackets(result.found)}")
+    ax.set_title(f"r = {result.found}")
     return parts.titled(figure, result.ensembles)
 
 
@@ -122,9 +124,9 @@ def _draw_critical(result: Result, scores: np.ndarray, pcs: np.ndarray) -> Figur
     parts.dots(each, pcs, scores.mean(axis=0))
     parts.log_scale(each, "x")
     each.set(xlabel="Critical PC", ylabel="Accessibility")
-    each.set_title(f"Per example: r = {parts.in_brackets(per_example(scores, pcs))}")
+    each.set_title(f"Per example: r = {per_example(scores, pcs)}")
     parts.band(curve, *_curves(scores, pcs), color=INK)
-    curve.set(xlabel="Critical PC", title=f"Smoothed: r = {parts.in_brackets(result.found)}")
+    curve.set(xlabel="Critical PC", title=f"Smoothed: r = {result.found}")
     return parts.titled(figure, result.ensembles)
 
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY
@@ -36,8 +37,9 @@ FIG4 = Claim(
 CLAIMS = [FIG4]
 
 
+@experiment(claims=CLAIMS, measure=["projections"])
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for ensemble in evidence.ensembles(lambda _: True, "projections"):
+    for ensemble in evidence.ensembles(needs="projections"):
         counts = ensemble.read("projections", "pcs", epoch=0)[0]
         accuracy = ensemble.read("projections", "accuracy").reshape(
             len(ensemble.members), -1, len(counts)

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import look
@@ -36,8 +37,9 @@ ALIKE = Claim(
 CLAIMS = [SLOWER, ALIKE]
 
 
+@experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    pairs = evidence.against_first("labels label_seed", lambda _: True)
+    pairs = evidence.pairs("labels label_seed")
     for ensembles in pairs:
         claim = ALIKE if ensembles[0].condition.whitened else SLOWER
         real, shuffled = (ensemble.accuracy("train") for ensemble in ensembles)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, below, near
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._script import main
@@ -60,6 +61,7 @@ RELATED = {
 CLAIMS = [*FASTER.values(), *RELATED.values()]
 
 
+@experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     groups = evidence.groups("separable", lambda c: c.separable)
     for ensembles in groups:

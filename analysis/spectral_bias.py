@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from pcbias._data import flower
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, below
 from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREEN, INK, PURPLE, RED
@@ -42,6 +43,7 @@ SPECTRAL = Claim(
 CLAIMS = [SPECTRAL]
 
 
+@experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensemble in evidence.ensembles(lambda _: evidence.study.data_id == flower.flower().id):
         scores, discriminability = ensemble.accessibility(), evidence.example("discriminability")
@@ -63,7 +65,7 @@ def _draw(result: Result, scores: np.ndarray, discriminability: np.ndarray) -> F
     by_frequency.legend()
     parts.points(against, arcs, [Interval.mean(arc) for arc in delay.T], color=INK, linestyle="")
     against.set(xlabel="Discriminability", ylabel="Delay")
-    against.set_title(f"r = {parts.in_brackets(result.found)}")
+    against.set_title(f"r = {result.found}")
     return parts.titled(figure, result.ensembles)
 
 

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, below
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import RED
@@ -37,6 +38,7 @@ EQUATIONS = {
 CLAIMS = [claim for pair in EQUATIONS.values() for claim in pair]
 
 
+@experiment(claims=CLAIMS, measure=["evolution"])
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     groups = evidence.groups("width", lambda c: c.depth > 1 and not c.widths, "evolution")
     unequal = evidence.ensembles(lambda c: c.widths, "evolution")

@@ -8,12 +8,13 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, INK, RAW, WHITENED
+from pcbias.analysis._read.compare import change
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
-from pcbias.analysis._stats.compare import change
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._stats.loc import Estimate, fastest_loc, loc_between_halves
 
@@ -22,13 +23,11 @@ _SCOPES = {"all examples": loc_between_halves, "fastest 20%": fastest_loc}
 
 def drop(loc: Callable[[np.ndarray], Estimate], raw: np.ndarray, white: np.ndarray) -> Interval:
     found = change(loc(white), loc(raw))
-    if found is None:
-        return interval.UNDEFINED
-    return Interval(*np.array([found.size, found.low, found.high], dtype=float))
+    return found.size if found else interval.UNDEFINED
 
 
 CLAIMS = [
-    Claim(id, says, "The drop in LOC", partial(drop, loc), above(0.05), part, members=6)
+    Claim(id, says, "The drop in LOC", partial(drop, loc), above(0.05), part=part, members=6)
     for id, says in (
         ("fig6a", "Whitening lowers linear networks' LOC."),
         ("fig6b", "Whitening lowers non-linear networks' LOC too."),
@@ -37,8 +36,9 @@ CLAIMS = [
 ]
 
 
+@experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for ensembles in evidence.against_first("whiten whiten_rank whiten_eps", lambda _: True):
+    for ensembles in evidence.pairs("whiten whiten_rank whiten_eps"):
         c, scores = ensembles[0].condition, [ensemble.accessibility() for ensemble in ensembles]
         id = "fig6a" if c.linear else "fig6b"
         for claim in (claim for claim in CLAIMS if claim.id == id):
@@ -52,7 +52,7 @@ def _draw(ensembles: tuple[StoredEnsemble, StoredEnsemble], scores: list[np.ndar
     kinds = (-0.2, "raw", RAW), (0.2, "ZCA-whitened", WHITENED)
     for own, (shift, label, colour) in zip(scores, kinds, strict=True):
         found = [loc(own) for loc in _SCOPES.values()]
-        r, low, high = np.array([(e.r, e.low, e.high) for e in found], dtype=float).T
+        r, low, high = np.array([e.interval for e in found]).T
         places = np.arange(len(found)) + shift
         ax.bar(places, r, 0.38, color=colour, label=label)
         ax.vlines(places, low, high, color=INK, linewidth=1)

@@ -3,23 +3,57 @@
 The names in `__all__` are public. Modules whose names start with an underscore are not.
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
 from pcbias._base.errors import Error, InputError
 from pcbias._base.version import VERSION as __version__
 from pcbias._spec.data import Data
-from pcbias._sweep import Grid, Sweep
+from pcbias._spec.grid import Grid
+from pcbias._spec.network import network
+from pcbias._spec.transform import transform
+from pcbias._sweep import Sweep
+
+# These need numpy, Arrow or torch, so each is imported when it is first used.
+_LAZY = {
+    "Recorder": "_run.recorder",
+    "Results": "_results",
+    "Snapshot": "_measure._user",
+    "TrainingSplit": "_data.transforms.training_split",
+    "experiment": "analysis._claims.experiment",
+    "measurement": "_measure._user",
+}
 
 if TYPE_CHECKING:
+    from pcbias._data.transforms.training_split import TrainingSplit
+    from pcbias._measure._user import Snapshot, measurement
+    from pcbias._results import Results
     from pcbias._run.recorder import Recorder
+    from pcbias.analysis._claims.experiment import experiment
 else:
 
-    def __getattr__(name: str) -> type:
-        if name != "Recorder":
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
             raise AttributeError(f"module 'pcbias' has no attribute {name!r}")
-        from pcbias._run.recorder import Recorder  # It needs torch, which takes seconds to import.
+        return getattr(importlib.import_module(f"pcbias.{_LAZY[name]}"), name)
 
-        return Recorder
+    def __dir__() -> list[str]:
+        return __all__
 
 
-__all__ = ["Data", "Error", "Grid", "InputError", "Recorder", "Sweep", "__version__"]
+__all__ = [
+    "Data",
+    "Error",
+    "Grid",
+    "InputError",
+    "Recorder",
+    "Results",
+    "Snapshot",
+    "Sweep",
+    "TrainingSplit",
+    "__version__",
+    "experiment",
+    "measurement",
+    "network",
+    "transform",
+]

@@ -1,81 +1,38 @@
-"""Sweeps: named grids of conditions, in three presets."""
+"""Sweeps: named grids of conditions, in three presets.
 
-import dataclasses
+This is the top of the library. It checks a declaration, and hands plain values down to a run.
+"""
+
 import functools
-import itertools
-import math
 import os
-import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from pcbias._base.defaults import location_or_default, preset_or_default
 from pcbias._base.errors import InputError, unknown
-from pcbias._measurements import ON_REQUEST
-from pcbias._spec.data import Data
-from pcbias._spec.rules import COUNT
-from pcbias._spec.settings import RULES, Condition, parse
-from pcbias._spec.user_code import network_of
+from pcbias._measure import built_in_names
+from pcbias._spec.data import OPTIONS
+from pcbias._spec.grid import PRESETS, Changes, Grid, checked_name
+from pcbias._spec.rules import POSITIVE, listed
 
-PRESETS = ("quick", "cpu", "paper")
-# Each has a sweep in sweeps/ and a script in analysis/, which needs these measurements.
-EXPERIMENTS: dict[str, tuple[str, ...]] = {
-    "gradient_scale": ("gradient_scale", "step_residual"),
-    "weight_evolution": ("evolution",),
-    "initialisation": ("gradient_scale",),
-    "convergence": ("convergence",),
-    "projection": ("projections",),
-    "learning_order": (),
-    "whitening": (),
-    "discriminability": ("penultimate",),
-    "spectral_bias": (),
-    "early_stopping": (),
-    "random_labels": (),
-    "separable_labels": (),
-    "deep_lda": (),
-}
-MAX_CONDITIONS = 100_000
-MAX_MEMBERS = 100_000
-_NO_DATA = Data("random-scatter")
-_SYNTHETIC = (Data("flower"), _NO_DATA)
+if TYPE_CHECKING:
+    from pcbias._measure._user import UserMeasurement
+    from pcbias._results import Results
+    from pcbias._run.plan import Plan
+    from pcbias.analysis._claims.experiment import Experiment
 
-
-@dataclass(frozen=True)
-class Request:
-    """One ensemble that a sweep asks for."""
-
-    sweep: "Sweep"
-    data: Data
-    condition: Condition
-    members: int
-
-
-class Grid:
-    """Every combination of some settings. A list is an axis; a single value is fixed.
-
-    The keys are those of `--set`. `dataset` defaults to `digits`, and `members` to 20.
-    """
-
-    def __init__(self, **settings: object) -> None:
-        self._axes = _axes({"dataset": "digits", "members": 20, **settings})
-
-    def _points(self, overrides: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
-        axes = self._axes | dict(overrides)
-        size = math.prod(map(len, axes.values()))
-        if size > MAX_CONDITIONS:
-            raise InputError(
-                f"The grid has {size:,} conditions, and the limit is {MAX_CONDITIONS:,}. "
-                "Give some settings fewer values."
-            )
-        return [dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values())]
+CHECKPOINT_EVERY, PATIENCE = 120, 1800  # Seconds.
 
 
 class Sweep:
-    """An experiment: for each preset a grid, or a list of grids whose conditions are pooled.
+    """For each preset a grid, or a list of grids whose conditions are pooled.
 
-    Predictions, accessibility and learning curves are always recorded, and `measure` names more.
-    `analysis` names the built-in experiment whose measurements, figures and claims it gets.
+    Predictions, accessibility and learning curves are always recorded. `measure` asks for more:
+    built-in measurements by name, and functions under `@pcbias.measurement`.
+
+    `analysis` is the experiment whose measurements, figures and claims the sweep gets: a built-in
+    one by name, or a function under `@pcbias.experiment`.
     """
 
     def __init__(
@@ -85,21 +42,60 @@ class Sweep:
         quick: Grid | Sequence[Grid] = (),
         cpu: Grid | Sequence[Grid] = (),
         paper: Grid | Sequence[Grid] = (),
-        measure: Sequence[str] = (),
-        analysis: str = "loc",
+        measure: "Sequence[str | UserMeasurement] | UserMeasurement" = (),
+        analysis: "str | Experiment" = "loc",
     ) -> None:
-        self.name, self.analysis = checked_name(name), analysis
-        if analysis not in ("loc", *EXPERIMENTS):
-            raise unknown("analysis", analysis, ("loc", *EXPERIMENTS))
-        self.measure = (*_listed(measure), *EXPERIMENTS.get(analysis, ()))
-        for measurement in self.measure:
-            if measurement not in ON_REQUEST:
-                raise unknown("measurement", measurement, ON_REQUEST)
+        from pcbias.analysis._claims import experiment
+
+        self.name, self.analysis = checked_name(name), experiment.checked(analysis)
+        self._measure = _checked_measurements(measure)
+        if not isinstance(analysis, str):
+            _checked_measurements(analysis.measure)
         given = zip(PRESETS, (quick, cpu, paper), strict=True)
-        self._presets: dict[str, list[Grid]] = {k: _listed(grids) for k, grids in given if grids}
+        self._presets: dict[str, list[Grid]] = {k: listed(grids) for k, grids in given if grids}
         grids = [grid for preset in self._presets.values() for grid in preset]
         if not grids or not all(isinstance(grid, Grid) for grid in grids):
             raise InputError(f"Sweep {name!r} needs a Grid for quick, cpu or paper.")
+
+    @functools.cached_property
+    def measure(self) -> "tuple[str | UserMeasurement, ...]":
+        """What it was given, and then what its experiment needs."""
+        return *self._measure, *self._experiment.measure
+
+    def run(
+        self,
+        preset: str | None = None,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        inline: bool = False,
+        report: bool = True,
+        progress: bool = True,
+        checkpoint_every: float = CHECKPOINT_EVERY,
+        patience: float = PATIENCE,
+        **settings: object,
+    ) -> "Results":
+        """Train what the store lacks, as `pcbias run` does, and return this run's results.
+
+        Further keywords replace the grid's settings, as `--set` does, or give the data's options,
+        such as `subsample`. `inline` trains in this process, with no Ray. `report=False` leaves the
+        report and MLflow as they are, and `progress=False` prints nothing.
+
+        Raises `InputError` for bad input, and `Error` if members could not be stored.
+        """
+        from pcbias._results import results_of
+        from pcbias._run.progress import Display, meter_for_here
+        from pcbias._run.run import Execution, run
+
+        limits = {"checkpoint_every": checkpoint_every, "patience": patience}
+        checkpoint_every, patience = (POSITIVE.parse(*limit) for limit in limits.items())
+        options = {key: settings.pop(key) for key in OPTIONS if key in settings}
+        plan = plan_of(self, preset_or_default(preset), settings, options)
+        how = Execution(inline, checkpoint_every, patience, report)
+        display = Display(say=print, meter=meter_for_here()) if progress else Display()
+        outcome = run(plan, location_or_default(store), how, display)
+        if outcome.error:
+            raise outcome.error
+        return results_of(plan, outcome.store)
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:
         """Run the sweep with the options of `pcbias run`, and exit with its status."""
@@ -107,86 +103,63 @@ class Sweep:
 
         main(["run", *(sys.argv[1:] if argv is None else argv)], sweep=self)
 
+    def __repr__(self) -> str:
+        return f"<Sweep {self.name}>"
+
+    @property
+    def _experiment(self) -> "Experiment":
+        from pcbias.analysis._claims.experiment import find
+
+        return find(self.analysis) if isinstance(self.analysis, str) else self.analysis
+
+    @property
+    def _parts(self) -> Sequence["Sweep"]:
+        return [self]
+
 
 class Suite(Sweep):
     """Several sweeps that run as one, and keep their own names in the store."""
 
     def __init__(self, name: str, sweeps: Sequence[Sweep]) -> None:
-        self.name, self.analysis, self.sweeps = name, "", sweeps
+        self.name, self.analysis, self.measure, self.sweeps = name, "", (), sweeps
+
+    @property
+    def _parts(self) -> Sequence[Sweep]:
+        return self.sweeps
 
 
-def checked_name(name: str) -> str:
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
-        raise InputError(
-            f"{name!r} can't name a sweep. Use up to 64 letters, digits and _.- characters, "
-            "starting with a letter or digit."
-        )
-    return name
-
-
-def parts(sweep: Sweep) -> Sequence[Sweep]:
-    return sweep.sweeps if isinstance(sweep, Suite) else [sweep]
-
-
-def expand(
+def plan_of(
     sweep: Sweep,
     preset: str,
-    overrides: Mapping[str, object],
-    options: Mapping[str, Any] | None = None,
-) -> list[Request]:
-    """A preset's ensembles once the overrides have replaced its axes. Some may repeat."""
-    axes, network, requests = _axes(overrides), functools.cache(network_of), []
-    for part in parts(sweep):
+    settings: Mapping[str, object],
+    options: Mapping[str, object] | None = None,
+    fetch: bool = True,
+) -> "Plan":
+    """`settings` replace the grids' axes, and `options` the fields of every `Data`."""
+    from pcbias._run.plan import Declaration, Plan
+
+    declarations = []
+    for part in sweep._parts:
         if preset not in part._presets:
             raise unknown(f"preset of {part.name}", preset, part._presets)
-        for grid in part._presets[preset]:
-            # In a suite, an experiment that is about synthetic data keeps it.
-            fixed = part is not sweep and all(d in _SYNTHETIC for d in grid._axes["dataset"])
-            for point in grid._points(axes | ({"dataset": grid._axes["dataset"]} if fixed else {})):
-                data, members = point.pop("dataset"), point.pop("members")
-                if callable(model := point.get("model")):
-                    point["model"] = network(model)
-                condition = Condition.of(**point)
-                if condition.diagonal and condition.scatter == "random":
-                    data = _NO_DATA
-                elif options and not fixed:
-                    data = dataclasses.replace(data, **options)
-                requests.append(Request(part, data, condition, members))
-    return requests
+        grids = part._presets[preset]
+        declarations.append(Declaration(part.name, grids, part.measure, part._experiment))
+    return Plan(sweep.name, declarations, Changes(settings, options or {}), fetch)
 
 
-def _listed(given: Any) -> list[Any]:
-    single = isinstance(given, str) or callable(given) or getattr(given, "ndim", 1) > 1
-    return list(given) if isinstance(given, Iterable) and not single else [given]
+def _checked_measurements(given: Any) -> list[Any]:
+    measurements = listed(given)
+    for each in measurements:
+        if isinstance(each, str):
+            if each not in built_in_names():
+                raise unknown("measurement", each, built_in_names())
+            continue
+        from pcbias._measure._user import UserMeasurement
+        from pcbias.analysis._report.schemas import refuse_our_table_names
 
-
-def _axes(settings: Mapping[str, object]) -> dict[str, list[Any]]:
-    axes = {}
-    for key, given in settings.items():
-        axes[key] = list(dict.fromkeys(_parse(key, value) for value in _listed(given)))
-        if not axes[key]:
-            raise InputError(f"{key} has no values. Give it at least one.")
-    if len(axes.get("members", [])) > 1:
-        raise InputError("members takes one value. An ensemble includes every smaller one.")
-    return axes
-
-
-def _parse(key: str, given: object) -> Any:
-    if key == "dataset":
-        if isinstance(given, Data):
-            return given
-        if not isinstance(given, str | os.PathLike):
+        if not isinstance(each, UserMeasurement):
             raise InputError(
-                f"dataset must be a built-in name or a path, not a {type(given).__name__}. "
-                "Give arrays or a torch Dataset as pcbias.Data(...)."
+                f"measure takes names, and functions under @pcbias.measurement, not {each!r}."
             )
-        return Data(given)
-    if key == "model" and callable(given):  # It is read later, when its file has run to the end.
-        return given
-    if key == "members":
-        if (members := COUNT.parse(key, given)) > MAX_MEMBERS:
-            raise InputError(f"members must be at most {MAX_MEMBERS:,}, not {members:,}.")
-        return members
-    if key not in RULES:
-        raise unknown("setting", key, [*RULES, "members", "dataset"])
-    return parse(key, given)
+        refuse_our_table_names("A measurement", each.name)
+    return measurements

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pcbias import Data
-from pcbias._spec.settings import FULL_BATCH
+from pcbias._spec.models import FULL_BATCH
 
 Settings = dict[str, Any]
 

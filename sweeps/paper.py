@@ -2,9 +2,10 @@
 
 from importlib import import_module
 
-from pcbias._sweep import EXPERIMENTS, Suite
+from pcbias._sweep import Suite
+from pcbias.analysis._claims.experiment import PAPERS
 
-sweep = Suite("paper", [import_module(f"pcbias.sweeps.{name}").sweep for name in EXPERIMENTS])
+sweep = Suite("paper", [import_module(f"pcbias.sweeps.{name}").sweep for name in PAPERS])
 
 if __name__ == "__main__":
     sweep.main()

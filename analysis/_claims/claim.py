@@ -1,4 +1,4 @@
-"""A paper's claim, the rule that judges it, and its row of the scoreboard.
+"""A claim, the rule that judges it, and its row of the scoreboard.
 
 Every rule has one form: a statistic, and the range in which it bears the claim out. The claim is
 reproduced if the 95% interval lies inside that range, not reproduced if it lies outside, and
@@ -7,51 +7,75 @@ absent can be found absent.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from numbers import Real
 from typing import Any
 
+from pcbias._base.errors import InputError
+from pcbias._data.outlines import OUTLINES
+from pcbias._spec.rules import WHOLE
 from pcbias._store.ledger import Row
-from pcbias.analysis._claims.evidence import StoredEnsemble
-from pcbias.analysis._stats.interval import UNDEFINED, Interval
+from pcbias.analysis._claims.evidence import StoredEnsemble, scale_of
+from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns
 
 REPRODUCED, NOT_REPRODUCED, UNDECIDED = "reproduced", "not reproduced", "undecided"
 TOLERANCE = 0.1  # On a correlation that the paper quotes.
-_CLASSES = {
-    "small-mammals": 5,
-    "cats-and-dogs": 2,
-    "cifar100": 100,
-    "stl10": 10,
-    "imagenet20": 20,
-    "flower": 2,
-}
 _MOST_LOST = 0.2  # Of the members, to divergence.
 Range = tuple[float, float]
 
 
 def above(bound: float) -> Range:
+    """The range of a claim that its statistic is greater than this."""
     return bound, math.inf
 
 
 def below(bound: float) -> Range:
+    """The range of a claim that its statistic is less than this."""
     return -math.inf, bound
 
 
 def near(value: float, tolerance: float = TOLERANCE) -> Range:
+    """The range of a claim that its statistic is within a tolerance of this."""
     return value - tolerance, value + tolerance
 
 
 @dataclass(frozen=True)
 class Claim:
+    """What an experiment `says`, and the rule that decides it.
+
+    `measure` computes an `Interval`, which `statistic` describes in words. `accept` is the range
+    that bears the claim out: `above(x)`, `below(x)` or `near(x, tolerance)`.
+    """
+
     id: str
     says: str
     statistic: str
     measure: Callable[..., Interval]
     accept: Range
-    part: str = ""
+    _: KW_ONLY
+    part: str = ""  # Tells apart claims that have one id.
     members: int = 4  # The fewest, in each ensemble, that a verdict may rest on.
-    paper: float | None = None  # The paper's number,
-    dataset: str = ""  # and the one dataset on which ours can be held to it.
+    paper: float | None = None  # A published number, to show beside ours.
+    dataset: str = ""  # The one dataset on which it can be decided, if there is only one.
+
+    def __post_init__(self) -> None:
+        texts = self.id, self.says, self.statistic, self.part, self.dataset
+        if not (all(isinstance(text, str) for text in texts) and callable(self.measure)):
+            raise InputError(
+                f"Claim {self.id!r} needs an id, what it says and its statistic as text, and then "
+                "a function that measures it."
+            )
+        ends = self.accept if isinstance(self.accept, tuple) else ()
+        if not (len(ends) == 2 and all(isinstance(e, Real) for e in ends) and ends[0] < ends[1]):
+            raise InputError(
+                f"Claim {self.id} must accept above(x), below(x) or near(x, tolerance), "
+                f"not {self.accept!r}."
+            )
+        object.__setattr__(self, "members", WHOLE.parse("A claim's members", self.members))
+        if not isinstance(self.paper, Real | None):
+            raise InputError(f"The paper's number in claim {self.id} can't be {self.paper!r}.")
 
     @property
     def rule(self) -> str:
@@ -86,8 +110,19 @@ class Claim:
         doubt: str = "",
     ) -> "Result":
         """Measure it on `inputs`, which come from the ensembles. A `doubt` leaves it undecided."""
+        if (
+            not isinstance(ensembles, list | tuple)
+            or not ensembles
+            or not all(isinstance(each, StoredEnsemble) for each in ensembles)
+        ):
+            raise InputError("judge takes a list of the ensembles first, and then the inputs")
         members = min(len(ensemble.members) for ensemble in ensembles)
         found = self.measure(*inputs) if members >= min(self.members, 2) else UNDEFINED
+        if not isinstance(found, Interval):
+            raise InputError(
+                f"claim {self.id} must measure an Interval, such as Interval.mean gives, "
+                f"and not a {type(found).__name__}"
+            )
         verdict, why = self.verdict(found, members, ensembles[0].study.dataset)
         lost = sum(ensemble.diverged for ensemble in ensembles)
         if lost > _MOST_LOST * (lost + sum(len(ensemble.members) for ensemble in ensembles)):
@@ -108,12 +143,14 @@ class Claim:
 
 
 def _is_whole(name: str, data: Row) -> bool:
-    """A name alone might be a user's file. A subsample counts, and the scale says so."""
-    return len(data["classes"]) == _CLASSES[name]
+    """Whether it has all of that built-in dataset's classes. A subsample counts as whole."""
+    return name not in OUTLINES or len(data["classes"]) == OUTLINES[name].classes
 
 
 @dataclass(frozen=True)
 class Result:
+    """A claim's verdict on some ensembles."""
+
     claim: Claim
     part: str
     found: Interval
@@ -123,13 +160,13 @@ class Result:
 
     def row(self, sweep: str) -> Row:
         claim, ensembles = self.claim, self.ensembles
-        numbers = (value if math.isfinite(value) else None for value in self.found)
+        numbers = as_columns("measured", self.found).values()
         return {
             "claim": claim.id,
             "part": self.part,
             "says": claim.says,
             "rule": claim.rule,
-            "paper": claim.paper,
+            "paper": None if claim.paper is None else float(claim.paper),
             **dict(zip(("measured", "low", "high"), numbers, strict=True)),
             "verdict": self.verdict,
             "note": self.note,
@@ -137,6 +174,13 @@ class Result:
             "dataset": ensembles[0].study.dataset if ensembles else claim.dataset or None,
             "data_id": ensembles[0].study.data_id if ensembles else None,
             "members": min((len(ensemble.members) for ensemble in ensembles), default=0),
-            "scale": StoredEnsemble.scale(ensembles) if ensembles else "",
+            "scale": scale_of(ensembles) if ensembles else "",
             "conditions": " ".join(ensemble.id for ensemble in ensembles),
         }
+
+
+def tally(claims: list[Row]) -> str:
+    """Such as `3 reproduced, 1 undecided`."""
+    verdicts = Counter(row["verdict"] for row in claims)
+    order = REPRODUCED, NOT_REPRODUCED, UNDECIDED
+    return ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in order if verdicts[verdict])

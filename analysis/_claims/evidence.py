@@ -1,27 +1,36 @@
-"""What an experiment's script reads: a study's ensembles, grouped into comparisons."""
+"""What an experiment reads: a study's ensembles, grouped into comparisons."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._spec.settings import DEFAULTS, Condition, format_value
+from pcbias._base.errors import InputError, unknown
+from pcbias._base.words import least_to_most
+from pcbias._spec.naming import format_value
+from pcbias._spec.settings import DEFAULTS, RULES, Condition
+from pcbias._spec.user_code.code import short_name
 from pcbias._store.ledger import Inventory
-from pcbias._store.schemas import to_array
+from pcbias._store.schemas import SPLITS, to_array
 from pcbias._store.store import Store
+from pcbias.analysis._read.selection import matches
+from pcbias.analysis._read.statistics import Statistics, analyse
 from pcbias.analysis._read.study import Study
-from pcbias.analysis._read.summary import read_accessibility
+from pcbias.analysis._read.summary import Summary, read_accessibility
+from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._stats.loc import loc_between_halves
 
 _SIZES = ("model", "depth", "width", "widths", "filter_scale", "features", "lr", "epochs", "steps")
+Where = Callable[[Condition], object]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class StoredEnsemble:
-    """One condition's usable members. Arrays read from it are [members, records, ...]."""
+    """One condition's usable members. Arrays read from it have the member as their first axis."""
 
     store: Store
     study: Study
@@ -31,94 +40,148 @@ class StoredEnsemble:
 
     @property
     def condition(self) -> Condition:
+        """Its settings, as attributes, or by name as in `condition["low_pass.cutoff"]`."""
         return self.study.conditions[self.id]
 
-    def read(self, table: str, column: str, **where: object) -> np.ndarray:
-        def values(rows: pa.Table) -> np.ndarray:
+    @property
+    def name(self) -> str:
+        """The settings that set it apart in its sweep, such as `depth=2 whiten=zca`."""
+        return self.study.name(self.id)
+
+    def read(self, table: str, column: str, /, **where: object) -> np.ndarray:
+        """A column as [members, rows of a member, ...], from the rows that have these values."""
+        asked = {short_name(name): name for name in self.study.rows[self.id]["measurements"]}
+        if (table := getattr(table, "name", table)) not in asked:
+            raise unknown("table of this ensemble", table, asked)
+        parts, counts = [], Counter[int]()
+        names = list(dict.fromkeys(["member", column, *where]))
+        for rows in self.store.ledger.read(asked[table], self.id, self.members, names):
+            if absent := [name for name in names if name not in rows.column_names]:
+                (whole,) = self.store.ledger.read(asked[table], self.id, self.members[:1])
+                raise unknown(f"column of {table}", absent[0], whole.column_names)
             for key, value in where.items():
                 rows = rows.filter(pc.equal(rows[key], value))
-            return to_array(rows[column])
-
-        names = list(dict.fromkeys(["member", column, *where]))
-        files = self.store.ledger.read(table, self.id, self.members, names)
-        found = np.concatenate([values(rows) for rows in files])
+            if len(rows):
+                parts.append(to_array(rows[column]))
+                counts.update(to_array(rows["member"]).tolist())
+        if len(counts) != len(self.members) or len(set(counts.values())) != 1:
+            chosen = f" with {where}" if where else ""
+            raise InputError(f"In {table}, not every member has as many rows{chosen}, or any")
+        found = np.concatenate(parts)
         return found.reshape(len(self.members), -1, *found.shape[1:])
 
     def accuracy(self, split: str) -> np.ndarray:
-        """From epoch 0."""
+        """[members, epochs + 1] on `train` or `test`, starting with the untrained networks."""
+        if split not in SPLITS:
+            raise unknown("split", split, SPLITS)
         return self.read("curves", "accuracy", split=split)
 
     def accessibility(self) -> np.ndarray:
+        """[members, training examples]"""
         return read_accessibility(self.store.ledger, self.id, self.members)
 
-    @staticmethod
-    def scale(ensembles: Sequence["StoredEnsemble"]) -> str:
-        """The size that a comparison ran at, in words."""
-        counts = sorted({len(ensemble.members) for ensemble in ensembles})
-        parts = [f"{counts[0]}{f' to {counts[-1]}' * (len(counts) > 1)} members"]
-        if examples := ensembles[0].study.data["train"]:
-            parts.append(f"{examples:,} examples")
-        settings = [ensemble.condition.settings() for ensemble in ensembles]
-        for key in _SIZES:
-            values = sorted({s[key] for s in settings if key in s})
-            if values and (key != "filter_scale" or values != [DEFAULTS[key]]):
-                parts.append(f"{key}={','.join(map(format_value, values))}")
-        return ", ".join(parts)
+    def loc(self) -> Interval:
+        """On the training split, with half of the members on each side."""
+        return loc_between_halves(self.accessibility()).interval
+
+    def __repr__(self) -> str:
+        return f"<StoredEnsemble {self.name}>"
 
 
-@dataclass(frozen=True)
+def scale_of(ensembles: Sequence[StoredEnsemble]) -> str:
+    """The size that a comparison ran at, in words."""
+    parts = [f"{least_to_most(len(ensemble.members) for ensemble in ensembles)} members"]
+    if examples := ensembles[0].study.data.get("train"):
+        parts.append(f"{examples:,} examples")
+    settings = [ensemble.condition.settings() for ensemble in ensembles]
+    for key in _SIZES:
+        values = sorted({s[key] for s in settings if key in s})
+        if values and (key != "filter_scale" or values != [DEFAULTS[key]]):
+            parts.append(f"{key}={','.join(map(format_value, values))}")
+    return ", ".join(parts)
+
+
+@dataclass(frozen=True, repr=False)
 class Evidence:
+    """A sweep's ensembles on one dataset.
+
+    Its methods choose conditions by `where`, a function of a condition, and by keywords, each a
+    setting's value or a list of them. `needs` is a table that the ensembles must have.
+    """
+
     store: Store
     study: Study
     inventory: Inventory
+    summaries: dict[str, Summary] = field(default_factory=dict)  # Shared between studies.
+
+    @property
+    def dataset(self) -> str:
+        return self.study.dataset
+
+    @functools.cached_property
+    def statistics(self) -> Statistics:
+        return analyse(self.study, self.store.ledger, self.inventory, self.summaries)
 
     def ensembles(
-        self, where: Callable[[Condition], object], needs: str = "curves"
+        self, where: Where | None = None, needs: str = "curves", **settings: object
     ) -> list[StoredEnsemble]:
-        """The conditions that suit, and have a member with this measurement."""
+        """In the order of the grid. A condition with no usable member is left out."""
+        self._check(*settings)
         found = []
         for id, condition in self.study.conditions.items():
-            asked = self.study.rows[id]["measurements"]
-            if needs in asked and where(condition) and (kept := self.inventory.measured(id, asked)):
+            asked, own = self.study.rows[id]["measurements"], condition.settings()
+            if (
+                needs in map(short_name, asked)
+                and all(matches(own.get(key), wanted) for key, wanted in settings.items())
+                and (where is None or where(condition))
+                and (kept := self.inventory.measured(id, asked))
+            ):
                 diverged = len(self.inventory.in_state(id, "diverged"))
                 found.append(StoredEnsemble(self.store, self.study, id, kept, diverged))
         return found
 
     def groups(
-        self, vary: str, where: Callable[[Condition], object], needs: str = "curves"
+        self, vary: str, where: Where | None = None, needs: str = "curves", **settings: object
     ) -> list[list[StoredEnsemble]]:
         """Sets of two ensembles or more that differ only in the settings that `vary` names.
 
-        Each is in the order of the first of those settings. Every set is reported, so none is
-        picked for its result.
+        Names are separated by spaces, and each set is in the order of the first. Every set is
+        given, so that none is picked for its result.
         """
-        keys, groups = vary.split(), defaultdict(list)
-        for ensemble in self.ensembles(where, needs):
-            rest = {k: v for k, v in ensemble.condition.changed().items() if k not in keys}
-            groups[tuple(rest.items())].append(ensemble)
-        order = self.study.values(keys[0])
+        first, *_ = keys = vary.split()
+        self._check(*keys)
+        groups = defaultdict(list)
+        for ensemble in self.ensembles(where, needs, **settings):
+            changed = ensemble.condition.changed()
+            varied = [*keys, *(key for key in changed if "." in key and "transform" in keys)]
+            if first in ensemble.condition.settings():
+                groups[tuple(i for i in changed.items() if i[0] not in varied)].append(ensemble)
+        order = self.study.values(first)
         return [
-            sorted(
-                ensembles, key=lambda ensemble: order.index(getattr(ensemble.condition, keys[0]))
-            )
-            for ensembles in groups.values()
-            if len({getattr(ensemble.condition, keys[0]) for ensemble in ensembles}) > 1
+            sorted(group, key=lambda ensemble: order.index(ensemble.condition[first]))
+            for group in groups.values()
+            if len({ensemble.condition[first] for ensemble in group}) > 1
         ]
 
-    def against_first(
-        self, vary: str, where: Callable[[Condition], object], needs: str = "curves"
+    def pairs(
+        self, vary: str, where: Where | None = None, needs: str = "curves", **settings: object
     ) -> list[tuple[StoredEnsemble, StoredEnsemble]]:
-        """Pairs from each group: one with the setting's first value, and one with another."""
+        """From each of the `groups`: one with the setting's first value, and one with another."""
         key = vary.split()[0]
         return [
             (a, b)
-            for group in self.groups(vary, where, needs)
+            for group in self.groups(vary, where, needs, **settings)
             for a in group
             for b in group
-            if getattr(group[0].condition, key)
-            == getattr(a.condition, key)
-            != getattr(b.condition, key)
+            if group[0].condition[key] == a.condition[key] != b.condition[key]
         ]
+
+    def _check(self, *keys: str) -> None:
+        further = (key for c in self.study.conditions.values() for key, _ in c.further)
+        known = dict.fromkeys([*RULES, *further])
+        for key in keys:
+            if key not in known and "." not in key:  # --set may have taken a transform away.
+                raise unknown("setting", key, known)
 
     def example(self, column: str) -> np.ndarray:
         """A column of `examples` on the training split. A null among numbers is NaN."""

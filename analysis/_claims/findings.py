@@ -1,18 +1,19 @@
 """A study's results in plain sentences. Each claims a direction only where intervals show one."""
 
+import math
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pcbias._base.words import count
+from pcbias._base.words import count, least_to_most
+from pcbias._spec.naming import choices, describe, format_value
 from pcbias._spec.rules import Value
-from pcbias._spec.settings import RULES, describe, format_value
-from pcbias._store.ledger import Row
-from pcbias.analysis._read.statistics import Analysis, columns
+from pcbias.analysis._read.compare import Change, Effect
+from pcbias.analysis._read.statistics import Statistics
 from pcbias.analysis._read.study import Study
-from pcbias.analysis._stats.compare import Change, Effect
-from pcbias.analysis._stats.loc import TIED, networks_needed
+from pcbias.analysis._stats.interval import TIED
+from pcbias.analysis._stats.loc import networks_needed
 
 _SUBJECTS = {
     ("whiten", "zca"): "Whitening",
@@ -29,39 +30,11 @@ class Finding(NamedTuple):
     detail: str
 
 
-def findings(analysis: Analysis) -> list[Finding]:
+def findings(analysis: Statistics) -> list[Finding]:
     return [*_agreement(analysis), *_settings(analysis), *_caveats(analysis)]
 
 
-def in_words(row: Row, name: str, sign: str = "") -> str:
-    """A table's value with its interval, such as `0.86 [0.84, 0.88]`."""
-    value, low, high = (row[name + suffix] for suffix in ("", "_low", "_high"))
-    if value is None:
-        note = row.get(f"{name}_note")
-        return "all tied" if note == TIED else "too few" if note else "n/a"
-    # Two decimals would round 0.996 to 1, and hide a narrow interval.
-    digits = 3 if value > 0.99 or (low is not None and high - low < 0.01) else 2
-    text = f"{value:{sign}.{digits}f}"
-    return text if low is None else f"{text} [{low:{sign}.{digits}f}, {high:{sign}.{digits}f}]"
-
-
-def with_bounds(value: float | None, low: float | None, high: float | None) -> str:
-    """Like `in_words`, for numbers of any size. An exact one has no brackets."""
-    if value is None:
-        return "n/a"
-    form = ".3f" if 0.01 <= max(abs(value), abs(high or 0)) < 100 else ".2g"
-    bounds = "" if low is None or low == high else f" [{low:{form}}, {high:{form}}]"
-    return f"{value:{form}}{bounds}"
-
-
-def tally(claims: list[Row]) -> str:
-    """Such as `3 reproduced, 1 undecided`."""
-    verdicts = Counter(row["verdict"] for row in claims)
-    order = ("reproduced", "not reproduced", "undecided")
-    return ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in order if verdicts[verdict])
-
-
-def _agreement(analysis: Analysis) -> Iterator[Finding]:
+def _agreement(analysis: Statistics) -> Iterator[Finding]:
     locs = {id: summary.train.loc for id, summary in analysis.summaries.items()}
     values = {id: loc.r for id, loc in locs.items() if loc.r is not None}
     if not values:
@@ -73,8 +46,8 @@ def _agreement(analysis: Analysis) -> Iterator[Finding]:
     def quoted(id: str) -> str:
         return f"{values[id]:.2f}{_where(analysis.study, id)}"
 
-    sides = sorted({locs[id].n_per_side for id in values})
-    size = count(sides[0], "network") if len(sides) == 1 else f"{sides[0]} to {sides[-1]} networks"
+    sides = least_to_most(locs[id].n_per_side for id in values)
+    size = f"{sides} network{'s' * (sides != '1')}"
     agreeing = sum((locs[id].low or 0) > 0 for id in values)
     if agreeing == 0:
         lead = "The evidence doesn't show that networks agree on the order of learning."
@@ -84,7 +57,7 @@ def _agreement(analysis: Analysis) -> Iterator[Finding]:
         share = "all" if agreeing == len(locs) else f"{agreeing} of"
         lead = f"Networks agree on the order of learning in {share} {len(locs):,} conditions."
     if len(values) == 1:
-        detail = f"With {size} a side, LOC is {in_words(columns('r', locs[lowest]), 'r')}."
+        detail = f"With {size} a side, LOC is {locs[lowest].interval}."
     else:
         detail = f"With {size} a side, LOC runs from {quoted(lowest)} to {quoted(highest)}."
     needed = [networks_needed(r, locs[id].n_per_side, 0.95) for id, r in values.items()]
@@ -97,28 +70,29 @@ def _agreement(analysis: Analysis) -> Iterator[Finding]:
     yield Finding(lead, detail)
 
 
-def _settings(analysis: Analysis) -> Iterator[Finding]:
+def _settings(analysis: Statistics) -> Iterator[Finding]:
     study = analysis.study
-    for axis in sorted(study.axes, key=lambda axis: not RULES[axis].choices):
+    for axis in sorted(study.axes, key=lambda axis: not choices(axis)):
         steps: dict[tuple[Value, Value], list[Effect]] = {}
         for effect in analysis.effects:
             if effect.pair.axis == axis and effect.final:
                 ends = (effect.pair.baseline, effect.pair.condition)
-                old, new = (getattr(study.conditions[id], axis) for id in ends)
+                old, new = (study.conditions[id][axis] for id in ends)
                 steps.setdefault((old, new), []).append(effect)
         order = {value: i for i, value in enumerate(study.values(axis))}
         keys = sorted(steps, key=lambda step: (order.get(step[1], 0), len(steps[step])))
-        for old, new in keys if RULES[axis].choices else keys[-1:]:  # A number's widest step.
+        for old, new in keys if choices(axis) else keys[-1:]:  # A number's widest step.
             subject = f"Changing {axis} from {format_value(old)} to {format_value(new)}"
             if old in _PLAIN:
                 subject = _SUBJECTS.get((axis, str(new)), subject)
+                subject = f"The transform {new}" if axis == "transform" else subject
             yield _effect(analysis, subject, steps[old, new])
 
 
-def _effect(analysis: Analysis, subject: str, effects: list[Effect]) -> Finding:
+def _effect(analysis: Statistics, subject: str, effects: list[Effect]) -> Finding:
     study = analysis.study
     changes = [(effect.final, effect.pair) for effect in effects if effect.final]
-    largest, pair = max(changes, key=lambda item: abs(item[0].size))
+    largest, pair = max(changes, key=lambda item: abs(item[0].size.value))
     ends = f"from {largest.before:.2f} to {largest.after:.2f}"
     if len(changes) == 1:
         sentences = [f"It goes {ends}."]
@@ -127,7 +101,7 @@ def _effect(analysis: Analysis, subject: str, effects: list[Effect]) -> Finding:
 
     by_rate = defaultdict(list)  # What the data's transforms do depends much on the step size.
     for change, each in changes:
-        by_rate[study.conditions[each.condition].lr].append(change.size)
+        by_rate[study.conditions[each.condition].lr].append(change.size.value)
     if pair.axis != "lr" and len(by_rate) > 1:
         slow, fast = (
             f"{_median(by_rate[lr])} at lr={format_value(lr)}"
@@ -135,23 +109,23 @@ def _effect(analysis: Analysis, subject: str, effects: list[Effect]) -> Finding:
         )
         sentences.append(f"It is typically {slow}, and {fast}.")
     if fastest := [effect.fastest for effect in effects if effect.fastest]:
-        sentences.append(f"On the fastest 20% it {_verdict(fastest)}.")
+        sentences.append(f"On the fastest 20% it {_summary(fastest)}.")
     if matched := [effect.matched for effect in effects if effect.matched]:
         some = "" if len(matched) == len(effects) else ", where the two sides share one,"
-        sentences.append(f"At matched training accuracy{some} it {_verdict(matched)}.")
+        sentences.append(f"At matched training accuracy{some} it {_summary(matched)}.")
     elif all(effect.matched_accuracy is None for effect in effects):
         sentences.append("No training accuracy is common to both sides, so none can be matched.")
-    return Finding(f"{subject} {_verdict([c for c, _ in changes])}.", " ".join(sentences))
+    return Finding(f"{subject} {_summary([c for c, _ in changes])}.", " ".join(sentences))
 
 
-def _verdict(changes: list[Change]) -> str:
+def _summary(changes: list[Change]) -> str:
     """Such as `lowers LOC in 3 of 4 pairs (median change -0.31)`."""
-    if all(change.low is None for change in changes):
+    if all(math.isnan(change.size.low) for change in changes):
         return "can't be judged, with too few networks for an interval"
     signs = [change.sign for change in changes]
     parts = [(verb, signs.count(s)) for verb, s in (("lowers", -1), ("raises", 1)) if s in signs]
     parts.sort(key=lambda part: -part[1])
-    median = _median([change.size for change in changes])
+    median = _median([change.size.value for change in changes])
     if len(changes) == 1:
         return f"{parts[0][0] if parts else 'makes no clear change to'} LOC ({median})"
     if not parts:
@@ -173,11 +147,11 @@ def _where(study: Study, id: str, without: str = "") -> str:
     condition = study.conditions[id]
     keys = [axis for axis in study.axes if axis != without]
     if len(keys) > 2:
-        keys = [key for key in keys if getattr(condition, key) not in _PLAIN]
+        keys = [key for key in keys if condition.settings().get(key) not in _PLAIN]
     return f" ({describe(condition, keys).replace(' ', ', ')})" if keys else ""
 
 
-def _caveats(analysis: Analysis) -> Iterator[Finding]:
+def _caveats(analysis: Statistics) -> Iterator[Finding]:
     study = analysis.study
     shares = [row["amplified_variance"] for row in study.rows.values()]
     if weak := [share for share in shares if share is not None and share < _NEGLIGIBLE_VARIANCE]:

@@ -1,31 +1,97 @@
-"""What an experiment's script can give the report, besides its verdicts."""
+"""What an experiment gives the report, besides its verdicts. `Picture` and `Table` are public."""
 
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure
+import pyarrow as pa
 
+from pcbias._base.errors import InputError
 from pcbias._store.ledger import Row
 from pcbias.analysis._claims.claim import Result
+from pcbias.analysis._stats.interval import Interval, as_columns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def checked_name(name: object) -> str:
+    """An output's name becomes a file's."""
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
+        raise InputError(
+            f"{name!r} can't name a figure or a table. Use up to 64 letters, digits and _.- "
+            "characters."
+        )
+    return name
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure that is drawn only if it is shown."""
+    """A figure for the report, as PNG and PDF.
+
+    `draw` is a Matplotlib `Figure`, or a function that returns one. A function is called only if
+    the figure is shown, and draws in the report's style.
+    """
 
     name: str
     caption: str
-    draw: Callable[[], Figure]
+    draw: "Callable[[], Figure] | Figure"
+
+    def __post_init__(self) -> None:
+        checked_name(self.name)
+        object.__setattr__(self, "caption", str(self.caption))
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows for the page, and for `report/NAME.parquet`. NaN is written as null."""
+    """Rows for the report's page, and for `report/NAME.parquet`.
+
+    `rows` are dicts, or a DataFrame. A value is a number, text or an `Interval`, which becomes the
+    columns `KEY`, `KEY_low` and `KEY_high`. NaN is written as null.
+    """
 
     name: str
     caption: str
-    rows: list[Row]
+    rows: Iterable[Mapping[str, Any]]
+
+    def __post_init__(self) -> None:
+        checked_name(self.name)
+        object.__setattr__(self, "caption", str(self.caption))
+
+
+def as_arrow(table: Table, **keys: str) -> pa.Table:
+    """The keys are columns to put first."""
+    given: Any = table.rows
+    rows = []
+    for row in given.to_dict("records") if hasattr(given, "to_dict") else given:
+        rows.append(plain := dict[str, Any](keys))
+        for key, value in row.items():
+            plain |= (
+                as_columns(str(key), value)
+                if isinstance(value, Interval)
+                else {str(key): _cell(value)}
+            )
+    names = dict.fromkeys([*keys, *(key for row in rows for key in row)])
+    return pa.table({name: [row.get(name) for row in rows] for name in names})
+
+
+def _cell(value: object) -> object:
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, str | int | float | None):
+        raise InputError(f"a table holds numbers, text and intervals, not a {type(value).__name__}")
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+@dataclass(frozen=True)
+class Card:
+    """One condition's own figure. Unless it is `essential`, it waits for --all-figures."""
+
+    condition: str
+    draw: Callable[[], "Figure"]
+    essential: bool
 
 
 @dataclass(frozen=True)
@@ -38,4 +104,20 @@ class Series:
     values: np.ndarray
 
 
-Output = Result | Picture | Table | Series
+@dataclass(frozen=True)
+class Rows:
+    """Rows for one of the tables that every report has."""
+
+    table: str
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A template that lays out the study's part of the page, in place of the usual one."""
+
+    template: str
+    context: object
+
+
+Output = Result | Picture | Table | Card | Series | Rows | Layout

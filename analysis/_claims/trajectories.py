@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from pcbias._data.spectrum import CENTRED
-from pcbias._data.transforms import training_gains
+from pcbias._data.transforms import steps_of
+from pcbias._data.transforms.inputs import rescaled_spectrum
 from pcbias.analysis._claims.evidence import StoredEnsemble
 
 WEAK = 0.05  # Of the strongest feature.
@@ -61,9 +62,8 @@ def at_loss(weights: np.ndarray, loss: np.ndarray, level: np.ndarray) -> np.ndar
 
 
 def _spreads(ensemble: StoredEnsemble, features: int) -> np.ndarray:
-    """Of the coordinates. A small weight on a top PC can matter more than a large one elsewhere."""
+    """Each feature's spread. A small weight on a top PC can matter more than a large one below."""
     if ensemble.condition.scatter != "pcs":
         return np.ones(features)
     spectrum = ensemble.store.spectrum(ensemble.study.data_id, CENTRED, directions=False)
-    gains = training_gains(ensemble.condition, spectrum)[:features]
-    return np.sqrt(spectrum.eigenvalues[:features]) * gains
+    return np.sqrt(rescaled_spectrum(steps_of(ensemble.condition), spectrum).eigenvalues[:features])

@@ -7,12 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from pcbias._measure.convergence import AlongPcs
 from pcbias._spec.settings import Condition
-from pcbias.analysis._claims.findings import in_words
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, STEPS, colour
 from pcbias.analysis._read.statistics import columns
-from pcbias.analysis._read.summary import Convergence, SplitSummary
+from pcbias.analysis._read.summary import SplitSummary
+from pcbias.analysis._stats.interval import in_words
 from pcbias.analysis._stats.loc import Estimate
 
 _MOST_STEPS = 6
@@ -52,7 +53,7 @@ def halves(ax: Axes, scores: np.ndarray, loc: Estimate, condition: Condition) ->
     ax.set(xlabel=f"Accessibility, {side} networks", ylabel=f"Accessibility, {side} others")
 
 
-def along_pcs(ax: Axes, found: Convergence | None, what: str, key: bool = True) -> None:
+def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> None:
     """`spread` or `distance` along the spectrum, as a share of its start, at a few steps."""
     values = getattr(found, what, None)
     if found is None or values is None:
@@ -87,4 +88,4 @@ def blank(ax: Axes, why: str) -> None:
 
 def bounds(estimates: list[Estimate]) -> np.ndarray:
     """r, low and high as rows, with gaps where they are undefined."""
-    return np.array([(e.r, e.low, e.high) for e in estimates], dtype=float).T
+    return np.array([estimate.interval for estimate in estimates]).T

@@ -3,7 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias._spec.settings import DEFAULTS, format_value
+from pcbias._spec.naming import format_value
+from pcbias._spec.settings import DEFAULTS
 from pcbias.analysis._claims import trajectories as lda
 from pcbias.analysis._claims.evidence import StoredEnsemble
 from pcbias.analysis._figures import parts
@@ -17,7 +18,7 @@ def label(ensemble: StoredEnsemble) -> str:
     """Depth, and what else sets a condition apart from the plainest."""
     c, axes = ensemble.condition, ensemble.study.axes
     plain = DEFAULTS | {
-        "batch_size": ensemble.study.data["train"],
+        "batch_size": ensemble.study.data.get("train"),
         "depth": None,
         "lr": None,
         "steps": None,
@@ -25,7 +26,7 @@ def label(ensemble: StoredEnsemble) -> str:
     hidden = {"features", *(["lr", "steps"] if c.solver == "flow" else [])}
     shown = {k: v for k, v in c.settings().items() if k == "depth" or k in {*axes} - hidden}
     return " ".join(
-        f"{key}={format_value(value)}" for key, value in shown.items() if value != plain[key]
+        f"{key}={format_value(value)}" for key, value in shown.items() if value != plain.get(key)
     )
 
 

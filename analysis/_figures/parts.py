@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from pcbias._data.spectrum import log_spaced
-from pcbias.analysis._claims.evidence import StoredEnsemble
+from pcbias.analysis._claims.evidence import StoredEnsemble, scale_of
 from pcbias.analysis._figures.style import INK, STEPS, wrap
 from pcbias.analysis._stats.interval import Interval, half_width
 
@@ -33,7 +33,7 @@ def grid(
 
 
 def titled(figure: Figure, ensembles: Sequence[StoredEnsemble]) -> Figure:
-    return headed(figure, f"{ensembles[0].study.dataset}: {StoredEnsemble.scale(ensembles)}")
+    return headed(figure, f"{ensembles[0].study.dataset}: {scale_of(ensembles)}")
 
 
 def headed(figure: Figure, text: str) -> Figure:
@@ -99,10 +99,3 @@ def log_scale(ax: Axes, which: str, ticks: Sequence[float] = ()) -> None:
         axis.set_minor_locator(NullLocator())
     if len(ticks):
         ax.set_xticks(ticks)
-
-
-def in_brackets(found: Interval) -> str:
-    if math.isnan(found.value):
-        return "undefined"
-    interval = "" if math.isnan(found.low) else f" [{found.low:.2f}, {found.high:.2f}]"
-    return f"{found.value:.2f}{interval}"

@@ -11,12 +11,15 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from pcbias._spec.settings import Condition, format_value
+from pcbias._base.words import least_to_most
+from pcbias._measure.convergence import AlongPcs
+from pcbias._spec.naming import format_value
+from pcbias._spec.settings import Condition
 from pcbias.analysis._figures import condition as panels
 from pcbias.analysis._figures.parts import grid
 from pcbias.analysis._figures.style import GREY, INK, add_key, colour, look, wrap
-from pcbias.analysis._read.statistics import Analysis
-from pcbias.analysis._read.summary import Convergence, Summary
+from pcbias.analysis._read.statistics import Statistics
+from pcbias.analysis._read.summary import Summary
 from pcbias.analysis._stats.loc import Estimate
 
 _MOST_ERROR_BARS = 60
@@ -28,10 +31,10 @@ class Detail:
     """What is read only for the conditions that are drawn by themselves."""
 
     scores: np.ndarray
-    convergence: Convergence | None
+    convergence: AlongPcs | None
 
 
-def loc_by_axis(analysis: Analysis, fastest: bool) -> Figure:
+def loc_by_axis(analysis: Statistics, fastest: bool) -> Figure:
     study = analysis.study
     estimates = {
         id: s.train.fastest if fastest else s.train.loc for id, s in analysis.summaries.items()
@@ -43,14 +46,14 @@ def loc_by_axis(analysis: Analysis, fastest: bool) -> Figure:
     axes[0].set_ylim(min([0, *((e.low or e.r or 0) - 0.03 for e in defined)]), 1.03)
     for ax in axes[::3]:
         ax.set_ylabel("LOC, fastest 20%" if fastest else "LOC")
-    sides = _range([e.n_per_side for e in defined or estimates.values()])
+    sides = least_to_most([e.n_per_side for e in defined or estimates.values()])
     title = f"{study.dataset}: {sides} networks a side, 95% intervals"
     figure.suptitle(wrap(title, 45 * min(len(axes), 3)))
     add_key(figure, [study.conditions[id] for id in estimates])
     return figure
 
 
-def _axis_panel(ax: Axes, analysis: Analysis, axis: str, estimates: dict[str, Estimate]) -> None:
+def _axis_panel(ax: Axes, analysis: Statistics, axis: str, estimates: dict[str, Estimate]) -> None:
     """Every condition at its value of one setting, joined to those that differ in nothing else."""
     study = analysis.study
     places = {value: i for i, value in enumerate(study.values(axis))}
@@ -92,29 +95,29 @@ def _axis_panel(ax: Axes, analysis: Analysis, axis: str, estimates: dict[str, Es
     ax.grid(axis="y", color="#EEEEEE")
 
 
-def progress(analysis: Analysis, focus: list[str]) -> Figure:
+def progress(analysis: Statistics, focus: list[str]) -> Figure:
     def draw(by_epoch: Axes, by_accuracy: Axes, summary: Summary, style: dict[str, Any]) -> None:
         s = summary.train
         panels.loc_so_far(by_epoch, s, **style)
         panels.loc_so_far(by_accuracy, s, by_accuracy=True, **style)
 
-    sides = _range([analysis.summaries[id].train.loc.n_per_side for id in focus])
+    sides = least_to_most([analysis.summaries[id].train.loc.n_per_side for id in focus])
     return _beside_reference(analysis, focus, draw, f"{sides} networks a side")
 
 
-def learning_curves(analysis: Analysis, focus: list[str]) -> Figure:
+def learning_curves(analysis: Statistics, focus: list[str]) -> Figure:
     def draw(train: Axes, test: Axes, summary: Summary, style: dict[str, Any]) -> None:
         for ax, split, name in ((train, "train", "Training"), (test, "test", "Test")):
             if split in summary.splits:
                 panels.learning_curve(ax, summary.splits[split], **style)
             ax.set_ylabel(f"{name} accuracy")
 
-    members = _range([len(analysis.summaries[id].members) for id in focus])
+    members = least_to_most([len(analysis.summaries[id].members) for id in focus])
     return _beside_reference(analysis, focus, draw, f"mean of {members} networks")
 
 
 def _beside_reference(
-    analysis: Analysis,
+    analysis: Statistics,
     focus: list[str],
     draw: Callable[[Axes, Axes, Summary, dict[str, Any]], None],
     size: str,
@@ -136,7 +139,7 @@ def _beside_reference(
     return figure
 
 
-def accessibility(analysis: Analysis, details: dict[str, Detail]) -> Figure:
+def accessibility(analysis: Statistics, details: dict[str, Detail]) -> Figure:
     figure, axes = grid(len(details), columns=4, size=(2.5, 2.6))
     for ax, (id, detail) in zip(axes, details.items(), strict=True):
         loc = analysis.summaries[id].train.loc
@@ -146,7 +149,7 @@ def accessibility(analysis: Analysis, details: dict[str, Detail]) -> Figure:
     return figure
 
 
-def convergence(analysis: Analysis, details: dict[str, Detail]) -> Figure:
+def convergence(analysis: Statistics, details: dict[str, Detail]) -> Figure:
     """The spread above the distance, for up to four conditions."""
     ids = [id for id, detail in details.items() if detail.convergence][:4]
     figure, axes = grid(2 * len(ids), columns=len(ids), size=(2.9, 2.4))
@@ -163,7 +166,7 @@ def convergence(analysis: Analysis, details: dict[str, Detail]) -> Figure:
     return figure
 
 
-def correlations(analysis: Analysis) -> Figure:
+def correlations(analysis: Statistics) -> Figure:
     study = analysis.study
 
     def by_data(id: str) -> tuple[object, ...]:
@@ -174,9 +177,7 @@ def correlations(analysis: Analysis) -> Figure:
     index = {id: i for i, id in enumerate(ids)}
     matrix = np.full((len(ids), len(ids)), np.nan)
     for c in analysis.correlations:
-        matrix[index[c.a], index[c.b]] = matrix[index[c.b], index[c.a]] = (
-            np.nan if c.r is None else c.r
-        )
+        matrix[index[c.a], index[c.b]] = matrix[index[c.b], index[c.a]] = c.r.value
     side = min(7.0, 2.2 + 0.25 * len(ids))
     figure = Figure(figsize=(side + 1.4 + 0.6 * len(study.axes), side), layout="compressed")
     ax = figure.subplots()
@@ -195,7 +196,7 @@ def correlations(analysis: Analysis) -> Figure:
         if not np.isnan(r):
             shade = "white" if abs(r) > 0.6 else INK
             ax.text(j, i, f"{r:.2f}", ha="center", va="center", size=8, color=shade)
-    members = _range([len(summary.members) for summary in analysis.summaries.values()])
+    members = least_to_most([len(summary.members) for summary in analysis.summaries.values()])
     ax.set_title(f"{study.dataset}: {members} networks each")
     return figure
 
@@ -220,7 +221,7 @@ def card(title: str, condition: Condition, summary: Summary, detail: Detail) -> 
     return figure
 
 
-def _title(figure: Figure, analysis: Analysis, focus: list[str], about: str) -> None:
+def _title(figure: Figure, analysis: Statistics, focus: list[str], about: str) -> None:
     study = analysis.study
     lines = [f"{study.dataset}: {about}"]
     if _short_name(analysis, focus, focus[0]) != study.name(focus[0]):
@@ -228,7 +229,7 @@ def _title(figure: Figure, analysis: Analysis, focus: list[str], about: str) -> 
     figure.suptitle("\n".join(wrap(line, int(12 * figure.get_figwidth())) for line in lines))
 
 
-def _short_name(analysis: Analysis, focus: list[str], id: str) -> str:
+def _short_name(analysis: Statistics, focus: list[str], id: str) -> str:
     """With many axes, what sets a condition apart from the first in focus."""
     study = analysis.study
     if len(study.axes) <= 2:
@@ -239,11 +240,6 @@ def _short_name(analysis: Analysis, focus: list[str], id: str) -> str:
     return " ".join(part for part in study.name(id).split() if part not in shared) or study.name(id)
 
 
-def _range(numbers: list[int]) -> str:
-    return (
-        str(min(numbers)) if min(numbers) == max(numbers) else f"{min(numbers)} to {max(numbers)}"
-    )
-
-
 def _short(value: object) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else format_value(value)
+    """A user's part has its hash on a line of its own."""
+    return f"{value:.3g}" if isinstance(value, float) else format_value(value).replace("@", "\n@")

@@ -1,13 +1,17 @@
 """One look for every figure, and one colour per meaning (Okabe and Ito's palette)."""
 
+import contextlib
 import io
 import textwrap
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from pcbias._base.errors import InputError
 from pcbias._spec.settings import Condition
 
 RAW, WHITENED = "#E69F00", "#0072B2"  # As in the paper's Fig. 6.
@@ -65,13 +69,34 @@ def wrap(text: str, width: int) -> str:
     return textwrap.fill(text, width, break_on_hyphens=False)
 
 
-def render(figure: Figure, dpi: int, pdf: bool) -> dict[str, bytes]:
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    with matplotlib.rc_context(RC), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def figure_from(draw: Any) -> Figure:
+    """From a picture's `draw`. Plotting libraries often return the axes, which lead to it."""
+    made = draw() if callable(draw) else draw
+    if not isinstance(figure := getattr(made, "figure", None), Figure):
+        raise InputError(f"a picture needs a Matplotlib Figure, not a {type(made).__name__}")
+    if figure.canvas.manager:  # pyplot would keep it in memory, and a notebook would show it.
+        from matplotlib import pyplot
+
+        pyplot.close(figure)
+    return figure
+
+
+def render(draw: Any, dpi: int = 160, pdf: bool = True) -> dict[str, bytes]:
     """A figure's files by suffix. The same figure gives the same bytes."""
     files = {}
-    for suffix in ("png", "pdf") if pdf else ("png",):
-        buffer = io.BytesIO()
-        metadata = {"CreationDate": None} if suffix == "pdf" else None
-        figure.savefig(buffer, format=suffix, dpi=dpi, metadata=metadata)
-        figure.set_layout_engine("none")  # The first pass has placed everything.
-        files[suffix] = buffer.getvalue()
+    with styled():
+        figure = figure_from(draw)
+        for suffix in ("png", "pdf") if pdf else ("png",):
+            buffer = io.BytesIO()
+            metadata = {"CreationDate": None} if suffix == "pdf" else None
+            figure.savefig(buffer, format=suffix, dpi=dpi, metadata=metadata)
+            figure.set_layout_engine("none")  # The first pass has placed everything.
+            files[suffix] = buffer.getvalue()
     return files

@@ -8,13 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._base.cache import location_or_default
-from pcbias._base.errors import InputError, unknown
-from pcbias._measurements import ALWAYS_MEASURED
+from pcbias._base.defaults import location_or_default
+from pcbias._base.errors import InputError
+from pcbias._spec.models import LEARNING_TABLES
 from pcbias._store.ledger import Row
 from pcbias._store.schemas import SPLITS, to_array
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS
+from pcbias.analysis._read.selection import Scope, latest_run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,24 +43,23 @@ def scores(
 
     `sweep` keeps the conditions that its latest run asked for.
     """
-    tables = all_scores(Store(location_or_default(store)), sweep, neighbours)
-    return pa.concat_tables(tables).to_pandas()
+    opened = Store(location_or_default(store))
+    scope = None if sweep is None else latest_run(opened, sweep)
+    return pa.concat_tables(all_scores(opened, scope, neighbours)).to_pandas()
 
 
-def all_scores(store: Store, sweep: str | None, neighbours: int) -> Iterator[pa.Table]:
+def all_scores(store: Store, scope: Scope | None, neighbours: int) -> Iterator[pa.Table]:
     """One table for each condition and split."""
     if neighbours not in range(1, max(NEIGHBOUR_COUNTS) + 1):
         raise InputError(
             f"neighbours must be from 1 to {max(NEIGHBOUR_COUNTS)}, not {neighbours!r}."
         )
     inventory, conditions = store.survey(), store.conditions()
-    if sweep is not None:
-        asked = store.sweeps()
-        if not (ids := [r["condition"] for r in asked if r["sweep"] == sweep and r["latest"]]):
-            raise unknown("sweep", sweep, dict.fromkeys(row["sweep"] for row in asked))
+    if scope is not None:
+        ids = (id for own in scope.values() for id in own)
         conditions = {id: conditions[id] for id in ids if id in conditions}
     usable = {
-        id: members for id in conditions if (members := inventory.measured(id, ALWAYS_MEASURED))
+        id: members for id in conditions if (members := inventory.measured(id, LEARNING_TABLES))
     }
     if not usable:
         raise InputError(
@@ -84,7 +84,7 @@ def condition_scores(
         labels[split] = member["label"]
         moments[split].add({name: to_array(member[column]) for name, column in _STORED.items()})
     for split, member in _each_member(store, "predictions", id, members):
-        moments[split].add(from_verdicts(to_array(member["correct"])[1:]))
+        moments[split].add(from_predictions(to_array(member["correct"])[1:]))
 
     columns = ["split", "example", "name", "class_name", *FROM_DATA[:2], "neighbours_agree"]
     examples = store.described("examples", condition["data_id"], columns)
@@ -109,7 +109,7 @@ def condition_scores(
     return tables
 
 
-def from_verdicts(correct: np.ndarray) -> dict[str, np.ndarray]:
+def from_predictions(correct: np.ndarray) -> dict[str, np.ndarray]:
     """One member's scores from [epochs, examples], starting at epoch 1."""
     streak = np.logical_and.accumulate(correct[::-1], axis=0).sum(axis=0)
     return {

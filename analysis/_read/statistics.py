@@ -3,17 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pcbias._measurements import basic
 from pcbias._store.ledger import Inventory, Ledger, Row
+from pcbias.analysis._read.compare import Change, Correlation, Effect, correlations, effects
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._read.summary import Summary, read_accessibility, summarise
-from pcbias.analysis._report.schemas import with_interval
-from pcbias.analysis._stats.compare import Change, Correlation, Effect, correlations, effects
+from pcbias.analysis._stats.interval import UNDEFINED, as_columns
 from pcbias.analysis._stats.loc import Estimate, networks_needed
 
 
 @dataclass(frozen=True)
-class Analysis:
+class Statistics:
     study: Study
     summaries: dict[str, Summary]  # Of the conditions that have a usable member.
     effects: list[Effect]
@@ -23,29 +22,28 @@ class Analysis:
 
 def analyse(
     study: Study, ledger: Ledger, inventory: Inventory, known: dict[str, Summary]
-) -> Analysis:
+) -> Statistics:
     """`known` holds the summaries so far, since sweeps share conditions, and gains this study's."""
     counts = {}
     for id, condition in study.conditions.items():
-        members = inventory.measured(id, basic(condition))
-        if members and id not in known and "predictions" in basic(condition):
+        records = condition.traits.records
+        members = inventory.measured(id, records)
+        if members and id not in known and "predictions" in records:
             known[id] = summarise(ledger, id, members, condition.epochs)
-        asked = study.rows[id]
-        lacking = inventory.lacking(id, asked["members"], asked["measurements"])
-        failed = sum(row["member"] in lacking for row in inventory.in_state(id, "failed"))
+        states = inventory.counts(study.rows[id])
         counts[id] = {
             "sweep": study.sweep,
             "condition": id,
             "members": len(members),
             "diverged": len(inventory.in_state(id, "diverged")),
-            "failed": failed,
-            "missing": len(lacking) - failed,
+            "failed": states["failed"],
+            "missing": states["missing"],
         }
     summaries = {id: known[id] for id in study.conditions if id in known}
     between = correlations(
         study, summaries, lambda id: read_accessibility(ledger, id, summaries[id].members)
     )
-    return Analysis(study, summaries, effects(study, summaries), between, counts)
+    return Statistics(study, summaries, effects(study, summaries), between, counts)
 
 
 def loc_row(id: str, summary: Summary, split: str) -> Row:
@@ -100,17 +98,16 @@ def effect_row(sweep: str, effect: Effect) -> Row:
     }
 
 
-def correlation_rows(analysis: Analysis) -> Iterator[Row]:
+def correlation_rows(analysis: Statistics) -> Iterator[Row]:
     for c in analysis.correlations:
         n_a, n_b = (len(analysis.summaries[id].members) for id in (c.a, c.b))
         row = {"sweep": analysis.study.sweep, "condition_a": c.a, "condition_b": c.b}
-        yield row | {"n_a": n_a, "n_b": n_b, "r": c.r, "r_low": c.low, "r_high": c.high}
+        yield row | {"n_a": n_a, "n_b": n_b} | as_columns("r", c.r)
 
 
-def columns(name: str, e: Estimate) -> Row:
-    return {name: e.r, f"{name}_low": e.low, f"{name}_high": e.high, f"{name}_note": e.note}
+def columns(name: str, estimate: Estimate) -> Row:
+    return as_columns(name, estimate.interval) | {f"{name}_note": estimate.note}
 
 
-def _change_columns(name: str, c: Change | None) -> Row:
-    values = (c.size, c.low, c.high) if c else (None, None, None)
-    return dict(zip(with_interval(name).split(), values, strict=True))
+def _change_columns(name: str, change: Change | None) -> Row:
+    return as_columns(name, change.size if change else UNDEFINED)

@@ -1,16 +1,20 @@
 """A study: the conditions of one sweep on one dataset, and how they pair up along each axis."""
 
 import contextlib
+import dataclasses
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
+from pcbias._spec.models import DEFAULT_EXPERIMENT
+from pcbias._spec.naming import choices, describe, format_value, shared, varying
 from pcbias._spec.rules import Value
-from pcbias._spec.settings import RULES, Condition, describe, format_value, shared, varying
+from pcbias._spec.settings import NO_DATA_ID, Condition
+from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Row
-from pcbias._store.store import Store, condition_of
+from pcbias._store.store import Store
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Study:
     dataset: str
     data_id: str
     analysis: str
-    data: Row  # Its row of `datasets`.
+    data: Row  # Its row of `datasets`. Empty if its conditions use no data.
     conditions: dict[str, Condition]  # By id, in the order of the grid.
     rows: dict[str, Row]  # Their rows of `conditions`, with those of `sweeps` merged in.
 
@@ -40,6 +44,12 @@ class Study:
     def slug(self) -> str:
         """For file names, which therefore hold none of the user's text but the sweep's name."""
         return f"{self.sweep}-{self.data_id[:8]}"
+
+    def only(self, ids: Container[str]) -> "Study":
+        """The same study, on those of its conditions that are among these."""
+        conditions = {id: condition for id, condition in self.conditions.items() if id in ids}
+        rows = {id: self.rows[id] for id in conditions}
+        return dataclasses.replace(self, conditions=conditions, rows=rows)
 
     @functools.cached_property
     def axes(self) -> list[str]:
@@ -58,15 +68,15 @@ class Study:
         """The settings that a table of the conditions has a column for."""
         return self.axes or ["model"]
 
-    def cells(self, id: str) -> list[str]:
+    def row_of(self, id: str) -> list[str]:
         settings = self.conditions[id].settings()
         return [format_value(settings.get(axis, "")) for axis in self.headings]
 
     def values(self, axis: str) -> list[Value]:
         """An axis's values: choices in their listed order, and numbers ascending."""
         found = {s[axis] for c in self.conditions.values() if axis in (s := c.settings())}
-        choices = RULES[axis].choices
-        return [*(choice for choice in choices if choice in found), *sorted(found - {*choices})]
+        listed = [choice for choice in choices(axis) if choice in found]
+        return [*listed, *sorted(found - {*listed}, key=lambda v: (isinstance(v, str), v))]
 
     @functools.cached_property
     def pairs(self) -> list[Pair]:
@@ -85,7 +95,7 @@ class Study:
         )
         centre = max(among, key=lambda id: axes[id])
         steps = [pair for pair in pairs if pair.baseline == centre]
-        steps.sort(key=lambda pair: not RULES[pair.axis].choices)
+        steps.sort(key=lambda pair: not choices(pair.axis))
         return [centre, *(pair.condition for pair in steps)][:most]
 
     def _pairs(self, axis: str) -> Iterator[Pair]:
@@ -95,33 +105,33 @@ class Study:
             settings = condition.settings()
             for value in values[: values.index(settings[axis])] if axis in settings else ():
                 with contextlib.suppress(InputError):  # Not every value suits every model.
-                    baseline = ids.get(Condition.of(**settings | {axis: value}), id)
+                    baseline = ids.get(condition.replace(axis, value), id)
                     if baseline != id:
                         yield Pair(axis, baseline, id)
                         break
 
 
-def find_studies(store: Store) -> list[Study]:
-    described, datasets = store.conditions(), store.datasets()
+def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[Study]:
+    """`described` is `store.conditions()`, if the caller has read it already."""
+    described = store.conditions() if described is None else described
+    datasets: dict[str, Row] = store.datasets() | {NO_DATA_ID: {}}
     groups: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
     for asked in store.sweeps():
         if (row := described.get(asked["condition"])) and row["data_id"] in datasets:
             groups[asked["sweep"], row["data_id"]][row["condition"]] = row | asked
-    return [
-        Study(
-            sweep=sweep,
-            dataset=next(iter(rows.values()))["dataset"],
-            data_id=data_id,
-            analysis=_analysis(list(rows.values())),
-            data=datasets[data_id],
-            conditions={id: condition_of(row) for id, row in rows.items()},
-            rows=rows,
+    studies = []
+    for (sweep, data_id), rows in groups.items():
+        conditions, first = (
+            {id: condition_of(described[id]) for id in rows},
+            next(iter(rows.values())),
         )
-        for (sweep, data_id), rows in groups.items()
-    ]
-
-
-def _analysis(rows: list[Row]) -> str:
-    """Diagonal networks have no order of learning to analyse."""
-    diagonal = all(row["model"] == "diagonal" for row in rows)
-    return "deep_lda" if diagonal and rows[0]["analysis"] == "loc" else rows[0]["analysis"]
+        analysis = first["analysis"]
+        # Under the default, models that all have an experiment of their own get that one.
+        own = {condition.traits.experiment for condition in conditions.values()}
+        if analysis == DEFAULT_EXPERIMENT and len(own) == 1:
+            analysis = own.pop()
+        dataset = first["dataset"]
+        studies.append(
+            Study(sweep, dataset, data_id, analysis, datasets[data_id], conditions, rows)
+        )
+    return studies

@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._data.spectrum import log_spaced
+from pcbias._measure.convergence import AlongPcs
+from pcbias._spec.settings import Condition
 from pcbias._store.ledger import Ledger
 from pcbias._store.schemas import SPLITS, to_array
 from pcbias.analysis._stats.interval import half_width
@@ -35,16 +37,6 @@ class Summary:
     @property
     def train(self) -> SplitSummary:
         return self.splits["train"]
-
-
-@dataclass(frozen=True)
-class Convergence:
-    """Arrays are [recorded steps, PCs]. Networks that aren't linear have no distance."""
-
-    members: int
-    steps: np.ndarray
-    spread: np.ndarray  # The standard deviation over members, as a root mean square over classes.
-    distance: np.ndarray | None
 
 
 def summarise(ledger: Ledger, id: str, members: list[int], epochs: int) -> Summary:
@@ -85,24 +77,8 @@ def read_accessibility(ledger: Ledger, id: str, members: list[int]) -> np.ndarra
     return np.concatenate(scores).reshape(len(members), -1)
 
 
-def read_convergence(ledger: Ledger, id: str, members: list[int], loss: str) -> Convergence:
-    """Needs two members or more."""
-    first = sums = squares = distance = np.zeros(())
-    for table in ledger.read("convergence", id, members):
-        steps = np.unique(to_array(table["step"]))
-        weights = to_array(table["weights"])
-        for member in weights.reshape(-1, len(steps), *weights.shape[1:]):  # [steps, K, PCs]
-            w = member.astype(np.float64)
-            if loss == "cross-entropy":  # It never trains the mean over classes.
-                w -= w.mean(axis=1, keepdims=True)
-            first = first if first.ndim else w  # Shifting by it keeps a small variance accurate.
-            sums, squares = sums + (w - first), squares + (w - first) ** 2
-        if not table["distance"].null_count:
-            each = to_array(table["distance"])
-            distance = distance + each.reshape(-1, len(steps), each.shape[1]).sum(axis=0)
-    m = len(members)
-    variance = np.maximum(squares - sums**2 / m, 0).mean(axis=1) / (m - 1)
-    return Convergence(m, steps, np.sqrt(variance), distance / m if distance.ndim else None)
+def read_convergence(ledger: Ledger, id: str, members: list[int], condition: Condition) -> AlongPcs:
+    return AlongPcs.of(ledger.read("convergence", id, members), condition)
 
 
 def _by_member(table: pa.Table, split: str, column: str, records: int) -> np.ndarray:

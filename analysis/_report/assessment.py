@@ -1,85 +1,140 @@
-"""Runs each experiment's script on its studies, for the scoreboard and the figures.
+"""Runs an experiment on one study, and gathers what it yields."""
 
-A script has `CLAIMS`, and `assess(evidence)`, which yields the things in `_outputs`.
-"""
-
-import importlib
-import math
+import contextlib
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
 
-from pcbias._store.ledger import Inventory, Row
-from pcbias._store.store import Store
-from pcbias._sweep import EXPERIMENTS
-from pcbias.analysis._claims.claim import Result
+import pyarrow as pa
+
+from pcbias._base.errors import InputError
+from pcbias._spec.user_code.calling import blamed
+from pcbias._store.ledger import Row
+from pcbias._store.schemas import stacked
+from pcbias.analysis._claims.claim import Claim, Result
 from pcbias.analysis._claims.evidence import Evidence
-from pcbias.analysis._claims.outputs import Picture, Series, Table
-from pcbias.analysis._drawing import Drawn, save
+from pcbias.analysis._claims.experiment import Experiment
+from pcbias.analysis._claims.outputs import (
+    Card,
+    Layout,
+    Output,
+    Picture,
+    Rows,
+    Series,
+    Table,
+    as_arrow,
+)
+from pcbias.analysis._figures.style import render
 from pcbias.analysis._read.study import Study
+from pcbias.analysis._report.folder import figure_path
+from pcbias.analysis._report.schemas import refuse_our_table_names
 
 _MOST_ALIKE = 6  # Figures of one name in a study, short of --all-figures.
 
 
+class Drawing(Enum):
+    NONE = 0  # Figures are listed, and have no files.
+    USUAL = 1
+    ALL = 2
+
+
+@dataclass(frozen=True)
+class Drawn:
+    name: str
+    path: str  # In the report, less the suffix.
+    caption: str
+    files: dict[str, bytes]  # By suffix.
+    condition: str | None = None
+
+
 @dataclass
-class Experiment:
-    sweep: str
+class Assessment:
+    study: Study
     title: str
-    studies: list[Study]
-    claims: list[Row] = field(default_factory=list)
+    note: str = ""
+    claims: list[Row] = field(default_factory=list)  # Each with its claim's `place` in the list.
     figures: list[Drawn] = field(default_factory=list)
-    tables: dict[str, Table] = field(default_factory=dict)
-    series: list[Row] = field(default_factory=list)
+    tables: dict[str, tuple[str, pa.Table]] = field(default_factory=dict)  # With their captions.
+    rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    layout: Layout | None = None
 
-    def add_table(self, table: Table, study: Study) -> None:
-        rows = self.tables.setdefault(table.name, Table(table.name, table.caption, [])).rows
-        for row in table.rows:
-            known = {
-                k: None if isinstance(v, float) and math.isnan(v) else v for k, v in row.items()
-            }
-            rows.append({"sweep": study.sweep, "dataset": study.dataset, **known})
-
-    def add_series(self, series: Series) -> None:
-        keys = {"condition": series.condition, "name": series.name}
-        points = zip(series.steps.tolist(), series.values.tolist(), strict=True)
-        self.series += [keys | {"step": step, "value": value} for step, value in points]
+    def add_table(self, name: str, caption: str, table: pa.Table) -> None:
+        if name in self.tables:
+            caption, table = self.tables[name][0], stacked([self.tables[name][1], table])
+        self.tables[name] = caption, table
 
 
-def assess(
-    studies: list[Study], store: Store, inventory: Inventory, all_figures: bool
-) -> list[Experiment]:
-    """In the order of the papers."""
-    sweeps = defaultdict(list)
-    for study in studies:
-        if study.analysis in EXPERIMENTS:
-            sweeps[study.sweep, study.analysis].append(study)
-    ordered = sorted(sweeps.values(), key=lambda own: [*EXPERIMENTS].index(own[0].analysis))
-    return [_assess(own, store, inventory, all_figures) for own in ordered]
+def explained(experiment: Experiment) -> contextlib.AbstractContextManager[None]:
+    """Errors in a user's experiment name it and its line. Ours keep their traceback."""
+    if experiment.built_in:
+        return contextlib.nullcontext()
+    return blamed(f"The experiment {experiment.name}", "The members are stored.")
 
 
-def _assess(
-    studies: list[Study], store: Store, inventory: Inventory, all_figures: bool
-) -> Experiment:
-    script = importlib.import_module(f"pcbias.analysis.{studies[0].analysis}")
-    experiment = Experiment(studies[0].sweep, str(script.__doc__).splitlines()[0], studies)
-    results: list[Result] = []
-    for study in studies:
-        drawn: Counter[str] = Counter()
-        for item in script.assess(Evidence(store, study, inventory)):
+def outputs(experiment: Experiment, evidence: Evidence) -> Iterator[tuple[Output, str, int]]:
+    """With a picture, its name in the report and how many have had that name."""
+    alike: Counter[str] = Counter()
+    found: Any = experiment(evidence)
+    if found is None:
+        raise InputError("it gives nothing. Yield what Claim.judge returns, a Picture or a Table")
+    for item in [found] if isinstance(found, Output) else found:
+        if not isinstance(item, Output):
+            raise InputError(
+                f"it gives a {type(item).__name__}. Yield what Claim.judge returns, a Picture or "
+                "a Table"
+            )
+        if not isinstance(item, Picture):
+            yield item, "", 0
+            continue
+        alike[item.name] += 1
+        number = alike[item.name]
+        yield item, item.name + f"-{number}" * (number > 1), number
+
+
+def assess(experiment: Experiment, evidence: Evidence, drawing: Drawing) -> Assessment:
+    study, results = evidence.study, []
+    found = Assessment(study, experiment.title)
+
+    def draw(item: Picture | Card, name: str, caption: str, id: str | None, **how: Any) -> None:
+        files = {} if drawing is Drawing.NONE else render(item.draw, **how)
+        found.figures.append(Drawn(name, figure_path(study, name, id), caption, files, id))
+
+    with explained(experiment):
+        for item, name, number in outputs(experiment, evidence):
             match item:
                 case Result():
                     results.append(item)
-                case Table():
-                    experiment.add_table(item, study)
-                case Series():
-                    experiment.add_series(item)
-                case Picture() if all_figures or drawn[item.name] < _MOST_ALIKE:
-                    drawn[item.name] += 1
-                    again = f"-{drawn[item.name]}" if drawn[item.name] > 1 else ""
-                    name = f"figures/{study.slug}-{item.name}{again}"
-                    experiment.figures.append(
-                        Drawn(name, item.caption, save(store, name, item.draw))
+                case Picture() if drawing is not Drawing.USUAL or number <= _MOST_ALIKE:
+                    draw(item, name, item.caption, None)
+                case Card() if drawing is not Drawing.USUAL or item.essential:
+                    draw(
+                        item,
+                        "condition",
+                        study.name(item.condition),
+                        item.condition,
+                        dpi=100,
+                        pdf=False,
                     )
-    for claim in script.CLAIMS:
-        found = [result for result in results if result.claim is claim] or [claim.unmeasured()]
-        experiment.claims += [result.row(experiment.sweep) for result in found]
-    return experiment
+                case Table():
+                    refuse_our_table_names("its table", item.name)
+                    rows = as_arrow(item, sweep=study.sweep, dataset=study.dataset)
+                    found.add_table(item.name, item.caption, rows)
+                case Series():
+                    keys = {"sweep": study.sweep, "condition": item.condition, "name": item.name}
+                    points = zip(item.steps.tolist(), item.values.tolist(), strict=True)
+                    found.rows["series"] += [keys | {"step": s, "value": v} for s, v in points]
+                case Rows():
+                    found.rows[item.table] += item.rows
+                case Layout():
+                    found.layout = item
+    found.claims = list(_claim_rows(experiment, results, study.sweep))
+    return found
+
+
+def _claim_rows(experiment: Experiment, results: list[Result], sweep: str) -> Iterator[Row]:
+    claims: dict[int, Claim] = {id(c): c for c in (*experiment.claims, *(r.claim for r in results))}
+    for place, claim in enumerate(claims.values()):
+        own = [result for result in results if result.claim is claim] or [claim.unmeasured()]
+        yield from (result.row(sweep) | {"place": place} for result in own)

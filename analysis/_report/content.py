@@ -1,58 +1,91 @@
-"""Writes a store's `report` folder: tables, figures and the page."""
+"""Computes all that a report holds, and writes it to a store's `report` folder."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from pcbias._store.ledger import Inventory, Row
-from pcbias._store.schemas import SPLITS
+from pcbias._store.schemas import SPLITS, stacked
 from pcbias._store.store import Store
-from pcbias.analysis._claims.findings import findings
-from pcbias.analysis._drawing import draw, draw_examples
-from pcbias.analysis._read import statistics as rows
+from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.experiment import PAPERS, built_in_names, find
+from pcbias.analysis._read import statistics
+from pcbias.analysis._read.series import measured_series
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._read.summary import Summary
-from pcbias.analysis._report import assessment as _experiments
-from pcbias.analysis._report import forecasts as _forecasts
-from pcbias.analysis._report.page import Section, render_page
+from pcbias.analysis._report.assessment import Assessment, Drawing, assess
+from pcbias.analysis._report.forecasts import Comparison, compare
+from pcbias.analysis._report.kept import kept_assessment
+from pcbias.analysis._report.page import Chapter, render_page
 from pcbias.analysis._report.schemas import SCHEMAS
 
 
-def build(store: Store, studies: list[Study], inventory: Inventory, all_figures: bool) -> None:
-    for folder in ("figures", "conditions"):  # Any that isn't drawn again would be out of date.
-        for name in store.report.sizes(folder):
-            store.report.delete(f"{folder}/{name}")
-    tables: dict[str, list[Row]] = defaultdict(list, {name: [] for name in SCHEMAS})
+@dataclass(frozen=True)
+class Content:
+    tables: dict[str, pa.Table]
+    assessments: list[Assessment]
+    chapters: list[Chapter]
+    comparisons: list[Comparison]
+
+
+def compute(store: Store, studies: list[Study], inventory: Inventory, drawing: Drawing) -> Content:
+    rows: dict[str, list[Row]] = defaultdict(list)
     summaries: dict[str, Summary] = {}
-    sections = []
+    assessments = []
     for study in studies:
-        analysis = rows.analyse(study, store.ledger, inventory, summaries)
-        tables["effects"] += [rows.effect_row(study.sweep, effect) for effect in analysis.effects]
-        tables["correlations"] += rows.correlation_rows(analysis)
-        tables["counts"] += analysis.counts.values()
-        if study.analysis == "loc":
-            figures, cards = draw(analysis, store, inventory, all_figures)
-            examples = draw_examples(analysis, store)
-            sections.append(Section(analysis, findings(analysis), figures, cards, examples))
-            keys = {"sweep": study.sweep, "data_id": study.data_id}
-            tables["findings"] += [keys | finding._asdict() for finding in sections[-1].findings]
-            tables["score_correlations"] += examples.correlations if examples else []
+        evidence = Evidence(store, study, inventory, summaries)
+        found = evidence.statistics
+        rows["effects"] += [statistics.effect_row(study.sweep, effect) for effect in found.effects]
+        rows["correlations"] += statistics.correlation_rows(found)
+        rows["counts"] += found.counts.values()
+        rows["series"] += measured_series(study, store.ledger, inventory)
+        if study.analysis in built_in_names():
+            assessments.append(assess(find(study.analysis), evidence, drawing))
+        else:
+            assessments.append(kept_assessment(study, store, inventory))
     for id, summary in summaries.items():
-        tables["loc"] += [rows.loc_row(id, summary, s) for s in SPLITS if s in summary.splits]
-        tables["progress"] += rows.progress_rows(id, summary)
+        rows["loc"] += [statistics.loc_row(id, summary, s) for s in SPLITS if s in summary.splits]
+        rows["progress"] += statistics.progress_rows(id, summary)
+    for assessment in assessments:
+        study = assessment.study
+        keys = {"sweep": study.sweep, "dataset": study.dataset, "data_id": study.data_id}
+        rows["figures"] += [keys | vars(figure) for figure in assessment.figures]
+        for name, own in assessment.rows.items():
+            rows[name] += own
 
-    experiments = _experiments.assess(studies, store, inventory, all_figures)
-    for experiment in experiments:
-        tables["claims"] += experiment.claims
-        tables["series"] += experiment.series
-        for name, table in experiment.tables.items():
-            tables[name] += table.rows
-    comparisons = _forecasts.compare(store, inventory, all_figures)
-    tables["forecast"] = [row for comparison in comparisons for row in comparison.rows]
+    chapters = _chapters([each for each in assessments if each.layout is None])
+    rows["claims"] = [row for chapter in chapters for row in chapter.claims]
+    comparisons = compare(store, inventory, drawing)
+    rows["forecast"] = [row for comparison in comparisons for row in comparison.rows]
+    further = defaultdict(list)
+    for name, (_, table) in (item for chapter in chapters for item in chapter.tables.items()):
+        further[name].append(table)
+    tables = {name: stacked(parts) for name, parts in further.items()}
+    tables |= {name: pa.Table.from_pylist(rows[name], schema) for name, schema in SCHEMAS.items()}
+    return Content(tables, assessments, chapters, comparisons)
 
-    for name, content in tables.items():
-        store.report.write_table(
-            f"{name}.parquet", pa.Table.from_pylist(content, SCHEMAS.get(name))
-        )
-    page = render_page(experiments, comparisons, sections, inventory)
-    store.report.write("index.html", page.encode())
+
+def write(store: Store, content: Content, inventory: Inventory) -> None:
+    report = store.report
+    for folder in ("figures", "conditions"):  # Any that isn't drawn again would be out of date.
+        for name in report.sizes(folder):
+            report.delete(f"{folder}/{name}")
+    figures = [figure for each in content.assessments for figure in each.figures]
+    for figure in figures + [each.figure for each in content.comparisons if each.figure]:
+        for suffix, file in figure.files.items():
+            report.write(f"{figure.path}.{suffix}", file)
+    for name, table in content.tables.items():
+        report.write_table(f"{name}.parquet", table)
+    laid_out = [each for each in content.assessments if each.layout]
+    page = render_page(content.chapters, content.comparisons, laid_out, inventory)
+    report.write("index.html", page.encode())
+
+
+def _chapters(assessments: list[Assessment]) -> list[Chapter]:
+    """One for each sweep: users' own first, and then the papers' in their order."""
+    sweeps = defaultdict(list)
+    for each in assessments:
+        sweeps[each.study.sweep, each.study.analysis].append(each)
+    places = {name: i for i, name in enumerate(PAPERS)}
+    return [Chapter(sweeps[key]) for key in sorted(sweeps, key=lambda key: places.get(key[1], -1))]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,21 +24,31 @@ def write_report(store: Store, all_figures: bool = False) -> Report:
     """Rebuild the report if the store has changed."""
     with store.report.locked():
         inventory, studies = store.survey(), find_studies(store)
-        stamp = _stamp(studies, inventory, store.forecasts())
-        if not _is_current(store, stamp, all_figures):
-            from pcbias.analysis._report.content import build  # Matplotlib is slow to import.
+        stamp = stamp_of(store, studies, inventory)
+        if not is_current(store, stamp, all_figures):
+            # Matplotlib is slow to import.
+            from pcbias.analysis._report.assessment import Drawing
+            from pcbias.analysis._report.content import compute, write
 
+            content = compute(
+                store, studies, inventory, Drawing.ALL if all_figures else Drawing.USUAL
+            )
             store.report.delete("stamp.txt")
-            build(store, studies, inventory, all_figures)
+            write(store, content, inventory)
             store.report.write("stamp.txt", f"{stamp} {all_figures}".encode())
     return Report(studies, inventory.damaged, stamp)
+
+
+def figure_path(study: Study, name: str, condition: str | None = None) -> str:
+    """Within the report's folder, less the suffix."""
+    return f"conditions/{condition}" if condition else f"figures/{study.slug}-{name}"
 
 
 def read_table(store: Store, name: str) -> list[Row]:
     return store.report.read_table(f"{name}.parquet").to_pylist()
 
 
-def _is_current(store: Store, stamp: str, all_figures: bool) -> bool:
+def is_current(store: Store, stamp: str, all_figures: bool = False) -> bool:
     with contextlib.suppress(FileNotFoundError):
         written, _, has_all = store.report.read("stamp.txt").decode(errors="replace").partition(" ")
         whole = all(store.report.is_parquet(f"{name}.parquet") for name in SCHEMAS)
@@ -46,10 +57,12 @@ def _is_current(store: Store, stamp: str, all_figures: bool) -> bool:
     return False
 
 
-def _stamp(studies: list[Study], inventory: Inventory, forecasts: list[str]) -> str:
+def stamp_of(store: Store, studies: list[Study], inventory: Inventory) -> str:
     """Changes with the results, with what was asked for, and with the code that reports them."""
     members = {id: sorted(found.items()) for id, found in inventory.members.items() if found}
-    asked = [(study.data, list(study.rows.values())) for study in studies], forecasts
+    files = (store.files.read(f"assessments/{id}.parquet") for id in store.assessments())
+    kept = [hashlib.sha256(file).hexdigest() for file in files]
+    asked = [(study.data, list(study.rows.values())) for study in studies], store.forecasts(), kept
     return digest({"code": _code(), "asked": asked, "members": members, "bad": inventory.damaged})
 
 

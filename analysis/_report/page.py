@@ -1,64 +1,59 @@
 """The self-contained HTML page."""
 
 import base64
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
+import pyarrow as pa
 
 from pcbias._base.version import VERSION
 from pcbias._base.words import count
-from pcbias._spec.settings import format_value
-from pcbias._store.ledger import Inventory, Row, spans
-from pcbias.analysis._claims.findings import Finding, in_words, tally, with_bounds
-from pcbias.analysis._drawing import Examples
-from pcbias.analysis._read.statistics import Analysis, effect_row, loc_row
+from pcbias._store.ledger import Inventory, Row
+from pcbias.analysis._claims.claim import tally
 from pcbias.analysis._read.study import Study
-from pcbias.analysis._report.assessment import Experiment
+from pcbias.analysis._report.assessment import Assessment, Drawn
 from pcbias.analysis._report.forecasts import Comparison
+from pcbias.analysis._stats.interval import in_words, of_optional
 
 
 @dataclass(frozen=True)
-class Section:
-    analysis: Analysis
-    findings: list[Finding]
-    figures: dict[str, bytes]  # PNGs by name.
-    cards: dict[str, bytes]  # PNGs by condition.
-    examples: Examples | None
+class Chapter:
+    """One sweep's experiment, over all its datasets."""
 
-    def conditions(self) -> list[Row]:
-        """A row of the main table for each condition."""
-        study, rows = self.analysis.study, []
-        for id in study.conditions:
-            summary = self.analysis.summaries.get(id)
-            rows.append(
-                {
-                    "id": id,
-                    "name": study.name(id),
-                    "axes": study.cells(id),
-                    "counts": self.analysis.counts[id],
-                    "train": summary and loc_row(id, summary, "train"),
-                    "test": summary and "test" in summary.splits and loc_row(id, summary, "test"),
-                }
-            )
-        return rows
+    parts: list[Assessment]
 
-    def effects(self) -> list[Row]:
-        study, rows = self.analysis.study, []
-        for effect in self.analysis.effects:
-            pair = effect.pair
-            ends = (study.conditions[id] for id in (pair.baseline, pair.condition))
-            step = " → ".join(format_value(getattr(condition, pair.axis)) for condition in ends)
-            where = study.name(pair.condition, without=pair.axis)
-            rows.append(effect_row(study.sweep, effect) | {"step": step, "where": where})
-        return rows
+    @property
+    def sweep(self) -> str:
+        return self.parts[0].study.sweep
+
+    @property
+    def figures(self) -> list[Drawn]:
+        return [figure for part in self.parts for figure in part.figures]
+
+    @functools.cached_property
+    def claims(self) -> list[Row]:
+        """A claim that no dataset could measure gets one row, which says so."""
+        by_claim: dict[tuple[int, str], list[Row]] = {}
+        for row in (row for part in self.parts for row in part.claims):
+            by_claim.setdefault((row["place"], row["claim"]), []).append(row)
+        kept = ([r for r in own if r["data_id"]] or own[:1] for _, own in sorted(by_claim.items()))
+        return [row for own in kept for row in own]
+
+    @functools.cached_property
+    def tables(self) -> dict[str, tuple[str, pa.Table]]:
+        merged = Assessment(self.parts[0].study, "")
+        for name, (caption, table) in (item for part in self.parts for item in part.tables.items()):
+            merged.add_table(name, caption, table)
+        return merged.tables
 
 
 def render_page(
-    experiments: list[Experiment],
+    chapters: list[Chapter],
     comparisons: list[Comparison],
-    sections: list[Section],
+    laid_out: list[Assessment],
     inventory: Inventory,
 ) -> str:
     folder = resources.files("pcbias.analysis._report")
@@ -72,32 +67,32 @@ def render_page(
     environment.filters["png"] = lambda png: (
         "data:image/png;base64," + base64.b64encode(png).decode()
     )
-    environment.tests["bound"] = lambda name: name.endswith(("_low", "_high"))
     environment.globals.update(
         count=count,
         in_words=in_words,
-        with_bounds=with_bounds,
+        interval=of_optional,
+        shown_columns=_shown_columns,
         tally=tally,
         troubles=lambda studies: list(_troubles(studies, inventory)),
     )
     return environment.get_template("report.html").render(
-        claims=[row for experiment in experiments for row in experiment.claims],
-        experiments=experiments,
+        claims=[row for chapter in chapters for row in chapter.claims],
+        chapters=chapters,
         comparisons=comparisons,
-        sections=sections,
+        laid_out=laid_out,
         damaged=inventory.damaged,
         version=VERSION,
     )
 
 
-def _troubles(studies: list[Study], inventory: Inventory) -> Iterator[tuple[str, str, str, str]]:
+def _shown_columns(table: pa.Table) -> list[str]:
+    """An interval's bounds are shown in its value's cell."""
+    numbers = (column.name for column in table.schema if pa.types.is_floating(column.type))
+    bounds = {name + end for name in numbers for end in ("_low", "_high")}
+    return [name for name in table.column_names if name not in ("sweep", "condition", *bounds)]
+
+
+def _troubles(studies: list[Study], inventory: Inventory) -> Iterator[tuple[str, ...]]:
     for study in studies:
         for id in study.conditions:
-            for state in ("diverged", "failed"):
-                if rows := inventory.in_state(id, state):
-                    yield (
-                        study.name(id),
-                        state,
-                        spans([r["member"] for r in rows]),
-                        rows[0]["reason"],
-                    )
+            yield from ((study.name(id), *trouble) for trouble in inventory.troubles(id))

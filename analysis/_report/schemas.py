@@ -2,6 +2,11 @@
 
 import pyarrow as pa
 
+from pcbias._base.errors import InputError
+from pcbias._measure import built_in_names
+from pcbias._spec.models import MODELS
+from pcbias._store import schemas as stored
+
 
 def _schema(text: str, whole: str = "", real: str = "") -> pa.Schema:
     kinds = ((text, pa.string()), (whole, pa.int64()), (real, pa.float64()))
@@ -36,5 +41,13 @@ SCHEMAS = {
     ),
     "forecast": _schema("forecast condition settings", "members", with_interval("r")),
     "score_correlations": _schema("condition score_a score_b", "examples", "r"),
-    "series": _schema("condition name", "step", "value"),
+    "series": _schema("sweep condition name", "step", "value"),
+    "figures": _schema("sweep dataset data_id name condition caption"),
 }
+
+
+def refuse_our_table_names(what: str, name: str) -> None:
+    """`Results.table` finds a table by its name alone."""
+    recorded = (table for traits in MODELS.values() for table in traits.records)
+    if name.lower() in (*SCHEMAS, *stored.SCHEMAS, *built_in_names(), *recorded):
+        raise InputError(f"{what} can't be named {name}, as one of pcbias's tables is. Rename it.")

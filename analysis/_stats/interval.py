@@ -1,15 +1,16 @@
 """95% intervals over members, for any statistic of one or more ensembles."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import bdtr
+from scipy.special import bdtr, stdtrit
 
 from pcbias._base.errors import InputError
-from pcbias.analysis._stats.loc import critical_t
+
+TIED = "the scores are all tied"
 
 
 class Interval(NamedTuple):
@@ -21,6 +22,18 @@ class Interval(NamedTuple):
     value: float
     low: float
     high: float
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, sign: str) -> str:
+        """Such as `0.861 [0.842, 0.880]`. The format `+` shows signs, and `.2f` is taken too."""
+        if math.isnan(self.value):
+            return "n/a"
+        largest = max(abs(number) for number in self if not math.isnan(number))
+        form = sign + (".3f" if 0.01 <= largest < 100 else ".2g") if sign in ("", "+") else sign
+        bounds = f" [{self.low:{form}}, {self.high:{form}}]" if self.low < self.high else ""
+        return f"{self.value:{form}}{bounds}"
 
     @classmethod
     def exact(cls, value: float) -> "Interval":
@@ -80,6 +93,27 @@ class Interval(NamedTuple):
 
 
 UNDEFINED = Interval.exact(math.nan)
+
+
+def of_optional(value: float | None, low: float | None, high: float | None) -> Interval:
+    return Interval(*(math.nan if number is None else number for number in (value, low, high)))
+
+
+def as_columns(name: str, found: Interval) -> dict[str, float | None]:
+    """`NAME`, `NAME_low` and `NAME_high`, as tables hold an interval."""
+    numbers = (float(number) if math.isfinite(number) else None for number in found)
+    return dict(zip((name, f"{name}_low", f"{name}_high"), numbers, strict=True))
+
+
+def in_words(row: Mapping[str, Any], name: str, sign: str = "") -> str:
+    """The interval in a table's row, or why there is none if the row has a note."""
+    if row[name] is None and (note := row.get(f"{name}_note")):
+        return "all tied" if note == TIED else "too few"
+    return format(of_optional(row[name], row.get(f"{name}_low"), row.get(f"{name}_high")), sign)
+
+
+def critical_t(degrees: int) -> float:
+    return float(stdtrit(degrees, 0.975))
 
 
 def _one_each(values: ArrayLike) -> np.ndarray:

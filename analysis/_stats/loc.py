@@ -11,16 +11,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
 
 from pcbias._base.errors import InputError
+from pcbias.analysis._stats.interval import TIED, Interval, critical_t, of_optional
 
 FASTEST_SHARE = 0.2
 _DIVISIONS = 200  # Of the networks into two sides.
 _CHOICES = 60  # Of the networks that pick the fastest examples.
 _CHUNK = 2**24  # Scores that one step may go through, which bounds its memory.
 _MOST_TIED = 0.1  # With more divisions undefined than this, the rest are a biased sample.
-TIED = "the scores are all tied"
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,10 @@ class Estimate:
     low: float | None = None
     high: float | None = None
     note: str | None = None
+
+    @property
+    def interval(self) -> Interval:
+        return of_optional(self.r, self.low, self.high)
 
 
 def loc_between_halves(accessibility: ArrayLike) -> Estimate:
@@ -103,10 +106,6 @@ def rescale(estimate: Estimate, side: int) -> Estimate:
     bounds = (estimate.r, estimate.low, estimate.high)
     r, low, high = (None if v is None else k * v / (1 + (k - 1) * v) for v in bounds)
     return Estimate(side, r, low, high, estimate.note)
-
-
-def critical_t(degrees: int) -> float:
-    return float(stdtrit(degrees, 0.975))
 
 
 def _checked(accessibility: ArrayLike) -> np.ndarray:

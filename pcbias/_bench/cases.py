@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._families.cost import Cost
+from pcbias._families import family_of
+from pcbias._families.base import Cost
 from pcbias._spec.settings import Condition
 
 
@@ -30,7 +32,8 @@ class Case:
 
     @property
     def cost(self) -> Cost:
-        return Cost(self.condition, self.shape, self.classes, *self._sizes(self.examples))
+        outline = Outline(self.name, self.shape, self.classes, *self._sizes(self.examples))
+        return family_of(self.condition).cost(self.condition, outline)
 
     def part(self, share: float) -> int:
         """The training examples in a share of an epoch, which is a whole number of batches."""

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from pcbias import _models
 from pcbias._bench.cases import Case
 from pcbias._bench.clock import Clock
+from pcbias._families.classifier import networks_of
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,17 @@ class Floor:
 
 def floor(case: Case) -> Floor:
     """Counts the products alone, by the cheaper of the class-space step and backpropagation."""
-    c, cost = case.condition, case.cost
+    c, cost, data = case.condition, case.cost, case.cost.data
     weights, forward, first = _sizes(case)
-    steps, q = math.ceil(cost.train / c.batch_size), math.prod(case.shape)
-    evaluated = cost.train + cost.test
+    steps, q = cost.steps_per_epoch, math.prod(case.shape)
+    evaluated = data.train + data.test
     # Backpropagation is three products a layer, but takes no gradient of the inputs.
-    training = (3 * forward - first) * cost.train
+    training = (3 * forward - first) * data.train
     if c.linear:
-        training = min(training, case.classes * (3 * forward * steps + 2 * q * cost.train))
+        training = min(training, case.classes * (3 * forward * steps + 2 * q * data.train))
     multiply_adds = training + evaluated * (case.classes * q if c.linear else forward)
     # A step reads the weights going down and going up. Writes are left out.
-    traffic = 4 * (2 * weights * steps + q * (cost.train + evaluated))
+    traffic = 4 * (2 * weights * steps + q * (data.train + evaluated))
     block = 4 * weights * min(case.members, cost.stack(case.device == "cuda"))
     speeds = _bandwidth(max(block, 2**24), case.device), _arithmetic(case.device)
     times = {"bandwidth": traffic / speeds[0], "arithmetic": 2 * multiply_adds / speeds[1]}
@@ -45,7 +45,8 @@ def floor(case: Case) -> Floor:
 @torch.no_grad()
 def _sizes(case: Case) -> tuple[int, int, int]:
     """Weights, and an example's multiply-adds in all the layers and in the first."""
-    network = _models.build(case.condition, case.shape, case.classes, np.random.default_rng(0))
+    c = case.condition
+    network = networks_of(c).build(c, case.shape, case.classes, np.random.default_rng(0))
     x, weights, work = torch.zeros(1, math.prod(case.shape)), 0, []
     for layer in network.eval():
         x = layer(x)

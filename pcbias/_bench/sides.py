@@ -1,4 +1,4 @@
-"""Three ways to train an ensemble and take its verdicts: pcbias, a plain loop, and `vmap`."""
+"""Three ways to train an ensemble and record its predictions: pcbias, a plain loop, and `vmap`."""
 
 import copy
 from collections.abc import Callable, Iterable
@@ -8,15 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pcbias import _models
 from pcbias._base.errors import Error
 from pcbias._bench.clock import Clock
+from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._families.cost import Cost
+from pcbias._families import family_of
+from pcbias._families.classifier import networks_of
 from pcbias._spec.settings import Condition
 from pcbias._training.ensemble import Ensemble
 
-Verdicts = list[Tensor]
+Answers = list[Tensor]
 
 
 def ours(c: Condition, data: Prepared, members: int, device: str, clock: Clock) -> None:
@@ -27,11 +28,11 @@ def ours(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
             with clock.phase("record"):
                 super()._record_epoch(epoch)
 
-    cost = Cost(c, data.shape, data.classes, len(data.y_train), len(data.y_test))
-    size = cost.stack(device == "cuda")
+    outline = Outline("", data.shape, data.classes, len(data.y_train), len(data.y_test))
+    size = family_of(c).cost(c, outline).stack(device == "cuda")
     for first in range(0, members, size):
         with clock.phase("build"):
-            ensemble = Timed(c, data, range(members)[first : first + size], device)
+            ensemble = Timed(networks_of(c), c, data, range(members)[first : first + size], device)
         with clock.phase("train"):
             for _ in ensemble:
                 pass
@@ -42,10 +43,10 @@ def ours(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
         del ensemble  # Before the next is built.
 
 
-def loop(c: Condition, data: Prepared, members: int, device: str, clock: Clock) -> Verdicts:
+def loop(c: Condition, data: Prepared, members: int, device: str, clock: Clock) -> Answers:
     """One network after another, with the data on the device."""
     x, y, *_ = splits = _splits(data, device)
-    verdicts = []
+    correct = []
     for member in range(members):
         with clock.phase("build"):
             network = _network(c, data, member, device)
@@ -58,11 +59,11 @@ def loop(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
                     functional.cross_entropy(network(x[batch]), y[batch]).backward()
                     optimiser.step()
             with clock.phase("record"):
-                verdicts += _verdicts(network.eval(), splits, c)
-    return verdicts
+                correct += _correct(network.eval(), splits, c)
+    return correct
 
 
-def vmap(c: Condition, data: Prepared, members: int, device: str, clock: Clock) -> Verdicts:
+def vmap(c: Condition, data: Prepared, members: int, device: str, clock: Clock) -> Answers:
     """All the networks at once, each on its own batches, as in PyTorch's ensembling tutorial."""
     x, y, *_ = splits = _splits(data, device)
     with clock.phase("build"):
@@ -77,7 +78,7 @@ def vmap(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
 
     each_its_own = torch.func.vmap(forward, randomness="different")
     shared = torch.func.vmap(forward, in_dims=(0, None))
-    verdicts = []
+    correct = []
     for _ in range(c.epochs):
         with clock.phase("train"):
             template.train()
@@ -89,8 +90,8 @@ def vmap(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
                 optimiser.step()
         with clock.phase("record"):
             template.eval()
-            verdicts += _verdicts(lambda rows: shared(parameters, rows), splits, c)
-    return verdicts
+            correct += _correct(lambda rows: shared(parameters, rows), splits, c)
+    return correct
 
 
 def _splits(data: Prepared, device: str) -> list[Tensor]:
@@ -99,7 +100,9 @@ def _splits(data: Prepared, device: str) -> list[Tensor]:
 
 
 def _network(c: Condition, data: Prepared, member: int, device: str) -> nn.Module:
-    return _models.build(c, data.shape, data.classes, np.random.default_rng(member)).to(device)
+    return (
+        networks_of(c).build(c, data.shape, data.classes, np.random.default_rng(member)).to(device)
+    )
 
 
 def _sgd(parameters: Iterable[Tensor], c: Condition) -> torch.optim.SGD:
@@ -107,7 +110,7 @@ def _sgd(parameters: Iterable[Tensor], c: Condition) -> torch.optim.SGD:
 
 
 @torch.no_grad()
-def _verdicts(forward: Callable[[Tensor], Tensor], splits: list[Tensor], c: Condition) -> Verdicts:
+def _correct(forward: Callable[[Tensor], Tensor], splits: list[Tensor], c: Condition) -> Answers:
     rows = 1000 if c.dense else 500 if splits[0].is_cuda else 100
     return [
         (torch.cat([forward(chunk).argmax(-1) for chunk in x.split(rows)], -1) == y).cpu()

@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pcbias._base.cache import location_or_default
+from pcbias._base.defaults import location_or_default, preset_or_default
 from pcbias._base.errors import Error
 from pcbias._base.version import VERSION
-from pcbias._sweep import PRESETS, Sweep
+from pcbias._spec.grid import PRESETS
+from pcbias._sweep import CHECKPOINT_EVERY, PATIENCE, Sweep
 
 _STORE_HELP = "a folder, or s3://BUCKET/FOLDER (default: $PCBIAS_STORE, else ./results)"
 _FORMATS = "as .parquet or .csv"
@@ -64,27 +65,27 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
     run.add_argument(
         "--preset",
         metavar="|".join(PRESETS),
-        default=os.environ.get("PCBIAS_PRESET") or "quick",
+        default=preset_or_default(),
         help="the size of the study (default: $PCBIAS_PRESET, else quick)",
     )
     _add_condition_options(run, store, "fix a setting, or make it an axis of the grid")
     run.add_argument(
         "--dry-run", action="store_true", help="list the conditions and their size, and stop"
     )
-
+    run.add_argument("--inline", action="store_true", help="train in this process, with no Ray")
     run.add_argument(
         "--checkpoint-every",
         metavar="SECONDS",
         type=_positive,
-        default=120,
-        help="how much of a member's training a lost worker may cost (default: 120)",
+        default=CHECKPOINT_EVERY,
+        help="how much of a member's training a lost worker may cost (default: %(default)s)",
     )
     run.add_argument(
         "--patience",
         metavar="SECONDS",
         type=_positive,
-        default=1800,
-        help="how long to wait when no worker takes a trial (default: 1800)",
+        default=PATIENCE,
+        help="how long to wait when no worker takes a trial (default: %(default)s)",
     )
 
     predict = add("predict", "predict a linear network's order of learning, with no training")

@@ -3,24 +3,20 @@
 from argparse import Namespace
 
 import numpy as np
-import pyarrow as pa
 
-from pcbias._base.errors import InputError
 from pcbias._cli import display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export
-from pcbias._data.dataset import Dataset
-from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import log_spaced
-from pcbias._run.plan import Plan, stored_preparer
-from pcbias._run.register import register_condition, register_dataset, register_forecast
+from pcbias._run.predict import predict, require_theory
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.settings import shared
+from pcbias._spec.grid import Grid
+from pcbias._spec.naming import shared
 from pcbias._store.store import Store
-from pcbias._sweep import Grid, Sweep
+from pcbias._sweep import Sweep, plan_of
 from pcbias._theory.forecast import CONVERGED, Forecast
-from pcbias.analysis._claims.findings import in_words
 from pcbias.analysis._report.folder import read_table, write_report
+from pcbias.analysis._stats.interval import in_words
 
 _SHOWN_PCS = 8
 
@@ -29,28 +25,19 @@ def command(options: Namespace) -> int:
     path = destination(options.out) if options.out else None
     overrides = sweep_files.overrides(options.set, options.dataset)
     sweep = Sweep("predict", quick=Grid())
-    plan = Plan(sweep, "quick", overrides, sweep_files.data_options(options))
-    if not all(cell.condition.plain_descent for cell in plan.cells):
-        raise InputError(
-            "The theory is of model=linear under plain SGD. "
-            "Leave out bias, momentum, weight_decay, optimizer, flip and crop."
-        )
+    plan = plan_of(sweep, "quick", overrides, sweep_files.data_options(options))
+    require_theory(plan)
     for warning in plan.warnings:
         warn(warning)
     store, tables = Store(options.store, create=True), []
-    for dataset in plan.datasets.values():
-        register_dataset(store, dataset)
-        preparer = stored_preparer(dataset, store)
-        for cell in (cell for cell in plan.cells if cell.data_id == dataset.id):
-            found = register_forecast(store, preparer, cell.condition)
-            register_condition(store, preparer, cell.condition)
-            _show(cell, found)
-            tables += _rows(cell, dataset, preparer, found)
+    for prediction in predict(plan, store):
+        _show(prediction.ensemble, prediction.forecast)
+        tables += prediction.examples
     if path:
         say(f"Wrote {export(tables, path):,} rows to {path}.")
 
     write_report(store)
-    predicted = {cell.id for cell in plan.cells}
+    predicted = {ensemble.id for ensemble in plan.ensembles}
     if rows := [row for row in read_table(store, "forecast") if row["forecast"] in predicted]:
         display.table(
             ["Forecast", "Trained ensemble", "Networks", "Correlation"],
@@ -63,8 +50,8 @@ def command(options: Namespace) -> int:
     return 0
 
 
-def _show(cell: PlannedEnsemble, found: Forecast) -> None:
-    say(f"Forecast {cell.id} on {cell.data.name}: {shared([cell.condition])}")
+def _show(ensemble: PlannedEnsemble, found: Forecast) -> None:
+    say(f"Forecast {ensemble.id} on {ensemble.dataset}: {shared([ensemble.condition])}")
     pcs = log_spaced(len(found.eigenvalues), _SHOWN_PCS)
     display.table(
         ["PC", "Eigenvalue", f"Epochs to within {CONVERGED:.0%}", "Left after the last epoch"],
@@ -86,22 +73,3 @@ def _show(cell: PlannedEnsemble, found: Forecast) -> None:
             f"At this lr, steps overshoot along {found.overshooting} of the top PCs. The forecast "
             "takes those to settle at once, and leaves out the noise that they add."
         )
-
-
-def _rows(
-    cell: PlannedEnsemble, dataset: Dataset, preparer: Preparer, found: Forecast
-) -> list[pa.Table]:
-    labels = dict(zip(found.accessibility, preparer.labels(cell.condition), strict=True))
-    return [
-        pa.table(
-            {
-                "condition": pa.repeat(cell.id, len(scores)),
-                "split": pa.repeat(split, len(scores)),
-                "example": np.arange(len(scores), dtype=np.int32),
-                "name": dataset.example_names(split),
-                "label": labels[split].astype(np.int32),
-                "accessibility": scores,
-            }
-        )
-        for split, scores in found.accessibility.items()
-    ]

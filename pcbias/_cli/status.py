@@ -5,9 +5,10 @@ from collections import Counter, defaultdict
 
 from pcbias._cli import display
 from pcbias._cli.display import say
-from pcbias._spec.settings import describe
-from pcbias._store.ledger import Inventory, Row, has, spans
-from pcbias._store.store import Store, condition_of
+from pcbias._spec.naming import describe
+from pcbias._store.conditions import condition_of
+from pcbias._store.ledger import Inventory, Row
+from pcbias._store.store import Store
 
 _STATES = ("done", "missing", "diverged", "failed")
 _MOST_NAMED = 20
@@ -19,9 +20,7 @@ def command(options: Namespace) -> int:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     incomplete: dict[str, int] = {}
     for asked in store.sweeps():
-        rows = inventory.members[asked["condition"]]
-        members = range(asked["members"]) or rows  # A recorded loop asks for no number.
-        states = Counter(_state(rows.get(m), asked["measurements"]) for m in members)
+        states = inventory.counts(asked)
         counts[asked["sweep"]].update(states, conditions=1)
         if states["missing"]:
             incomplete[asked["condition"]] = states["missing"]
@@ -53,19 +52,13 @@ def _name(row: Row) -> str:
 
 
 def name_troubles(inventory: Inventory, names: dict[str, str]) -> None:
-    """Name the members of these conditions that diverged or failed, with a reason for each lot."""
-    for state in ("diverged", "failed"):
-        lines = []
-        for id, name in names.items():
-            if rows := inventory.in_state(id, state):
-                members = spans([row["member"] for row in rows])
-                lines.append(f"{state.capitalize()}: {members} of {name} ({rows[0]['reason']})")
-        _say_some(lines)
-
-
-def _state(row: dict[str, str] | None, measurements: list[str]) -> str:
-    return (
-        row["state"] if row and (row["state"] == "failed" or has(row, measurements)) else "missing"
+    """Name the members of these conditions that diverged or failed, with a reason for each."""
+    found = [(name, *trouble) for id, name in names.items() for trouble in inventory.troubles(id)]
+    _say_some(
+        [
+            f"{state.capitalize()}: {members} of {name} ({reason})"
+            for name, state, members, reason in sorted(found, key=lambda f: f[1] != "failed")
+        ]
     )
 
 

@@ -1,6 +1,7 @@
 """Finds a sweep by its built-in name or its file, and reads the overrides of `--set`."""
 
 import importlib
+import pkgutil
 import runpy
 import sys
 import traceback
@@ -8,13 +9,15 @@ from argparse import Namespace
 from pathlib import Path
 
 from pcbias._base.errors import Error, InputError, first_line, unknown
-from pcbias._sweep import EXPERIMENTS, Sweep
+from pcbias._spec.data import OPTIONS
+from pcbias._sweep import Sweep
 
 
 def find(name: str) -> Sweep:
     if name.endswith(".py"):
         return _from_file(Path(name))
-    built_in = ["loc", "scores", "paper", *EXPERIMENTS]
+    folder = importlib.import_module("pcbias.sweeps").__path__
+    built_in = [m.name for m in pkgutil.iter_modules(folder) if not m.name.startswith("_")]
     if name not in built_in:
         raise InputError(f"{unknown('sweep', name, built_in)} Or give the path of a .py file.")
     return importlib.import_module(f"pcbias.sweeps.{name}").sweep
@@ -26,13 +29,13 @@ def _from_file(path: Path) -> Sweep:
     sys.path.append(str(path.absolute().parent))  # It may import its neighbours.
     try:
         names = runpy.run_path(str(path))
-    except Error:
-        raise
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         where = f"{path}{lines[-1] if lines else ''}"
-        raise InputError(f"{where}: {type(error).__name__}: {first_line(error)}.") from error
+        ours = isinstance(error, Error)
+        cause = str(error) if ours else f"{type(error).__name__}: {first_line(error)}."
+        raise InputError(f"{where}: {cause}") from error
     if not isinstance(sweep := names.get("sweep"), Sweep):
         raise InputError(f"{path} must define `sweep = Sweep(...)`.")
     return sweep
@@ -51,6 +54,6 @@ def overrides(assignments: list[str], dataset: str | None) -> dict[str, object]:
 
 def data_options(options: Namespace) -> dict[str, object]:
     """The fields of `Data` that the command line gives."""
-    given = {key: getattr(options, key) for key in ("subsample", "image_size", "label_column")}
+    given = {key: getattr(options, key) for key in OPTIONS}
     given["classes"] = None if options.classes is None else options.classes.split(",")
     return {key: value for key, value in given.items() if value is not None}

@@ -9,6 +9,8 @@ import numpy as np
 from pcbias._base.errors import InputError
 from pcbias._data import downloads
 from pcbias._data.dataset import Dataset, Outline
+from pcbias._data.flower import flower
+from pcbias._data.outlines import OUTLINES
 from pcbias._data.readers.arrays import array_part
 from pcbias._data.readers.assemble import assemble
 from pcbias._data.readers.image_folder import read_classes
@@ -17,18 +19,6 @@ from pcbias._data.readers.part import Part
 from pcbias._data.selection import check_subsample, find_classes
 from pcbias._spec.data import Data
 
-# Their classes are all of one size. ImageNet's have at most this many training images.
-_OUTLINES = {
-    outline.name: outline
-    for outline in (
-        Outline("cifar10", (3, 32, 32), 10, 50_000, 10_000),
-        Outline("cifar100", (3, 32, 32), 100, 50_000, 10_000),
-        Outline("cats-and-dogs", (3, 32, 32), 2, 10_000, 2_000),
-        Outline("small-mammals", (3, 32, 32), 5, 2_500, 500),
-        Outline("stl10", (3, 96, 96), 10, 5_000, 8_000),
-        Outline("imagenet20", (3, 64, 64), 20, 26_000, 1_000),
-    )
-}
 # A name's download, and the classes that it keeps: all of them if none is listed.
 _DOWNLOADED: dict[str, tuple[str, tuple[str, ...]]] = {
     "cifar10": ("cifar10", ()),
@@ -37,19 +27,18 @@ _DOWNLOADED: dict[str, tuple[str, tuple[str, ...]]] = {
     "small-mammals": ("cifar100", ("hamster", "mouse", "rabbit", "shrew", "squirrel")),
     "stl10": ("stl10", ()),
 }
-_SYNTHETIC = ("flower", "random-scatter")
-NAMES = ("digits", *_OUTLINES, *_SYNTHETIC)
+NAMES = ("digits", *OUTLINES, "flower")
 
 
 def load(data: Data) -> Dataset:
     _check_options(data)
     name = data.name or data.source
-    if data.source in _SYNTHETIC:
-        return dataclasses.replace(_synthetic(data.source), name=name)
+    if data.source == "flower":
+        return dataclasses.replace(flower(), name=name)
     if data.source == "digits":
         return assemble(name, _digits(), data)
     if data.source == "imagenet20":
-        size = data.image_size or _OUTLINES["imagenet20"].shape[1]
+        size = data.image_size or OUTLINES["imagenet20"].shape[1]
         return assemble(name, _imagenet20(), dataclasses.replace(data, image_size=size))
     parent, kept = _DOWNLOADED[data.source]
     chosen = dataclasses.replace(data, classes=data.classes or kept)
@@ -57,10 +46,10 @@ def load(data: Data) -> Dataset:
 
 
 def outline(data: Data) -> Outline:
-    if data.source not in _OUTLINES:
+    if data.source not in OUTLINES:
         return load(data).outline
     _check_options(data)
-    whole = _OUTLINES[data.source]
+    whole = OUTLINES[data.source]
     classes = len(data.classes) or whole.classes
     train, test = (n // whole.classes * classes for n in (whole.train, whole.test))
     if data.subsample:
@@ -89,23 +78,13 @@ def missing(name: str) -> str | None:
 
 def _check_options(data: Data) -> None:
     refused = ["test", "label_column"]
-    if data.source in _SYNTHETIC:
+    if data.source == "flower":
         refused += ["classes", "subsample", "image_size"]
     for option in refused:
         if getattr(data, option) not in (None, ()):
             raise InputError(f"{option} doesn't apply to {data.source}. Leave it out.")
     if data.source in _DOWNLOADED and (kept := _DOWNLOADED[data.source][1]):
         find_classes(data.classes, kept)
-
-
-def _synthetic(name: str) -> Dataset:
-    if name == "flower":
-        from pcbias._data.flower import flower
-
-        return flower()
-    from pcbias._data.scatter import placeholder
-
-    return placeholder()
 
 
 def _digits() -> list[Part]:

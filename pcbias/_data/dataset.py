@@ -8,6 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 
+def is_image(shape: tuple[int, ...]) -> bool:
+    return shape[1:] != (1, 1)
+
+
+def example_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """As users' code sees an example: [channels, height, width], or [features]."""
+    return shape if is_image(shape) else shape[:1]
+
+
 @dataclass(frozen=True)
 class Outline:
     """A dataset's sizes, which are enough to plan a sweep."""
@@ -20,7 +29,7 @@ class Outline:
 
     @property
     def is_image(self) -> bool:
-        return self.shape[1:] != (1, 1)
+        return is_image(self.shape)
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pcbias._base.cache import cache_folder
+from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error, first_line
 from pcbias._data.readers.arrays import array_part
 from pcbias._data.readers.npz import read_npz

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from pcbias._base.errors import InputError
+from pcbias._data.dataset import is_image
 
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -30,7 +31,7 @@ def check(origin: str, shape: tuple[int, ...], itemsize: int, train: int, test: 
     remedies = [
         f"--subsample {n}" for n in counts if needed(shape, itemsize, n, min(n, test)) <= have / 2
     ][:1]
-    if shape[1:] != (1, 1):
+    if is_image(shape):
         remedies += [
             f"--image-size {side}"
             for side in (128, 96, 64, 48, 32, 16, 8)

@@ -1,20 +1,19 @@
 """Turns a dataset and a condition into the arrays that its members train on."""
 
 import functools
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from pcbias._data import transforms
-from pcbias._data.dataset import Dataset
-from pcbias._data.spectrum import CENTRED, UNCENTRED, Spectrum, decompose
+from pcbias._data.dataset import Dataset, example_shape
+from pcbias._data.spectrum import CENTRED, Spectrum, decompose
+from pcbias._data.transforms import Step, steps_of
+from pcbias._data.transforms.amplify import band
+from pcbias._data.transforms.inputs import Inputs, Splits
 from pcbias._data.transforms.labels import labels_key, relabel
-from pcbias._measurements import ON_REQUEST
+from pcbias._data.transforms.standardise import standardise
 from pcbias._spec.settings import Condition
-from pcbias._theory.optimum import optimum
-
-_MOST_PROJECTED = 1000  # PCs, or a third of the dimensions if that is fewer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,123 +27,82 @@ class Prepared:
     y_train: np.ndarray
     x_test: np.ndarray
     y_test: np.ndarray
-    # The measurements to make beyond the basic ones, and what they need.
-    measure: tuple[str, ...] = ()
-    basis: np.ndarray | None = None  # The raw data's uncentred PCs [rank, q].
-    optimum: np.ndarray | None = None  # [classes, q]
-    components: np.ndarray | None = None  # The raw data's top centred PCs [count, q].
+    # Further arrays that the model's family or a measurement has asked for, by name.
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 
-def inputs_key(condition: Condition) -> tuple[str, ...]:
-    """Conditions with the same key train on the same inputs."""
-    changed = condition.changed().items()
-    maps = (f"{k}={v}" for k, v in changed if k.startswith(("whiten", "amplify")))
-    return (*maps, condition.dtype)
+def preparation_order(condition: Condition) -> tuple[list[str], str]:
+    """A sort key that makes conditions adjacent if they share inputs, or a first step."""
+    return [repr(step) for step in steps_of(condition)], condition.dtype
 
 
 class Preparer:
-    """Prepares one dataset for many conditions. Take them in the order of `inputs_key`.
+    """Prepares one dataset for many conditions. Take them in `preparation_order`.
 
     `stored(basis)` gives spectra that were computed before.
     """
 
     def __init__(self, dataset: Dataset, stored: Callable[[str], Spectrum] | None = None) -> None:
         self.dataset = dataset
-        self._stored = stored
-        self._spectra: dict[str, Spectrum] = {}
-        self._inputs: dict[tuple[str, ...], tuple[np.ndarray, np.ndarray]] = {}
-        self._labels: dict[tuple[object, ...], tuple[np.ndarray, np.ndarray]] = {}
-        self._top: dict[int, np.ndarray] = {}
-        self._optima: dict[tuple[object, ...], np.ndarray] = {}
+        self.spectrum = functools.cache(stored or (lambda b: decompose(self.standardised[0], b)))
+        # Of the inputs, only the latest are kept, so that memory doesn't grow with the grid.
+        self._chain: list[tuple[Step, Inputs]] = []
+        self._rows: dict[Hashable, Splits] = {}
+        self._labels: dict[Hashable, Splits] = {}
+        self._extras: dict[Hashable, np.ndarray] = {}
 
     @functools.cached_property
-    def standardised(self) -> tuple[np.ndarray, np.ndarray]:
-        if not len(self.dataset.y_train):
-            return np.empty((0, 1)), np.empty((0, 1))
-        return transforms.standardise(self.dataset)
+    def standardised(self) -> Splits:
+        return standardise(self.dataset)
 
-    @functools.cached_property
-    def mean(self) -> np.ndarray:
-        return self.standardised[0].mean(axis=0)
+    def prepare(
+        self, condition: Condition, extras: Mapping[str, np.ndarray] | None = None
+    ) -> Prepared:
+        (x_train, x_test), (y_train, y_test) = self.rows(condition), self.labels(condition)
+        data = self.dataset
+        splits = x_train, y_train, x_test, y_test
+        return Prepared(data.id, data.shape, len(data.classes), *splits, extras or {})
 
-    def spectrum(self, basis: str) -> Spectrum:
-        if basis not in self._spectra:
-            found = self._stored(basis) if self._stored else decompose(self.standardised[0], basis)
-            self._spectra[basis] = found
-        return self._spectra[basis]
+    def untransformed(self) -> Inputs:
+        shape = example_shape(self.dataset.shape)
+        return Inputs(self.standardised, shape, self.dataset.y_train, self.spectrum)
 
-    def trained_spectrum(self, condition: Condition) -> Spectrum:
-        """The uncentred spectrum of the inputs that a condition trains on."""
-        if not (condition.whitened or condition.amplified):
-            return self.spectrum(UNCENTRED)
-        if condition.whitened:  # The inputs are centred, and the raw PCs are still theirs.
-            return self._span(condition, CENTRED)
-        return decompose(self._transformed(condition)[0].astype(np.float64), UNCENTRED)
+    def inputs(self, condition: Condition) -> Inputs:
+        """Steps that the condition shares with the last one aren't fitted again."""
+        inputs = self.untransformed()
+        for i, step in enumerate(steps_of(condition)):
+            if i >= len(self._chain) or self._chain[i][0] != step:
+                del self._chain[i:]
+                self._chain.append((step, inputs.then(step)))
+            inputs = self._chain[i][1]
+        return inputs
 
-    def prepare(self, condition: Condition, measure: Collection[str] = ()) -> Prepared:
-        x_train, x_test = self._transformed(condition)
-        y_train, y_test = self.labels(condition)
-        along_pcs = "convergence" in measure or "evolution" in measure
-        optimal = "convergence" in measure and condition.linear
-        return Prepared(
-            data_id=self.dataset.id,
-            shape=self.dataset.shape,
-            classes=len(self.dataset.classes),
-            x_train=x_train,
-            y_train=y_train,
-            x_test=x_test,
-            y_test=y_test,
-            measure=tuple(name for name in measure if name in ON_REQUEST),
-            basis=self.spectrum(UNCENTRED).directions if along_pcs else None,
-            optimum=self._optimum(condition, y_train) if optimal else None,
-            components=self._components(condition, measure),
-        )
+    def rows(self, condition: Condition) -> Splits:
+        key = steps_of(condition), condition.dtype
+        if key not in self._rows:
+            self._rows.clear()
+            self._rows[key] = self.inputs(condition).rows(condition.dtype)
+        return self._rows[key]
 
-    def _components(self, condition: Condition, measure: Collection[str]) -> np.ndarray | None:
-        if condition.scatter == "pcs":
-            count = min(condition.features, condition.whiten_rank or condition.features)
-        elif "projections" in measure:
-            count = min(_MOST_PROJECTED, -(-self.dataset.x_train[0].size // 3))
-        else:
-            return None
-        return self._top.setdefault(count, self.spectrum(CENTRED).directions[:count])
-
-    def _transformed(self, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
-        key = inputs_key(condition)
-        if key not in self._inputs:
-            self._inputs.clear()  # One copy of the data at a time.
-            train, test = self.standardised
-            if condition.whitened or condition.amplified:
-                train = self._rescale(train, condition, transforms.training_gains)
-            if condition.whitened:  # The test split is never amplified.
-                test = self._rescale(test, condition, transforms.whitening_gains)
-            dtype = condition.dtype
-            self._inputs[key] = train.astype(dtype, copy=False), test.astype(dtype, copy=False)
-        return self._inputs[key]
-
-    def _rescale(
-        self, x: np.ndarray, c: Condition, gains: Callable[[Condition, Spectrum], np.ndarray]
-    ) -> np.ndarray:
-        spectrum = self.spectrum(CENTRED)
-        return transforms.rescale(x, self.mean, gains(c, spectrum), c, spectrum)
-
-    def labels(self, condition: Condition) -> tuple[np.ndarray, np.ndarray]:
+    def labels(self, condition: Condition) -> Splits:
         key = labels_key(condition)
         if key not in self._labels:
             centred = functools.partial(self.spectrum, CENTRED)
             self._labels[key] = relabel(self.dataset, condition, self.standardised, centred)
         return self._labels[key]
 
-    def _span(self, condition: Condition, basis: str) -> Spectrum:
-        raw = self.spectrum(basis)
-        gains = transforms.training_gains(condition, raw)
-        return Spectrum(raw.eigenvalues[: len(gains)] * gains**2, raw.directions[: len(gains)])
+    def once(self, key: Hashable, make: Callable[[], np.ndarray]) -> np.ndarray:
+        """An extra array. Conditions that give the same key get one object, which is sent once."""
+        if key not in self._extras:
+            self._extras[key] = make()
+        return self._extras[key]
 
-    def _optimum(self, condition: Condition, y: np.ndarray) -> np.ndarray:
-        c = condition
-        key = (inputs_key(c), labels_key(c), c.loss, c.has_biases)
-        if key not in self._optima:
-            span = self._span(c, CENTRED if c.whitened or c.has_biases else UNCENTRED)
-            x, classes = self._transformed(c)[0], len(self.dataset.classes)
-            self._optima[key] = optimum(x, y, classes, c.loss, c.has_biases, span)
-        return self._optima[key]
+    def top_pcs(self, count: int) -> np.ndarray:
+        """The raw data's first centred PCs [count, q]."""
+        return self.once(("top PCs", count), lambda: self.spectrum(CENTRED).directions[:count])
+
+    def amplified_variance(self, condition: Condition) -> float:
+        """The share of the training split's variance that the amplified band ends up with."""
+        variances = self.inputs(condition).span(CENTRED).eigenvalues
+        amplified = band(condition.amplify, condition.amplify_share, len(variances))
+        return float(variances[amplified].sum() / variances.sum())

@@ -1,26 +1,125 @@
-"""The compact matrix along the raw data's PCs, and its distance from the optimum."""
+"""The compact matrix along the raw data's PCs, and its distance from the optimum.
 
-from typing import Any
+The compact matrix is the product of a network's layers, with any activations left out.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
-from pcbias._training.measure.base import Measure
-from pcbias._training.steps.learner import Learner
+from pcbias._data.prepare import Preparer
+from pcbias._data.spectrum import CENTRED, UNCENTRED
+from pcbias._data.transforms import steps_of
+from pcbias._data.transforms.labels import labels_key
+from pcbias._measure._measurement import Measurement
+from pcbias._measure._probe import Probe
+from pcbias._spec.settings import Condition
+from pcbias._store.schemas import per_step, to_array
+
+if TYPE_CHECKING:
+    from pcbias._families.base import Cost
+    from pcbias._training.steps.learner import Learner
 
 
-class Convergence(Measure):
-    def after_step(self, step: int, learner: Learner) -> None:
+class Convergence(Probe):
+    schema = per_step(weights=pa.list_(pa.list_(pa.float32())), distance=pa.list_(pa.float32()))
+
+    def after_step(self, step: int, learner: "Learner") -> None:
         if self._due(step):
             self._add(step=step, weights=learner.compact().detach().clone())
 
     def _finish(self, columns: dict[str, Any]) -> dict[str, Any]:
-        data, pixels = self._setup.data, columns["weights"]  # [rows, K, q]
-        assert data.basis is not None
-        weights = (np.concatenate(pixels) @ data.basis.T).reshape(*pixels.shape[:2], -1)
+        extras, pixels = self._setup.data.extras, columns["weights"]  # [rows, K, q]
+        weights = (np.concatenate(pixels) @ extras["basis"].T).reshape(*pixels.shape[:2], -1)
         distance = None
-        if data.optimum is not None:
-            error = weights - data.optimum @ data.basis.T
-            if self._setup.condition.loss == "cross-entropy":  # It never trains the class mean.
-                error -= error.mean(axis=1, keepdims=True)
-            distance = np.linalg.norm(error, axis=1)
+        if "optimum" in extras:
+            error = weights - extras["optimum"] @ extras["basis"].T
+            distance = np.linalg.norm(trained_part(error, self._setup.condition), axis=1)
         return columns | {"weights": weights, "distance": distance}
+
+
+def trained_part(weights: np.ndarray, condition: Condition) -> np.ndarray:
+    """From weights [..., K, PCs]. Cross-entropy never trains their mean over the classes."""
+    if condition.loss == "cross-entropy":
+        return weights - weights.mean(axis=-2, keepdims=True)
+    return weights
+
+
+@dataclass(frozen=True)
+class AlongPcs:
+    """An ensemble's convergence. `spread` and `distance` are [recorded steps, PCs]."""
+
+    members: int
+    epochs: np.ndarray
+    steps: np.ndarray
+    spread: np.ndarray  # The standard deviation over members, as a root mean square over classes.
+    distance: np.ndarray | None  # The mean over members. Only linear networks have an optimum.
+
+    @classmethod
+    def of(cls, files: Iterable[pa.Table], condition: Condition) -> "AlongPcs":
+        """From a condition's files, a member at a time. One member alone has a spread of NaN."""
+        m, first = 0, np.zeros(())
+        sums = squares = distance = np.zeros(())
+        for table in files:
+            steps, places = np.unique(to_array(table["step"]), return_index=True)
+            epochs, weights = to_array(table["epoch"])[places], to_array(table["weights"])
+            for member in weights.reshape(-1, len(steps), *weights.shape[1:]):  # [steps, K, PCs]
+                w = trained_part(member.astype(np.float64), condition)
+                first = first if m else w  # Shifting by the first keeps a small variance accurate.
+                m, sums, squares = m + 1, sums + (w - first), squares + (w - first) ** 2
+            if not table["distance"].null_count:
+                each = to_array(table["distance"])
+                distance = distance + each.reshape(-1, len(steps), each.shape[1]).sum(axis=0)
+        variance = np.maximum(squares - sums**2 / m, 0).mean(axis=1) / (m - 1 or np.nan)
+        return cls(m, epochs, steps, np.sqrt(variance), distance / m if distance.ndim else None)
+
+
+def _tidy(files: Iterable[pa.Table], condition: Condition) -> list[pa.Table]:
+    found = AlongPcs.of(files, condition)
+    records, pcs = found.spread.shape
+    distance = np.full(found.spread.shape, np.nan) if found.distance is None else found.distance
+    columns = {
+        "epoch": np.repeat(found.epochs, pcs),
+        "step": np.repeat(found.steps, pcs),
+        "pc": np.tile(np.arange(1, pcs + 1), records),
+        "members": np.full(records * pcs, found.members),
+        "distance": distance.ravel().astype(np.float64),
+        "spread": found.spread.ravel(),
+    }
+    return [pa.table(columns)]
+
+
+def _extras(c: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
+    def solve() -> np.ndarray:
+        from pcbias._theory.optimum import optimum  # scipy.optimize is slow to import.
+
+        span = preparer.inputs(c).span(CENTRED if c.has_biases else UNCENTRED)
+        x, y = preparer.rows(c)[0], preparer.labels(c)[0]
+        return optimum(x, y, len(preparer.dataset.classes), c.loss, c.has_biases, span)
+
+    extras = {"basis": preparer.spectrum(UNCENTRED).directions}
+    if c.linear:
+        key = "optimum", steps_of(c), c.dtype, labels_key(c), c.loss, c.has_biases
+        extras["optimum"] = preparer.once(key, solve)
+    return extras
+
+
+def _disk(cost: "Cost") -> float:
+    data, steps = cost.data, cost.steps_per_epoch * cost.condition.epochs
+    rank = min(data.train, math.prod(data.shape))
+    return 3.7 * (math.log2(steps) + 2.5) * (data.classes + 1) * rank
+
+
+MEASUREMENT = Measurement(
+    "convergence",
+    Convergence,
+    # Batch norm makes VGG-19's linear approximation depend on the batch.
+    suits=lambda c: c.dense or c.model in ("stvgg", "linear-stvgg"),
+    extras=_extras,
+    disk=_disk,
+    tidy=_tidy,
+)

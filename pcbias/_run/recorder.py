@@ -12,25 +12,27 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from pcbias._base.cache import location_or_default
+from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._base.version import provenance
 from pcbias._data import loading
 from pcbias._data.dataset import Dataset
-from pcbias._measurements import ALWAYS_MEASURED
+from pcbias._measure._probe import Keys
 from pcbias._run.register import register_dataset
 from pcbias._spec.data import Data
+from pcbias._spec.grid import MAX_MEMBERS, checked_name
+from pcbias._spec.models import DEFAULT_EXPERIMENT, RECORDED
+from pcbias._spec.naming import format_value
 from pcbias._spec.rules import COUNT, WHOLE
-from pcbias._spec.settings import RECORDED, Condition, digest, format_value
+from pcbias._spec.settings import Condition, digest
+from pcbias._store.conditions import condition_row
 from pcbias._store.schemas import BlockResults
-from pcbias._store.store import Store, condition_row
-from pcbias._sweep import MAX_MEMBERS, checked_name
-from pcbias._training.record import Keys, SplitRecorder
+from pcbias._store.store import Store
+from pcbias._training.record import SplitRecorder, learning_tables
 
 _BATCH = 256
 
@@ -77,9 +79,11 @@ class Recorder:
         register_dataset(self._store, dataset)
         row = condition_row(self._condition, dataset.name, dataset.id)
         self._store.add("conditions", self._id, lambda: row)
-        # Members may be numbered by their seeds, so it asks for no number of them.
-        asked = {"sweep": name, "condition": self._id, "members": 0, "analysis": "loc"}
-        self._store.add_sweep(name, [asked | {"measurements": list(ALWAYS_MEASURED)}])
+        # Members may be numbered by their seeds, so the sweep asks for no particular count.
+        asked = {"sweep": name, "condition": self._id, "members": 0, "analysis": DEFAULT_EXPERIMENT}
+        self._store.add_sweep(
+            name, [asked | {"measurements": list(self._condition.traits.records)}]
+        )
 
         identity = torch.eye(len(self._order))
         ys = {"train": torch.tensor(dataset.y_train), "test": torch.tensor(dataset.y_test)}
@@ -92,7 +96,7 @@ class Recorder:
         self._unfinished = weakref.finalize(self, warnings.warn, message)
 
     def record(self) -> None:
-        """Read the model's verdicts. Its modes and torch's random state stay as they were."""
+        """Read which examples are correct. Its modes and torch's random state stay as they were."""
         if self._epoch == self._condition.epochs:
             raise InputError(
                 f"All {self._epoch} epochs are recorded. Make a Recorder for each run."
@@ -154,11 +158,7 @@ class Recorder:
     def _results(self, member: int) -> BlockResults:
         tables, keys = {}, Keys(self._id, [member])
         if not self._diverged:
-            splits = [recorder.tables([0], keys, 0) for recorder in self._splits.values()]
-            tables = {name: pa.concat_tables(s[name] for s in splits) for name in ALWAYS_MEASURED}
-            curves = tables["curves"]  # The loop's steps aren't known.
-            column = curves.schema.get_field_index("step")
-            tables["curves"] = curves.set_column(column, "step", pa.nulls(len(curves), pa.int64()))
+            tables = learning_tables(self._splits.values(), [0], keys, None)
         about = provenance(str(next(self._model.parameters(), torch.empty(0)).device))
         reasons = {member: self._diverged} if self._diverged else {}
         seconds = time.perf_counter() - self._started

@@ -7,19 +7,66 @@ import numpy as np
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._data import transforms
 from pcbias._data.dataset import Dataset
-from pcbias._data.prepare import Preparer, inputs_key
+from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED, decompose
+from pcbias._data.transforms.standardise import standardise
+from pcbias._run.plan import Plan
+from pcbias._run.rehearsal import rehearse
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.settings import Condition
+from pcbias._store.conditions import condition_row
 from pcbias._store.examples import dataset_table, examples_table, png, renamed
+from pcbias._store.ledger import Inventory
 from pcbias._store.schemas import build
-from pcbias._store.store import Store, condition_row
+from pcbias._store.store import Store
 from pcbias._theory.example_scores import example_scores
-from pcbias._theory.forecast import Forecast, forecast
+from pcbias.analysis._claims.experiment import PAPERS
 
 _SAMPLES = 8
+
+
+def register(plan: Plan, store: Store, inventory: Inventory, say: Callable[[str], object]) -> None:
+    """Describe the sweeps, their conditions and their data in the store."""
+    _refuse_borrowed_names(plan, store)
+    for preparer, ensembles in plan.by_dataset(store):
+        if preparer:
+            if not store.has("examples", preparer.dataset.id):
+                name = preparer.dataset.name
+                say(f"Finding the PCs and neighbours of {name}, once for this store...")
+            register_dataset(store, preparer.dataset)
+            rehearse([each for each in ensembles if each.lacking(inventory)], preparer)
+        for ensemble in ensembles:
+            register_condition(store, preparer, ensemble)
+            for measurement in ensemble.measurements:
+                try:
+                    if measurement.on_head and preparer:
+                        measurement.on_head(store, preparer, ensemble.condition)
+                except InputError as error:  # A forecast of divergence doesn't stop the sweep.
+                    say(f"Condition {ensemble.id} has no {measurement.name}. {error}")
+    for sweep, ensembles_by_id in plan.asked.items():
+        rows = [
+            {
+                "sweep": sweep.name,
+                "condition": ensemble.id,
+                "members": ensemble.members,
+                "measurements": list(ensemble.tables),
+                "analysis": sweep.experiment.label,
+            }
+            for ensemble in ensembles_by_id.values()
+        ]
+        if rows:
+            store.add_sweep(sweep.name, rows)
+
+
+def _refuse_borrowed_names(plan: Plan, store: Store) -> None:
+    """A user's sweep and one of the papers' would be reported as one if they shared a name."""
+    labels = {sweep.name: sweep.experiment.label for sweep in plan.asked if sweep.name in PAPERS}
+    for row in store.sweeps() if labels else ():
+        if labels.get(row["sweep"], row["analysis"]) != row["analysis"]:
+            raise InputError(
+                f"{store.files.where()} holds another sweep named {row['sweep']}, which is a "
+                "built-in experiment's name. Rename yours, or use another store."
+            )
 
 
 def register_dataset(store: Store, dataset: Dataset) -> None:
@@ -30,9 +77,7 @@ def register_dataset(store: Store, dataset: Dataset) -> None:
             now = renamed(store.described("examples", dataset.id), dataset)
             store.replace("examples", dataset.id, now)
         store.replace("datasets", dataset.id, row)
-    if not len(dataset.y_train):
-        return
-    inputs = functools.cache(lambda: transforms.standardise(dataset))
+    inputs = functools.cache(lambda: standardise(dataset))
     for basis in (CENTRED, UNCENTRED):  # One at a time, since each may take a gigabyte.
         store.add_spectrum(dataset.id, basis, lambda basis: decompose(inputs()[0], basis))
 
@@ -43,62 +88,22 @@ def register_dataset(store: Store, dataset: Dataset) -> None:
     store.add("examples", dataset.id, examples)
 
 
-def register_conditions(
-    store: Store, preparer: Preparer, cells: list[PlannedEnsemble], say: Callable[[str], object]
-) -> None:
-    for cell in sorted(cells, key=lambda cell: inputs_key(cell.condition)):
-        register_condition(store, preparer, cell.condition)
-        if cell.forecast and not store.has_forecast(cell.id):
-            try:
-                register_forecast(store, preparer, cell.condition)
-            except InputError as error:  # Divergence is a result, so the sweep goes on.
-                say(f"Condition {cell.id} has no forecast. {error}")
-
-
-def register_condition(store: Store, preparer: Preparer, condition: Condition) -> None:
-    dataset = preparer.dataset
-    id = condition.identity(dataset.id)
+def register_condition(store: Store, preparer: Preparer | None, ensemble: PlannedEnsemble) -> None:
+    condition = ensemble.condition
 
     def row() -> pa.Table:
-        share = None
-        if condition.amplified:
-            share = transforms.amplified_variance(condition, preparer.spectrum(CENTRED))
-        return condition_row(condition, dataset.name, dataset.id, share)
+        share = preparer.amplified_variance(condition) if preparer and condition.amplified else None
+        return condition_row(condition, ensemble.dataset, ensemble.data_id, share)
 
-    if condition.amplified and dataset.is_image:
-        store.add("samples", id, lambda: _samples(id, preparer, condition))
-    store.add("conditions", id, row)
+    if preparer and condition.amplified and preparer.dataset.is_image:
+        store.add("samples", ensemble.id, lambda: _samples(ensemble, preparer))
+    store.add("conditions", ensemble.id, row)
 
 
-def register_forecast(store: Store, preparer: Preparer, condition: Condition) -> Forecast:
-    id = condition.identity(preparer.dataset.id)
-    found = forecast(condition, preparer.prepare(condition), preparer.trained_spectrum(condition))
-    pcs = len(found.eigenvalues)
-    by_pc = build(
-        "forecast_pcs",
-        pcs,
-        condition=id,
-        pc=np.arange(1, pcs + 1),
-        eigenvalue=found.eigenvalues,
-        epochs_to_converge=found.epochs_to_converge,
-        remaining=found.remaining,
-    )
-    by_example = pa.concat_tables(
-        build(
-            "forecasts", len(a), condition=id, split=s, example=np.arange(len(a)), accessibility=a
-        )
-        for s, a in found.accessibility.items()
-    )
-    store.add("forecast_pcs", id, lambda: by_pc)
-    store.add("forecasts", id, lambda: by_example)
-    return found
-
-
-def _samples(id: str, preparer: Preparer, condition: Condition) -> pa.Table:
+def _samples(ensemble: PlannedEnsemble, preparer: Preparer) -> pa.Table:
     """A few training images as the networks see them, each stretched from black to white."""
-    train, spectrum = preparer.standardised[0], preparer.spectrum(CENTRED)
-    chosen = np.unique(np.linspace(0, len(train) - 1, _SAMPLES).astype(int))
-    gains = transforms.training_gains(condition, spectrum)
-    rows = transforms.rescale(train[chosen], preparer.mean, gains, condition, spectrum)
-    images = [png(x, x.min(), x.max()) for x in rows.reshape(-1, *preparer.dataset.shape)]
-    return build("samples", len(chosen), condition=id, example=chosen, image=images)
+    condition, dataset = ensemble.condition, preparer.dataset
+    chosen = np.unique(np.linspace(0, len(dataset.y_train) - 1, _SAMPLES).astype(int))
+    rows = preparer.inputs(condition).training_rows(condition.dtype, chosen)
+    images = [png(x, x.min(), x.max()) for x in rows.reshape(-1, *dataset.shape)]
+    return build("samples", len(chosen), condition=ensemble.id, example=chosen, image=images)

@@ -6,31 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from pcbias._data.dataset import Outline
-from pcbias._families.cost import Cost
-from pcbias._families.diagonal.cost import DiagonalCost
-from pcbias._spec.settings import Condition
+from pcbias._families import family_of
+from pcbias._families.base import Cost
+from pcbias._measure._measurement import Measurement
+from pcbias._spec.settings import NO_DATA_NAME, Condition
 from pcbias._store.ledger import Inventory
-
-
-@dataclass(frozen=True)
-class Block:
-    """Members that Ray Tune schedules as one trial."""
-
-    id: str
-    condition: Condition
-    members: tuple[int, ...]
-    measurements: tuple[str, ...]
-    seconds: float
-    gpus: float
-
-    def with_more_room(self) -> list["Block"]:
-        """The same work as two halves, or on a card of its own. Empty if neither is possible."""
-        half = len(self.members) // 2
-        if not half:
-            return [dataclasses.replace(self, gpus=1.0)] if 0 < self.gpus < 1 else []
-        each = self.seconds / len(self.members)
-        halves = self.members[:half], self.members[half:]
-        return [dataclasses.replace(self, members=m, seconds=each * len(m)) for m in halves]
 
 
 @dataclass(frozen=True)
@@ -39,36 +19,68 @@ class PlannedEnsemble:
 
     id: str
     data_id: str
-    data: Outline
+    data: Outline | None
     condition: Condition
     members: int
-    measurements: tuple[str, ...]
-    forecast: bool
+    measurements: tuple[Measurement, ...]
+
+    @property
+    def dataset(self) -> str:
+        return self.data.name if self.data else NO_DATA_NAME
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """Those that each member must have rows in."""
+        further = (each.name for each in self.measurements if each.probe)
+        return tuple(sorted({*self.condition.traits.records, *further}))
 
     @property
     def cost(self) -> Cost:
-        kind, data = DiagonalCost if self.condition.diagonal else Cost, self.data
-        return kind(self.condition, data.shape, data.classes, data.train, data.test)
+        return family_of(self.condition).cost(self.condition, self.data)
+
+    @property
+    def disk(self) -> float:
+        """Bytes for one member."""
+        return self.cost.disk + sum(each.disk(self.cost) for each in self.measurements)
 
     def lacking(self, inventory: Inventory) -> list[int]:
-        return inventory.lacking(self.id, self.members, self.measurements)
+        return inventory.lacking(self.id, self.members, self.tables)
 
     def joined(self, other: "PlannedEnsemble") -> "PlannedEnsemble":
         """What serves two requests for one condition, so that no member is trained twice."""
+        by_name = {each.name: each for each in (*self.measurements, *other.measurements)}
         return dataclasses.replace(
             self,
             members=max(self.members, other.members),
-            measurements=tuple(sorted({*self.measurements, *other.measurements})),
-            forecast=self.forecast or other.forecast,
+            measurements=tuple(by_name[name] for name in sorted(by_name)),
         )
 
-    def blocks(self, inventory: Inventory, on_gpu: bool) -> Iterator[Block]:
-        """They start at fixed members, so that a rerun stacks alike."""
+    def blocks(self, inventory: Inventory, on_gpu: bool) -> Iterator["Block"]:
+        """Blocks start at fixed member indices, so a rerun rounds the same way."""
         cost = self.cost
         size, stacks = cost.stack(on_gpu), defaultdict(list)
         for member in self.lacking(inventory):
             stacks[member // size].append(member)
         for members in map(tuple, stacks.values()):
-            seconds = len(members) * cost.seconds
-            gpus = cost.gpu_share(len(members)) if on_gpu else 0
-            yield Block(self.id, self.condition, members, self.measurements, seconds, gpus)
+            yield Block(self, members, cost.gpu_share(len(members)) if on_gpu else 0)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Members of one ensemble that train together. Ray Tune schedules a block as one trial."""
+
+    ensemble: PlannedEnsemble
+    members: tuple[int, ...]
+    gpus: float
+
+    @property
+    def seconds(self) -> float:
+        return len(self.members) * self.ensemble.cost.seconds
+
+    def with_more_room(self) -> list["Block"]:
+        """The same work as two halves, or on a card of its own. Empty if neither is possible."""
+        half = len(self.members) // 2
+        if not half:
+            return [dataclasses.replace(self, gpus=1.0)] if 0 < self.gpus < 1 else []
+        halves = self.members[:half], self.members[half:]
+        return [dataclasses.replace(self, members=members) for members in halves]

@@ -56,6 +56,12 @@ class Data:
         return _identity(self.source), _identity(self.test), *self._options()
 
 
+# The fields that a run may change in all of a sweep's datasets.
+OPTIONS = tuple(
+    field.name for field in fields(Data) if field.name not in ("source", "test", "name")
+)
+
+
 def _identity(source: object) -> object:
     if isinstance(source, tuple):
         return tuple(map(id, source))

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import numbers
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,7 @@ Value = str | int | float | bool
 
 @dataclass(frozen=True)
 class Rule:
-    """The values that one setting takes, and the conditions in which it has an effect."""
+    """The values that one setting takes, and what the other settings must be for it to matter."""
 
     kind: type
     expects: str = ""
@@ -57,6 +57,12 @@ def _convert(given: object, kind: type) -> Value | None:
     if kind is int:
         return int(number) if number.is_integer() and abs(number) < 2**53 else None
     return number
+
+
+def listed(given: Any) -> list[Any]:
+    """The values of an axis. Text, a function or a matrix is one value, though it is iterable."""
+    single = isinstance(given, str) or callable(given) or getattr(given, "ndim", 1) > 1
+    return list(given) if isinstance(given, Iterable) and not single else [given]
 
 
 def choice(*choices: str) -> Rule:

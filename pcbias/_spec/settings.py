@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pcbias._base.errors import InputError, unknown
+from pcbias._spec.models import MODELS, TORCHVISION, Traits, traits_of
 from pcbias._spec.rules import (
     BELOW_ONE,
     COUNT,
@@ -24,46 +25,23 @@ from pcbias._spec.rules import (
     Value,
     choice,
 )
-from pcbias._spec.user_code import TORCHVISION, Network
+from pcbias._spec.user_code.code import UserCode, short_name
 
 # Raise this when a change to the code alters results by more than rounding. Every id changes.
 NUMERICS_VERSION = 1
 
-DENSE_MODELS = ("linear", "mlp")
-LINEAR_MODELS = ("linear", "linear-stvgg")
-CONVOLUTIONAL_MODELS = ("stvgg", "linear-stvgg", "vgg19")
-MODELS = (*DENSE_MODELS, *CONVOLUTIONAL_MODELS, "diagonal")
-RECORDED = "recorded:"  # Starts the model of a run that pcbias didn't train.
-FULL_BATCH = 10**9
-
-# What a model is trained with unless the sweep says otherwise.
-RECIPES: dict[str, dict[str, Value]] = {
-    "stvgg": {"lr": 0.035, "lr_decay": 1.8, "lr_decay_every": 600, "weight_decay": 0.01},
-    "vgg19": {
-        "lr": 0.05,
-        "momentum": 0.9,
-        "lr_decay": 2.0,
-        "lr_decay_every": 10_000,
-        "weight_decay": 0.0005,
-    },
-    "diagonal": {"lr": 0.005, "batch_size": FULL_BATCH},
-}
+# The `data_id` of a condition that uses no data, and what tables call its dataset.
+NO_DATA_ID, NO_DATA_NAME = "e0569ce52df6aee7", "random-scatter"
 
 
 def _setting(default: Value, rule: Rule) -> Any:
-    return dataclasses.field(default=default, metadata={"rule": rule})
+    """One that applies to the models whose traits list it."""
+    return dataclasses.field(default=default, metadata={"rule": rule, "of_data": False})
 
 
-def _classifies(c: "Condition") -> bool:
-    return c.classifier
-
-
-def _is_diagonal(c: "Condition") -> bool:
-    return c.diagonal
-
-
-def _sees_data(c: "Condition") -> bool:
-    return c.classifier or (c.diagonal and c.scatter != "random")
+def _of_data(default: Value, rule: Rule) -> Any:
+    """One that applies to any model that trains on examples."""
+    return dataclasses.field(default=default, metadata={"rule": rule, "of_data": True})
 
 
 @dataclass(frozen=True)
@@ -75,77 +53,102 @@ class Condition:
     """
 
     model: str = _setting("linear", choice(*MODELS))
-    depth: int = _setting(2, DEPTH.when(lambda c: c.dense or c.diagonal))
-    width: int = _setting(1024, COUNT.when(lambda c: c.dense and c.depth > 1 and not c.widths))
-    widths: str = _setting("", WIDTHS.when(lambda c: c.dense and c.widths != ""))
-    filter_scale: float = _setting(1.0, POSITIVE.when(lambda c: c.convolutional))
-    bias: bool = _setting(False, FLAG.when(lambda c: c.dense))
-    init: str = _setting(
-        "glorot", choice("glorot", "he", "variant").when(lambda c: c.dense or c.convolutional)
-    )
+    depth: int = _setting(2, DEPTH)
+    width: int = _setting(1024, COUNT.when(lambda c: c.depth > 1 and not c.widths))
+    widths: str = _setting("", WIDTHS.when(lambda c: c.widths))
+    filter_scale: float = _setting(1.0, POSITIVE)
+    bias: bool = _setting(False, FLAG)
+    init: str = _setting("glorot", choice("glorot", "he", "variant"))
 
-    whiten: str = _setting("none", choice("none", "zca").when(_sees_data))
-    whiten_eps: float = _setting(1e-5, NON_NEGATIVE.when(lambda c: c.whitened))
-    whiten_rank: int = _setting(0, WHOLE.when(lambda c: c.whitened))
-    labels: str = _setting("real", choice("real", "shuffled").when(_sees_data))
-    separable: int = _setting(0, WHOLE.when(_sees_data))
-    label_noise: float = _setting(0.0, BELOW_ONE.when(_sees_data))
-    label_seed: int = _setting(0, WHOLE.when(lambda c: c.labels == "shuffled" or c.label_noise))
-    amplify: str = _setting("none", choice("none", "top", "bottom").when(_sees_data))
-    amplify_share: float = _setting(0.015, SHARE.when(lambda c: c.amplified))
-    amplify_strength: float = _setting(10.0, FACTOR.when(lambda c: c.amplified))
-    flip: bool = _setting(False, FLAG.when(_classifies))
-    crop: int = _setting(0, WHOLE.when(_classifies))
+    transform: str = _of_data("none", choice("none"))
+    whiten: str = _of_data("none", choice("none", "zca"))
+    whiten_eps: float = _of_data(1e-5, NON_NEGATIVE.when(lambda c: c.whitened))
+    whiten_rank: int = _of_data(0, WHOLE.when(lambda c: c.whitened))
+    labels: str = _of_data("real", choice("real", "shuffled"))
+    separable: int = _of_data(0, WHOLE)
+    label_noise: float = _of_data(0.0, BELOW_ONE)
+    label_seed: int = _of_data(0, WHOLE.when(lambda c: c.labels == "shuffled" or c.label_noise))
+    amplify: str = _of_data("none", choice("none", "top", "bottom"))
+    amplify_share: float = _of_data(0.015, SHARE.when(lambda c: c.amplified))
+    amplify_strength: float = _of_data(10.0, FACTOR.when(lambda c: c.amplified))
+    flip: bool = _setting(False, FLAG)
+    crop: int = _setting(0, WHOLE)
 
-    loss: str = _setting("cross-entropy", choice("cross-entropy", "squared").when(_classifies))
-    optimizer: str = _setting("sgd", choice("sgd", "adamw").when(_classifies))
-    lr: float = _setting(0.001, POSITIVE.when(lambda c: not c.recorded))
-    lr_decay: float = _setting(1.0, FACTOR.when(_classifies))
+    loss: str = _setting("cross-entropy", choice("cross-entropy", "squared"))
+    optimizer: str = _setting("sgd", choice("sgd", "adamw"))
+    lr: float = _setting(0.001, POSITIVE)
+    lr_decay: float = _setting(1.0, FACTOR)
     lr_decay_every: int = _setting(600, COUNT.when(lambda c: c.lr_decay != 1))
-    momentum: float = _setting(0.0, BELOW_ONE.when(lambda c: c.classifier and c.optimizer == "sgd"))
-    weight_decay: float = _setting(0.0, NON_NEGATIVE.when(_classifies))
-    batch_size: int = _setting(100, COUNT.when(_sees_data))
-    epochs: int = _setting(10, COUNT.when(lambda c: not c.diagonal))
-    precision: str = _setting(
-        "float32", choice("float32", "float64", "tf32", "bfloat16").when(_classifies)
-    )
+    momentum: float = _setting(0.0, BELOW_ONE.when(lambda c: c.optimizer == "sgd"))
+    weight_decay: float = _setting(0.0, NON_NEGATIVE)
+    batch_size: int = _of_data(100, COUNT)
+    epochs: int = _setting(10, COUNT)
+    precision: str = _setting("float32", choice("float32", "float64", "tf32", "bfloat16"))
 
-    scatter: str = _setting("random", choice("random", "pixels", "pcs").when(_is_diagonal))
-    features: int = _setting(5, COUNT.when(lambda c: c.diagonal and c.scatter != "pixels"))
-    imbalance: float = _setting(0.0, NON_NEGATIVE.when(lambda c: c.diagonal and c.depth > 1))
-    activation: str = _setting(
-        "none", choice("none", "relu", "tanh").when(lambda c: c.diagonal and c.depth > 1)
-    )
-    solver: str = _setting("descent", choice("descent", "flow").when(_is_diagonal))
-    steps: int = _setting(2000, COUNT.when(_is_diagonal))
+    scatter: str = _setting("random", choice("random", "pixels", "pcs"))
+    features: int = _setting(5, COUNT.when(lambda c: c.scatter != "pixels"))
+    imbalance: float = _setting(0.0, NON_NEGATIVE.when(lambda c: c.depth > 1))
+    activation: str = _setting("none", choice("none", "relu", "tanh").when(lambda c: c.depth > 1))
+    solver: str = _setting("descent", choice("descent", "flow"))
+    steps: int = _setting(2000, COUNT)
 
-    seed: int = _setting(0, WHOLE.when(lambda c: not c.recorded))
+    seed: int = _setting(0, WHOLE)
+
+    # Settings with no field: the transform's parameters, such as `low_pass.cutoff`, and those in a
+    # store that a later release wrote.
+    further: tuple[tuple[str, Value], ...] = ()
 
     @classmethod
-    def of(cls, **given: object) -> "Condition":
+    def of(cls, further: Mapping[str, Value] | None = None, /, **given: object) -> "Condition":
         """Check the settings, fill in the model's recipe, and drop those with no effect."""
         values = {key: parse(key, value) for key, value in given.items()}
-        values = RECIPES.get(values.get("model", ""), {}) | values
+        values = {**traits_of(values.get("model", cls.model)).recipe, **values}
         if values.get("widths"):
             hidden = values["widths"].split("x")
             values["depth"] = len(hidden) + 1
             if len(set(hidden)) == 1:
                 values |= {"width": int(hidden[0]), "widths": ""}
-        draft = cls(**values)
+        draft = cls.unchecked({**(further or {}), **values})
         if draft.model == "mlp" and draft.depth == 1:
             raise InputError("An MLP needs a hidden layer. Use depth=2 or more, or model=linear.")
-        return cls(**cls(**draft.settings()).settings())  # One setting may hang on another.
+        # Twice, because dropping one setting can take the effect from another.
+        return cls.unchecked(cls.unchecked(draft.settings()).settings())
+
+    @classmethod
+    def unchecked(cls, settings: Mapping[str, Any]) -> "Condition":
+        """The inverse of `settings`."""
+        further = sorted((key, value) for key, value in settings.items() if key not in RULES)
+        return cls(**{k: v for k, v in settings.items() if k in RULES}, further=tuple(further))
 
     def settings(self) -> dict[str, Any]:
         """The settings that have an effect in this condition."""
-        return {key: getattr(self, key) for key, rule in RULES.items() if rule.applies(self)}
+        taken = {"model", *self.traits.settings, *(_OF_DATA if self.uses_data else ())}
+        found = {
+            k: getattr(self, k) for k, rule in RULES.items() if k in taken and rule.applies(self)
+        }
+        owners = "", short_name(found.get("transform", ""))
+        return found | {k: v for k, v in self.further if k.rpartition(".")[0] in owners}
+
+    def __getitem__(self, key: str) -> Any:
+        """A setting by its name, which may be a transform's parameter."""
+        return getattr(self, key) if key in RULES else dict(self.further)[key]
+
+    def replace(self, key: str, value: Value) -> "Condition":
+        """The condition that differs from this in one setting, and in what hangs on it."""
+        settings = self.settings() | {key: value}
+        known = {key: settings.pop(key) for key in RULES if key in settings}
+        return Condition.of(settings, **known)
+
+    def changed(self) -> dict[str, Value]:
+        """The settings that apply and aren't at their defaults."""
+        return {k: v for k, v in self.settings().items() if v != DEFAULTS.get(k)}
 
     def identity(self, data_id: str) -> str:
         """The condition's id on the dataset with this fingerprint."""
         return digest({**self.changed(), "data": data_id, "numerics": NUMERICS_VERSION})
 
     def entropy(self, data_id: str) -> int:
-        """The root of its members' seeds. A longer or finer run has the same one."""
+        """The root of its members' seeds. More epochs or another precision leave it as it is."""
         kept = {k: v for k, v in self.changed().items() if k not in ("epochs", "precision")}
         return int(digest({**kept, "data": data_id}), 16)
 
@@ -153,35 +156,33 @@ class Condition:
         """The learning rate once `step` steps have been taken."""
         return self.lr * self.lr_decay ** -(step // self.lr_decay_every)
 
-    @property
-    def dense(self) -> bool:
-        return self.model in DENSE_MODELS
+    def check_device(self, on_gpu: bool) -> None:
+        if self.precision == "tf32" and not on_gpu:
+            raise InputError("precision=tf32 needs a GPU. On a CPU, use float32 or bfloat16.")
 
     @property
-    def linear(self) -> bool:
-        return self.model in LINEAR_MODELS
+    def traits(self) -> Traits:
+        return traits_of(self.model)
+
+    @property
+    def dense(self) -> bool:
+        return self.traits.family == "dense"
 
     @property
     def convolutional(self) -> bool:
-        return self.model in CONVOLUTIONAL_MODELS
+        return self.traits.family == "cnn"
 
     @property
-    def diagonal(self) -> bool:
-        return self.model == "diagonal"
-
-    @property
-    def recorded(self) -> bool:
-        return self.model.startswith(RECORDED)
-
-    @property
-    def network(self) -> bool:
-        """Whether the model is the user's own, or torchvision's."""
-        return self.model not in MODELS and not self.recorded
+    def linear(self) -> bool:
+        return self.traits.linear
 
     @property
     def classifier(self) -> bool:
-        """Whether pcbias trains it to give each example a class."""
-        return not (self.diagonal or self.recorded)
+        return self.traits.classifier
+
+    @property
+    def uses_data(self) -> bool:
+        return self.traits.uses_data(self)
 
     @property
     def plain_descent(self) -> bool:
@@ -192,7 +193,7 @@ class Condition:
     @property
     def dtype(self) -> str:
         """Of the weights and the data. Reduced precision is in the arithmetic alone."""
-        return "float64" if self.precision == "float64" or self.diagonal else "float32"
+        return self.traits.dtype or ("float64" if self.precision == "float64" else "float32")
 
     @property
     def has_biases(self) -> bool:
@@ -207,9 +208,19 @@ class Condition:
         return self.amplify != "none"
 
     @property
+    def transformed(self) -> bool:
+        """Whether anything is done to the inputs once they are standardised."""
+        return self.transform != "none" or self.whitened or self.amplified
+
+    @property
+    def parameters(self) -> dict[str, Value]:
+        """The transform's, by the names that its function gives them."""
+        return {key.partition(".")[2]: value for key, value in self.further if "." in key}
+
+    @property
     def unaltered(self) -> bool:
         """Whether it trains on the data's own inputs and labels."""
-        altered = self.whitened, self.amplified, self.separable, self.label_noise
+        altered = self.transformed, self.separable, self.label_noise
         return self.labels == "real" and not any(altered)
 
     @property
@@ -219,13 +230,11 @@ class Condition:
             return tuple(map(int, self.widths.split("x")))
         return (self.width,) * (self.depth - 1)
 
-    def changed(self) -> dict[str, Value]:
-        """The settings that apply and aren't at their defaults."""
-        return {k: v for k, v in self.settings().items() if v != DEFAULTS[k]}
 
-
-RULES: dict[str, Rule] = {f.name: f.metadata["rule"] for f in dataclasses.fields(Condition)}
-DEFAULTS: dict[str, Value] = dataclasses.asdict(Condition())
+_FIELDS = [field for field in dataclasses.fields(Condition) if field.metadata]
+RULES: dict[str, Rule] = {field.name: field.metadata["rule"] for field in _FIELDS}
+DEFAULTS: dict[str, Value] = {key: getattr(Condition, key) for key in RULES}
+_OF_DATA = [field.name for field in _FIELDS if field.metadata["of_data"]]
 
 
 def parse(key: str, given: object) -> Any:
@@ -234,8 +243,15 @@ def parse(key: str, given: object) -> Any:
         raise unknown("setting", key, RULES)
     if key == "width" and re.fullmatch(r"\d+(x\d+)+", str(given)):
         raise InputError(f"width takes one number. For a width per layer, use widths={given}.")
-    if key == "model" and given not in MODELS:
-        if isinstance(given, Network) or re.fullmatch(rf"{TORCHVISION}\w+", str(given)):
+    if key in ("model", "transform") and isinstance(given, UserCode):
+        return given
+    if key == "transform" and given != "none":
+        raise InputError(
+            f"transform must be none, or a function under @pcbias.transform, not {given!r}. "
+            "To change a transform's parameter, use --set NAME.PARAMETER=VALUE."
+        )
+    if key == "model" and not (isinstance(given, str) and given in MODELS):
+        if re.fullmatch(rf"{TORCHVISION}\w+", str(given)):
             return given
         raise InputError(f"{unknown(key, given, MODELS)} Or use {TORCHVISION}NAME.")
     return RULES[key].parse(key, given)
@@ -245,38 +261,3 @@ def digest(content: Mapping[str, object]) -> str:
     """Sixteen hex digits of the SHA-256 of canonical JSON."""
     text = json.dumps(content, sort_keys=True, separators=(",", ":"), allow_nan=False)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def format_value(value: object) -> str:
-    """A value as `--set` takes it."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
-
-
-def varying(conditions: list[Condition]) -> list[str]:
-    """The settings that take more than one value among the conditions they apply to."""
-    values: dict[str, set[object]] = {key: set() for key in RULES}
-    for condition in conditions:
-        for key, value in condition.settings().items():
-            values[key].add(value)
-    if values["widths"] and values["width"]:  # Two spellings of one axis.
-        values["widths"].add(None)
-        values["width"].add(None)
-    return [key for key in RULES if len(values[key]) > 1]
-
-
-def shared(conditions: list[Condition]) -> str:
-    """The settings that are the same wherever they apply, less the plain ones that are off."""
-    settings = {k: v for c in conditions for k, v in c.settings().items() if v or DEFAULTS[k]}
-    keys = settings.keys() - varying(conditions)
-    return " ".join(f"{key}={format_value(settings[key])}" for key in RULES if key in keys)
-
-
-def describe(condition: Condition, keys: list[str]) -> str:
-    """A name from the given settings, such as `whiten=zca lr=0.001`."""
-    settings = condition.settings()
-    return (
-        " ".join(f"{k}={format_value(settings[k])}" for k in keys if k in settings)
-        or condition.model
-    )

@@ -8,12 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 from pyarrow import fs
 
-from pcbias._base.cache import cache_folder
 from pcbias._base.errors import InputError, first_line
-from pcbias._spec.settings import digest
-from pcbias._store.files import Damaged, Files, T
+from pcbias._store.files import Damaged, Files, T, cache_for
 
-_READERS = 16  # A small read is all latency.
+_READERS = 16  # Reading a small file is mostly waiting, so many are read at once.
 
 
 class Bucket(Files):
@@ -29,8 +27,7 @@ class Bucket(Files):
             )
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        key = digest({"endpoint": endpoint, "path": self._path})
-        super().__init__(f"s3://{self._path}", cache_folder() / "stores" / key)
+        super().__init__(f"s3://{self._path}", cache_for(self._path, endpoint))
         try:
             self._s3 = fs.S3FileSystem(
                 endpoint_override=endpoint,
@@ -65,9 +62,8 @@ class Bucket(Files):
     def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
         try:
             return super().read_table(name, columns)
-        except (
-            Damaged
-        ):  # Its size and its bytes come in two requests, and a commit can fall between.
+        except Damaged:
+            # A file's size and its bytes come in two requests, and a commit can fall between them.
             return super().read_table(name, columns)
 
     def _open(self, name: str) -> pa.NativeFile:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from pcbias._spec.settings import RECORDED
+from pcbias._spec.models import RECORDED
 from pcbias._store.ledger import Row, file_name, has
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
@@ -20,6 +20,9 @@ def collect(source: Store, target: Store) -> Collected:
     """Copy what the target lacks, through its commit rules. The source is only read."""
     theirs, ours = source.survey(), target.survey(repair=True)
     target.add_descriptions(source, skip=theirs.damaged)
+    for id in source.assessments():
+        if f"assessments/{id}.parquet" not in theirs.damaged:
+            _keep_fuller_assessment(source, target, id)
     asked = {(row["sweep"], row["condition"]): row for row in target.sweeps()}
     sweeps: dict[str, list[Row]] = defaultdict(list)
     for row in source.sweeps():
@@ -46,3 +49,10 @@ def collect(source: Store, target: Store) -> Collected:
             (tables[table],) = source.ledger.read(table, id, holders)
         target.ledger.commit(BlockResults(id, rows, tables))
     return Collected(sum(map(len, files.values())), theirs.damaged, clashes)
+
+
+def _keep_fuller_assessment(source: Store, target: Store, id: str) -> None:
+    """The source's replaces the target's, unless it rests on fewer members."""
+    theirs, ours = (store.described("assessments", id) for store in (source, target))
+    if theirs != ours and theirs["members"][0].as_py() >= ours["members"][0].as_py():
+        target.replace("assessments", id, theirs)

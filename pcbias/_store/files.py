@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
+from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
+from pcbias._spec.settings import digest
 
 T = TypeVar("T")
 _GROUP_BYTES = 2**26  # A row group is encoded in memory, at several times its size.
@@ -20,6 +22,11 @@ _GROUP_BYTES = 2**26  # A row group is encoded in memory, at several times its s
 
 class Damaged(Error):
     """A file of the store is missing, or isn't what was written."""
+
+
+def cache_for(root: str, endpoint: str | None = None) -> Path:
+    """A folder on this machine for what can't be kept in the store at `root`."""
+    return cache_folder() / "stores" / digest({"endpoint": endpoint, "path": root})
 
 
 class Files(ABC):
@@ -47,6 +54,10 @@ class Files(ABC):
 
     @abstractmethod
     def _replace(self, name: str, content: bytes) -> None: ...
+
+    def writable(self, folder: str) -> bool:
+        """Whether this process may make the folder, or write in it, as far as can be told."""
+        return True
 
     def each(self, read: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
         """Read many small files, in order."""
@@ -95,9 +106,8 @@ class Files(ABC):
         """Write Parquet, and return its size."""
         buffer = io.BytesIO()
         # A dictionary costs time, and saves nothing, on measured values that never repeat.
-        repeating = [
-            f.name for f in table.schema if f.type != pa.float32() and not f.type.num_fields
-        ]
+        measured = pa.float32(), pa.large_binary()
+        repeating = [f.name for f in table.schema if not (f.type in measured or f.type.num_fields)]
         pq.write_table(
             table,
             buffer,
@@ -143,6 +153,9 @@ class Folder(Files):
                 with contextlib.suppress(FileNotFoundError):  # A writer has just renamed it.
                     sizes[entry.name] = entry.stat().st_size
         return sizes
+
+    def writable(self, folder: str) -> bool:
+        return os.access(self.where(folder if self.exists(folder) else ""), os.W_OK)
 
     def delete(self, name: str) -> None:
         (self.local / name).unlink(missing_ok=True)

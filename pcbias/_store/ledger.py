@@ -8,20 +8,21 @@ size of each file. Rows that it doesn't vouch for are leftovers of an interrupte
 import contextlib
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pcbias._base.words import spans
 from pcbias._store.files import Damaged, Files
-from pcbias._store.schemas import PER_MEMBER, BlockResults, from_rows
+from pcbias._store.schemas import BlockResults, from_rows, stacked
 
 RANGE = 10
 _NAME = re.compile(r"([0-9a-f]{16})-\d{5}-\d{5}\.parquet")
+_TABLE = re.compile(r"\w[\w@.-]*")  # A table's name is a folder's, so it can't hold a path.
 
 Row = dict[str, Any]
 
@@ -58,10 +59,30 @@ class Inventory:
 
     members: dict[str, dict[int, Row]] = field(default_factory=lambda: defaultdict(dict))
     damaged: list[str] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)  # Those that have rows by member.
 
     def lacking(self, condition: str, members: int, measurements: Collection[str]) -> list[int]:
         rows = self.members[condition]
         return [member for member in range(members) if not has(rows.get(member), measurements)]
+
+    def counts(self, asked: Row) -> Counter[str]:
+        """The members that a row of `sweeps` asks for, by state, and those that are `missing`."""
+        rows = self.members[asked["condition"]]
+        wanted = map(
+            rows.get, range(asked["members"]) or rows
+        )  # A recorded loop asks for no number.
+        return Counter(
+            row["state"]
+            if row and (row["state"] == "failed" or has(row, asked["measurements"]))
+            else "missing"
+            for row in wanted
+        )
+
+    def troubles(self, condition: str) -> Iterator[tuple[str, str, str]]:
+        """For the members that diverged, and those that failed: state, which, and a reason."""
+        for state in ("diverged", "failed"):
+            if rows := self.in_state(condition, state):
+                yield state, spans([row["member"] for row in rows]), rows[0]["reason"]
 
     def in_state(self, condition: str, state: str) -> list[Row]:
         return [row for _, row in sorted(self.members[condition].items()) if row["state"] == state]
@@ -92,8 +113,11 @@ class Ledger:
         for name in dict.fromkeys(file_name(condition, member) for member in members):
             yield _only(self._files.read_table(f"{table}/{name}", columns), members)
 
-    def survey(self, repair: bool = False) -> Inventory:
-        """Check every commit. To repair, hold the lock: leftovers and damaged files then go."""
+    def survey(self, repair: bool = False, tables: Collection[str] = ()) -> Inventory:
+        """Check every commit, in the tables that commit records name and in these.
+
+        To repair, hold the lock: leftovers and damaged files then go.
+        """
         inventory = Inventory()
         records: dict[str, _Record] = {}
         names = list(filter(_NAME.fullmatch, self._files.sizes("members")))
@@ -104,7 +128,9 @@ class Ledger:
                 inventory.damaged.append(f"members/{name}")
                 if repair:
                     self._files.delete(f"members/{name}")
-        for table in PER_MEMBER:
+        committed = {table for record in records.values() for table in record.sizes}
+        inventory.tables = sorted(filter(_TABLE.fullmatch, {*committed, *tables}))
+        for table in inventory.tables:
             sizes = self._files.sizes(table)
             for name, record in records.items():
                 changed = sizes.get(name) != record.sizes.get(table)
@@ -141,7 +167,8 @@ class Ledger:
             stored = record.rows.get(row["member"])
             if not has(stored, ()):
                 record.rows[row["member"]] = {**row, "measurements": []}
-            elif row["state"] == "diverged":  # Trained again elsewhere, it didn't hold together.
+            elif row["state"] == "diverged":
+                # The member diverged when it was retrained for a new measurement.
                 assert stored is not None
                 stored.update(state="diverged", reason=row["reason"])
         for table, fresh in tables.items():
@@ -153,7 +180,7 @@ class Ledger:
             ]
             if new:
                 kept = [_only(self._files.read_table(path), holders)] if holders else []
-                merged = pa.concat_tables([*kept, _only(fresh, new)]).sort_by("member")
+                merged = stacked([*kept, _only(fresh, new)]).sort_by("member")
                 record.sizes[table] = self._files.write_table(path, merged)
                 for member in new:
                     row = record.rows[member]
@@ -170,7 +197,11 @@ class Ledger:
         if b"sizes" not in (table.schema.metadata or {}):
             raise Damaged(f"{self._files.where(f'members/{name}')} isn't a commit record.")
         rows = {row["member"]: row for row in table.to_pylist()}
-        return _Record(rows, json.loads(table.schema.metadata[b"sizes"]))
+        sizes = json.loads(table.schema.metadata[b"sizes"])
+        named = {*sizes, *(each for row in rows.values() for each in row["measurements"])}
+        if not all(map(_TABLE.fullmatch, named)):
+            raise Damaged(f"{self._files.where(f'members/{name}')} names a table that can't be.")
+        return _Record(rows, sizes)
 
     def _write_record(self, name: str, record: _Record) -> None:
         table = from_rows("members", [row for _, row in sorted(record.rows.items())])
@@ -181,10 +212,3 @@ class Ledger:
 def _only(table: pa.Table, members: list[int]) -> pa.Table:
     wanted = pc.is_in(table["member"], pa.array(members, pa.int32()))
     return table if pc.all(wanted).as_py() else table.filter(wanted)
-
-
-def spans(members: list[int]) -> str:
-    """Sorted indices in words, such as `members 0-4, 7`."""
-    runs = [[m for _, m in run] for _, run in groupby(enumerate(members), lambda p: p[1] - p[0])]
-    text = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-    return f"member{'s' * (len(members) != 1)} {text}"

@@ -1,6 +1,10 @@
-"""The schemas of the store's tables. docs/store.md says what each column means."""
+"""The schemas of the tables that any store may have, and ways to build a table.
 
-from collections.abc import Sequence
+A measurement that is made on request keeps its schema in its own file. docs/store.md says what
+each column means.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,12 +23,12 @@ def _schema(**columns: pa.DataType) -> pa.Schema:
     return pa.schema(list(columns.items()))
 
 
-def _per_member(**columns: pa.DataType) -> pa.Schema:
+def per_member(**columns: pa.DataType) -> pa.Schema:
     return _schema(condition=_TEXT, member=_INT, **columns)
 
 
-def _per_step(**columns: pa.DataType) -> pa.Schema:
-    return _per_member(epoch=_INT, step=pa.int64(), **columns)
+def per_step(**columns: pa.DataType) -> pa.Schema:
+    return per_member(epoch=_INT, step=pa.int64(), **columns)
 
 
 SCHEMAS: dict[str, pa.Schema] = {
@@ -80,7 +84,16 @@ SCHEMAS: dict[str, pa.Schema] = {
         eigenvalue=_DOUBLE,
         direction=pa.list_(_DOUBLE),
     ),
-    "members": _per_member(
+    "assessments": _schema(
+        sweep=_TEXT,
+        data_id=_TEXT,
+        members=pa.int64(),
+        kind=_TEXT,
+        name=_TEXT,
+        caption=_TEXT,
+        content=pa.large_binary(),
+    ),
+    "members": per_member(
         state=_TEXT,
         reason=_TEXT,
         measurements=pa.list_(_TEXT),
@@ -90,7 +103,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         device=_TEXT,
         host=_TEXT,
     ),
-    "accessibility": _per_member(
+    "accessibility": per_member(
         split=_TEXT,
         example=_INT,
         label=_INT,
@@ -100,27 +113,12 @@ SCHEMAS: dict[str, pa.Schema] = {
         margin=_FLOAT,
         el2n=_FLOAT,
     ),
-    "predictions": _per_member(epoch=_INT, split=_TEXT, correct=pa.list_(pa.bool_())),
-    "curves": _per_member(epoch=_INT, step=pa.int64(), split=_TEXT, loss=_DOUBLE, accuracy=_DOUBLE),
-    "convergence": _per_step(weights=pa.list_(pa.list_(_FLOAT)), distance=pa.list_(_FLOAT)),
-    "gradient_scale": _per_step(
-        layer=_INT,
-        **{f"{m}_{part}": _DOUBLE for m in "ab" for part in ("mean", "diagonal", "off_diagonal")},
-    ),
-    "step_residual": _per_step(rate=_DOUBLE, change=_DOUBLE, residual=_DOUBLE),
-    "evolution": _per_step(**dict.fromkeys(("weights", "eq4", "eq5"), pa.list_(pa.list_(_DOUBLE)))),
-    "projections": _per_step(pcs=_INT, accuracy=_DOUBLE),
-    "penultimate": _per_step(neighbours=_INT, discriminability=pa.list_(_FLOAT)),
-    "trajectory": _per_member(
-        step=pa.int64(),
-        **dict.fromkeys(("time", "loss", "quasi_norm", "balance_drift"), _DOUBLE),
-        **dict.fromkeys(("scale_error", "radial_gradient"), _DOUBLE),
-        skipped=pa.int64(),
-        weights=pa.list_(_DOUBLE),
-    ),
+    "predictions": per_member(epoch=_INT, split=_TEXT, correct=pa.list_(pa.bool_())),
+    "curves": per_member(epoch=_INT, step=pa.int64(), split=_TEXT, loss=_DOUBLE, accuracy=_DOUBLE),
 }
 
-PER_MEMBER = tuple(name for name, s in SCHEMAS.items() if "member" in s.names and name != "members")
+# These describe what was asked for. Every other table has rows by member, under the commit rules.
+DESCRIPTIONS = tuple(name for name, schema in SCHEMAS.items() if "member" not in schema.names)
 
 
 @dataclass
@@ -156,14 +154,40 @@ class BlockResults:
         return cls(condition, rows, tables)
 
 
-def build(name: str, rows: int, /, **columns: Any) -> pa.Table:
+def build(schema: str | pa.Schema, rows: int, /, **columns: Any) -> pa.Table:
     """A table from arrays. A scalar or None fills its column; further axes become lists."""
-    schema = SCHEMAS[name]
+    schema = SCHEMAS[schema] if isinstance(schema, str) else schema
     return pa.table([_column(columns[f.name], f.type, rows) for f in schema], schema=schema)
 
 
 def from_rows(name: str, rows: Sequence[dict[str, Any]]) -> pa.Table:
     return pa.Table.from_pylist(rows, schema=SCHEMAS[name])
+
+
+def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """Every column of any of them. One with several types becomes a float if it can, else text."""
+    kinds: dict[str, pa.DataType] = {}
+    for column in (column for schema in schemas for column in schema):
+        both = {kinds.get(column.name, pa.null()), column.type} - {pa.null()} or {pa.null()}
+        numeric = all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in both)
+        kinds[column.name] = both.pop() if len(both) == 1 else _DOUBLE if numeric else _TEXT
+    return _schema(**kinds)
+
+
+def widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """The table in a `common_schema`, with nulls in the columns that it lacked."""
+    have = set(table.column_names)
+    columns = [table[f.name] if f.name in have else pa.nulls(len(table)) for f in schema]
+    return pa.table(columns, names=schema.names).cast(schema, safe=False)
+
+
+def stacked(tables: Sequence[pa.Table]) -> pa.Table:
+    """The rows of tables whose columns may differ, with the first one's metadata."""
+    if all(table.schema == tables[0].schema for table in tables):
+        return pa.concat_tables(tables)
+    schema = common_schema(table.schema for table in tables)
+    merged = pa.concat_tables(widened(table, schema) for table in tables)
+    return merged.replace_schema_metadata(tables[0].schema.metadata)
 
 
 def to_array(column: pa.ChunkedArray) -> np.ndarray:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import json
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -12,28 +11,24 @@ import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._data.spectrum import Spectrum
-from pcbias._spec.settings import MODELS, NUMERICS_VERSION, RULES, Condition
-from pcbias._spec.user_code import Network
 from pcbias._store import checkpoints
 from pcbias._store.bucket import Bucket
-from pcbias._store.files import Damaged, Files, Folder
+from pcbias._store.files import Damaged, Files, Folder, cache_for
+from pcbias._store.format import MARKER, in_schema, make_room, read_marker, write_marker
 from pcbias._store.ledger import Inventory, Ledger, Row
-from pcbias._store.schemas import PER_MEMBER, SCHEMAS, build, from_rows, to_array
-from pcbias._sweep import EXPERIMENTS
+from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, build, from_rows, to_array
 
-FORMAT_VERSION = 1
-_MARKER = "format.json"
 _REPORT, _MLFLOW = "report", "mlflow"
-_DESCRIPTIONS = tuple(name for name in SCHEMAS if name not in ("members", *PER_MEMBER))
 
 
 class Store:
+    """With `create` it is opened for writing: made if it isn't there, and upgraded if it is old."""
+
     def __init__(self, location: str, create: bool = False) -> None:
         self.files = _open(location)
         self.ledger = Ledger(self.files)
-        self.report = _open(self.files.where(_REPORT))  # With its own lock, so sweeps don't wait.
-        if self.files.exists(_MARKER):
-            self._check_version()  # Before the lock, so that a newer store stays untouched.
+        if self.files.exists(MARKER):
+            read_marker(self.files)  # Before the lock, so that a newer store stays untouched.
         elif not create:
             raise InputError(
                 f"There is no store at {self.files.where()}. "
@@ -42,39 +37,41 @@ class Store:
         if create:
             with self.files.locked():
                 self._create()
+                make_room(self.files)
 
     @staticmethod
     def exists(location: str) -> bool:
-        return _open(location).exists(_MARKER)
+        return _open(location).exists(MARKER)
 
-    def _check_version(self) -> None:
-        try:
-            version = int(json.loads(self.files.read(_MARKER))["format"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{self.files.where(_MARKER)} doesn't give a format version. "
-                "Restore it from a copy, or use another store."
-            ) from error
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"The store at {self.files.where()} has format {version}, and this pcbias reads "
-                f"up to format {FORMAT_VERSION}. Upgrade pcbias."
-            )
+    @functools.cached_property
+    def report(self) -> Files:
+        """The report's folder. It has a lock of its own, so that sweeps don't wait for a report."""
+        if self.files.writable(_REPORT):
+            return _open(self.files.where(_REPORT))
+        return Folder(str(cache_for(self.files.where()) / _REPORT))
+
+    def mlflow_folder(self) -> Path:
+        writable = self.files.writable(_MLFLOW)
+        return (self.files.local if writable else cache_for(self.files.where())) / _MLFLOW
 
     def _create(self) -> None:
-        if self.files.exists(_MARKER):
+        if self.files.exists(MARKER):
             return
         if taken := [name for name in (*SCHEMAS, _REPORT, _MLFLOW) if self.files.exists(name)]:
             raise InputError(
                 f"{self.files.where()} isn't a store, and pcbias would write into its "
                 f"{taken[0]!r}. Choose another folder with --store."
             )
-        self.files.write(_MARKER, json.dumps({"format": FORMAT_VERSION}).encode())
+        write_marker(self.files, SCHEMAS["conditions"])
 
     def survey(self, repair: bool = False) -> Inventory:
         """What is stored and what is damaged. A repair clears the way to recompute the rest."""
         with self.files.locked() if repair else contextlib.nullcontext():
-            inventory = self.ledger.survey(repair)
+            # A table whose first commit was cut short is in no commit record, but a sweep names it.
+            asked = (
+                {name for row in self.sweeps() for name in row["measurements"]} if repair else ()
+            )
+            inventory = self.ledger.survey(repair, asked)
             paths = self._description_paths()
             for path, whole in zip(
                 paths, self.files.each(self.files.is_parquet, paths), strict=True
@@ -84,7 +81,7 @@ class Store:
                     if repair:
                         self.files.delete(path)
             inventory.damaged += sorted(set(map(_condition_path, inventory.members)) - set(paths))
-            for table in (*SCHEMAS, checkpoints.FOLDER) if repair else ():
+            for table in (*SCHEMAS, *inventory.tables, checkpoints.FOLDER) if repair else ():
                 for name in self.files.sizes(table):
                     if name.startswith(".") and name.endswith(".tmp"):
                         self.files.delete(f"{table}/{name}")
@@ -107,6 +104,10 @@ class Store:
     def has_forecast(self, id: str) -> bool:
         return self.has("forecasts", id) and self.has("forecast_pcs", id)
 
+    def assessments(self) -> list[str]:
+        """The ids of those that are stored."""
+        return [Path(path).stem for path in self._paths("assessments")]
+
     def forecasts(self) -> list[str]:
         """The conditions that have one."""
         return [id for path in self._paths("forecasts") if self.has_forecast(id := Path(path).stem)]
@@ -126,11 +127,6 @@ class Store:
         with self.files.locked():
             before = self.files.read_table(path).to_pylist() if self.files.exists(path) else []
             analysis = rows[0]["analysis"]  # A sweep has one: the latest that it named.
-            if name in EXPERIMENTS and any(row["analysis"] != analysis for row in before):
-                raise InputError(
-                    f"{self.files.where()} holds another sweep named {name}, which is a built-in "
-                    "experiment's name. Rename yours, or use another store."
-                )
             earlier = (row | {"analysis": analysis, "latest": False} for row in before)
             now = ({"latest": True} | row for row in rows)
             merged = list({row["condition"]: row for row in (*earlier, *now)}.values())
@@ -175,15 +171,14 @@ class Store:
     def sweeps(self) -> list[Row]:
         return list(self._rows(self._paths("sweeps")))
 
-    def mlflow_folder(self) -> Path:
-        return self.files.local / _MLFLOW
-
     def _add(self, path: str, make: Callable[[], pa.Table]) -> None:
         """Write a file whose content follows from its name, unless it is there."""
         if not self.files.exists(path):
             table = make()
             with self.files.locked():
                 if not self.files.exists(path):
+                    if path.startswith("conditions/"):
+                        table = in_schema(table, make_room(self.files, table.schema))
                     self.files.write_table(path, table)
 
     def _paths(self, table: str) -> list[str]:
@@ -191,7 +186,7 @@ class Store:
         return [f"{table}/{n}" for n in names if n.endswith(".parquet") and not n.startswith(".")]
 
     def _description_paths(self) -> list[str]:
-        return [path for table in _DESCRIPTIONS for path in self._paths(table)]
+        return [path for table in DESCRIPTIONS for path in self._paths(table)]
 
     def _rows(self, paths: Iterable[str]) -> Iterator[Row]:
         def read(path: str) -> list[Row]:
@@ -212,19 +207,3 @@ def _open(location: str) -> Files:
     if "://" in location or not location:
         raise InputError(f"The store must be a folder or s3://BUCKET/FOLDER, not {location!r}.")
     return Folder(location)
-
-
-def condition_row(
-    condition: Condition, dataset: str, data_id: str, amplified_variance: float | None = None
-) -> pa.Table:
-    row = {"condition": condition.identity(data_id), "dataset": dataset, "data_id": data_id}
-    more = {"amplified_variance": amplified_variance, "numerics": NUMERICS_VERSION}
-    return from_rows("conditions", [row | condition.settings() | more])
-
-
-def condition_of(row: Row) -> Condition:
-    """The condition that a row of `conditions` describes."""
-    settings = {key: row[key] for key in RULES if row.get(key) is not None}
-    if settings["model"] not in MODELS:
-        settings["model"] = Network(settings["model"])
-    return Condition(**settings)

@@ -1,14 +1,16 @@
 """What each MLflow run should hold, read from the report's tables."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from pcbias._spec.settings import digest, format_value
+from pcbias._spec.naming import format_value
+from pcbias._spec.settings import digest
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 from pcbias.analysis._read.study import Study
-from pcbias.analysis._report.folder import read_table
+from pcbias.analysis._report.folder import figure_path, read_table
 
 FIGURES = ("condition.png", "sweep.png")
 _FINAL = {
@@ -39,11 +41,12 @@ class RunView:
 
 
 def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
-    names = ("loc", "progress", "series")
-    final, progress, series = (_by_condition(read_table(store, name)) for name in names)
+    final, progress = (
+        _grouped(read_table(store, name), "condition") for name in ("loc", "progress")
+    )
+    series = _grouped(read_table(store, "series"), "sweep", "condition")
+    drawn = _grouped(read_table(store, "figures"), "sweep", "data_id")
     counts = {(row["sweep"], row["condition"]): row for row in read_table(store, "counts")}
-    drawn = store.report.sizes("conditions")
-    shared = sorted(name for name in store.report.sizes("figures") if name.endswith(".png"))
     for study in studies:
         for id, condition in study.conditions.items():
             if (count := counts.get((study.sweep, id))) is None:  # Newer than the report.
@@ -57,15 +60,9 @@ def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
             for row in progress[id]:
                 split, epoch = row["split"], row["epoch"]
                 metrics += [(f"{split}_{k}", row[column], epoch) for column, k in _BY_EPOCH.items()]
-            metrics += [(row["name"], row["value"], row["step"]) for row in series[id]]
+            metrics += [(row["name"], row["value"], row["step"]) for row in series[study.sweep, id]]
             settings = {key: format_value(value) for key, value in condition.settings().items()}
-            if study.analysis != "loc":
-                own = (name for name in shared if name.startswith(f"{study.slug}-"))
-                figures = {name[len(study.slug) + 1 :]: f"figures/{name}" for name in own}
-            elif f"{id}.png" in drawn:
-                figures = {"condition.png": f"conditions/{id}.png"}
-            else:
-                figures = {"sweep.png": f"figures/{study.slug}-loc.png"}
+            figures = _figures(store, study, id, drawn[study.sweep, study.data_id])
             yield RunView(
                 sweep=study.sweep,
                 condition=id,
@@ -81,8 +78,17 @@ def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
             )
 
 
-def _by_condition(rows: list[Row]) -> dict[str, list[Row]]:
-    grouped = defaultdict(list)
+def _figures(store: Store, study: Study, id: str, drawn: list[Row]) -> dict[str, str]:
+    """Where conditions are drawn one by one, its own figure or else the study's first. Else all."""
+    if any(row["condition"] for row in drawn):
+        if store.report.exists(own := f"{figure_path(study, 'condition', id)}.png"):
+            return {"condition.png": own}
+        return {"sweep.png": f"{figure_path(study, drawn[0]['name'])}.png"}
+    return {f"{row['name']}.png": f"{figure_path(study, row['name'])}.png" for row in drawn}
+
+
+def _grouped(rows: list[Row], *keys: str) -> dict[object, list[Row]]:
+    grouped, key = defaultdict(list), operator.itemgetter(*keys)
     for row in rows:
-        grouped[row["condition"]].append(row)
+        grouped[key(row)].append(row)
     return grouped

@@ -109,8 +109,10 @@ class _Writer:
         id, time = run.info.run_id, run.info.start_time
         metrics = [Metric(key, value, time, step) for key, value, step in view.metrics]
         self._client.log_batch(id, metrics, [Param(*item) for item in view.params.items()])
-        self._client.set_terminated(id, view.status, time)  # A view has no duration of its own.
-        self._client.log_batch(id, tags=[RunTag(_NUMBERS, view.stamp)])  # Last: it marks the end.
+        # It ends when it starts, because any duration would be this sync's and not training's.
+        self._client.set_terminated(id, view.status, time)
+        # The stamp goes last, so that a sync that is cut short is done again.
+        self._client.log_batch(id, tags=[RunTag(_NUMBERS, view.stamp)])
 
     def _log_figures(self, run: Run, view: RunView) -> None:
         figures = {name: self._store.report.read(path) for name, path in view.figures.items()}

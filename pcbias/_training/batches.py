@@ -6,37 +6,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcbias._base.errors import InputError
 from pcbias._data.prepare import Prepared
 from pcbias._spec.settings import Condition
+from pcbias._training.samplers import Sampler
 from pcbias._training.seeds import Seeds
 
 
 class Batches:
-    """Each member has its own order, flips and crops. All are sent as an epoch starts."""
+    """Each member has its own order, flips and crops. They go to the device as an epoch starts."""
 
-    def __init__(self, x: Tensor, y: Tensor, data: Prepared, condition: Condition) -> None:
-        self._x, self._y, self._classes, shape = x, y, data.classes, data.shape
-        self._shape, self._condition = shape, condition
+    def __init__(
+        self, x: Tensor, y: Tensor, data: Prepared, condition: Condition, sampler: Sampler
+    ) -> None:
+        self._x, self._y, self._classes, self._shape = x, y, data.classes, data.shape
+        self._condition, self._sampler = condition, sampler
         self._augmented = condition.flip or condition.crop > 0
-        if self._augmented and (shape[1:] == (1, 1) or condition.crop >= min(shape[1:])):
-            raise InputError(
-                f"flip and crop need images with more pixels a side than crop={condition.crop}, "
-                f"and these inputs have shape {shape}."
-            )
 
     def epoch(self, epoch: int, seeds: Sequence[Seeds]) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs [M, B, q] and targets [M, K, B]. Each batch overwrites the last."""
-        x, c, members = self._x, self._condition, len(seeds)
-        if len(x) <= c.batch_size and not self._augmented:  # Order is nothing, so skip the copy.
+        x, c, members, size = self._x, self._condition, len(seeds), self._sampler.size
+        if size <= c.batch_size and self._sampler.each_row_once and not self._augmented:
+            # A full batch needs no shuffling, so use the data in place.
             yield x.expand(members, -1, -1), self._one_hot(self._y[None]).expand(members, -1, -1)
             return
-        orders = self._send([each.order(epoch, len(x)) for each in seeds])
+        orders = self._send([self._sampler.rows(each, epoch) for each in seeds])
         targets = self._one_hot(self._y.expand(members, -1).gather(1, orders))
         if self._augmented:
-            moves = self._send([each.moves(epoch, len(x), c.flip, c.crop) for each in seeds])
-        buffer = x.new_empty(members * min(c.batch_size, len(x)), x.shape[1])
-        for start in range(0, len(x), c.batch_size):
+            moves = self._send([each.moves(epoch, size, c.flip, c.crop) for each in seeds])
+        buffer = x.new_empty(members * min(c.batch_size, size), x.shape[1])
+        for start in range(0, size, c.batch_size):
             places = slice(start, start + c.batch_size)
             rows = orders[:, places].flatten()
             inputs = torch.index_select(x, 0, rows, out=buffer[: len(rows)])

@@ -1,32 +1,31 @@
 """Trains a block of members under one condition."""
 
 import io
-import math
 import platform
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
-from pcbias import _models
 from pcbias._base.version import provenance
 from pcbias._base.words import count
 from pcbias._data.prepare import Prepared
-from pcbias._measurements import ALWAYS_MEASURED
+from pcbias._measure._measurement import Measurement
+from pcbias._measure._probe import Keys, Probe, Setup
 from pcbias._spec.settings import Condition
 from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
-from pcbias._training.choice import choose_learner, choose_step
-from pcbias._training.measure import MEASURES
-from pcbias._training.measure.base import Measure, Setup
+from pcbias._training.networks import Networks, on_examples
 from pcbias._training.precision import apply_precision
 from pcbias._training.process import set_up_process
-from pcbias._training.record import Keys, SplitRecorder
+from pcbias._training.record import SplitRecorder, learning_tables
+from pcbias._training.samplers import sampler_for
 from pcbias._training.seeds import Seeds
+from pcbias._training.steps.replay import Graphs, Replay
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
 
@@ -35,11 +34,16 @@ class Ensemble:
     """Iterate over it to train, a step at a time, and then ask for `results`.
 
     Built-in networks train any number of members together, and a user's own network one.
-    The data say which further measurements they were prepared for.
     """
 
     def __init__(
-        self, condition: Condition, data: Prepared, members: Sequence[int], device: str = "cpu"
+        self,
+        family: Networks,
+        condition: Condition,
+        data: Prepared,
+        members: Sequence[int],
+        device: str = "cpu",
+        measurements: Sequence[Measurement] = (),
     ) -> None:
         self._started = time.perf_counter()
         self._condition, self._id = condition, condition.identity(data.data_id)
@@ -48,33 +52,46 @@ class Ensemble:
         apply_precision(condition, self._device)
         set_up_process()
         networks = [
-            _models.build(condition, data.shape, data.classes, seeds.initialisation()).to(device)
+            family.build(condition, data.shape, data.classes, seeds.initialisation()).to(device)
             for seeds in self._seeds
         ]
-        self.learner = choose_learner(networks, condition, data, self._device)
-        self._step = choose_step(self.learner, condition, data, self._device)
+        self.learner = family.learner(networks, condition, data, self._device)
+        sampler = sampler_for(condition, data.y_train)
+        self._steps_per_epoch = sampler.steps(condition.batch_size)
+        self._last_step = self._steps_per_epoch * condition.epochs
+        self._step: Callable[[Tensor, Tensor, float], None] = self.learner.step
+        # A CUDA graph needs its own copy of the batch, and a full batch is too large for that.
+        if self._device.type == "cuda" and self.learner.replayable and self._steps_per_epoch > 1:
+            self._step = Replay(self.learner, Graphs())
 
         self._x = {"train": self._tensor(data.x_train), "test": self._tensor(data.x_test)}
         labels = {"train": self._tensor(data.y_train), "test": self._tensor(data.y_test)}
         identity = torch.eye(data.classes).to(self._x["train"])
-        self._batches = Batches(self._x["train"], labels["train"], data, condition)
+        self._batches = Batches(self._x["train"], labels["train"], data, condition, sampler)
         self._recorders = {
             split: SplitRecorder(split, y, identity[:, y], condition) for split, y in labels.items()
         }
-        self._steps_per_epoch = math.ceil(len(data.y_train) / condition.batch_size)
-        self._last_step = self._steps_per_epoch * condition.epochs
-        setup = Setup(condition, data, self._x, labels, self._steps_per_epoch)
-        self._measures = {name: MEASURES[name](setup) for name in data.measure}
         self._diverged: dict[int, str] = {}
+        setup = Setup(
+            condition,
+            data,
+            self._x,
+            labels,
+            self._steps_per_epoch,
+            self._members,
+            [on_examples(network) for network in networks],
+            self._diverged,
+        )
+        self._probes = {each.name: each.probe(setup) for each in measurements if each.probe}
         self._epoch = 0
-        self.between_epochs = False  # When a checkpoint can be taken.
+        self.between_epochs = False  # Whether a checkpoint can be taken now.
 
     def __iter__(self) -> Iterator[float]:
         """Train, and yield the share of the work that is done after each step and each epoch."""
         step = self._epoch * self._steps_per_epoch
         if step == 0:
             self._seed(0)
-            self._record_weights(step)
+            self._record_step(step)
             self._record_epoch(0)
         while self._epoch < self._condition.epochs and len(self._diverged) < len(self._members):
             self.between_epochs = False
@@ -82,13 +99,18 @@ class Ensemble:
             for x, targets in self._batches.epoch(self._epoch + 1, self._seeds):
                 self._step(x, targets, self._condition.lr_at(step))
                 step += 1
-                self._record_weights(step)
+                self._record_step(step)
                 yield step / self._last_step
             self._epoch += 1
             self.learner.flush()  # At every epoch, so that a checkpoint doesn't alter rounding.
             self._record_epoch(self._epoch)
             self.between_epochs = True
             yield step / self._last_step
+
+    def rehearse(self) -> None:
+        """Try the measurements on the untrained networks."""
+        for probe in self._probes.values():
+            probe.rehearse()
 
     def checkpoint(self) -> bytes:
         """All that is needed to go on. Random streams aren't saved: each epoch seeds its own."""
@@ -106,7 +128,8 @@ class Ensemble:
     @torch.no_grad()
     def restore(self, checkpoint: bytes) -> None:
         state = torch.load(io.BytesIO(checkpoint), map_location="cpu", weights_only=True)
-        self._epoch, self._diverged = state["epoch"], state["diverged"]
+        self._epoch = state["epoch"]
+        self._diverged.update(state["diverged"])  # In place, since the probes hold this dict.
         self._started -= state["seconds"]
         for tensor, saved in zip(self.learner.flush(), state["learner"], strict=True):
             if not torch.equal(tensor.cpu(), saved):  # An expanded buffer can't be written to.
@@ -115,32 +138,28 @@ class Ensemble:
             recorder.restore(saved)
 
     def results(self) -> BlockResults:
-        """A row of `members` for each member, and the measurements of those that held together."""
+        """A row of `members` for each member, and the measurements of those that didn't diverge."""
         rows = [i for i, member in enumerate(self._members) if member not in self._diverged]
         tables = self._tables(rows) if rows else {}
         seconds, about = time.perf_counter() - self._started, provenance(device_name(self._device))
         return BlockResults.of(self._id, self._members, self._diverged, tables, seconds, about)
 
     def _seed(self, epoch: int) -> None:
-        if not self._condition.dense:
-            self.learner.seed([seeds.dropout(epoch) for seeds in self._seeds])
+        self.learner.seed(seeds.dropout(epoch) for seeds in self._seeds)
 
-    def _all_recorders(self) -> list[SplitRecorder | Measure]:
-        return [*self._recorders.values(), *self._measures.values()]
+    def _all_recorders(self) -> list[SplitRecorder | Probe]:
+        return [*self._recorders.values(), *self._probes.values()]
 
     def _tables(self, rows: list[int]) -> dict[str, pa.Table]:
         keys = Keys(self._id, [self._members[row] for row in rows])
-        splits = [r.tables(rows, keys, self._steps_per_epoch) for r in self._recorders.values()]
-        tables = {name: pa.concat_tables(s[name] for s in splits) for name in ALWAYS_MEASURED}
-        return tables | {name: m.table(name, rows, keys) for name, m in self._measures.items()}
+        tables = learning_tables(self._recorders.values(), rows, keys, self._steps_per_epoch)
+        return tables | {name: probe.table(rows, keys) for name, probe in self._probes.items()}
 
-    def _record_weights(self, step: int) -> None:
-        for measure in self._measures.values():
-            measure.after_step(step, self.learner)
+    def _record_step(self, step: int) -> None:
+        for probe in self._probes.values():
+            probe.after_step(step, self.learner)
 
     def _record_epoch(self, epoch: int) -> None:
-        for measure in self._measures.values():
-            measure.after_epoch(epoch, self.learner)
         for split, recorder in self._recorders.items():
             recorder.record(self.learner.logits(self._x[split]))
             first, loss = recorder.losses[0], recorder.losses[-1]
@@ -148,6 +167,8 @@ class Ensemble:
             for row in np.flatnonzero(~(loss < limit)):
                 reason = f"{split} loss was {loss[row]:.3g} after epoch {epoch}"
                 self._diverged.setdefault(self._members[row], reason)
+        for probe in self._probes.values():
+            probe.after_epoch(epoch, self.learner)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         with warnings.catch_warnings():  # Ray's arrays are read-only, and we only read them.

@@ -11,8 +11,7 @@ from pcbias._spec.settings import Condition
 def apply_precision(condition: Condition, device: torch.device) -> None:
     """Set torch's global switches, or refuse a precision that the device would ignore."""
     precision = condition.precision
-    if device.type == "cpu" and precision == "tf32":
-        raise InputError("precision=tf32 needs a GPU. On a CPU, use float32 or bfloat16.")
+    condition.check_device(on_gpu=device.type != "cpu")
     if device.type != "cuda":
         return
     if precision in ("tf32", "bfloat16") and torch.cuda.get_device_capability(device) < (8, 0):

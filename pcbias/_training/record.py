@@ -4,6 +4,7 @@ Each recorder keeps arrays whose first axis is the member, and makes rows of the
 """
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,21 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from pcbias._measure._probe import Keys
 from pcbias._spec.settings import Condition
 from pcbias._store.schemas import build
 from pcbias._training.steps.learner import mean_loss
 
-_UNPACKED = 2**22  # Verdicts that are held as bytes at once, on their way from our bits to Arrow's.
+_UNPACKED = 2**22  # The most answers that are unpacked from bits to bytes at once, for Arrow.
 
 
 class SplitRecorder:
-    """Verdicts, curves and per-example statistics on one split, after every epoch."""
+    """Which examples are correct, the curves and per-example statistics, on one split."""
 
     def __init__(self, split: str, y: Tensor, targets: Tensor, condition: Condition) -> None:
         self._split, self._y, self._targets = split, y, targets  # [n], and one-hot [K, n]
         self._condition = condition
-        # Several times quicker than gather and scatter along the classes.
+        # Flat indices are several times quicker than gather and scatter along the classes.
         self._own_places = y * len(y) + torch.arange(len(y), device=y.device)
         self._not_own = torch.zeros_like(targets).masked_fill_(targets > 0, -math.inf)
         self._sums = torch.empty(0)  # Of p, p² and the margin, [3, M, n]
@@ -69,7 +71,9 @@ class SplitRecorder:
         self._correct[: self._records], self.losses[:] = (each.numpy() for each in state[:2])
         self._sums, self._el2n = (each.to(self._y.device) for each in state[2:])
 
-    def tables(self, rows: list[int], keys: "Keys", steps_per_epoch: int) -> dict[str, pa.Table]:
+    def tables(
+        self, rows: list[int], keys: Keys, steps_per_epoch: int | None
+    ) -> dict[str, pa.Table]:
         members, records, n = len(rows), self._records, len(self._y)
         predictions, accuracy, accessibility = [], [], []
         packed, at_once = self._correct[:records].swapaxes(0, 1), max(1, _UNPACKED // (records * n))
@@ -77,8 +81,8 @@ class SplitRecorder:
             correct = np.unpackbits(packed[rows[part]], 2, n).view(bool)  # [M, epochs + 1, n]
             epoch = np.tile(np.arange(records), len(correct))
             by_epoch = {**keys[part].repeated(records), "split": self._split, "epoch": epoch}
-            verdicts = correct.reshape(-1, n)
-            predictions.append(build("predictions", len(epoch), **by_epoch, correct=verdicts))
+            flat = correct.reshape(-1, n)
+            predictions.append(build("predictions", len(epoch), **by_epoch, correct=flat))
             accuracy.append(np.bitwise_count(packed[rows[part]]).sum(axis=2).ravel() / n)
             accessibility.append(correct[:, 1:].sum(1, np.int32).ravel() / (records - 1))
         p, p_squared, margin = (self._sums[:, rows] / (records - 1)).cpu().numpy()
@@ -90,7 +94,7 @@ class SplitRecorder:
                 "curves",
                 len(epoch),
                 **by_epoch,
-                step=epoch * steps_per_epoch,
+                step=steps_per_epoch and epoch * steps_per_epoch,
                 loss=self.losses.T[rows].ravel(),
                 accuracy=np.concatenate(accuracy),
             ),
@@ -110,7 +114,7 @@ class SplitRecorder:
         }
 
     def _reserve(self, members: int) -> None:
-        """All at once. Small arrays kept between large temporary ones would fragment the heap."""
+        """Room for every epoch. Small arrays kept among large temporary ones fragment the heap."""
         shape = self._condition.epochs + 1, members
         self._correct = np.zeros((*shape, math.ceil(len(self._y) / 8)), np.uint8)  # A bit each.
         self._losses = np.zeros(shape)
@@ -120,14 +124,9 @@ class SplitRecorder:
         return values.flatten(1).index_select(1, self._own_places)
 
 
-class Keys:
-    """The two columns that every row of a measurement starts with."""
-
-    def __init__(self, condition: str, members: list[int]) -> None:
-        self._condition, self._members = condition, members
-
-    def __getitem__(self, part: slice) -> "Keys":
-        return Keys(self._condition, self._members[part])
-
-    def repeated(self, times: int) -> dict[str, Any]:
-        return {"condition": self._condition, "member": np.repeat(self._members, times)}
+def learning_tables(
+    recorders: Iterable[SplitRecorder], rows: list[int], keys: Keys, steps_per_epoch: int | None
+) -> dict[str, pa.Table]:
+    """The tables of all the splits together. A user's own loop has no known steps."""
+    splits = [recorder.tables(rows, keys, steps_per_epoch) for recorder in recorders]
+    return {name: pa.concat_tables(split[name] for split in splits) for name in splits[0]}

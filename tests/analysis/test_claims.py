@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pcbias._sweep import EXPERIMENTS
+from pcbias.analysis._claims.experiment import PAPERS
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
 
 CLAIMS = [
-    claim
-    for name in EXPERIMENTS
-    for claim in importlib.import_module(f"pcbias.analysis.{name}").CLAIMS
+    claim for name in PAPERS for claim in importlib.import_module(f"pcbias.analysis.{name}").CLAIMS
 ]
 M, N = 30, 2000  # Members and examples.
 WIDTHS, RATES = [64, 256, 1024], np.array([4e-3, 2e-3, 1e-3])
@@ -127,7 +125,9 @@ def test_the_medians_interval_covers():
 def test_early_stopping_gains_nothing_on_noise():
     curves = np.random.default_rng(0).normal(size=(2000, 4, 20))
     assert np.mean([interval.gain_from_stopping(c) for c in curves]) == pytest.approx(0, abs=0.05)
-    assert (curves.max(axis=2) - curves[:, :, -1]).mean() > 1.5, "the trap itself"
+    assert (curves.max(axis=2) - curves[:, :, -1]).mean() > 1.5, (
+        "choosing one's own best epoch would show a gain"
+    )
 
 
 def test_ranks_are_scipys():

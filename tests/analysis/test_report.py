@@ -11,7 +11,7 @@ import pytest
 
 from helpers import ROOT, call, fill, images, read, save, snapshot
 from pcbias._data import loading
-from pcbias._data.transforms import standardise
+from pcbias._data.transforms.standardise import standardise
 from pcbias._store.schemas import to_array
 from pcbias.analysis._read.summary import read_convergence
 from pcbias.analysis._report.folder import write_report
@@ -84,13 +84,15 @@ def test_the_mean_over_classes_is_left_out_of_the_spread(tmp_path):
     data = save(tmp_path / "two.npz", images(400, classes=2))
     settings = {"depth": 1, "lr": 0.02, "epochs": 200, "batch_size": 400, "members": 10}
     store, (block,) = fill(tmp_path / "s", dataset=data, **settings)
-    (table,) = store.ledger.read("convergence", block.id, list(range(10)))
+    (table,) = store.ledger.read("convergence", block.ensemble.id, list(range(10)))
     weights = to_array(table["weights"]).reshape(10, -1, 2, 48)
     np.testing.assert_allclose(weights[:, -1].mean(1), weights[:, 0].mean(1), atol=1e-5)
     plain = np.sqrt(weights.var(axis=0, ddof=1).mean(axis=1))
-    assert plain[-1, 0] / plain[0, 0] > 0.4, "the trap itself"
+    assert plain[-1, 0] / plain[0, 0] > 0.4, "the untrained mean would hide the convergence"
 
-    found = read_convergence(store.ledger, block.id, list(range(10)), "cross-entropy")
+    found = read_convergence(
+        store.ledger, block.ensemble.id, list(range(10)), block.ensemble.condition
+    )
     centred = weights - weights.mean(axis=2, keepdims=True)
     np.testing.assert_allclose(found.spread, centred.std(axis=0, ddof=1)[:, 0], atol=1e-6)
     assert found.spread[-1, 0] / found.spread[0, 0] < 0.1

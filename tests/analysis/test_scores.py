@@ -136,4 +136,4 @@ def test_renamed_classes_and_a_new_condition_replace_the_old(tmp_path):
     found = scores(tmp_path / "s")
     assert set(found.class_name) == set(found.source_class) == {"x", "y", "z"}
     assert found.condition.nunique() == 2
-    assert set(scores(tmp_path / "s", sweep="test").condition) == {block.id}
+    assert set(scores(tmp_path / "s", sweep="test").condition) == {block.ensemble.id}

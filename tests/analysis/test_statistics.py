@@ -7,8 +7,8 @@ import pytest
 
 from pcbias import InputError
 from pcbias.analysis import Estimate, fastest_loc, loc_between_halves, networks_needed
+from pcbias.analysis._read.compare import at_accuracy, change, shared_accuracy
 from pcbias.analysis._read.summary import SplitSummary
-from pcbias.analysis._stats.compare import at_accuracy, change, shared_accuracy
 from pcbias.analysis._stats.loc import divisions
 from simulate import coverage, world
 
@@ -80,7 +80,7 @@ def test_small_and_perfect_ensembles():
 
 def test_conditions_are_compared_at_one_ensemble_size():
     found = change(Estimate(5, 5 / 9, 0.5, 0.6), Estimate(20, 20 / 24, 0.82, 0.85))
-    assert found.n_per_side == 5 and found.size == pytest.approx(0) and found.sign == 0
+    assert found.n_per_side == 5 and found.size.value == pytest.approx(0) and found.sign == 0
 
 
 def test_the_interval_of_a_change_covers_no_change():
@@ -99,5 +99,7 @@ def test_a_change_of_pace_alone_vanishes_at_matched_accuracy():
     assert change(fast.loc, slow.loc).sign == -1
     accuracy = shared_accuracy(slow, fast)
     assert accuracy == pytest.approx(0.6)
-    assert change(at_accuracy(fast, accuracy), at_accuracy(slow, accuracy)).size == pytest.approx(0)
+    assert change(
+        at_accuracy(fast, accuracy), at_accuracy(slow, accuracy)
+    ).size.value == pytest.approx(0)
     assert shared_accuracy(run(0.001), fast) is None

@@ -12,10 +12,10 @@ from helpers import call
 from pcbias._bench import compare, floor, scaling, sides
 from pcbias._bench.cases import CASES, Case
 from pcbias._bench.clock import Clock
+from pcbias._families import trainer_for
 from pcbias._spec.settings import Condition
 from pcbias._store.schemas import to_array
 from pcbias._training import record
-from pcbias._training.ensemble import Ensemble
 
 TINY = Case("Tiny", Condition.of(width=4, epochs=4), 3, target=1, examples=400, shape=(1, 3, 3))
 
@@ -94,7 +94,7 @@ def test_scaling_cancels_a_machine_that_slows_down(monkeypatch):
 
 
 def test_verdicts_are_kept_as_bits_and_unpacked_a_few_members_at_a_time(monkeypatch):
-    ensemble = Ensemble(TINY.condition, TINY.noise(403), range(5))
+    ensemble = trainer_for(TINY.condition, TINY.noise(403), range(5))
     list(ensemble)
     assert ensemble._recorders["train"].state()[0].nbytes == 5 * 5 * 51
     whole = ensemble.results().tables

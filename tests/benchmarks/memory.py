@@ -1,6 +1,7 @@
-"""The memory figures of docs/performance.md: `python tests/memory.py cifar|stl|report STORE`.
+"""The memory figures of docs/performance.md.
 
-The data are random, since memory doesn't depend on the pixels.
+Run `python tests/benchmarks/memory.py cifar|stl|report STORE`. The data are random, since
+memory doesn't depend on the pixels.
 """
 
 import resource
@@ -11,16 +12,17 @@ import numpy as np
 import pyarrow as pa
 
 from pcbias import Data, Grid, Sweep
-from pcbias._run.plan import Plan
+from pcbias._run.register import register
 from pcbias._store.schemas import BlockResults, build
 from pcbias._store.store import Store
+from pcbias._sweep import plan_of
 
 SIZES = {"cifar": (50_000, 10_000, 32), "stl": (5000, 8000, 96), "report": (50_000, 10_000, 5)}
 MEMBERS, EPOCHS = 100, 140
 
 
 def plant(store, id, sizes, rng):
-    """Members with random verdicts, a file's worth at a time."""
+    """Members with random predictions, a file's worth at a time."""
     for first in range(0, MEMBERS, 10):
         members, parts = range(first, first + 10), {}
         for split, n in sizes.items():
@@ -56,10 +58,10 @@ if __name__ == "__main__":
     grid = Grid(
         dataset=Data(splits[0], test=splits[1]), whiten="zca", epochs=EPOCHS, members=MEMBERS
     )
-    plan, start = Plan(Sweep("memory", quick=grid), "quick", {}), time.monotonic()
+    plan, start = plan_of(Sweep("memory", quick=grid), "quick", {}), time.monotonic()
     store = Store(sys.argv[2], create=True)
-    plan.register(store)
-    ((id, _),) = plan.prepare(plan.blocks(store.survey()), store)
+    register(plan, store, store.survey(), print)
+    ((id, _),) = plan.prepare(store, store.survey())
     seconds, peak = time.monotonic() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"PCA, scores and whitening: {seconds:.0f} s, {peak * 1024 / 1e9:.1f} GB")
     if sys.argv[1] == "report":

@@ -5,13 +5,13 @@ import re
 import pytest
 
 from helpers import SMALL, call, images, save
-from pcbias._cli import run
+from pcbias._run.ray import cluster
 
 
 @pytest.fixture(autouse=True)
 def ray_must_not_start(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run, "connected", lambda *_: pytest.fail("Ray was started"))
+    monkeypatch.setattr(cluster, "connected", lambda *_: pytest.fail("Ray was started"))
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def store(tmp_path, undisturbed):
 
     def keep_reading():
         while not stop.wait(0.3):
-            for table in (table for table in SCHEMAS if (path / table).exists()):
+            for table in (table for table in (*SCHEMAS, "convergence") if (path / table).exists()):
                 try:
                     read(path, table)
                 except Exception as error:

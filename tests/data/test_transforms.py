@@ -6,20 +6,21 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+import helpers
 from helpers import images, save
 from pcbias import Grid, Sweep
 from pcbias._data import loading
 from pcbias._data.prepare import Preparer
-from pcbias._data.transforms import amplified_variance, standardise
-from pcbias._run.plan import Plan
+from pcbias._data.transforms.standardise import standardise
 from pcbias._spec.settings import Condition
+from pcbias._sweep import plan_of
 from pcbias._theory import optimum
 
 
 def prepare(dataset, convergence=False, **settings):
-    return Preparer(dataset).prepare(
-        Condition.of(precision="float64", **settings), ["convergence"] * convergence
-    )
+    return helpers.prepare(
+        dataset, Condition.of(precision="float64", **settings), ["convergence"] * convergence
+    )[0]
 
 
 def variances_along(x, directions):
@@ -81,9 +82,9 @@ def test_constant_pixels_and_the_test_split_play_no_part():
 
 def test_whitening_few_examples_warns_and_offers_a_cap(tmp_path):
     sweep = Sweep("s", quick=Grid(dataset=save(tmp_path / "few.npz", images(20)), whiten="zca"))
-    (warning,) = Plan(sweep, "quick", {}).warnings
+    (warning,) = plan_of(sweep, "quick", {}).warnings
     assert "nearly orthogonal" in warning and "whiten_rank" in warning
-    assert not Plan(sweep, "quick", {"whiten_rank": 5}).warnings
+    assert not plan_of(sweep, "quick", {"whiten_rank": 5}).warnings
 
 
 @pytest.mark.parametrize("whiten", ["none", "zca"])
@@ -102,7 +103,7 @@ def test_the_band_is_counted_within_the_rank(whiten, amplify, share, band):
         variances / variances_along(before.x_train, spectrum.directions), expected
     )
     np.testing.assert_array_equal(after.x_test, before.x_test)
-    assert amplified_variance(Condition.of(**settings), spectrum) == pytest.approx(
+    assert Preparer(dataset).amplified_variance(Condition.of(**settings)) == pytest.approx(
         variances[band].sum() / after.x_train.var(axis=0).sum()
     )
 
@@ -125,7 +126,7 @@ def test_the_squared_optimum_is_least_squares(n, bias, data):
     found = prepare(images(n), convergence=True, loss="squared", bias=bias, **data)
     x = found.x_train - bias * found.x_train.mean(axis=0)
     expected = np.linalg.lstsq(x, np.eye(3)[found.y_train], rcond=1e-9)[0].T
-    np.testing.assert_allclose(found.optimum, expected, atol=1e-4)
+    np.testing.assert_allclose(found.extras["optimum"], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("bias", [False, True])
@@ -135,11 +136,11 @@ def test_the_cross_entropy_optimum_is_logistic_regression(bias, classes, monkeyp
     found = prepare(images(600, (1, 3, 3), classes=classes), convergence=True, bias=bias)
     fit = LogisticRegression(C=1e12, fit_intercept=bias, tol=1e-10, max_iter=5000)
     np.testing.assert_allclose(
-        found.optimum, fit.fit(found.x_train, found.y_train).coef_, atol=1e-3
+        found.extras["optimum"], fit.fit(found.x_train, found.y_train).coef_, atol=1e-3
     )
 
 
 def test_separable_data_have_a_finite_optimum_that_separates_them():
     found = prepare(images(20), convergence=True)
-    logits = found.x_train @ found.optimum.T
+    logits = found.x_train @ found.extras["optimum"].T
     assert (logits.argmax(axis=1) == found.y_train).all() and np.abs(logits).max() < 10

@@ -9,8 +9,8 @@ import pytest
 from helpers import ROOT, call, fill, pcbias, read, sets
 from mlflow_runs import runs
 from pcbias import Grid, Sweep
-from pcbias._run.plan import Plan
-from pcbias._sweep import EXPERIMENTS, Suite
+from pcbias._sweep import Suite, plan_of
+from pcbias.analysis._claims.experiment import PAPERS
 from pcbias.analysis._report.folder import write_report
 from pcbias.sweeps.paper import sweep as paper
 
@@ -52,7 +52,7 @@ def test_three_members_are_too_few_for_any_verdict(tiny):
 
 def test_each_experiment_is_its_own_sweep_in_mlflow(tiny):
     asked = read(tiny[0], "sweeps")
-    assert set(asked.sweep) == set(EXPERIMENTS) and asked.condition.duplicated().any()
+    assert set(asked.sweep) == set(PAPERS) and asked.condition.duplicated().any()
     lda = runs(tiny[0], "deep_lda").values()
     assert len(lda) == (asked.sweep == "deep_lda").sum()
     assert all({"loss", "quasi_norm", "members"} <= run.data.metrics.keys() for run in lda)
@@ -71,7 +71,7 @@ def test_the_papers_sizes_are_listed_without_a_download(capsys, tmp_path, monkey
     arguments = "--preset", "paper", "--dry-run", "--store", tmp_path / "s"
     status, output, errors = call(capsys, "run", "paper", *arguments)
     assert status == 0 and "PCBIAS_IMAGENET" in errors and not list(tmp_path.iterdir())
-    assert re.findall(r"Sweep (\w+)", output) == list(EXPERIMENTS)
+    assert re.findall(r"Sweep (\w+)", output) == list(PAPERS)
     assert re.search(r"small-mammals +model=stvgg.*epochs=140 +2,500 +0 of 100", output)
     assert (
         re.search(r"cifar10 +model=vgg19.* 50,000 +0 of 20", output)
@@ -80,21 +80,23 @@ def test_the_papers_sizes_are_listed_without_a_download(capsys, tmp_path, monkey
 
 
 def test_other_data_replaces_all_but_the_synthetic():
-    plan = Plan(paper, "cpu", {"dataset": "digits"}, {"subsample": 500})
-    sizes = {(cell.data.name, cell.data.train) for cell in plan.cells}
-    assert sizes == {("digits", 500), ("flower", 2000), ("random-scatter", 0)}
+    plan = plan_of(paper, "cpu", {"dataset": "digits"}, {"subsample": 500})
+    sizes = {
+        (ensemble.dataset, ensemble.data and ensemble.data.train) for ensemble in plan.ensembles
+    }
+    assert sizes == {("digits", 500), ("flower", 2000), ("random-scatter", None)}
 
 
 def test_a_shared_condition_is_planned_once_with_all_that_is_asked_of_it():
     a = Sweep("a", quick=Grid(members=3), measure="convergence")
     b = Sweep("b", quick=Grid(members=5), measure="projections")
-    plan = Plan(Suite("both", [a, b]), "quick", {})
-    (cell,) = plan.cells
-    assert cell.members == 5 and {"convergence", "projections"} < set(cell.measurements)
-    assert plan.asked[a][cell.id].members == 3
+    plan = plan_of(Suite("both", [a, b]), "quick", {})
+    (ensemble,) = plan.ensembles
+    assert ensemble.members == 5 and {"convergence", "projections"} < set(ensemble.tables)
+    assert [own[ensemble.id].members for own in plan.asked.values()] == [3, 5]
 
 
-@pytest.mark.parametrize("analysis", EXPERIMENTS)
+@pytest.mark.parametrize("analysis", PAPERS)
 def test_an_analysis_with_nothing_to_go_on_says_so(analysis, tmp_path):
     settings = {"width": 4, "epochs": 1, "members": 1, "lr": [0.01, 1e30]}
     store, _ = fill(tmp_path, measure=(), analysis=analysis, **settings)

@@ -5,10 +5,9 @@ import pytest
 import torch
 from scipy.linalg import eigh
 
-from helpers import call, column, images
+from helpers import call, column, images, prepare
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
-from pcbias._data.scatter import placeholder
 from pcbias._families.diagonal import network
 from pcbias._families.diagonal.objective import Scatter
 from pcbias._families.diagonal.trainer import DiagonalEnsemble
@@ -20,7 +19,7 @@ DATA = images(90, (1, 2, 3))
 
 def run(dataset=None, members=range(4), **settings):
     condition = Condition.of(model="diagonal", **settings)
-    data = Preparer(dataset or placeholder()).prepare(condition)
+    data = prepare(dataset, condition)[0] if condition.uses_data else None
     ensemble = DiagonalEnsemble(condition, data, members)
     list(ensemble)
     return ensemble

@@ -4,10 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from pcbias import _models
 from pcbias._base.errors import InputError
+from pcbias._families import trainer_for
 from pcbias._spec.settings import Condition
-from pcbias._training.ensemble import Ensemble
 from reference import final_logits, noise, plain_loop, resumed
 
 SHAPE = (2, 4, 4)
@@ -43,7 +42,7 @@ def own(monkeypatch):
                 torch.manual_seed(int(rng.integers(2**63)))
                 return nn.Sequential(nn.Unflatten(1, shape), factory()).double()
 
-        monkeypatch.setattr(_models, "build", build)
+        monkeypatch.setattr("pcbias._families.user.networks.build", build)
         common = {"lr": 0.02, "epochs": 2, "batch_size": 8, "precision": "float64"}
         return Condition(model="own", **common | settings)
 
@@ -54,7 +53,7 @@ def own(monkeypatch):
 def test_an_awkward_module_follows_the_plain_loop_and_resumes(own, settings):
     c = own(Awkward, weight_decay=0.1, **settings)
     data = noise(c, 20, SHAPE)
-    logits = final_logits(Ensemble(c, data, [2]), data)
+    logits = final_logits(trainer_for(c, data, [2]), data)
     assert (data.x_train == noise(c, 20, SHAPE).x_train).all()
     torch.testing.assert_close(logits[0], plain_loop(c, data, 2)[-1], rtol=0, atol=1e-8)
     assert torch.equal(final_logits(resumed(c, data, [2]), data), logits)
@@ -62,7 +61,7 @@ def test_an_awkward_module_follows_the_plain_loop_and_resumes(own, settings):
 
 def test_a_last_batch_of_one_uses_batch_norms_running_statistics(own):
     c = own(Awkward)
-    ensemble = Ensemble(c, noise(c, 17, SHAPE), [0])
+    ensemble = trainer_for(c, noise(c, 17, SHAPE), [0])
     list(ensemble)
     assert ensemble.results().members[0]["state"] == "done"
     counts = [int(t) for t in ensemble.learner.flush() if t.dtype == torch.int64]
@@ -72,7 +71,7 @@ def test_a_last_batch_of_one_uses_batch_norms_running_statistics(own):
 def test_features_are_the_input_of_the_last_linear_layer_called(own):
     c = own(Awkward)
     data = noise(c, 130, SHAPE)
-    learner, x = Ensemble(c, data, [0]).learner, torch.tensor(data.x_train)
+    learner, x = trainer_for(c, data, [0]).learner, torch.tensor(data.x_train)
     head = learner._network[1].head
     torch.testing.assert_close(head(learner.features(x)).mT / 1.5, learner.logits(x))
 
@@ -80,4 +79,4 @@ def test_features_are_the_input_of_the_last_linear_layer_called(own):
 def test_a_network_with_nothing_to_train_is_refused(own):
     c = own(lambda: Awkward().requires_grad_(False))
     with pytest.raises(InputError, match="no parameter"):
-        Ensemble(c, noise(c, 8, SHAPE), [0])
+        trainer_for(c, noise(c, 8, SHAPE), [0])

@@ -13,9 +13,9 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 
 from helpers import ROOT
 from pcbias import Error, Grid, Sweep
-from pcbias._run.plan import Plan
 from pcbias._run.ray.capacity import Capacity, capacity_of
 from pcbias._store.ledger import Inventory
+from pcbias._sweep import plan_of
 
 AWS = yaml.safe_load((ROOT / "infra/cluster.yaml").read_text())
 LAB = yaml.safe_load((ROOT / "infra/lab.yaml").read_text())
@@ -52,9 +52,9 @@ def test_a_request_that_can_never_be_met_is_an_error(nodes, config, message):
 
 def test_the_longest_go_first_and_small_ones_share_a_card():
     grid = Grid(model=["linear", "vgg19", "stvgg"], width=16, members=10)
-    plan = Plan(Sweep("s", quick=grid), "quick", {})
+    plan = plan_of(Sweep("s", quick=grid), "quick", {})
     blocks = plan.blocks(Inventory(), on_gpu=True)
-    found = [(block.condition.model, len(block.members), block.gpus) for block in blocks]
+    found = [(block.ensemble.condition.model, len(block.members), block.gpus) for block in blocks]
     assert found == [("vgg19", 1, 1)] * 10 + [("stvgg", 10, 0.25), ("linear", 10, 0.25)]
     assert {block.gpus for block in plan.blocks(Inventory())} == {0}
     assert [b.members for b in blocks[-1].with_more_room()] == [(0, 1, 2, 3, 4), (5, 6, 7, 8, 9)]

@@ -12,7 +12,7 @@ from torch import nn
 from helpers import ROOT, images, read, run, save
 from pcbias import Grid, InputError, Sweep
 from pcbias._cli.sweep_files import find
-from pcbias._run.plan import Plan
+from pcbias._sweep import plan_of
 from pcbias.analysis import scores
 
 BLOCKS = """
@@ -71,9 +71,9 @@ def condition(tmp_path, monkeypatch):
         assert old in BLOCKS + SWEEP
         (tmp_path / "blocks.py").write_text(BLOCKS.replace(old, new))
         (tmp_path / "mine.py").write_text(SWEEP.replace(old, new))
-        (cell,) = Plan(find(str(tmp_path / "mine.py")), "quick", {}).cells
+        (ensemble,) = plan_of(find(str(tmp_path / "mine.py")), "quick", {}).ensembles
         del sys.modules["blocks"]
-        return cell
+        return ensemble
 
     return load
 
@@ -102,12 +102,14 @@ def test_other_edits_do_not(condition, edit):
 
 
 def test_it_has_one_id_however_it_is_run_and_needs_none_of_its_files(condition, tmp_path):
-    cell = condition()
+    ensemble = condition()
     (tmp_path / "mine.py").write_text(SWEEP + "sweep.main()")
     command = [sys.executable, "-B", "mine.py", "--dry-run"]
-    assert cell.id in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert (
+        ensemble.id in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    )
     (tmp_path / "blocks.py").unlink()
-    factory = pickle.loads(pickle.loads(pickle.dumps(cell.condition)).model.pickled)
+    factory = pickle.loads(pickle.loads(pickle.dumps(ensemble.condition)).model.pickled)
     assert factory(classes=3)(torch.ones(2, 5)).shape == (2, 3) and "blocks" not in sys.modules
 
 
@@ -123,7 +125,7 @@ def late_import(classes):
         (nn.Linear(64, 10), "built already"),
         (lambda: 3, "must return a torch.nn.Module"),
         (lambda width: None, "needs width"),
-        (lambda: nn.Linear(5, 10), r"fails on examples of shape \[1, 8, 8\]"),
+        (lambda: nn.Linear(5, 10), r"shape \[1, 8, 8\], the network lambda failed"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 3)), r"logits \[2, 10\]"),
         (late_import, "Import it at the top"),
         ("torchvision:resnet81", "Did you mean 'resnet18'"),
@@ -132,7 +134,7 @@ def late_import(classes):
 )
 def test_a_faulty_network_is_refused_by_the_plan(model, message):
     with pytest.raises(InputError, match=message):
-        Plan(Sweep("s", quick=Grid(model=model)), "quick", {})
+        plan_of(Sweep("s", quick=Grid(model=model)), "quick", {})
 
 
 def test_members_that_start_alike_are_pointed_out():
@@ -140,7 +142,7 @@ def test_members_that_start_alike_are_pointed_out():
         torch.manual_seed(0)
         return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
 
-    assert "same weights" in Plan(Sweep("s", quick=Grid(model=seeded)), "quick", {}).warnings[0]
+    assert "same weights" in plan_of(Sweep("s", quick=Grid(model=seeded)), "quick", {}).warnings[0]
 
 
 def test_a_torchvision_network_trains_on_small_grey_images(tmp_path):

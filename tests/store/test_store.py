@@ -11,10 +11,22 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from helpers import assert_same_results, call, fill, images, read, run, save, snapshot, train
+from helpers import (
+    assert_same_results,
+    call,
+    fill,
+    images,
+    member_tables,
+    read,
+    run,
+    save,
+    snapshot,
+    train,
+)
 from pcbias import Grid, InputError, Sweep
 from pcbias._data.prepare import Preparer
-from pcbias._measurements import ON_REQUEST
+from pcbias._measure import built_in_names
+from pcbias._measure.convergence import Convergence
 from pcbias._store.files import Files
 from pcbias._store.schemas import SCHEMAS, BlockResults
 from pcbias._store.store import Store
@@ -43,12 +55,12 @@ def test_each_table_opens_in_pandas_with_a_row_per_key(whole):
     }
     for table, (keys, rows) in sizes.items():
         frame = read(whole, table)
-        assert list(frame.columns) == SCHEMAS[table].names
+        assert list(frame.columns) == (SCHEMAS | {"convergence": Convergence.schema})[table].names
         assert len(frame) == rows and not frame.duplicated(keys).any()
     (condition,) = read(whole, "conditions").to_dict("records")
     assert (condition["dataset"], condition["width"], condition["whiten"]) == ("digits", 4, "none")
     assert pd.isna(condition["whiten_eps"])
-    assert json.loads((whole / "format.json").read_text()) == {"format": 1}
+    assert json.loads((whole / "format.json").read_text())["format"] == 2
     spectrum = read(whole, "spectra").query("basis == 'uncentred'")
     assert spectrum.eigenvalue.sum() == pytest.approx(64)  # Standardised pixels.
 
@@ -130,10 +142,10 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
         Grid(**TINY | theory, amplify="top"),  # It is forecast to diverge.
         Grid(model="diagonal", steps=3, members=2),
     ]
-    sweep, path = Sweep("all", quick=grids, measure=list(ON_REQUEST)), tmp_path / "s"
+    sweep, path = Sweep("all", quick=grids, measure=built_in_names()), tmp_path / "s"
     run(path, sweep)
     whole = shutil.copytree(path, tmp_path / "whole")
-    for table in SCHEMAS:
+    for table in sorted({*SCHEMAS, *member_tables(path)} - {"assessments"}):
         file = min((path / table).iterdir())
         file.write_bytes(file.read_bytes()[:-100])
         assert f"Damaged: {file}" in call(capsys, "status", path)[1]
@@ -145,7 +157,7 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
 def test_a_failure_is_retried_and_never_replaces_a_result(tmp_path, capsys):
     store, (block,) = fill(tmp_path, members=2, **TINY)
     failure = {"state": "failed", "reason": "RuntimeError: no", "measurements": []}
-    store.ledger.commit(BlockResults(block.id, [{"member": m, **failure} for m in (1, 2)]))
+    store.ledger.commit(BlockResults(block.ensemble.id, [{"member": m, **failure} for m in (1, 2)]))
     assert list(read(tmp_path, "members").state) == ["done", "done", "failed"]
     assert (
         "Failed: member 2 of digits width=4 lr=0.02 epochs=2 precision=float64 (RuntimeError: no)"
@@ -156,7 +168,7 @@ def test_a_failure_is_retried_and_never_replaces_a_result(tmp_path, capsys):
 
 
 def test_a_newer_store_is_refused_untouched(tmp_path):
-    (tmp_path / "format.json").write_text('{"format": 2}')
+    (tmp_path / "format.json").write_text('{"format": 3}')
     before = snapshot(tmp_path)
     with pytest.raises(InputError, match="Upgrade pcbias"):
         Store(str(tmp_path), create=True)
@@ -171,8 +183,8 @@ def test_a_folder_with_someone_elses_report_is_not_taken_over(tmp_path):
 
 def test_a_missing_description_is_named(tmp_path):
     store, (block,) = fill(tmp_path, members=2, **TINY)
-    (tmp_path / f"conditions/{block.id}.parquet").unlink()
-    assert store.survey().damaged == [f"conditions/{block.id}.parquet"]
+    (tmp_path / f"conditions/{block.ensemble.id}.parquet").unlink()
+    assert store.survey().damaged == [f"conditions/{block.ensemble.id}.parquet"]
     assert not fill(tmp_path, members=2, **TINY)[0].survey().damaged
 
 

@@ -4,7 +4,9 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,12 +16,14 @@ from pcbias import Grid, Sweep
 from pcbias._cli.main import main
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
-from pcbias._families.diagonal.trainer import DiagonalEnsemble
-from pcbias._run.plan import Plan
+from pcbias._families import trainer_for
+from pcbias._measure import built_in
+from pcbias._run import inline
+from pcbias._run.plan import prepared
+from pcbias._run.units import PlannedEnsemble
 from pcbias._spec.settings import Condition
-from pcbias._store.schemas import PER_MEMBER, to_array
+from pcbias._store.schemas import to_array
 from pcbias._store.store import Store
-from pcbias._training.ensemble import Ensemble
 
 ROOT = Path(__file__).parents[2]
 
@@ -68,10 +72,17 @@ def save(path, dataset, **changes):
     return path
 
 
+def prepare(dataset, condition, measure=()):
+    """The data as a run prepares them, and those of the measurements that suit the condition."""
+    suited = tuple(each for each in map(built_in, measure) if each.suits(condition))
+    planned = PlannedEnsemble("", dataset.id, dataset.outline, condition, 1, suited)
+    return prepared(planned, Preparer(dataset)), suited
+
+
 def train(dataset, members=(0,), measure=(), device="cpu", **settings):
     condition = Condition.of(**settings)
-    data = Preparer(dataset).prepare(condition, measure)
-    ensemble = Ensemble(condition, data, members, device)
+    data, measurements = prepare(dataset, condition, measure)
+    ensemble = trainer_for(condition, data, members, device, measurements)
     for _ in ensemble:
         pass
     return ensemble.results()
@@ -87,20 +98,21 @@ def fill(location, name="test", measure=("convergence",), analysis="loc", **sett
     return run(location, Sweep(name, quick=Grid(**settings), measure=measure, analysis=analysis))
 
 
-def run(location, sweep, **overrides):
-    """Run a sweep into a store without Ray. Returns the store and the blocks that were trained."""
-    plan = Plan(sweep, "quick", overrides)
-    store = Store(str(location), create=True)
-    blocks = plan.blocks(store.survey(repair=True))
-    plan.register(store)
-    prepared = dict(plan.prepare(blocks, store))
-    for block in blocks:
-        kind = DiagonalEnsemble if block.condition.diagonal else Ensemble
-        ensemble = kind(block.condition, prepared[block.id], block.members)
-        for _ in ensemble:
-            pass
-        store.ledger.commit(ensemble.results())
-    return store, blocks
+def quickly(sweep, location, **settings):
+    """`Sweep.run`, with no Ray, report or output."""
+    return sweep.run(store=location, inline=True, report=False, progress=False, **settings)
+
+
+def run(location, sweep, **settings):
+    """Returns the store, and the blocks that were trained."""
+    with mock.patch.object(inline, "train_block", wraps=inline.train_block) as spy:
+        with warnings.catch_warnings(action="ignore"):
+            quickly(sweep, location, **settings)
+        return Store(str(location)), [call.args[0] for call in spy.call_args_list]
+
+
+def member_tables(store):
+    return {table for names in read(store, "members").measurements for table in names}
 
 
 def column(table, name, members):
@@ -120,9 +132,7 @@ def snapshot(folder):
 
 def assert_same_results(a, b, exact=False):
     """Apart from timings and provenance. Blocks of other sizes may differ by rounding."""
-    for table in (*PER_MEMBER, "conditions"):
-        if not (a / table).exists() and not (b / table).exists():
-            continue
+    for table in (*member_tables(a), *member_tables(b), "conditions"):
         if not pq.read_table(a / table).equals(pq.read_table(b / table)):
             assert not exact, table
             pd.testing.assert_frame_equal(read(a, table), read(b, table))

@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pcbias import _models
 from pcbias._data.prepare import Prepared
-from pcbias._training.ensemble import Ensemble
+from pcbias._families import trainer_for
+from pcbias._families.classifier import networks_of
 from pcbias._training.seeds import Seeds
 
 
@@ -25,7 +25,7 @@ def final_logits(ensemble, data, device="cpu"):
 
 def resumed(c, data, members, device="cpu"):
     """A new ensemble, given another's checkpoint after one epoch."""
-    stopped, fresh = (Ensemble(c, data, members, device) for _ in range(2))
+    stopped, fresh = (trainer_for(c, data, members, device) for _ in range(2))
     fresh.restore(next(stopped.checkpoint() for _ in stopped if stopped.between_epochs))
     return fresh
 
@@ -33,7 +33,7 @@ def resumed(c, data, members, device="cpu"):
 def plain_loop(c, data, member):
     """One network's training logits [epochs + 1, n, K], sharing only its seeds with the product."""
     seeds = Seeds(c.entropy(data.data_id), member)
-    network = _models.build(c, data.shape, data.classes, seeds.initialisation())
+    network = networks_of(c).build(c, data.shape, data.classes, seeds.initialisation())
     groups = [
         {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": c.weight_decay},
         {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0},

@@ -5,14 +5,14 @@ import pytest
 import torch
 from scipy.spatial.distance import cdist
 
-from helpers import column, images
+from helpers import column, images, prepare
 from pcbias._data import spectrum
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
+from pcbias._families import trainer_for
 from pcbias._spec.settings import Condition
 from pcbias._theory import example_scores as scores
 from pcbias._theory import neighbours
-from pcbias._training.ensemble import Ensemble
 
 
 def data_scores(dataset):
@@ -104,8 +104,8 @@ def test_label_noise_flips_an_exact_share_of_the_training_labels():
 def test_the_probes_of_a_trained_network():
     dataset = images(150, (3, 6, 6))
     condition = Condition.of(model="mlp", width=12, lr=0.1, epochs=3, precision="float64")
-    data = Preparer(dataset).prepare(condition, ["penultimate", "projections"])
-    ensemble = Ensemble(condition, data, [0, 1])
+    data, probes = prepare(dataset, condition, ["penultimate", "projections"])
+    ensemble = trainer_for(condition, data, [0, 1], "cpu", probes)
     list(ensemble)
     tables, mean = ensemble.results().tables, data.x_train.mean(axis=0)
     first, last = (layer[1].numpy() for layer in ensemble.learner.layers())

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from helpers import call, column, fill, images, read, scores, train
-from pcbias import _models
 from pcbias._data.prepare import Preparer
-from pcbias._data.transforms import standardise
-from pcbias._spec.settings import FULL_BATCH, Condition
+from pcbias._data.transforms.standardise import standardise
+from pcbias._families.classifier import networks_of
+from pcbias._spec.models import FULL_BATCH
+from pcbias._spec.settings import Condition
 from pcbias._theory.forecast import forecast
 from pcbias._theory.scales import scales
 from pcbias._training.seeds import Seeds
@@ -25,7 +26,7 @@ def measured(name, members=1, **settings):
 
 def first_layers(**settings):
     c = Condition.of(**THEORY | settings)
-    network = _models.build(c, DATA.shape, 3, Seeds(c.entropy(DATA.id), 0).initialisation())
+    network = networks_of(c).build(c, DATA.shape, 3, Seeds(c.entropy(DATA.id), 0).initialisation())
     return [layer.weight.detach().numpy() for layer in network]
 
 
@@ -115,7 +116,7 @@ def test_the_expected_scales_are_those_of_real_networks(init):
 
 def predicted(dataset, **settings):
     c, preparer = Condition.of(**settings), Preparer(dataset)
-    return forecast(c, preparer.prepare(c), preparer.trained_spectrum(c))
+    return forecast(c, preparer.prepare(c), preparer.inputs(c).uncentred())
 
 
 @pytest.mark.parametrize(

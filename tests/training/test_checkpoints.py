@@ -2,13 +2,12 @@
 
 import pytest
 
-from helpers import images
-from pcbias._data.prepare import Preparer
-from pcbias._measurements import ON_REQUEST, per_member
+from helpers import images, prepare
+from pcbias._families import trainer_for
+from pcbias._measure import built_in_names
 from pcbias._spec.settings import Condition
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
-from pcbias._training.ensemble import Ensemble
 from pcbias._training.kernels import thin
 
 
@@ -29,9 +28,9 @@ from pcbias._training.kernels import thin
 def test_resuming_is_bit_identical(settings, monkeypatch):
     monkeypatch.setattr(thin, "_COMPILER", (settings := dict(settings)).pop("compiler", True))
     c = Condition.of(**{"filter_scale": 1 / 8, "epochs": 3, "batch_size": 6, "lr": 0.01} | settings)
-    data = Preparer(images(10, (1, 8, 8))).prepare(c, per_member(c, ON_REQUEST))
+    data, measurements = prepare(images(10, (1, 8, 8)), c, built_in_names())
     members = (3, 4)
-    whole, stopped, resumed = (Ensemble(c, data, members) for _ in range(3))
+    whole, stopped, resumed = (trainer_for(c, data, members, "cpu", measurements) for _ in range(3))
     steps = len(list(whole))
     resumed.restore(next(stopped.checkpoint() for _ in stopped if stopped.between_epochs))
     assert len(list(resumed)) == steps - steps // c.epochs

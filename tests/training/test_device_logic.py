@@ -1,13 +1,13 @@
 """The GPU path, as far as a CPU can check it. test_gpu.py has the rest."""
 
-import dataclasses
-
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from pcbias._families.cost import Cost
+from pcbias._data.dataset import Outline
+from pcbias._families import family_of, trainer_for
+from pcbias._measure import built_in
 from pcbias._spec.settings import Condition
 from pcbias._training.ensemble import Ensemble
 from pcbias._training.steps.replay import Replay
@@ -75,7 +75,7 @@ def test_replayed_steps_equal_ordinary_ones(settings):
     schedule = {"lr": 0.01, "lr_decay": 2, "lr_decay_every": 10, "epochs": 7, "batch_size": 6}
     c = Condition.of(**settings | schedule)
     data = noise(c, 9)
-    ordinary, replayed = (Ensemble(c, data, (0, 1)) for _ in range(2))
+    ordinary, replayed = (trainer_for(c, data, (0, 1)) for _ in range(2))
     graphs = TapedGraphs(replayed.learner)
     replayed._step = Replay(replayed.learner, graphs)
     assert torch.equal(final_logits(replayed, data), final_logits(ordinary, data))
@@ -86,10 +86,10 @@ def test_replayed_steps_equal_ordinary_ones(settings):
 def test_nothing_crosses_to_the_host_inside_an_epoch(settings, monkeypatch):
     """A tensor on the meta device has no values, so any attempt to read one raises."""
     c = Condition.of(**settings, batch_size=6, epochs=1)
-    measure = () if c.model == "vgg19" else ("convergence",)
-    data = dataclasses.replace(noise(c, 9), measure=measure)
+    measure = () if c.model == "vgg19" else (built_in("convergence"),)
+    data = noise(c, 9)
     monkeypatch.setattr(Ensemble, "_record_epoch", lambda *_: None)
-    ensemble = Ensemble(c, data, (0, 1), "meta")
+    ensemble = trainer_for(c, data, (0, 1), "meta", measure)
     steps, x = iter(ensemble), torch.empty(4, 768, device="meta")
     next(steps)  # The epoch's orders are sent first.
     with Tape() as tape:
@@ -101,14 +101,15 @@ def test_nothing_crosses_to_the_host_inside_an_epoch(settings, monkeypatch):
 
 def test_no_product_on_a_gpu_needs_a_compiler():
     c = Condition.of(width=2)
-    Ensemble(c, noise(c), [0])
+    trainer_for(c, noise(c), [0])
     (kernel,) = (k for k in torch._C._dispatch_dump("aten::bmm").splitlines() if k[:4] == "CUDA")
     assert "_native" not in kernel
 
 
 def test_a_card_takes_several_small_cnns_at_once():
     def cost(model):
-        return Cost(Condition(model=model), (3, 32, 32), 5, 2500, 500)
+        c = Condition(model=model)
+        return family_of(c).cost(c, Outline("", (3, 32, 32), 5, 2500, 500))
 
     models = ["linear-stvgg", "stvgg", "vgg19", "own"]
     assert [cost(model).stack(on_gpu=True) for model in models] == [10, 5, 1, 1]

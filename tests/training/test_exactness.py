@@ -9,10 +9,12 @@ from torch.nn import functional
 
 from helpers import images, train
 from pcbias._base.errors import InputError
+from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Preparer
+from pcbias._families import trainer_for
+from pcbias._run.checks import validate
 from pcbias._spec.settings import Condition
 from pcbias._store.schemas import to_array
-from pcbias._training.ensemble import Ensemble
 from pcbias._training.kernels import thin
 from pcbias._training.seeds import Seeds
 from pcbias._training.steps.autograd import BuiltinCnn
@@ -38,7 +40,7 @@ def check(kind, dataset, members=(3,), **settings):
     # 16 doesn't divide the examples, so every epoch ends with a short batch.
     c = Condition.of(**{"lr": 0.01, "epochs": 3, "batch_size": 16, **settings}, precision="float64")
     data = Preparer(dataset).prepare(c)
-    ensemble = Ensemble(c, data, members)
+    ensemble = trainer_for(c, data, members)
     assert type(ensemble.learner) is kind
     list(ensemble)
     for logits, member in zip(
@@ -151,7 +153,7 @@ def test_bfloat16_is_autocast(model):
     settings = {"model": model, "width": 16, "lr": 0.05, "epochs": 1, "batch_size": 10, **NARROW}
     c, full = Condition.of(**settings, precision="bfloat16"), Condition.of(**settings)
     data = noise(c)
-    ensemble = Ensemble(c, data, [0])
+    ensemble = trainer_for(c, data, [0])
     assert final_logits(ensemble, data).dtype == torch.float32
     ensemble.learner._condition = full  # The loop evaluates in float32.
     logits = ensemble.learner.logits(torch.tensor(data.x_train))[0].T
@@ -164,14 +166,14 @@ def test_bfloat16_is_autocast(model):
     ("settings", "shape", "message"),
     [
         ({"precision": "tf32"}, (1, 4, 4), "needs a GPU"),
-        ({"crop": 4}, (1, 4, 4), "need images"),
-        ({"flip": True}, (16, 1, 1), "need images"),
+        ({"crop": 4}, (1, 4, 4), "out of view"),
+        ({"flip": True}, (16, 1, 1), "needs images"),
     ],
 )
 def test_a_setting_that_cannot_take_effect_is_refused(settings, shape, message):
     c = Condition.of(width=4, **settings)
     with pytest.raises(InputError, match=message):
-        Ensemble(c, noise(c, shape=shape), [0])
+        trainer_for(validate(c, Outline("", shape, 3, 20, 5)), noise(c, shape=shape), [0])
 
 
 def test_every_record_equals_the_plain_loops():

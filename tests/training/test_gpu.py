@@ -8,8 +8,8 @@ import torch
 
 from pcbias._bench.cases import CASES
 from pcbias._bench.compare import compare
+from pcbias._families import trainer_for
 from pcbias._spec.settings import Condition
-from pcbias._training.ensemble import Ensemble
 from pcbias._training.steps.replay import Replay
 from reference import final_logits, noise, resumed
 
@@ -33,7 +33,7 @@ def condition(settings, precision="float64"):
 
 
 def trained(c, members=(0, 1), device="cuda"):
-    return final_logits(Ensemble(c, noise(c), members, device), noise(c), device)
+    return final_logits(trainer_for(c, noise(c), members, device), noise(c), device)
 
 
 def assert_close(found, expected):
@@ -46,7 +46,7 @@ def test_a_gpu_gives_the_cpus_results(settings):
     data = noise(c)
     if c.model != "vgg19":
         data = dataclasses.replace(data, measure=("convergence",), basis=np.eye(5, 768))
-    cpu, gpu = (Ensemble(c, data, (0, 1), device) for device in ("cpu", "cuda"))
+    cpu, gpu = (trainer_for(c, data, (0, 1), device) for device in ("cpu", "cuda"))
     assert_close(final_logits(gpu, data, "cuda"), final_logits(cpu, data))
     found, expected = gpu.results().tables, cpu.results().tables
     assert found["predictions"].equals(expected["predictions"])
@@ -65,7 +65,7 @@ def test_a_last_batch_of_one_example(settings):
 @pytest.mark.parametrize("settings", MODELS)
 def test_graphs_equal_ordinary_steps(settings):
     c = condition(settings)
-    ordinary = Ensemble(c, noise(c), (0, 1), "cuda")
+    ordinary = trainer_for(c, noise(c), (0, 1), "cuda")
     assert isinstance(ordinary._step, Replay)
     ordinary._step = ordinary.learner.step
     assert_close(trained(c), final_logits(ordinary, noise(c), "cuda"))
@@ -82,7 +82,7 @@ def test_a_member_depends_neither_on_its_block_nor_on_a_stop(settings):
 @pytest.mark.parametrize("settings", MODELS)
 def test_steps_never_wait_for_the_gpu(settings):
     c = condition(settings | {"lr_decay": 1}, "float32")
-    steps = iter(Ensemble(c, noise(c), (0, 1), "cuda"))
+    steps = iter(trainer_for(c, noise(c), (0, 1), "cuda"))
     for _ in range(5 * 4 + 1):  # Five epochs of three steps and a record, and the next one's start.
         next(steps)
     torch.cuda.set_sync_debug_mode("error")

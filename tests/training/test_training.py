@@ -8,13 +8,14 @@ import pytest
 import torch
 
 from helpers import images, scores, train
-from pcbias import _models
+from pcbias._families.classifier import networks_of
 from pcbias._spec.settings import Condition
 from pcbias._training.seeds import Seeds
 
 
 def build(shape=(3, 32, 32), classes=5, **settings):
-    return _models.build(Condition.of(**settings), shape, classes, np.random.default_rng(0))
+    c = Condition.of(**settings)
+    return networks_of(c).build(c, shape, classes, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("model", ["stvgg", "linear-stvgg"])

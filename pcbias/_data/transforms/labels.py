@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 
 from pcbias._data.dataset import Dataset
+from pcbias._data.least_squares import LeastSquares
 from pcbias._data.spectrum import Spectrum
 from pcbias._spec.settings import Condition
-from pcbias._theory.example_scores import LeastSquares
 
 
 def labels_key(c: Condition) -> tuple[object, ...]:

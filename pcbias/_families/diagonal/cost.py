@@ -1,11 +1,10 @@
-"""Rough sizes of a diagonal network's run, as `_cost` gives them for classifiers."""
+"""Rough sizes of a diagonal network's run."""
 
 import math
-from collections.abc import Collection
 
-from pcbias._families.cost import Cost
+from pcbias._families.base import Cost
 
-RECORDS = 100  # At most, of one member.
+RECORDS = 100  # The most steps at which a member is recorded.
 
 
 class DiagonalCost(Cost):
@@ -14,7 +13,9 @@ class DiagonalCost(Cost):
         c, d = self.condition, self._features
         if c.solver == "flow":
             return 0.05 + 2e-6 * d * d
-        by_example = c.activation != "none" or c.batch_size < self.train
+        by_example = c.activation != "none" or c.batch_size < (
+            self.outline.train if self.outline else 0
+        )
         work = 20 * c.batch_size * d * (1 if c.activation == "none" else c.depth)
         return c.steps * (2e-6 + (work if by_example else d * d + 20 * c.depth * d) / 2e9)
 
@@ -31,10 +32,15 @@ class DiagonalCost(Cost):
     def gpu_share(self, members: int) -> float:
         return 0.0
 
-    def disk(self, measurements: Collection[str]) -> float:
+    @property
+    def disk(self) -> float:
         return 8.0 * RECORDS * (self._features + 7)
+
+    @property
+    def weight_bytes(self) -> float:
+        return 8.0 * self.condition.depth * self._features
 
     @property
     def _features(self) -> int:
         c = self.condition
-        return math.prod(self.shape) if c.scatter == "pixels" else c.features
+        return math.prod(self.data.shape) if c.scatter == "pixels" else c.features

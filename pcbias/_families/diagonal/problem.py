@@ -17,19 +17,22 @@ _SCATTER, _START, _SIGNS, _BATCHES = range(4)
 
 
 class Problem:
-    def __init__(self, condition: Condition, data: Prepared, members: Sequence[int]) -> None:
+    def __init__(self, condition: Condition, data: Prepared | None, members: Sequence[int]) -> None:
         def streams(purpose: int) -> list[np.random.Generator]:
             return [np.random.default_rng([condition.seed, m, purpose]) for m in members]
 
         c = self._condition = condition
-        self._x = data.x_train if data.components is None else data.x_train @ data.components.T
-        self._onehot = np.eye(data.classes)[data.y_train]
-        d = c.features if c.scatter == "random" else self._x.shape[1]
+        self._x = self._onehot = np.empty((0, c.features))
         self._scatter = None
-        if c.scatter == "random":
-            self._scatter = Scatter.random(d, streams(_SCATTER))
-        elif c.activation == "none":
-            self._scatter = Scatter.of_examples(self._x, data.y_train)
+        if data is None:
+            self._scatter = Scatter.random(c.features, streams(_SCATTER))
+        else:
+            components = data.extras.get("components")
+            self._x = data.x_train if components is None else data.x_train @ components.T
+            self._onehot = np.eye(data.classes)[data.y_train]
+            if c.activation == "none":
+                self._scatter = Scatter.of_examples(self._x, data.y_train)
+        d = self._x.shape[1]
         starts = [network.start(c.depth, d, c.imbalance, rng) for rng in streams(_START)]
         self.start = np.stack(starts, axis=1)
         self.balanced = not c.imbalance and c.activation == "none"

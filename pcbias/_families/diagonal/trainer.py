@@ -1,4 +1,4 @@
-"""Trains a block of diagonal networks, with the interface of the classifiers' `Ensemble`."""
+"""Trains a block of diagonal networks, and records their `trajectory`."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -12,18 +12,28 @@ from pcbias._families.diagonal import solvers
 from pcbias._families.diagonal.cost import RECORDS
 from pcbias._families.diagonal.network import quasi_norm
 from pcbias._families.diagonal.problem import Problem
-from pcbias._spec.settings import Condition
-from pcbias._store.schemas import BlockResults, build
+from pcbias._spec.settings import NO_DATA_ID, Condition
+from pcbias._store.schemas import BlockResults, build, per_member
 
 _RESCALING = 3.0  # Not a power of two, which would leave the rounding as it was.
+_SCHEMA = per_member(
+    step=pa.int64(),
+    **dict.fromkeys(("time", "loss", "quasi_norm", "balance_drift"), pa.float64()),
+    **dict.fromkeys(("scale_error", "radial_gradient"), pa.float64()),
+    skipped=pa.int64(),
+    weights=pa.list_(pa.float64()),
+)
 
 
 class DiagonalEnsemble:
-    between_epochs = False  # It takes no checkpoints, since a run is short.
+    between_epochs = False  # A run is short, so it never offers a checkpoint.
 
-    def __init__(self, condition: Condition, data: Prepared, members: Sequence[int]) -> None:
+    def __init__(self, condition: Condition, data: Prepared | None, members: Sequence[int]) -> None:
         self._started = time.perf_counter()
-        self._condition, self._id = condition, condition.identity(data.data_id)
+        self._condition, self._id = (
+            condition,
+            condition.identity(data.data_id if data else NO_DATA_ID),
+        )
         self._members = list(members)
         self._problem = Problem(condition, data, members)
         early, late = (
@@ -52,12 +62,12 @@ class DiagonalEnsemble:
 
     def _table(self, rows: list[int]) -> pa.Table:
         path = self._path
-        with np.errstate(all="ignore"):  # Only in the rows that are left out.
+        with np.errstate(all="ignore"):  # Only stopped members overflow, and they are left out.
             records = [self._record(u) for u in path.layers]
         columns = {key: np.stack([record[key] for record in records]) for key in records[0]}
         step = np.tile(path.steps, len(rows))
         return build(
-            "trajectory",
+            _SCHEMA,
             len(step),
             condition=self._id,
             member=np.repeat(np.array(self._members)[rows], len(path.steps)),

@@ -1,1 +1,31 @@
 """A network that isn't built in: the user's own, or one of torchvision's."""
+
+from collections.abc import Iterator, Sequence
+
+from pcbias._data.dataset import Outline
+from pcbias._families.classifier import Classifier, ClassifierCost, Size
+from pcbias._spec.settings import Condition
+
+_GUESS = Size(1e7, 4e7, 3e5)  # About a ResNet-18.
+
+
+class UserCost(ClassifierCost):
+    @property
+    def size(self) -> Size:
+        _, height, width = self.data.shape
+        return _GUESS.scaled(1, max(height * width / 32**2, 0.25))
+
+
+class User(Classifier):
+    cost = UserCost
+
+    def warnings(self, conditions: Sequence[Condition], data: Outline) -> Iterator[str]:
+        from pcbias._families.user.networks import check  # Only these plans wait for torch.
+
+        for condition in {condition.model: condition for condition in conditions}.values():
+            if warning := check(condition, data.shape, data.classes):
+                yield warning
+        yield from super().warnings(conditions, data)
+
+
+FAMILY = User()

@@ -2,18 +2,20 @@
 
 import inspect
 import math
-import pickle
-import random
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pcbias._base.errors import Error, InputError, first_line, unknown
+from pcbias._base.errors import InputError, unknown
+from pcbias._data.dataset import example_shape, is_image
+from pcbias._data.prepare import Prepared
+from pcbias._spec.models import TORCHVISION
 from pcbias._spec.settings import Condition
-from pcbias._spec.user_code import TORCHVISION, Network
+from pcbias._spec.user_code.calling import blamed, seeded
+from pcbias._spec.user_code.code import UserCode, short_name
+from pcbias._training.steps.learner import Learner
+from pcbias._training.steps.user_module import UserModule
 
 _SMALLEST = 32  # Most of torchvision's networks halve an image five times.
 _AUXILIARY = ("googlenet", "inception_v3")
@@ -22,43 +24,34 @@ _AUXILIARY = ("googlenet", "inception_v3")
 def build(
     condition: Condition, shape: tuple[int, ...], classes: int, rng: np.random.Generator
 ) -> nn.Sequential:
-    """On flat rows, like the built-in ones. It sees images, or else rows of features."""
-    is_image, seed = shape[1:] != (1, 1), int(rng.integers(2**63))
-    layers: list[nn.Module] = [nn.Unflatten(1, shape) if is_image else nn.Identity()]
-    states = random.getstate(), np.random.get_state()
-    try:
-        with torch.random.fork_rng(devices=[]):
-            random.seed(seed)
-            np.random.seed(seed % 2**32)
-            torch.default_generator.manual_seed(seed)
-            if condition.model.startswith(TORCHVISION):
-                layers += _torchvision(condition.model.removeprefix(TORCHVISION), shape, classes)
-            else:
-                layers.append(_from_factory(condition, shape if is_image else shape[:1], classes))
-            network = nn.Sequential(*layers).cpu().float()
-            with torch.no_grad():  # Lazy layers make their weights now.
-                network.eval()(torch.zeros(2, math.prod(shape)))
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])
+    """The user's module sees images, or else rows of features."""
+    layers: list[nn.Module] = [nn.Unflatten(1, shape) if is_image(shape) else nn.Identity()]
+    with seeded(int(rng.integers(2**63))):
+        if condition.model.startswith(TORCHVISION):
+            layers += _torchvision(condition.model.removeprefix(TORCHVISION), shape, classes)
+        else:
+            layers.append(_from_factory(condition, example_shape(shape), classes))
+        network = nn.Sequential(*layers).cpu().float()
+        with torch.no_grad():  # Lazy layers make their weights now.
+            network.eval()(torch.zeros(2, math.prod(shape)))
     return network.to(getattr(torch, condition.dtype))
+
+
+def learner(
+    networks: list[nn.Sequential], condition: Condition, data: Prepared, device: torch.device
+) -> Learner:
+    (network,) = networks  # It draws from torch's global generator, so it trains alone.
+    return UserModule(network, condition)
 
 
 def check(condition: Condition, shape: tuple[int, ...], classes: int) -> str | None:
     """Build it and try it, so that a fault shows before a sweep starts. May return a warning."""
-    name = condition.model.partition("@")[0]
-    given = list(shape if shape[1:] != (1, 1) else shape[:1])
-    try:
+    name = short_name(condition.model)
+    part = f"On examples of shape {list(example_shape(shape))}, the network {name}"
+    with blamed(part, "Mend the network, or resize the images with --image-size."), seeded(0):
         a, b = (build(condition, shape, classes, np.random.default_rng(i)) for i in range(2))
         alike = all(map(torch.equal, a.parameters(), b.parameters()))
         logits = a.train()(torch.ones(2, math.prod(shape), dtype=getattr(torch, condition.dtype)))
-    except Error:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"{name} fails on examples of shape {given} ({type(error).__name__}: "
-            f"{first_line(error)}). Mend the network, or resize the images with --image-size."
-        ) from error
     if not isinstance(logits, Tensor) or logits.shape != (2, classes):
         found = list(logits.shape) if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise InputError(f"{name} must give logits [2, {classes}] for 2 examples, not {found}.")
@@ -70,9 +63,9 @@ def check(condition: Condition, shape: tuple[int, ...], classes: int) -> str | N
 
 
 def _from_factory(condition: Condition, shape: tuple[int, ...], classes: int) -> nn.Module:
-    assert isinstance(condition.model, Network) and condition.model.pickled
-    factory: Callable[..., Any] = pickle.loads(condition.model.pickled)  # The user's own code.
-    name, parameters = condition.model.partition("@")[0], inspect.signature(factory).parameters
+    assert isinstance(condition.model, UserCode)
+    factory = condition.model.load()
+    name, parameters = short_name(condition.model), inspect.signature(factory).parameters
     needed = [
         key
         for key, p in parameters.items()
@@ -95,7 +88,7 @@ def _torchvision(name: str, shape: tuple[int, ...], classes: int) -> list[nn.Mod
 
     if name not in (names := models.list_models(models)):
         raise unknown("torchvision architecture", name, names)
-    if shape[1:] == (1, 1):
+    if not is_image(shape):
         raise InputError(f"{name} needs images, and the data are plain rows of features.")
     layers: list[nn.Module] = [_Colour()] if shape[0] == 1 else []
     if (factor := math.ceil(_SMALLEST / min(shape[1:]))) > 1:

@@ -54,7 +54,7 @@ def capacity_of(nodes: list[dict[str, float]], config: dict[str, Any]) -> Capaci
 
 
 def find_capacity(
-    joined: bool, stage: Callable[[str], None], warn: Callable[[str], None]
+    joined: bool, stage: Callable[[str], None], warn: Callable[[str], object]
 ) -> Capacity:
     config = _launcher_config() if joined else {}
     if config.get("provider", {}).get("type") == "local":

@@ -20,7 +20,13 @@ _PACKAGE = Path(__file__).parents[2]
 
 
 def cluster_address() -> str | None:
-    """The cluster that $RAY_ADDRESS names, or the live one that `ray start` joined here."""
+    """Where the cluster is that a run should join, if there is one.
+
+    That is the one that this process is connected to, else the one that $RAY_ADDRESS names, else
+    the live one that `ray start` joined here.
+    """
+    if _is_connected():
+        return sys.modules["ray"].get_runtime_context().gcs_address
     if address := os.environ.get("RAY_ADDRESS"):
         return None if address == "local" else address
     temporary = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
@@ -35,9 +41,12 @@ def cluster_address() -> str | None:
 
 
 @contextlib.contextmanager
-def connected(address: str | None, warn: Callable[[str], None]) -> Iterator[None]:
+def connected(address: str | None, warn: Callable[[str], object]) -> Iterator[None]:
     """Ray, for the length of the block. It reads its switches on import, so import it after."""
     quieten()
+    if _is_connected():  # The caller made that connection, so it stays open.
+        yield
+        return
     if address is None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Binds everything to loopback.
     import ray
@@ -48,6 +57,10 @@ def connected(address: str | None, warn: Callable[[str], None]) -> Iterator[None
             yield
         finally:
             ray.shutdown()
+
+
+def _is_connected() -> bool:
+    return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
 def _join(address: str) -> None:
@@ -88,7 +101,7 @@ def may_have_gpu() -> bool:
     return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
 
 
-def _local_gpus(warn: Callable[[str], None]) -> int:
+def _local_gpus(warn: Callable[[str], object]) -> int:
     """The cards that this build of torch can use. Most machines are spared the import."""
     if not may_have_gpu():
         return 0

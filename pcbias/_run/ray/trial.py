@@ -1,44 +1,62 @@
-"""The worker's side of a trial: train a block, and hand checkpoints and results to the head."""
+"""The worker's side of a trial: train a block, and hand its messages to Tune."""
 
+import dataclasses
 import platform
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import ray
 from ray import tune
 
-from pcbias._base.errors import first_line
 from pcbias._base.version import code_hash
 from pcbias._data.prepare import Prepared
-from pcbias._families.diagonal.trainer import DiagonalEnsemble
-from pcbias._spec.settings import Condition
+from pcbias._run.block import Message, TrialFailure, train_block
+from pcbias._run.units import Block
 
 _REPORT_EVERY = 2.0  # Seconds.
 
 
 @dataclass(frozen=True)
-class Job:
-    """All that a worker needs. Whatever is large is a reference into Ray's object store."""
+class SharedData:
+    """A `Prepared` whose arrays are references into Ray's object store."""
 
-    condition: Condition
-    members: tuple[int, ...]
-    gpus: float
-    data: dict[str, Any]  # The fields of `Prepared`.
-    checkpoint: Any
-    checkpoint_every: float
-    code: str
+    fields: dict[str, Any]
+    extras: dict[str, Any]
+
+    @classmethod
+    def put(cls, data: Prepared, latest: dict[str, tuple[np.ndarray, Any]]) -> "SharedData":
+        """`latest` has the last array of each name, so that one that repeats is put only once."""
+
+        def reference(name: str, value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value
+            if name not in latest or latest[name][0] is not value:
+                latest[name] = value, ray.put(value)
+            return latest[name][1]
+
+        names = (field.name for field in dataclasses.fields(data) if field.name != "extras")
+        fields = {name: reference(name, getattr(data, name)) for name in names}
+        return cls(fields, {name: reference(name, array) for name, array in data.extras.items()})
+
+    def get(self) -> Prepared:
+        fields, extras = (
+            {k: ray.get(v) if isinstance(v, ray.ObjectRef) else v for k, v in part.items()}
+            for part in (self.fields, self.extras)
+        )
+        return Prepared(**fields, extras=extras)
 
 
 @dataclass(frozen=True)
-class TrialFailure:
-    """Why a trial ended without results."""
+class Job:
+    """All that a worker needs."""
 
-    reason: str
-    out_of_memory: bool = False
-    died: bool = False
-    unfit: bool = False  # The worker can't train anything, and would fail every trial in turn.
+    block: Block
+    data: SharedData | None
+    checkpoint: Any  # A reference, or None.
+    checkpoint_every: float
+    code: str
 
 
 class _Unfit(Exception):
@@ -46,78 +64,56 @@ class _Unfit(Exception):
 
 
 class Trial(tune.Trainable):
-    """One actor runs many trials in turn, so that it imports torch once.
-
-    A step reports the `share` done, and may bring `progress` to save, `results` or a `setback`.
-    """
+    """One actor runs many trials in turn, so that it imports torch once."""
 
     def setup(self, config: dict[str, Any], jobs: list[Job] | None = None) -> None:
         self._jobs = jobs or []
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._work = _train(self._jobs[new_config["job"]])
+        self._messages = _train(self._jobs[new_config["job"]])
         return True
 
     def step(self) -> dict[str, Any]:
+        message = self._next_message()
+        return {"done": message.last, "message": message}
+
+    def _next_message(self) -> Message:
         try:
-            return next(self._work)
+            return next(self._messages)
         except ray.exceptions.RayError:  # The cluster's trouble, and not the condition's.
             raise
         except _Unfit as error:
-            setback = TrialFailure(f"The worker on {platform.node()} {error}", unfit=True)
-            return {"done": True, "share": 0.0, "setback": setback}
+            failure = TrialFailure(f"The worker on {platform.node()} {error}", unfit=True)
         except Exception as error:
-            name, text = type(error).__name__, first_line(error)
-            full = name.endswith("MemoryError") or any(
-                sign in text for sign in ("out of memory", "can't allocate memory")
-            )
-            if "CUDA error" in text and not full:  # It spoils the process, so Tune must replace it.
+            failure = TrialFailure.of(error)
+            # A CUDA error leaves the process unusable, so Tune must replace it.
+            if "CUDA error" in failure.reason and not failure.out_of_memory:
                 raise
-            return {"done": True, "share": 0.0, "setback": TrialFailure(f"{name}: {text}", full)}
+        return Message(0.0, failure=failure)
 
 
-def _train(job: Job) -> Iterator[dict[str, Any]]:
+def _train(job: Job) -> Iterator[Message]:
     if code_hash() != job.code:
         raise _Unfit(
             f"has code {code_hash()}, and the sweep began on {job.code}. "
             "Run the same command to go on with the new code."
         )
-    data = {k: ray.get(v) if isinstance(v, ray.ObjectRef) else v for k, v in job.data.items()}
-    ensemble = _ensemble(job, Prepared(**data))
-    reported = saved = time.monotonic()
-    for share in ensemble:
-        if ensemble.between_epochs and time.monotonic() - saved > job.checkpoint_every:
-            yield {"share": share, "progress": ensemble.checkpoint()}
-            reported = saved = time.monotonic()
-        elif time.monotonic() - reported > _REPORT_EVERY:
-            yield {"share": share}
-            reported = time.monotonic()
-    yield {"done": True, "share": 1.0, "results": ensemble.results()}
+    data = job.data.get() if job.data else None
+    saved = None if job.checkpoint is None else ray.get(job.checkpoint)
+    device = _device(job.block)
+    yield from train_block(job.block, data, device, saved, job.checkpoint_every, _REPORT_EVERY)
 
 
-def _ensemble(job: Job, data: Prepared) -> Any:
-    if job.condition.diagonal:
-        return DiagonalEnsemble(job.condition, data, job.members)
+def _device(block: Block) -> str:
     import torch
-
-    from pcbias._training.ensemble import Ensemble
 
     torch.set_num_threads(1)
-    ensemble = Ensemble(job.condition, data, job.members, _device(job))
-    if job.checkpoint is not None:
-        ensemble.restore(ray.get(job.checkpoint))
-    return ensemble
-
-
-def _device(job: Job) -> str:
-    import torch
-
     if not (cards := ray.get_gpu_ids()):
         return "cpu"
     if not torch.cuda.is_available():  # Hours on a rented card's CPU would be worse than an error.
         raise _Unfit(
-            f"has {job.gpus:g} of GPU {cards[0]}, but torch {torch.__version__} can't use CUDA "
+            f"has {block.gpus:g} of GPU {cards[0]}, but torch {torch.__version__} can't use CUDA "
             "there. Update that node's driver, or start it with --num-gpus=0."
         )
     torch.cuda.empty_cache()  # The last trial's memory goes back to those that share the card.

@@ -15,14 +15,15 @@ import ray
 from ray import tune
 
 from pcbias._base.errors import Error, first_line
-from pcbias._run.ray.trial import Job, Trial, TrialFailure
+from pcbias._run.block import Message, TrialFailure
+from pcbias._run.ray.trial import Job, Trial
+from pcbias._run.units import Block
 
-Receiver = Callable[[int, dict[str, Any]], None]
-_MESSAGE = ("share", "progress", "results", "setback")
+Receiver = Callable[[Block, Message], None]
 
 
 def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None:
-    """Run the jobs in order. `receive` gets a job's index and each of its messages."""
+    """Run the jobs in order. `receive` gets each message, with the block that sent it."""
     os.environ.update(
         # Otherwise Tune itself restarts a trial on a drained node, without its newest checkpoint.
         RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE="1",
@@ -33,12 +34,12 @@ def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None
         TUNE_WARN_THRESHOLD_S="1000000",
     )
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
-    gpus = [job.gpus for job in jobs]
+    gpus = [job.block.gpus for job in jobs]
     trainable = tune.with_resources(
         tune.with_parameters(Trial, jobs=jobs),
         lambda trial: tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus[trial["job"]]}]),
     )
-    courier = TuneCallback(receive, patience)
+    callback = TuneCallback([job.block for job in jobs], receive, patience)
     with tempfile.TemporaryDirectory(prefix="pcbias-tune-") as scratch:
         tuner = tune.Tuner(
             trainable,
@@ -47,7 +48,7 @@ def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
-                callbacks=[courier],
+                callbacks=[callback],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),
         )
@@ -55,7 +56,7 @@ def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None
             with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
                 tuner.fit()
         except (tune.TuneError, ray.exceptions.RayError) as error:
-            raise courier.error or Error(
+            raise callback.error or Error(
                 f"Ray stopped: {first_line(error)}. Run the same command to resume."
             ) from error
 
@@ -63,8 +64,8 @@ def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None
 class TuneCallback(tune.Callback):
     """Takes messages out of Tune's hands as they arrive, so that the driver keeps none."""
 
-    def __init__(self, receive: Receiver, patience: float) -> None:
-        self._receive, self._patience = receive, patience
+    def __init__(self, blocks: list[Block], receive: Receiver, patience: float) -> None:
+        self._blocks, self._receive, self._patience = blocks, receive, patience
         self._running: set[int] = set()
         self._idle_since = time.monotonic()
         self.error: Exception | None = None
@@ -78,13 +79,14 @@ class TuneCallback(tune.Callback):
     def on_trial_result(
         self, iteration: int, trials: Any, trial: Any, result: dict[str, Any], **info: Any
     ) -> None:
-        self._deliver(trial, {key: result.pop(key) for key in _MESSAGE if key in result})
+        if "message" in result:
+            self._deliver(trial, result.pop("message"))
 
     def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
         error = trial.get_pickled_error() or trial.get_error() or "no reason given"
         full = "low on memory" in str(error)  # Ray's memory monitor killed it.
-        setback = TrialFailure(f"its worker died: {first_line(error)}", full, died=True)
-        self._deliver(trial, {"share": 0.0, "setback": setback})
+        failure = TrialFailure(f"its worker died: {first_line(error)}", full, died=True)
+        self._deliver(trial, Message(0.0, failure=failure))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         if not self._running and time.monotonic() - self._idle_since > self._patience:
@@ -94,12 +96,12 @@ class TuneCallback(tune.Callback):
             )
             raise self.error
 
-    def _deliver(self, trial: Any, message: dict[str, Any]) -> None:
+    def _deliver(self, trial: Any, message: Message) -> None:
         try:
-            self._receive(trial.config["job"], message)
+            self._receive(self._blocks[trial.config["job"]], message)
         except Exception as error:  # Tune would bury it in one of its own.
             self.error = error
             raise
-        if "results" in message or "setback" in message:
+        if message.last:
             self._running.discard(trial.config["job"])
             self._idle_since = time.monotonic()

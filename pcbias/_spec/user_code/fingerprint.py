@@ -146,7 +146,7 @@ class Fingerprint:
         if module is None or name == "__main__":  # A sweep file, or a notebook.
             return True
         file = getattr(module, "__file__", None) or next(iter(vars(module).get("__path__", ())), "")
-        if own := bool(file) and name.partition(".")[0] != "pcbias" and not _installed(file):
+        if own := bool(file) and name.partition(".")[0] != "pcbias" and not is_installed(file):
             self.modules.add(module)
         return own
 
@@ -186,7 +186,7 @@ def _build(package: str) -> str:
     return "".join(sorted({line for text in records for line in text.split() if ".py,sha" in line}))
 
 
-def _installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     path = Path(os.path.realpath(file))
     return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
@@ -200,4 +200,4 @@ def _is_local(name: str) -> bool:
         return False
     spec = importlib.util.find_spec(package) if package else None
     places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
-    return not package or bool(places and not _installed(next(iter(places))))
+    return not package or bool(places and not is_installed(next(iter(places))))

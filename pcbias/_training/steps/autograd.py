@@ -7,10 +7,11 @@ from pcbias._spec.settings import Condition
 from pcbias._training.optimisers import optimiser_for
 from pcbias._training.precision import autocast
 from pcbias._training.steps.conv_linear import Linearised
-from pcbias._training.steps.faster_layers import tuned
+from pcbias._training.steps.faster_layers import with_faster_layers
 from pcbias._training.steps.learner import Learner, mean_loss
 
-_EVAL_ROWS = {"cpu": 100, "cuda": 500}  # To stay in the cache; to spread the cost of launches.
+# Rows evaluated at once: few enough for a CPU's cache, and on a GPU enough to repay a launch.
+_EVAL_ROWS = {"cpu": 100, "cuda": 500}
 
 
 class Autograd(Learner):
@@ -53,8 +54,8 @@ class BuiltinCnn(Autograd):
     def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
         device = next(network.parameters()).device
         self.generators = [torch.Generator("cuda" if device.type == "cuda" else "cpu")]
-        super().__init__(tuned(network, self.generators[0]), condition)
-        if condition.model != "vgg19":  # Batch norm has no linear reading.
+        super().__init__(with_faster_layers(network, self.generators[0]), condition)
+        if condition.model != "vgg19":  # Batch norm can't be read as a fixed linear map.
             self._map = Linearised(self._network, inputs)
 
     def logits(self, x: Tensor) -> Tensor:

@@ -7,14 +7,14 @@ from pcbias._spec.settings import Condition
 from pcbias._training.kernels import thin
 from pcbias._training.optimisers import is_plain_sgd, optimiser_for, representable
 
-_PENDING_ROWS = 48  # About where carrying more factors costs what applying them saves.
+_PENDING_ROWS = 48  # Past about this rank, pending updates cost more to carry than to apply.
 
 
 def layer_for(weight: Tensor, classes: int, condition: Condition) -> "Layer":
     """The quickest kind of layer for the class-space step at these shapes."""
     if not is_plain_sgd(condition):
         return Layer(weight, condition)
-    # A CUDA graph replays the same work at every step, so nothing waits on a GPU.
+    # A CUDA graph replays the same work at every step, so updates aren't deferred on a GPU.
     large = weight.is_cpu and weight[0].numel() >= thin.LARGE
     if large and 4 * classes <= _PENDING_ROWS and not thin.compiled(classes, weight):
         return DeferredLayer(weight, condition)
@@ -60,11 +60,11 @@ class TopLayer(Layer):
         return self.weight.clone()
 
     def up(self, s: Tensor, g: Tensor, lr: float) -> Tensor:
-        if self._plain:  # A small network's step is mostly overhead, and this has the least.
+        if self._plain:  # This skips the optimiser, whose overhead dominates a small step.
             self.weight.sub_(g, alpha=representable(lr, g.dtype))
         else:
             self._optimiser.step([g], lr)
-        return g  # Nothing follows.
+        return g  # No layer follows the top one, so the caller ignores this.
 
 
 class FusedLayer(Layer):

@@ -19,17 +19,19 @@ class Dropout(nn.Dropout):
         return input * torch.empty_like(input).copy_(kept).div_(1 - self.p)
 
 
-def tuned(network: nn.Sequential, generator: torch.Generator) -> nn.Sequential:
+def with_faster_layers(network: nn.Sequential, generator: torch.Generator) -> nn.Sequential:
     """The same function of the same parameters."""
     layers: list[nn.Module] = []
     for layer in network:
         if isinstance(layer, nn.Dropout):
             layers.append(Dropout(layer.p, generator))
         elif isinstance(layer, nn.MaxPool2d) and isinstance(layers[-1], nn.ELU | nn.ReLU):
-            layers.insert(-1, layer)  # A rising function commutes with max, and then has 1/4 to do.
+            # An activation commutes with max pooling, and after it has a quarter of the values.
+            layers.insert(-1, layer)
+        elif isinstance(layer, nn.ELU | nn.ReLU):
+            # In place, ELU's gradient comes from its output, with no exp.
+            layers.append(type(layer)(inplace=True))
         else:
-            if isinstance(layer, nn.ELU | nn.ReLU):
-                layer.inplace = True  # ELU's gradient then comes from its output, with no exp.
             layers.append(layer)
     # oneDNN and cuDNN both work with channels last, and would otherwise transpose at every layer.
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)

@@ -5,7 +5,7 @@ as in [M, K, B], because reductions over a short last axis don't vectorise.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ class Learner(ABC):
     """One or more networks and their optimiser."""
 
     generators: Sequence[torch.Generator] = ()  # For dropout: one for each member, or none.
+    replayable = True  # Whether every step does the same work, so that a CUDA graph can repeat it.
 
     @abstractmethod
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
@@ -30,7 +31,7 @@ class Learner(ABC):
     def flush(self) -> list[Tensor]:
         """Finish any work that was put off, and return every tensor that later steps depend on."""
 
-    def seed(self, seeds: list[int]) -> None:
+    def seed(self, seeds: Iterable[int]) -> None:
         """Start each member's dropout afresh."""
         for generator, seed in zip(self.generators, seeds, strict=False):
             generator.manual_seed(seed)
@@ -40,7 +41,7 @@ class Learner(ABC):
         raise TypeError("the network isn't a chain of layers")
 
     def layers(self) -> list[Tensor]:
-        """A dense network's weights [M, out, in], first layer first. Asking changes no rounding."""
+        """A dense network's weights [M, out, in], first layer first. This flushes nothing."""
         raise TypeError("the network isn't dense")
 
     def features(self, x: Tensor) -> Tensor:

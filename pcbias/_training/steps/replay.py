@@ -64,7 +64,7 @@ class Replay:
         self._captured: dict[int, tuple[Callable[[], None], Tensor, Tensor]] = {}
 
     def __call__(self, x: Tensor, targets: Tensor, lr: float) -> None:
-        if lr != self._lr:  # A rate never comes back, so its graphs can give up their memory.
+        if lr != self._lr:  # The schedule never returns to a rate, so its graphs are freed.
             self._lr, self._taken, self._captured = lr, Counter(), {}
         size = x.shape[1]
         self._taken[size] += 1

@@ -19,16 +19,26 @@ _EVAL_ROWS = 512
 
 
 def stack_layers(networks: Sequence[nn.Sequential]) -> tuple[list[Tensor], list[Tensor]]:
-    """Each layer's weights [M, out, in], and its biases [M, out, 1] if it has any."""
+    """Each layer's weights [M, out, in], and its biases [M, out, 1] if it has any.
+
+    The networks' parameters become views of these, and so follow training at no cost.
+    """
     dense = ([layer for layer in net if isinstance(layer, nn.Linear)] for net in networks)
     weights, biases = [], []
     for layers in zip(*dense, strict=True):
-        kernels = [layer.weight.detach() for layer in layers]
-        # A network that is too large to stack is too large to copy for nothing.
-        weights.append(torch.stack(kernels) if len(kernels) > 1 else kernels[0][None])
+        weights.append(_stack([layer.weight for layer in layers]))
         if layers[0].bias is not None:
-            biases.append(torch.stack([layer.bias.detach()[:, None] for layer in layers]))
+            biases.append(_stack([layer.bias for layer in layers])[:, :, None])
     return weights, biases
+
+
+def _stack(parameters: Sequence[Tensor]) -> Tensor:
+    if len(parameters) == 1:  # A network that trains alone is large, so it isn't copied.
+        return parameters[0].detach()[None]
+    stack = torch.stack([parameter.detach() for parameter in parameters])
+    for parameter, own in zip(parameters, stack, strict=True):
+        parameter.data = own
+    return stack
 
 
 class Stacked(Learner):

@@ -1,5 +1,7 @@
 """Autograd on a user's own network, of which nothing can be assumed."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
@@ -10,6 +12,8 @@ from pcbias._training.steps.autograd import Autograd
 
 
 class UserModule(Autograd):
+    replayable = False  # Its forward pass may branch in Python.
+
     def __init__(self, network: nn.Sequential, condition: Condition) -> None:
         super().__init__(network, condition)
         if not self._optimiser.parameters:
@@ -18,7 +22,7 @@ class UserModule(Autograd):
             if isinstance(module, _BatchNorm):
                 module.register_forward_pre_hook(_allow_a_lone_example)
 
-    def seed(self, seeds: list[int]) -> None:
+    def seed(self, seeds: Iterable[int]) -> None:
         torch.manual_seed(*seeds)
 
     def features(self, x: Tensor) -> Tensor:

@@ -1,0 +1,131 @@
+"""Chooses what the LOC experiment draws of a study. A new figure of LOC is listed here."""
+
+import functools
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
+
+from pcbias._base.words import count
+from pcbias._store.ledger import Row
+from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.outputs import Card, Picture
+from pcbias.analysis._figures import examples as of_examples
+from pcbias.analysis._figures import study as figures
+from pcbias.analysis._read.compare import MOST_CORRELATED
+from pcbias.analysis._read.scores import condition_scores
+from pcbias.analysis._read.summary import read_accessibility, read_convergence
+
+_MOST_IN_FOCUS = 7
+_MOST_CARDS = 48  # Each takes half a second. A larger study gets them for those in focus.
+
+
+def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
+    found, study, ledger = evidence.statistics, evidence.study, evidence.store.ledger
+    if not (ids := list(found.summaries)):
+        return
+    focus = study.focus(ids, _MOST_IN_FOCUS)
+
+    def converged(id: str) -> list[int]:
+        members = evidence.inventory.measured(id, ["convergence"])
+        return members if len(members) > 1 else []
+
+    def detail(id: str) -> figures.Detail:
+        scores, members = read_accessibility(ledger, id, found.summaries[id].members), converged(id)
+        along = read_convergence(ledger, id, members, study.conditions[id]) if members else None
+        return figures.Detail(scores, along)
+
+    @functools.cache
+    def details() -> dict[str, figures.Detail]:
+        return {id: detail(id) for id in focus}
+
+    def card(id: str) -> Figure:
+        title, own = (
+            f"{study.dataset}: {study.name(id)}",
+            details()[id] if id in focus else detail(id),
+        )
+        return figures.card(title, study.conditions[id], found.summaries[id], own)
+
+    yield Picture(
+        "loc",
+        "LOC along each axis. A point is a condition, on the training split. Grey lines join "
+        "conditions that differ in that setting alone.",
+        partial(figures.loc_by_axis, found, fastest=False),
+    )
+    yield Picture(
+        "loc-fastest",
+        "LOC on the fastest-learned 20%. A third group of networks, on neither side, chooses the "
+        "examples. Conditions whose scores are all tied have no point.",
+        partial(figures.loc_by_axis, found, fastest=True),
+    )
+    yield Picture(
+        "progress",
+        "LOC as training goes on. This is LOC of accessibility up to each epoch. A setting can "
+        "change LOC just by changing the pace of learning, so the lower row plots it against "
+        "training accuracy.",
+        partial(figures.progress, found, focus),
+    )
+    yield Picture(
+        "accessibility",
+        "Accessibility against accessibility. A dot is a training example (up to 4,000 are drawn), "
+        "scored by the first half of the networks and by the second.",
+        lambda: figures.accessibility(found, details()),
+    )
+    yield Picture(
+        "curves",
+        "Learning curves. Test inputs are never amplified, and test labels never shuffled.",
+        partial(figures.learning_curves, found, focus),
+    )
+    if any(map(converged, focus)):
+        yield Picture(
+            "convergence",
+            "Convergence along the principal components. Under the PC bias, networks come together "
+            "(top) and near the optimum (bottom) on the first components soonest. Neighbouring "
+            "components are pooled. Under cross-entropy the mean over classes is removed first.",
+            lambda: figures.convergence(found, details()),
+        )
+    if 1 < len(ids) <= MOST_CORRELATED:
+        yield Picture(
+            "correlations",
+            "The order that conditions share. These are correlations between the ensembles' mean "
+            "accessibility. Their intervals are in correlations.parquet.",
+            partial(figures.correlations, found),
+        )
+    for id in ids:
+        yield Card(id, partial(card, id), essential=len(ids) <= _MOST_CARDS or id in focus)
+
+
+class Examples(NamedTuple):
+    condition: str
+    galleries: list[of_examples.Gallery]
+    pictures: list[Picture]
+    correlations: list[Row]
+
+
+def examples(evidence: Evidence) -> Examples | None:
+    """For the central condition of those that the sweep last asked for."""
+    study, store, summaries = evidence.study, evidence.store, evidence.statistics.summaries
+    if not summaries:
+        return None
+    latest = [id for id in summaries if study.rows[id]["latest"]]
+    id = study.focus(latest or list(summaries), _MOST_IN_FOCUS)[0]
+    members = summaries[id].members
+    scores = condition_scores(store, study.rows[id], members)["train"]
+    title = f"{study.dataset}: {study.name(id)}, {count(len(members), 'network')}"
+    correlations = [{"condition": id, **row} for row in of_examples.score_correlations(scores)]
+    drawn = [
+        Picture(
+            "data-map",
+            "The data map. Easy examples lie at the top left, ambiguous ones to the right, and "
+            "hard or mislabelled ones at the bottom left.",
+            partial(of_examples.data_map, scores, title),
+        ),
+        Picture(
+            "scores",
+            "How the scores agree. The last three come from the data alone, so their rows show "
+            "what the PCs and the neighbours explain.",
+            partial(of_examples.correlation_matrix, correlations, title),
+        ),
+    ]
+    return Examples(id, of_examples.galleries(store, study.data_id, scores), drawn, correlations)

@@ -1,0 +1,136 @@
+"""The store's tables as data frames: a row for each observation, with its settings beside it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pcbias._base.errors import InputError, unknown
+from pcbias._base.words import size
+from pcbias._data import memory
+from pcbias._data.spectrum import CENTRED, UNCENTRED
+from pcbias._measure import built_in, built_in_names
+from pcbias._measure._measurement import Tidy, exploded
+from pcbias._spec.naming import in_order, varying
+from pcbias._spec.rules import listed
+from pcbias._spec.user_code.code import short_name
+from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
+from pcbias.analysis._read.selection import Selection
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BYTES_A_CELL = 24  # In Arrow, in pandas, and in the copy between them.
+
+
+def stored_table(name: str, selection: Selection) -> Iterable[pa.Table] | None:
+    """A table's rows, a file at a time. None if the store has no table of that name."""
+    store, ids = selection.store, list(selection.rows)
+    if name == "conditions":
+        keys = "condition", "data_id", "amplified_variance"
+        return [from_rows(name, list(selection.rows.values())).select(keys)]
+    if name == "sweeps":
+        return [selection.rows_of(from_rows(name, store.sweeps()))]
+    if name == "members":
+        found = (sorted(selection.inventory.members[id].items()) for id in ids)
+        return [from_rows(name, [row for own in found for _, row in own])]
+    if name in DESCRIPTIONS and name != "assessments":
+        if "condition" not in SCHEMAS[name].names:
+            ids = list(dict.fromkeys(row["data_id"] for row in selection.rows.values()))
+        if name == "spectra":
+            ids = [f"{id}-{basis}" for id in ids for basis in (CENTRED, UNCENTRED)]
+        files = [store.described(name, id) for id in ids if store.has(name, id)]
+        return files or [SCHEMAS[name].empty_table()]
+    table = _version(name, selection)
+    return None if table is None else _by_member(table, selection)
+
+
+def _version(name: str, selection: Selection) -> str | None:
+    """A user's measurement has a table for each version of its code. The latest runs choose."""
+    stored = [table for table in selection.inventory.tables if name in (table, short_name(table))]
+    if not stored and name in built_in_names() and built_in(name).probe:
+        raise InputError(f'Nothing has been stored in {name}. Give a sweep measure=["{name}"].')
+    rows = [row for study in selection.studies for row in study.rows.values()]
+    for among in ([row for row in rows if row["latest"]], rows):
+        if asked := [t for t in stored if any(t in row["measurements"] for row in among)]:
+            stored = asked
+            break
+    if len(stored) > 1:
+        raise InputError(
+            f"The store has several versions of {name}: {', '.join(stored)}. "
+            "Give one by its full name, or choose a sweep with sweep=."
+        )
+    return stored[0] if stored else None
+
+
+def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:
+    reshape: Tidy = exploded(["correct"], example=0) if table == "predictions" else lambda f, _: f
+    if table in built_in_names():
+        reshape = built_in(table).tidy
+    for id, condition in selection.conditions.items():
+        if members := selection.inventory.measured(id, [table]):
+            for rows in reshape(selection.store.ledger.read(table, id, members), condition):
+                if "condition" not in rows.column_names:
+                    rows = rows.add_column(0, "condition", pa.repeat(id, len(rows)))
+                yield rows
+
+
+def tidy(
+    name: str, parts: Iterable[pa.Table], selection: Selection, where: Mapping[str, object]
+) -> "pd.DataFrame":
+    """`where` has values of the table's own columns. A table that wouldn't fit is refused early."""
+    settings, kept, cells, limit = _settings(selection), [], 0, memory.limit() / 2
+    for part in parts:
+        kept.append(part := _filtered(name, part, where))
+        cells += len(part) * (part.num_columns + settings.num_columns)
+        if cells * _BYTES_A_CELL > limit:
+            raise InputError(
+                f"With its settings, {name} would take over {size(limit)} of memory. Ask for a "
+                'part of it, as in table(NAME, condition=ID, split="test"), or read its folder.'
+            )
+    if not kept:
+        raise InputError(f"None of these conditions has a member with rows in {name}.")
+    table = stacked(kept).replace_schema_metadata()
+    if "condition" in table.column_names and table["condition"].null_count < max(len(table), 1):
+        table = _joined(table, settings, varying(list(selection.conditions.values())))
+    return table.to_pandas()
+
+
+def _filtered(name: str, table: pa.Table, where: Mapping[str, object]) -> pa.Table:
+    for key, wanted in where.items():
+        if key not in table.column_names:
+            raise unknown(f"setting, or column of {name},", key, table.column_names)
+        try:
+            table = table.filter(pc.is_in(table[key], pa.array(listed(wanted), table[key].type)))
+        except pa.ArrowException as error:
+            raise InputError(f"{key} holds {table[key].type}, and not {wanted!r}.") from error
+    return table
+
+
+def _settings(selection: Selection) -> pa.Table:
+    """A row for each condition. A setting that applies to none of them has no column."""
+    rows = [
+        pa.Table.from_pylist([{"condition": id, "dataset": row["dataset"], **settings}])
+        for id, row in selection.rows.items()
+        if (settings := selection.conditions[id].settings())
+    ]
+    return stacked(rows) if rows else SCHEMAS["conditions"].empty_table().select([0, 1])
+
+
+def _joined(table: pa.Table, settings: pa.Table, axes: list[str]) -> pa.Table:
+    """The settings that vary come first, where a notebook shows them, and the others come last."""
+    if len(pc.unique(settings["dataset"])) > 1:
+        axes = ["dataset", *axes]
+    places = pc.index_in(table["condition"], settings["condition"].combine_chunks())
+    others = [key for key in ("dataset", *in_order(settings.column_names[2:])) if key not in axes]
+
+    def columns(keys: list[str]) -> dict[str, pa.ChunkedArray]:
+        return {
+            key + "_setting" * (key in table.column_names): settings[key].take(places)
+            for key in keys
+            if not (key == "dataset" and key in table.column_names)
+        }
+
+    own = dict(zip(table.column_names, table.columns, strict=True))
+    return pa.table({"condition": own["condition"]} | columns(axes) | own | columns(others))

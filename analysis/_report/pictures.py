@@ -1,0 +1,127 @@
+"""Draws one of the report's figures by its name, for a script or a notebook."""
+
+import functools
+import io
+from collections.abc import Callable, Iterator, Mapping
+
+from matplotlib.figure import Figure
+from matplotlib.image import imread
+
+from pcbias._base.errors import InputError, unknown
+from pcbias._spec.models import DEFAULT_EXPERIMENT
+from pcbias._spec.settings import RULES
+from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.experiment import Experiment, built_in_names, find
+from pcbias.analysis._claims.outputs import Card, Picture
+from pcbias.analysis._figures.style import figure_from, styled
+from pcbias.analysis._read.selection import Selection
+from pcbias.analysis._read.study import Study
+from pcbias.analysis._report.assessment import Drawing, explained, outputs
+from pcbias.analysis._report.forecasts import compare
+from pcbias.analysis._report.kept import kept_assessment
+
+_DPI = 160  # Of a stored PNG.
+# A figure's name, the keywords that would single it out, and how to draw it.
+Candidate = tuple[str, str, Callable[[], Figure]]
+
+
+def draw_named(
+    name: str, whole: Selection, where: Mapping[str, object], at_hand: Mapping[str, Experiment]
+) -> Figure:
+    """Studies' own experiments are asked first, then LOC's, which suits any, then the forecasts.
+
+    `at_hand` has the experiments of sweeps whose code this process holds.
+    """
+    selection, rest = whole.narrowed(where)
+    if rest:
+        raise unknown("setting", next(iter(rest)), ["sweep", "dataset", "condition", *RULES])
+    narrowed = bool(where.keys() - {"sweep", "dataset", "data_id"})
+    others = [study for study in selection.studies if study.analysis != DEFAULT_EXPERIMENT]
+    names: dict[str, None] = {}
+    for sources in (
+        [_own(study, selection, at_hand, narrowed) for study in selection.studies],
+        [_of_experiment(find(DEFAULT_EXPERIMENT), study, selection) for study in others],
+        [_of_forecasts(selection)],
+    ):
+        found = []
+        for candidates in sources:
+            for each, keywords, draw in candidates:
+                names[each] = None
+                if each == name:
+                    found.append((keywords, draw))
+                    if not keywords.startswith("condition="):  # A study has one of each other name.
+                        break
+        if len(found) > 1:
+            some = "; ".join(keywords for keywords, _ in found[:8])
+            raise InputError(f"There are {len(found)} figures named {name}. Choose, as by: {some}.")
+        if found:
+            return _for_display(found[0][1])
+    raise unknown("figure", name, names)
+
+
+def _own(
+    study: Study, selection: Selection, at_hand: Mapping[str, Experiment], narrowed: bool
+) -> Iterator[Candidate]:
+    if study.analysis in built_in_names():
+        yield from _of_experiment(find(study.analysis), study, selection)
+    elif study.sweep in at_hand:
+        yield from _of_experiment(at_hand[study.sweep], study, selection)
+    else:
+        for figure in kept_assessment(study, selection.store, selection.inventory).figures:
+            draw = functools.partial(_from_png, figure.name, figure.files["png"], narrowed)
+            yield figure.name, _keywords(study), draw
+
+
+def _of_experiment(
+    experiment: Experiment, study: Study, selection: Selection
+) -> Iterator[Candidate]:
+    def draw(item: Picture | Card) -> Figure:
+        with explained(experiment):
+            return figure_from(item.draw)
+
+    evidence = Evidence(selection.store, study, selection.inventory)
+    with explained(experiment):
+        for item, name, _ in outputs(experiment, evidence):
+            if isinstance(item, Picture):
+                yield name, _keywords(study), functools.partial(draw, item)
+            elif isinstance(item, Card):
+                keywords = f"condition={item.condition!r}, sweep={study.sweep!r}"
+                yield "condition", keywords, functools.partial(draw, item)
+
+
+def _of_forecasts(selection: Selection) -> Iterator[Candidate]:
+    for comparison in compare(selection.store, selection.inventory, Drawing.NONE):
+        if comparison.forecast in selection.rows:
+            yield "prediction", f"condition={comparison.forecast!r}", comparison.draw
+
+
+def _keywords(study: Study) -> str:
+    return f"sweep={study.sweep!r}, data_id={study.data_id!r} ({study.dataset})"
+
+
+def _from_png(name: str, png: bytes, narrowed: bool) -> Figure:
+    if narrowed:
+        raise InputError(
+            f"The store has {name} as a finished image, so its conditions can't be chosen. "
+            "Ask the results of its sweep's run(), which have the experiment's code."
+        )
+    pixels = imread(io.BytesIO(png))
+    figure = Figure(figsize=(pixels.shape[1] / _DPI, pixels.shape[0] / _DPI), dpi=_DPI)
+    ax = figure.add_axes((0, 0, 1, 1))
+    ax.imshow(pixels)
+    ax.set_axis_off()
+    return figure
+
+
+def _for_display(draw: Callable[[], Figure]) -> Figure:
+    with styled():
+        figure = draw()
+        figure.draw_without_rendering()  # Ticks are made now, so they take the report's style.
+    # A notebook shows a figure by itself only once pyplot has been used.
+    vars(figure)["_repr_png_"] = functools.partial(_png, figure)
+    return figure
+
+
+def _png(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png", dpi=100)
+    return buffer.getvalue()

@@ -1,0 +1,124 @@
+"""Both splits' inputs, as some transforms have left them."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from pcbias._base.errors import InputError
+from pcbias._data.spectrum import CENTRED, UNCENTRED, Spectrum, chunk_rows, decompose
+from pcbias._data.transforms import Step
+from pcbias._data.transforms.rescaling import Rescaling
+from pcbias._data.transforms.training_split import TrainingSplit
+from pcbias._spec.settings import digest
+from pcbias._spec.user_code.calling import blamed, seeded
+
+Splits = tuple[np.ndarray, np.ndarray]  # Training and test, as flat rows [n, q].
+
+
+class Inputs:
+    """Arrays in float64, and rescalings that are still to be applied to them.
+
+    A rescaling waits until the rows are wanted, and then takes them a few at a time. So whitening
+    and amplifying together need no float64 copy of the data.
+    """
+
+    def __init__(
+        self,
+        splits: Splits,
+        shape: tuple[int, ...],
+        labels: np.ndarray,
+        spectrum: Callable[[str], Spectrum] | None = None,
+        waiting: Sequence[tuple[Rescaling, Step]] = (),
+    ) -> None:
+        """`shape` is an example's. `spectrum(basis)` is that of `splits`, if it is known."""
+        self._splits, self._shape, self._labels, self._waiting = splits, shape, labels, waiting
+        self._spectrum = spectrum or functools.cache(lambda basis: decompose(splits[0], basis))
+
+    def then(self, step: Step) -> "Inputs":
+        """Fit a transform on these inputs, and apply it."""
+        seed = int(digest({"arguments": step.arguments}), 16) >> 1
+        transform = step.transform()  # Before the seeding, since loading it may import torch.
+        with blamed(f"The transform {step}"), seeded(seed):
+            fitted = transform(self._training_split(), **dict(step.arguments))
+            if isinstance(fitted, Rescaling):
+                waiting = *self._waiting, (fitted, step)
+                return Inputs(self._splits, self._shape, self._labels, self._spectrum, waiting)
+            if not callable(fitted):
+                raise InputError(
+                    f"it must return a function of the examples, not a {type(fitted).__name__}"
+                )
+            train, test = self.rows("float64")
+            train = self._mapped(fitted, train)
+            if not (train != train[0]).any():
+                raise InputError("it makes all the training examples the same")
+            test = test if step.training_only else self._mapped(fitted, test)
+        return Inputs((train, test), self._shape, self._labels)
+
+    def rows(self, dtype: str) -> Splits:
+        for_test = [rescaling for rescaling, step in self._waiting if not step.training_only]
+        return self.training_rows(dtype), _applied(for_test, self._splits[1], dtype)
+
+    def training_rows(self, dtype: str, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return _applied([each for each, _ in self._waiting], self._splits[0][chosen], dtype)
+
+    def span(self, basis: str) -> Spectrum:
+        """The PCs of the training split, and the variance along them.
+
+        It is exact in the centred basis. Amplifying leaves the uncentred one only roughly right.
+        """
+        spectrum = self._spectrum(CENTRED if self._centred else basis)
+        for rescaling, _ in self._waiting:
+            spectrum = rescaling.rescaled(spectrum)
+        return spectrum
+
+    def uncentred(self) -> Spectrum:
+        """The exact spectrum that the dynamics of learning follow."""
+        if self._centred or not self._waiting:
+            return self.span(UNCENTRED)
+        return decompose(self.training_rows("float64"), UNCENTRED)
+
+    @property
+    def _centred(self) -> bool:
+        return any(rescaling.projects for rescaling, _ in self._waiting)
+
+    def _training_split(self) -> TrainingSplit:
+        train = self._splits[0]
+        return TrainingSplit(
+            x=lambda: self.training_rows("float64").reshape(-1, *self._shape),
+            labels=self._labels,
+            mean=lambda: np.zeros(train.shape[1]) if self._centred else train.mean(axis=0),
+            spectrum=lambda: self.span(CENTRED),
+        )
+
+    def _mapped(self, fitted: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
+        x = rows.reshape(-1, *self._shape).copy()  # The map may work in place.
+        found = np.asarray(fitted(x))
+        if found.shape != x.shape:
+            raise InputError(f"its map must keep the shape {x.shape}, and it gave {found.shape}")
+        if found.dtype.kind not in "biuf":
+            raise InputError(f"its map must give real numbers, and it gave {found.dtype}")
+        limit = np.finfo(np.float32).max
+        if not (-limit < float(found.min()) and float(found.max()) < limit):
+            raise InputError("its map gave values that are NaN, infinite or too large for float32")
+        # A copy, since the map may write its next answer into the same array.
+        return np.array(found, np.float64, order="C").reshape(rows.shape)
+
+
+def _applied(rescalings: list[Rescaling], x: np.ndarray, dtype: str) -> np.ndarray:
+    if not rescalings:
+        return x.astype(dtype, copy=False)
+    out, size = np.empty(x.shape, dtype), chunk_rows(x)
+    for start in range(0, len(x), size):
+        rows = x[start : start + size]
+        for rescaling in rescalings:
+            rows = rescaling(rows)
+        out[start : start + size] = rows
+    return out
+
+
+def rescaled_spectrum(steps: Sequence[Step], centred: Spectrum) -> Spectrum:
+    """What built-in transforms make of a spectrum. It needs none of the data."""
+    nothing = np.empty((0, 0))
+    inputs = Inputs((nothing, nothing), (), nothing, lambda _: centred)
+    return functools.reduce(Inputs.then, steps, inputs).span(CENTRED)

@@ -1,0 +1,50 @@
+"""A map that multiplies each PC by a gain. Its output's spectrum needs no decomposition."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pcbias._data.spectrum import Spectrum
+from pcbias._data.transforms.training_split import TrainingSplit
+
+
+@dataclass(frozen=True, eq=False)
+class Rescaling:
+    train: TrainingSplit
+    gains: Callable[[np.ndarray], np.ndarray]  # From the eigenvalues, for each PC that is kept.
+    # Whether the output is made of those PCs alone, and so is centred. If not, they are scaled
+    # about the mean, and the rest of an example is left as it is.
+    projects: bool
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        rows = x.reshape(len(x), -1)
+        centred = rows - self.train.mean
+        if self._merged is not None:
+            return (centred @ self._merged).reshape(x.shape)
+        directions, factors = self._factors
+        scaled = (centred @ directions.T * factors) @ directions
+        return (scaled if self.projects else rows + scaled).reshape(x.shape)
+
+    def rescaled(self, spectrum: Spectrum) -> Spectrum:
+        gains = self.gains(spectrum.eigenvalues)
+        kept = slice(len(gains))
+        return Spectrum(spectrum.eigenvalues[kept] * gains**2, spectrum.directions[kept])
+
+    @functools.cached_property
+    def _factors(self) -> tuple[np.ndarray, np.ndarray]:
+        """The PCs that make the output, or are added to the input, and the factor on each."""
+        gains = self.gains(self.train.eigenvalues)
+        if self.projects:
+            return self.train.directions[: len(gains)], gains
+        changed = np.flatnonzero(gains - 1)
+        return self.train.directions[changed], gains[changed] - 1
+
+    @functools.cached_property
+    def _merged(self) -> np.ndarray | None:
+        """With many examples, one product a row is cheaper than two."""
+        directions, factors = self._factors
+        if self.projects and len(self.train.labels) > 2 * directions.shape[1]:
+            return directions.T * factors @ directions
+        return None

@@ -1,0 +1,129 @@
+"""A store's results, as data frames, figures and networks."""
+
+import dataclasses
+import html
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from pcbias._base.defaults import location_or_default
+from pcbias._base.errors import InputError
+from pcbias._base.words import count
+from pcbias._spec.models import TORCHVISION
+from pcbias._spec.network import Network
+from pcbias._spec.settings import Condition
+from pcbias._spec.user_code.code import UserCode, capture, short_name
+from pcbias._store.store import Store
+from pcbias._theory.example_scores import NEIGHBOURS
+from pcbias.analysis._claims.experiment import Experiment
+from pcbias.analysis._read.scores import all_scores
+from pcbias.analysis._read.selection import Scope, Selection, latest_run
+from pcbias.analysis._read.tidy import stored_table, tidy
+from pcbias.analysis._report.tables import ReportTables
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+    from torch import nn
+
+    from pcbias._run.plan import Plan
+
+
+class Results:
+    """Reads a store, and never writes to it. It needs neither the data, nor torch, nor Ray.
+
+    `store` defaults to `$PCBIAS_STORE`, else `./results`. `sweep` keeps only the conditions of that
+    sweep's latest run. What `Sweep.run` returns keeps only the conditions of that run.
+    """
+
+    def __init__(
+        self, store: str | os.PathLike[str] | None = None, *, sweep: str | None = None
+    ) -> None:
+        self._store = Store(location_or_default(store))
+        self._scope: Scope | None = None if sweep is None else latest_run(self._store, sweep)
+        self._report = ReportTables()
+        # The user's code, where a run has left it at hand.
+        self._experiments: dict[str, Experiment] = {}
+        self._models: dict[str, str] = {}
+
+    def table(self, name: str, /, **where: object) -> "pd.DataFrame":
+        """Any table of the store or the report, as tidy rows joined to their settings.
+
+        Keywords keep the rows with that value, or one of a list: of a setting, of `sweep`,
+        `dataset` or `condition`, or of the table's own columns.
+        """
+        whole = Selection.of(self._store, self._scope)
+        selection, columns = whole.narrowed(where)
+        parts = stored_table(name, selection)
+        if parts is None:
+            parts = [selection.rows_of(self._report.get(name, whole))]
+        return tidy(name, parts, selection, columns)
+
+    def figure(self, name: str, /, **where: object) -> "Figure":
+        """A figure of the report, drawn anew. `table("figures")` lists them.
+
+        Keywords choose its conditions, by a setting or by `sweep`, `dataset` or `condition`.
+        """
+        from pcbias.analysis._report.pictures import draw_named  # Matplotlib is slow to import.
+
+        return draw_named(name, Selection.of(self._store, self._scope), where, self._experiments)
+
+    def scores(self, *, neighbours: int = NEIGHBOURS) -> "pd.DataFrame":
+        """A row for each condition and example, as `pcbias.analysis.scores` gives them."""
+        return pa.concat_tables(all_scores(self._store, self._scope, neighbours)).to_pandas()
+
+    def network(
+        self, condition: str, member: int, *, model: Callable[..., Any] | None = None
+    ) -> "nn.Module":
+        """A trained member, on the CPU and in eval mode. The sweep needs `measure=["weights"]`.
+
+        `condition` is an id, as tables give it. A store holds no code, so a network of your own
+        needs its function as `model`, unless these results came from `Sweep.run`.
+        """
+        from pcbias._run.trained import trained_network
+
+        found = Selection.of(self._store, self._scope).condition(condition)
+        return trained_network(self._store, condition, self._with_code(found, model), member)
+
+    def __repr__(self) -> str:
+        selection = Selection.of(self._store, self._scope)
+        members = sum(len(selection.inventory.in_state(id, "done")) for id in selection.rows)
+        sweeps = ", ".join(dict.fromkeys(study.sweep for study in selection.studies)) or "no sweep"
+        sizes = f"{count(len(selection.rows), 'condition')}, {count(members, 'member')}"
+        return f"<Results of {sweeps} in {self._store.files.where()}: {sizes}>"
+
+    def _repr_html_(self) -> str:
+        from pcbias.analysis._report.overview import as_html
+
+        selection = Selection.of(self._store, self._scope)
+        tables = as_html(
+            selection.studies, lambda name: self._report.get(name, selection).to_pylist()
+        )
+        return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{tables}"
+
+    def _with_code(self, condition: Condition, model: Callable[..., Any] | None) -> Condition:
+        label = condition.model
+        if not isinstance(label, UserCode) or label.startswith(TORCHVISION):
+            return condition
+        if model is None and label not in self._models and condition.classifier:
+            raise InputError(
+                f"{short_name(label)} is a network of your own, and a store holds no code. "
+                f"Give its function, as in network(..., model={short_name(label)})."
+            )
+        code = self._models.get(label, label)
+        if model is not None:
+            code = capture(Network.of(model).factory)
+        # The label stays the stored one, since the member's seeds come from it.
+        loaded = UserCode(label)
+        loaded.pickled = getattr(code, "pickled", None)
+        return dataclasses.replace(condition, model=loaded)
+
+
+def results_of(plan: "Plan", store: Store) -> Results:
+    results = Results(store.files.where())
+    results._scope = {sweep.name: list(own) for sweep, own in plan.asked.items()}
+    results._experiments = {sweep.name: sweep.experiment for sweep in plan.asked}
+    results._models = {each.condition.model: each.condition.model for each in plan.ensembles}
+    return results

@@ -1,0 +1,138 @@
+"""What a run shows as it goes: in a terminal, in a log, or in a notebook."""
+
+import contextlib
+import html
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from pcbias._base.words import clock
+
+_LOG_EVERY = 15.0  # Seconds between lines of progress, where there is no terminal to redraw.
+_REDRAW_EVERY = 0.25
+
+
+class Meter:
+    """One bar for a whole run, with blocks weighted by their expected time. This one is unseen."""
+
+    def __init__(self, seconds: float, members: int) -> None:
+        self._total, self._members = seconds, members
+        self._parts: dict[object, float] = {}
+        self._stage, self._done, self._stored = "", 0.0, 0
+        self._first: tuple[float, float] | None = None
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        yield
+
+    def stage(self, name: str) -> None:
+        self._stage = name
+        self._draw(new_stage=True)
+
+    def advance(self, key: object, seconds: float) -> None:
+        """Set how much of one block's expected time is behind it."""
+        self._done += seconds - self._parts.get(key, 0)
+        self._parts[key] = seconds
+        self._first = self._first or (time.monotonic(), self._done)  # Leaves out start-up.
+        self._draw()
+
+    def stored(self, members: int) -> None:
+        self._stored += members
+        self._draw()
+
+    @property
+    def _share(self) -> float:
+        return self._done / self._total
+
+    @property
+    def _detail(self) -> str:
+        now, detail = time.monotonic(), f"{self._stored:,} of {self._members:,} members"
+        running = self._first and now - self._first[0] > 2 and self._stored < self._members
+        if self._first and running and self._done > self._first[1]:
+            rate = (self._done - self._first[1]) / (now - self._first[0])
+            detail += f", about {clock(max(0, self._total - self._done) / rate)} left"
+        return detail
+
+    def _draw(self, new_stage: bool = False) -> None:
+        pass
+
+
+class LogMeter(Meter):
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        self._file = sys.stdout  # Kept, because `sys.stdout` is silenced while Tune runs.
+        self._logged = time.monotonic()
+        yield
+
+    def _draw(self, new_stage: bool = False) -> None:
+        if new_stage or time.monotonic() - self._logged > _LOG_EVERY:
+            line = f"{self._stage}..." if new_stage else f"{self._share:4.0%}  {self._detail}"
+            print(line, file=self._file, flush=True)
+            self._logged = time.monotonic()
+
+
+class TerminalMeter(Meter):
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=24),
+            TaskProgressColumn(),
+            TextColumn("{task.fields[detail]}"),
+            console=Console(file=sys.stdout, markup=False, highlight=False, emoji=False),
+            transient=True,
+            refresh_per_second=1 / _REDRAW_EVERY,
+        )
+        self._task = self._bar.add_task("", total=None, detail="")
+        with self._bar:
+            yield
+
+    def _draw(self, new_stage: bool = False) -> None:
+        self._bar.update(self._task, description=self._stage)
+        if self._first:
+            self._bar.update(self._task, total=1, completed=self._share, detail=self._detail)
+
+
+class NotebookMeter(Meter):
+    """Plain HTML, so that it needs no widgets and stays in a saved notebook."""
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        from IPython.display import display
+
+        self._handle, self._drawn = display(self._content(), raw=True, display_id=True), 0.0
+        try:
+            yield
+        finally:
+            self.stage("Trained" if self._stored == self._members else "Stopped")
+
+    def _draw(self, new_stage: bool = False) -> None:
+        if new_stage or time.monotonic() - self._drawn > _REDRAW_EVERY:
+            self._handle.update(self._content(), raw=True)
+            self._drawn = time.monotonic()
+
+    def _content(self) -> dict[str, str]:
+        text = f"{self._stage}: {self._detail}"
+        bar = f'<progress value="{self._share:.3f}" style="width: 16em"></progress>'
+        return {"text/plain": text, "text/html": f"{bar} {html.escape(text)}"}
+
+
+def meter_for_here() -> type[Meter]:
+    ipython = sys.modules.get("IPython")
+    if ipython and hasattr(ipython.get_ipython(), "kernel"):
+        return NotebookMeter
+    return TerminalMeter if sys.stdout.isatty() else LogMeter
+
+
+@dataclass(frozen=True)
+class Display:
+    """Where a run's words go. By default it shows nothing, and warns as a library does."""
+
+    say: Callable[[str], object] = lambda _: None
+    warn: Callable[[str], object] = lambda text: warnings.warn(text, stacklevel=4)
+    meter: type[Meter] = Meter

@@ -1,0 +1,53 @@
+"""Tries users' transforms and measurements on the head, so that a fault shows before training."""
+
+import dataclasses
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from pcbias._base.errors import InputError
+from pcbias._data.prepare import Preparer
+from pcbias._data.transforms import Step, steps_of
+from pcbias._families.classifier import networks_of
+from pcbias._measure import built_in_names
+from pcbias._run.units import PlannedEnsemble
+from pcbias._spec.user_code.code import UserCode
+
+
+def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:
+    """Each transform at each value of its parameters, and each measurement on each model."""
+    steps = dict.fromkeys(step for each in ensembles for step in steps_of(each.condition))
+    repeated: set[str] = set()
+    for step in (step for step in steps if isinstance(step.label, UserCode)):
+        _try_transform(step, preparer, twice=step.label not in repeated)
+        repeated.add(step.label)
+    tried: set[Hashable] = set()
+    for ensemble in ensembles:
+        condition = ensemble.condition
+        own = tuple(each for each in ensemble.measurements if each.name not in built_in_names())
+        if own and (key := (own, condition.model, condition.depth, condition.dtype)) not in tried:
+            from pcbias._training.ensemble import Ensemble  # Only these runs wait for torch.
+
+            tried.add(key)
+            on_cpu = dataclasses.replace(condition, precision=condition.dtype)
+            data = preparer.prepare(on_cpu)
+            Ensemble(networks_of(on_cpu), on_cpu, data, [0], measurements=own).rehearse()
+
+
+def _try_transform(step: Step, preparer: Preparer, twice: bool) -> None:
+    def result() -> tuple[np.ndarray, np.ndarray]:
+        return preparer.untransformed().then(step).rows("float64")
+
+    first = result()
+    if twice and not all(map(_same, first, result())):
+        raise InputError(
+            f"The transform {step} gives other values each time, so members that are trained at "
+            "different times would see different data. Give its generator a seed, as in "
+            "np.random.default_rng(0)."
+        )
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    """To float32's rounding, since a threaded library may sum in another order."""
+    tolerance = 1e-5 * max(-a.min(), a.max())
+    return all(np.abs(x - y).max() <= tolerance for x, y in zip(a, b, strict=True))

@@ -1,0 +1,121 @@
+"""A run from its plan to its report. `Sweep.run` and `pcbias run` both call this."""
+
+import time
+from dataclasses import dataclass
+
+from pcbias._base.errors import Error, InputError
+from pcbias._base.version import code_hash
+from pcbias._base.words import clock, count
+from pcbias._run import checks
+from pcbias._run.plan import Plan
+from pcbias._run.progress import Display
+from pcbias._run.ray import cluster
+from pcbias._run.register import register
+from pcbias._run.writer import ResultWriter
+from pcbias._store.ledger import Inventory
+from pcbias._store.store import Store
+from pcbias._tracking import update_mlflow
+from pcbias.analysis._read.study import Study, find_studies
+from pcbias.analysis._report.folder import write_report
+
+
+@dataclass(frozen=True)
+class Execution:
+    inline: bool
+    checkpoint_every: float  # Seconds, as is the next.
+    patience: float
+    report: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome:
+    store: Store
+    inventory: Inventory
+    studies: list[Study]  # Those of the report that this run is part of.
+    error: Error | None  # What the caller should raise, once it has shown the rest.
+
+
+def run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
+    for warning in plan.warnings:
+        display.warn(warning)
+    address = None if how.inline else cluster.cluster_address()
+    if address is None:
+        checks.fit_this_machine(plan.ensembles, cluster.may_have_gpu())
+    store = Store(location, create=True)
+    inventory = store.survey(repair=True)
+    for path in inventory.damaged:
+        where = store.files.where(path)
+        display.warn(f"{where} was damaged. The sweep that needs it recomputes it.")
+    display.say(f"{plan.overview(inventory)} Code: {code_hash()}.")
+    register(plan, store, inventory, display.say)
+
+    error = None
+    if plan.lacking(inventory):
+        writer = _train(plan, inventory, store, address, how, display)
+        inventory = store.survey()
+        error = _unfinished(plan.lacking(inventory), writer)
+    try:
+        _assess(plan, store, inventory)
+    except InputError as fault:  # The report is still worth writing.
+        error = error or fault
+    if not how.report:
+        return Outcome(store, inventory, [], error)
+
+    display.say("Updating the report and MLflow...")
+    report = write_report(store)
+    try:
+        update_mlflow(store, report)
+    except Error as fault:  # MLflow is a view, so the sweep has still succeeded.
+        display.warn(str(fault))
+    ran = {(sweep.name, each.data_id) for sweep, own in plan.asked.items() for each in own.values()}
+    return Outcome(
+        store, inventory, [s for s in report.studies if (s.sweep, s.data_id) in ran], error
+    )
+
+
+def _train(
+    plan: Plan,
+    inventory: Inventory,
+    store: Store,
+    address: str | None,
+    how: Execution,
+    display: Display,
+) -> ResultWriter:
+    members = plan.lacking(inventory)
+    seconds = sum(len(each.lacking(inventory)) * each.cost.seconds for each in plan.ensembles)
+    meter, started = display.meter(seconds, members), time.monotonic()
+    writer = ResultWriter(store, meter, display.warn)
+    with meter.shown():
+        if how.inline:
+            from pcbias._run import inline
+
+            inline.train(plan, inventory, store, writer, how.checkpoint_every)
+        else:
+            meter.stage(f"Joining Ray at {address}" if address else "Starting Ray")
+            with cluster.connected(address, writer.warn):
+                from pcbias._run.ray import executor
+
+                limits = how.checkpoint_every, how.patience
+                executor.train(plan, inventory, store, writer, address is not None, *limits)
+    display.say(f"Ran {count(members, 'member')} in {clock(time.monotonic() - started)}.")
+    return writer
+
+
+def _unfinished(lacking: int, writer: ResultWriter) -> Error | None:
+    if not lacking:
+        return None
+    reason = f" The first failure: {writer.first_failure}." if writer.first_failure else ""
+    members = f"{count(lacking, 'member')} {'is' if lacking == 1 else 'are'}"
+    error = Error(f"{members} not stored, and the next run will try again.{reason}")
+    error.__cause__ = writer.cause
+    return error
+
+
+def _assess(plan: Plan, store: Store, inventory: Inventory) -> None:
+    """Run users' experiments while their code is at hand, and keep the outputs in the store."""
+    own = {sweep.name: sweep for sweep in plan.asked if not sweep.experiment.built_in}
+    for study in find_studies(store) if own else ():
+        if (sweep := own.get(study.sweep)) and (ran := study.only(plan.asked[sweep])).conditions:
+            from pcbias.analysis._report.kept import assess_and_keep
+
+            assess_and_keep(sweep.experiment, ran, store, inventory)

@@ -1,0 +1,60 @@
+"""Tells conditions apart in words: which settings vary among them, and what each is called."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from pcbias._spec.settings import DEFAULTS, RULES, Condition
+from pcbias._spec.user_code.code import short_name
+
+
+def format_value(value: object) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.12g}" if isinstance(value, float) else str(value)
+
+
+def choices(key: str) -> tuple[str, ...]:
+    """A setting's listed values, in order. Empty for a number, or a transform's parameter."""
+    return RULES[key].choices if key in RULES else ()
+
+
+def in_order(keys: Iterable[str]) -> list[str]:
+    """As `Condition` lists them, with a transform's parameters next to it."""
+    places = {key: i for i, key in enumerate(RULES)}
+    return sorted(keys, key=lambda k: (places.get(k, places["transform"]), k not in places, k))
+
+
+def varying(conditions: Sequence[Condition]) -> list[str]:
+    """The settings that take more than one value among the conditions they apply to."""
+    values: dict[str, set[object]] = defaultdict(set)
+    each = [condition.settings() for condition in conditions]
+    for settings in each:
+        for key, value in settings.items():
+            values[key].add(value)
+    if "widths" in values and "width" in values:  # Two spellings of one axis.
+        values["widths"].add(None)
+        values["width"].add(None)
+    for key in (key for key in values if "." in key):  # A parameter may be left at None.
+        own = (s for s in each if short_name(s.get("transform", "")) == key.partition(".")[0])
+        values[key].update(settings.get(key) for settings in own)
+    return in_order(key for key in values if len(values[key]) > 1)
+
+
+def shared(conditions: Sequence[Condition]) -> str:
+    """The settings that are the same wherever they apply, less the plain ones that are off."""
+    settings = {
+        key: value
+        for condition in conditions
+        for key, value in condition.settings().items()
+        if (value or DEFAULTS.get(key, True)) and (key, value) != ("transform", "none")
+    }
+    keys = in_order(settings.keys() - varying(conditions))
+    return " ".join(f"{key}={format_value(settings[key])}" for key in keys)
+
+
+def describe(condition: Condition, keys: Iterable[str]) -> str:
+    """A name from the given settings, such as `whiten=zca lr=0.001`."""
+    settings = condition.settings()
+    named = (f"{key}={format_value(settings[key])}" for key in keys if key in settings)
+    return " ".join(named) or condition.model

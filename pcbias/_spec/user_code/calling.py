@@ -1,0 +1,67 @@
+"""The surroundings in which a user's function is called: seeded, and with its errors explained."""
+
+import contextlib
+import random
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from pcbias._base.errors import InputError, first_line
+from pcbias._spec.user_code.fingerprint import is_installed
+
+_PACKAGE = Path(__file__).parents[2]
+# In a checkout, these two lie beside the package and not inside it.
+_OURS = (_PACKAGE, _PACKAGE.parent / "analysis" / "_")
+
+
+@contextlib.contextmanager
+def blamed(part: str, remedy: str = "") -> Iterator[None]:
+    """Raise what goes wrong as an InputError that names the part and the user's line.
+
+    `part` starts the sentence, as `The transform low_pass` does. The original is its cause.
+    """
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if out_of_memory(error):  # The executor answers that with a smaller block.
+            raise
+        cause = f"{type(error).__name__}: {first_line(error)}. {remedy}"
+        if isinstance(error, InputError):  # It has its own remedy.
+            cause = f"{str(error).rstrip('.')}."
+        message = f"{part} failed{_users_line(error)}: {cause}"
+        raise InputError(message.strip()) from error
+
+
+def out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory")
+    return type(error).__name__.endswith("MemoryError") or any(s in str(error) for s in signs)
+
+
+def _users_line(error: BaseException) -> str:
+    """The innermost frame that is neither a library's nor ours."""
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = frame.filename
+        if not (file.startswith(("<frozen", *map(str, _OURS))) or is_installed(file)):
+            return f" in {frame.name} ({file}, line {frame.lineno})"
+    return ""
+
+
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed Python's, numpy's and torch's global generators, and put them back afterwards."""
+    states = random.getstate(), np.random.get_state()
+    with contextlib.ExitStack() as stack:
+        stack.callback(random.setstate, states[0])
+        stack.callback(np.random.set_state, states[1])
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        if torch := sys.modules.get("torch"):  # Code that draws from torch has imported it.
+            cards = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+            stack.enter_context(torch.random.fork_rng(devices=cards))
+            torch.default_generator.manual_seed(seed)
+            if cards:
+                torch.cuda.manual_seed(seed)
+        yield

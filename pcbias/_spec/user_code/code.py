@@ -1,0 +1,106 @@
+"""A user's function as a value: named by what it does, and able to travel to workers."""
+
+import functools
+import io
+import pickle
+import pkgutil
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pcbias._base.errors import InputError, first_line
+
+
+class UserCode(str):
+    """A function's label, such as `low_pass@3f9a01bc22d7`, or `low_pass@v2` if it is pinned.
+
+    One that was read back from a store has its label alone.
+    """
+
+    pickled: bytes | None = None
+    digest = ""  # Of the code, even if the label has a version in its place.
+
+    def load(self) -> Callable[..., Any]:
+        """The pickle was made in this run, from the user's own file. None comes from a store."""
+        assert self.pickled is not None
+        return pickle.loads(self.pickled)
+
+
+def short_name(label: str) -> str:
+    """A label without its hash or version. A built-in part's name stays as it is."""
+    return label.partition("@")[0]
+
+
+def name_of(function: object) -> str:
+    inner = function.func if isinstance(function, functools.partial) else function
+    return re.sub(r"\W", "", getattr(inner, "__name__", type(inner).__name__))
+
+
+def checked_version(version: object) -> str | None:
+    if version is None:
+        return None
+    if not isinstance(version, str | int) or not re.fullmatch(r"[\w.-]{1,32}", str(version), re.A):
+        raise InputError(
+            f"version must be a whole number, or up to 32 letters, digits and _.- characters, "
+            f"not {version!r}."
+        )
+    return str(version)
+
+
+def capture(function: Callable[..., Any], version: str | None = None) -> UserCode:
+    """Call this when the user's file has run to its end, so that all its globals exist."""
+    import cloudpickle
+
+    from pcbias._spec.user_code.fingerprint import Fingerprint  # Slow to import, and seldom needed.
+
+    name = name_of(function)
+    found = Fingerprint(name, function)
+    code = UserCode(f"{name}@{found.digest if version is None else f'v{version}'}")
+    code.digest = found.digest
+    for module in found.modules:  # Workers don't have the user's files.
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        code.pickled = _dumps(function)
+    except Exception as error:
+        raise InputError(f"{name} can't be sent to a worker: {first_line(error)}.") from error
+    finally:
+        for module in found.modules:
+            cloudpickle.unregister_pickle_by_value(module)
+    return code
+
+
+class Captures:
+    """Captures each function of a run once, and sees that no two of them share a label."""
+
+    def __init__(self) -> None:
+        self._by_function: dict[tuple[int, str | None], tuple[UserCode, object]] = {}
+        self._by_label: dict[str, UserCode] = {}
+
+    def __call__(self, function: Callable[..., Any], version: str | None) -> UserCode:
+        key = id(function), version  # A callable object needn't be hashable.
+        if key not in self._by_function:
+            self._by_function[key] = capture(function, version), function
+        code = self._by_function[key][0]
+        if self._by_label.setdefault(code, code).digest != code.digest:
+            raise InputError(
+                f"Two different functions are both pinned as {code}. "
+                "Give one of them another name or version."
+            )
+        return code
+
+
+def _dumps(function: object) -> bytes:
+    import cloudpickle
+
+    from pcbias._spec.user_code.fingerprint import global_generator, is_cached
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            if found := global_generator(value):  # A copy of it would miss the member's seed.
+                return pkgutil.resolve_name, (":".join(found),)
+            if is_cached(value):  # It would be pickled as a name in a file that workers lack.
+                return functools.cache, (value.__wrapped__,)
+            return super().reducer_override(value)
+
+    Pickler(buffer := io.BytesIO()).dump(function)
+    return buffer.getvalue()

@@ -1,0 +1,31 @@
+"""A condition as a row of the `conditions` table, and back."""
+
+import pyarrow as pa
+
+from pcbias._spec.models import MODELS
+from pcbias._spec.settings import NUMERICS_VERSION, RULES, Condition
+from pcbias._spec.user_code.code import UserCode
+from pcbias._store.ledger import Row
+from pcbias._store.schemas import SCHEMAS, from_rows
+
+_NOT_SETTINGS = set(SCHEMAS["conditions"].names) - RULES.keys()
+
+
+def condition_row(
+    condition: Condition, dataset: str, data_id: str, amplified_variance: float | None = None
+) -> pa.Table:
+    row = {"condition": condition.identity(data_id), "dataset": dataset, "data_id": data_id}
+    more = {"amplified_variance": amplified_variance, "numerics": NUMERICS_VERSION}
+    table = from_rows("conditions", [row | condition.settings() | more])
+    for key, value in condition.further:
+        table = table.append_column(key, pa.array([value]))
+    return table
+
+
+def condition_of(row: Row) -> Condition:
+    """A setting that the row lacks has its default, which is what was implied before it existed."""
+    settings = {k: v for k, v in row.items() if v is not None and k not in _NOT_SETTINGS}
+    for key, built_in in (("model", MODELS), ("transform", ["none"])):
+        if key in settings and settings[key] not in built_in:
+            settings[key] = UserCode(settings[key])
+    return Condition.unchecked(settings)

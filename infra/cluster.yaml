@@ -1,4 +1,4 @@
-# An autoscaling GPU cluster on AWS. It costs money until `ray down`. See docs/cluster.md.
+# An autoscaling GPU cluster on AWS. It costs money until `ray down`. See docs/guides/cluster.md.
 cluster_name: pcbias
 max_workers: 8  # The cap on GPU machines. Raise the one under `gpu` with it.
 idle_timeout_minutes: 5

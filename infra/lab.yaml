@@ -1,4 +1,4 @@
-# A lab's own machines. Change the addresses, the user and the key. See docs/cluster.md.
+# A lab's own machines. Change the addresses, the user and the key. See docs/guides/cluster.md.
 cluster_name: pcbias-lab
 
 provider:

@@ -1,4 +1,4 @@
-"""Per-example scores, each a mean over members with its standard error. docs/scores.md has more."""
+"""Per-example scores, each a mean over members. docs/reference/scores.md defines them."""
 
 import os
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
 The networks are the random thing, and the examples are fixed. Everything follows from the
 covariance over examples of each pair of networks, so resampling networks costs almost nothing.
-docs/statistics.md gives the reasoning and the measured coverage.
+docs/reference/statistics.md gives the reasoning and the measured coverage.
 """
 
 import functools

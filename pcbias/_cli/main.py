@@ -10,6 +10,8 @@ from typing import NoReturn
 from pcbias._base.defaults import location_or_default, preset_or_default
 from pcbias._base.errors import Error
 from pcbias._base.version import VERSION
+from pcbias._cli import data_options
+from pcbias._cli.values import positive
 from pcbias._spec.grid import PRESETS
 from pcbias._sweep import CHECKPOINT_EVERY, PATIENCE, Sweep
 
@@ -76,14 +78,14 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
     run.add_argument(
         "--checkpoint-every",
         metavar="SECONDS",
-        type=_positive,
+        type=positive,
         default=CHECKPOINT_EVERY,
         help="how much of a member's training a lost worker may cost (default: %(default)s)",
     )
     run.add_argument(
         "--patience",
         metavar="SECONDS",
-        type=_positive,
+        type=positive,
         default=PATIENCE,
         help="how long to wait when no worker takes a trial (default: %(default)s)",
     )
@@ -99,7 +101,7 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         "--neighbours",
         "--neighbors",
         metavar="K",
-        type=_positive,
+        type=positive,
         help="of discriminability (default: 50)",
     )
 
@@ -111,14 +113,14 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
     )
 
     ui = add("ui", "bring MLflow up to date, and serve it on loopback", on_store=True)
-    ui.add_argument("--port", type=_positive, default=5000, help="default: 5000")
+    ui.add_argument("--port", type=positive, default=5000, help="default: 5000")
 
     collect = add("collect", "merge one store into another, copying only what is new")
     collect.add_argument("source", metavar="SOURCE", help="the store to copy from")
     collect.add_argument("store", metavar="STORE", help="the store to add to, or to create")
 
     bench = add("bench", "time training against a plain PyTorch loop")
-    bench.add_argument("--examples", type=_positive, help="training examples, in every case")
+    bench.add_argument("--examples", type=positive, help="training examples, in every case")
     bench.add_argument(
         "--case",
         metavar="TEXT",
@@ -127,8 +129,8 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         help="only cases so named; repeatable",
     )
     bench.add_argument("--out", metavar="FILE", help="write JSON here, and a plot beside it")
-    bench.add_argument("--repeats", type=_positive, default=3, help="default: 3")
-    bench.add_argument("--threads", type=_positive, default=1, help="default: 1, as in a sweep")
+    bench.add_argument("--repeats", type=positive, default=3, help="default: 3")
+    bench.add_argument("--threads", type=positive, default=1, help="default: 1, as in a sweep")
     return parser
 
 
@@ -141,19 +143,4 @@ def _add_condition_options(command: argparse.ArgumentParser, store: str, about_s
         default=[],
         help=f"{about_set}; repeatable",
     )
-    data = command.add_argument_group("data")
-    data.add_argument(
-        "--dataset",
-        metavar="NAME|PATH",
-        help="a built-in name, a folder of images, or an .npz, CSV or Parquet file",
-    )
-    data.add_argument("--classes", metavar="A,B[,...]", help="keep only these classes")
-    data.add_argument("--subsample", metavar="N", type=_positive, help="keep N training examples")
-    data.add_argument("--image-size", metavar="N", type=_positive, help="make images N by N")
-    data.add_argument("--label-column", metavar="NAME", help="the column of a table's labels")
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"must be a whole number, 1 or more, not {text!r}")
-    return int(text)
+    data_options.add(command)

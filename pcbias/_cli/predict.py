@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import numpy as np
 
-from pcbias._cli import display, sweep_files
+from pcbias._cli import data_options, display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export
 from pcbias._data.spectrum import log_spaced
@@ -25,10 +25,9 @@ def command(options: Namespace) -> int:
     path = destination(options.out) if options.out else None
     overrides = sweep_files.overrides(options.set, options.dataset)
     sweep = Sweep("predict", quick=Grid())
-    plan = plan_of(sweep, "quick", overrides, sweep_files.data_options(options))
+    plan = plan_of(sweep, "quick", overrides, data_options.given(options))
     require_theory(plan)
-    for warning in plan.warnings:
-        warn(warning)
+    plan.announce(say, warn)
     store, tables = Store(options.store, create=True), []
     for prediction in predict(plan, store):
         _show(prediction.ensemble, prediction.forecast)

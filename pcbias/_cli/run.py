@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from pcbias._base.words import size
-from pcbias._cli import display, report, sweep_files
+from pcbias._cli import data_options, display, report, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.status import name_troubles
 from pcbias._run.plan import Plan
@@ -18,8 +18,9 @@ from pcbias._sweep import Sweep, plan_of
 def command(options: Namespace) -> int:
     sweep = options.sweep if isinstance(options.sweep, Sweep) else sweep_files.find(options.sweep)
     settings = sweep_files.overrides(options.set, options.dataset)
-    data_options = sweep_files.data_options(options)
-    plan = plan_of(sweep, options.preset, settings, data_options, fetch=not options.dry_run)
+    plan = plan_of(
+        sweep, options.preset, settings, data_options.given(options), fetch=not options.dry_run
+    )
     if options.dry_run:
         _list(plan, Store(options.store).survey() if Store.exists(options.store) else Inventory())
         return 0
@@ -36,8 +37,7 @@ def command(options: Namespace) -> int:
 
 
 def _list(plan: Plan, inventory: Inventory) -> None:
-    for warning in plan.warnings:
-        warn(warning)
+    plan.announce(say, warn)
     for sweep, ensembles in plan.asked.items():
         conditions = [ensemble.condition for ensemble in ensembles.values()]
         axes = varying(conditions)

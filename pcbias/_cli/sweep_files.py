@@ -5,11 +5,9 @@ import pkgutil
 import runpy
 import sys
 import traceback
-from argparse import Namespace
 from pathlib import Path
 
 from pcbias._base.errors import Error, InputError, first_line, unknown
-from pcbias._spec.data import OPTIONS
 from pcbias._sweep import Sweep
 
 
@@ -50,10 +48,3 @@ def overrides(assignments: list[str], dataset: str | None) -> dict[str, object]:
             raise InputError(f"--set takes KEY=VALUE or KEY=V1,V2, not {assignment!r}.")
         given[key.strip()] = [value.strip() for value in values.split(",")]
     return given if dataset is None else given | {"dataset": dataset}
-
-
-def data_options(options: Namespace) -> dict[str, object]:
-    """The fields of `Data` that the command line gives."""
-    given = {key: getattr(options, key) for key in OPTIONS}
-    given["classes"] = None if options.classes is None else options.classes.split(",")
-    return {key: value for key, value in given.items() if value is not None}

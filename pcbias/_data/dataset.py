@@ -48,6 +48,7 @@ class Dataset:
     # For each split, where its examples came from.
     names: Mapping[str, Sequence[str]] | None = None
     notes: tuple[str, ...] = ()  # Choices made in reading it, which the user must be told.
+    summary: tuple[str, ...] = ()  # What was read, such as which columns became the inputs.
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
@@ -71,6 +71,12 @@ class Plan:
         self._axes = varying([ensemble.condition for ensemble in self.ensembles])
         self.warnings += [note for data in self.datasets.values() for note in data.notes]
         self.warnings += dict.fromkeys(checks.warnings(self.ensembles, changes.settings))
+
+    def announce(self, say: Callable[[str], object], warn: Callable[[str], object]) -> None:
+        for line in (line for dataset in self.datasets.values() for line in dataset.summary):
+            say(line)
+        for warning in self.warnings:
+            warn(warning)
 
     def describe(self, ensemble: PlannedEnsemble) -> str:
         changed = ensemble.condition.changed() if len(self.asked) > 1 else self._axes

@@ -36,8 +36,7 @@ class Outcome:
 
 
 def run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
-    for warning in plan.warnings:
-        display.warn(warning)
+    plan.announce(display.say, display.warn)
     address = None if how.inline else cluster.cluster_address()
     if address is None:
         checks.fit_this_machine(plan.ensembles, cluster.may_have_gpu())

@@ -1,7 +1,7 @@
 """The schemas of the tables that any store may have, and ways to build a table.
 
-A measurement that is made on request keeps its schema in its own file. docs/store.md says what
-each column means.
+A measurement that is made on request keeps its schema in its own file. docs/reference/store.md says
+what each column means.
 """
 
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,6 @@
-"""The scaling benchmark of docs/cluster.md: `python tests/scale.py CONDITIONS STORE`.
+"""The scaling benchmark of docs/guides/cluster.md.
+
+Run `python tests/benchmarks/scale.py CONDITIONS STORE`.
 
 Each condition has ten tiny members in one trial, so that the time is the system's and not torch's.
 """

@@ -1,6 +1,6 @@
 """Simulated ensembles, whose true LOC is known from fresh draws of networks.
 
-Run this file to print the intervals' coverage, as docs/statistics.md gives it.
+Run this file to print the intervals' coverage, as docs/reference/statistics.md gives it.
 """
 
 import numpy as np

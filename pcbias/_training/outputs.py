@@ -1,0 +1,39 @@
+"""Finds the logits in whatever a user's network returns. Sweeps and the Recorder share this."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+from pcbias._base.errors import InputError
+
+
+def output_rows(output: object, examples: int) -> Tensor:
+    """[examples, outputs], from a tensor, its `.logits`, its `["logits"]` or a tuple's first item.
+
+    Axes of length one may have been squeezed out, or left at the end by a pooling layer.
+    """
+    found = getattr(output, "logits", output)
+    if isinstance(found, Mapping):
+        if "logits" not in found and len(found) != 1:
+            raise InputError(
+                f"The network returns a dict of {', '.join(map(str, found))}. "
+                'Name its class scores "logits".'
+            )
+        found = found["logits"] if "logits" in found else next(iter(found.values()))
+    if isinstance(found, tuple | list) and found:
+        found = found[0]
+    if not isinstance(found, Tensor):
+        raise InputError(f"The network must return logits, not a {type(found).__name__}.")
+    by_example = examples == 1 or found.shape[:1] == (examples,)
+    if not by_example or sum(side > 1 for side in found.shape[examples > 1 :]) > 1:
+        raise InputError(
+            f"The network must return logits [examples, classes], and for {examples} examples it "
+            f"returns {list(found.shape)}."
+        )
+    return found.reshape(examples, -1)
+
+
+def sum_to_one(rows: Tensor) -> bool:
+    """Whether several outputs an example are a softmax's, to bfloat16's rounding."""
+    totals = rows.float().sum(1)
+    return rows.shape[1] > 1 and bool((rows >= 0).all() and ((totals - 1).abs() < 0.01).all())

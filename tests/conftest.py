@@ -22,7 +22,20 @@ os.environ.update(
     RAY_worker_niceness="0",  # Or the other tests would starve Ray's workers.
 )
 
-SLOWEST = "test_paper.py", "test_sweep.py", "test_collect.py", "test_failures.py", "test_report.py"
+SLOWEST = [
+    f"test_{name}.py"
+    for name in (
+        "paper",
+        "manual",
+        "sweep",
+        "examples",
+        "notebook",
+        "collect",
+        "failures",
+        "executors",
+        "report",
+    )
+]
 
 
 def pytest_collection_modifyitems(items):

@@ -5,7 +5,7 @@ import shlex
 import pytest
 import yaml
 
-from helpers import ROOT, assert_same_results, pcbias, read, wait_until
+from helpers import ROOT, assert_same_results, pcbias, read
 from hosts import needs_root, network
 from mlflow_runs import runs
 
@@ -57,19 +57,13 @@ def test_ray_job_submit(cluster):
     assert list(read(head.home / "job", "members").state) == ["done"] * 2
 
 
-def test_a_node_that_is_cut_off_loses_nothing(cluster, slow, undisturbed):
+def test_a_node_that_is_cut_off_loses_nothing(cluster, slow, undisturbed, gate):
     laptop, head, _, ray = cluster
     store = head.home / "cut"
-    sweep = laptop.start(
-        ray("submit", f"sweeps/loc.py -- --preset quick --store cut {' '.join(slow)}")
-    )
-    wait_until(
-        lambda: (
-            (store / "members").exists() and "worker" in set(read(store, "members").get("host", ()))
-        )
-    )
-    wait_until(lambda: len(list(store.glob("checkpoints/*.bin"))) == 2)
+    sweep = laptop.start(ray("submit", f"{slow[0]} -- --store cut {' '.join(slow[1:])}"))
+    gate.wait(store)
     laptop.run("ip link set worker down")
+    gate.open()
     output = sweep.communicate(timeout=400)[0]
     laptop.run("ip link set worker up")
     assert sweep.returncode == 0 and "A block will run again" in output, output

@@ -48,11 +48,10 @@ def store(tmp_path, undisturbed):
 
 @contextlib.contextmanager
 def running(store, slow):
-    command = [sys.executable, "-m", "pcbias", "run", "loc", "--store", store, *slow]
+    command = [sys.executable, "-m", "pcbias", "run", "--store", store, *slow]
     output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    signal.signal(
-        signal.SIGINT, signal.default_int_handler
-    )  # A background shell passes on SIG_IGN.
+    # A background shell passes on SIG_IGN, and the sweep would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(command, start_new_session=True, **output) as process:
         try:
             yield process
@@ -76,22 +75,19 @@ def title(pid):
     return ""
 
 
-def training(store):
-    return any(store.glob("members/*.parquet")) and any(store.glob("checkpoints/*.bin"))
-
-
 def finish(store, slow):
-    result = pcbias("run", "loc", "--store", store, *slow)
+    result = pcbias("run", "--store", store, *slow)
     assert result.returncode == 0, result.stderr
 
 
-def test_kill_9_of_a_worker(store, slow):
+def test_kill_9_of_a_worker(store, slow, gate):
     with running(store, slow) as sweep:
-        wait_until(lambda: training(store))
+        gate.wait(store)
         victims = wait_until(
             lambda: [p for p in descendants(sweep.pid) if title(p).startswith("ray::Trial")]
         )
         os.kill(victims[0], signal.SIGKILL)
+        gate.open()
         output = sweep.communicate(timeout=300)[0]
     assert sweep.returncode == 0 and "worker died" in output and "Traceback" not in output
 
@@ -109,15 +105,16 @@ def test_kill_9_of_the_driver_at_random_moments(store, slow):
     finish(store, slow)
 
 
-def test_ctrl_c(store, slow):
+def test_ctrl_c(store, slow, gate):
     with running(store, slow) as sweep:
-        wait_until(lambda: training(store))
+        gate.wait(store)
         children = descendants(sweep.pid)
         os.killpg(sweep.pid, signal.SIGINT)
         output = sweep.communicate(timeout=60)[0]
     assert sweep.returncode == 130 and "Traceback" not in output, output
     assert len(read(store, "members")) < 36
     wait_until(lambda: not any(map(title, children)))
+    gate.open()
     finish(store, slow)
 
 
@@ -125,7 +122,7 @@ def test_ctrl_c(store, slow):
 def test_a_full_disk(store, slow, tmp_path):
     (small := tmp_path / "small").mkdir()
     script = 'mount -t tmpfs -o size=1500k none small; "$@"; s=$?; cp -r small/store full; exit $s'
-    sweep = [sys.executable, "-m", "pcbias", "run", "loc", "--store", small / "store", *slow]
+    sweep = [sys.executable, "-m", "pcbias", "run", "--store", small / "store", *slow]
     sweep += ["--checkpoint-every", "999"]  # So that it is a commit that meets the full disk.
     command = ["unshare", "--mount", "bash", "-c", script, "bash", *sweep]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)

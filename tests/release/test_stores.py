@@ -1,15 +1,19 @@
 """Stores that a release wrote open whole. The archives are never to be rewritten."""
 
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 
 import released
-from helpers import read, snapshot
+from helpers import ROOT, member_tables, read, run, snapshot
 from pcbias import Data, Grid, Sweep
 from pcbias._cli.main import main
 from pcbias.analysis import scores
@@ -75,3 +79,45 @@ def test_the_first_store_of_format_1(tmp_path):
     assert "8 stored, 0 to train" in released.printed(sweep.main, "--store", store, "--dry-run")[1]
     assert "Damaged" not in released.printed(main, "status", store)[1]
     assert len(scores(store)) == 3 * 20
+
+
+def test_the_same_sweeps_train_the_same_members_as_the_release_did(tmp_path):
+    """To rounding, which can turn a near tie. So counts of correct answers are left out."""
+    old = unpacked(tmp_path / "old")
+    for sweep in SWEEPS:
+        run(tmp_path / "new", sweep)
+    tables = member_tables(tmp_path / "new") - {"predictions", "penultimate", "projections"}
+    for table in sorted({*tables, "forecast_pcs", "forecasts"}):
+        new = pq.read_table(tmp_path / "new" / table)
+        before = pq.read_table(
+            old / table, filters=pc.field("condition").isin(pc.unique(new["condition"]))
+        )
+        assert before.schema == new.schema and len(before) == len(new)
+        for name in {*new.column_names} - {"accessibility", "accuracy", "epochs_to_converge"}:
+            a, b = (flat(side[name]) for side in (before, new))
+            if a.dtype.kind == "f":
+                np.testing.assert_allclose(b, a, rtol=2e-3, atol=2e-4, err_msg=f"{table}.{name}")
+            else:
+                np.testing.assert_array_equal(b, a)
+
+
+def flat(column):
+    while pa.types.is_list(column.type):
+        column = pc.list_flatten(column)
+    return column.to_numpy()
+
+
+def test_a_run_upgrades_the_store_and_trains_nothing(tmp_path):
+    expected = read(unpacked(tmp_path), "expected/scores.parquet")
+    assert not any(run(tmp_path, sweep)[1] for sweep in SWEEPS)
+    assert "transform" in read(tmp_path, "conditions")
+    pd.testing.assert_frame_equal(scores(tmp_path)[expected.columns], expected)
+
+
+@pytest.mark.parametrize(
+    ("script", "shown"), [("loc", "Sweep everything"), ("random_labels", "fig8")]
+)
+def test_an_analysis_script_prints_its_own_experiment(reported, script, shown):
+    command = [sys.executable, ROOT / f"analysis/{script}.py", reported[0]]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert shown in output and "lda-balance" not in output

@@ -25,12 +25,19 @@ needs_root = pytest.mark.skipif(
 )
 
 
+def _numerics():
+    """The switches that choose kernels and threads. Hosts must share them to agree bit for bit."""
+    libraries = "OPENBLAS_", "MKL_", "OMP_", "ATEN_", "ONEDNN_", "DNNL_", "NPY_"
+    return {key: value for key, value in os.environ.items() if key.startswith(libraries)}
+
+
 class Host:
     def __init__(self, name, folder):
         self.name, self.address, self.home = name, ADDRESSES[name], folder / name
         (self.home / "pcbias-env").mkdir(parents=True)
         (self.home / ".profile").write_text(". ~/.bashrc\n")
-        (self.home / ".bashrc").touch()
+        exports = (f"export {key}={shlex.quote(value)}\n" for key, value in _numerics().items())
+        (self.home / ".bashrc").write_text("".join(exports))
         others = [
             line for line in Path("/etc/passwd").read_text().splitlines() if line[:5] != "root:"
         ]
@@ -66,7 +73,7 @@ class Host:
             f"--pid=/proc/{pid}/ns/pid_for_children",
         ]
         environment = {"HOME": str(self.home), "PATH": f"{self.home}/pcbias-env/bin:{_PATH}"}
-        environment |= {"USER": "root", "RAY_USAGE_STATS_ENABLED": "0"}
+        environment |= {"USER": "root", "RAY_USAGE_STATS_ENABLED": "0"} | _numerics()
         command = [*enter, "bash", "-ec", f"cd; {script}"]
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT} | options
         return subprocess.Popen(

@@ -1,0 +1,132 @@
+"""`Results` gives what is in the Parquet files, and leaves the store as it is."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from helpers import images, quickly, read, snapshot
+from pcbias import Data, Grid, InputError, Results, Sweep
+from pcbias._store.schemas import DESCRIPTIONS
+from pcbias.analysis import loc_between_halves, scores
+from pcbias.analysis._report.schemas import SCHEMAS
+
+TOY = images(40, (1, 3, 3))
+DATA = Data((TOY.x_train[:, 0], TOY.y_train), test=(TOY.x_test[:, 0], TOY.y_test), name="<toy>")
+SMALL = {
+    "dataset": DATA,
+    "width": 3,
+    "epochs": 3,
+    "members": 4,
+    "batch_size": 10,
+    "loss": "squared",
+}
+MEASURE = ["convergence", "evolution", "forecast"]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    path = tmp_path_factory.mktemp("results")
+    quickly(Sweep("a", quick=Grid(**SMALL, depth=[1, 2], lr=[0.02, 1e30]), measure=MEASURE), path)
+    quickly(Sweep("b", quick=Grid(**SMALL, lr=0.02, seed=[0, 1])), path)
+    return path
+
+
+def test_rows_are_joined_to_their_settings_with_those_that_vary_first(store):
+    table = Results(store, sweep="a").table("curves", split="test")
+    assert list(table.columns[:4]) == ["condition", "depth", "lr", "member"]
+    stored = read(store, "curves").merge(
+        read(store, "conditions"), on="condition", suffixes=("", "_setting")
+    )
+    keys = ["depth", "member", "epoch"]
+    expected = stored.query("split == 'test' and seed == 0").sort_values(keys, ignore_index=True)
+    pd.testing.assert_frame_equal(table, expected[table.columns], check_dtype=False)
+    assert set(table.loss_setting) == {"squared"} and "scatter" not in table
+
+
+def test_convergence_has_a_row_for_each_pc(store):
+    table = Results(store).table("convergence", depth=2, step=4)
+    rows = read(store, "convergence").query("step == 4 and condition == @table.condition[0]")
+    weights = np.array([np.stack(each) for each in rows.weights])
+    assert list(table.pc) == list(range(1, 10)) and set(table.epoch) == {1}
+    np.testing.assert_allclose(table.spread, np.sqrt(weights.var(0, ddof=1).mean(0)), rtol=1e-5)
+    np.testing.assert_allclose(table.distance, np.stack(rows.distance).mean(0), rtol=1e-5)
+    evolution = Results(store).table("evolution", depth=2, step=4, member=1, output=2)
+    np.testing.assert_allclose(evolution.sort_values("pc").weights, weights[1, 2], atol=1e-5)
+
+
+def test_predictions_have_a_row_for_each_example(store):
+    where = {"sweep": "b", "seed": 1, "split": "train"}
+    correct = Results(store).table("predictions", epoch=[1, 2, 3], **where)
+    expected = Results(store).table("accessibility", **where).set_index(["member", "example"])
+    np.testing.assert_allclose(
+        correct.groupby(["member", "example"]).correct.mean(), expected.accessibility
+    )
+    loc = loc_between_halves(expected.accessibility.unstack())
+    assert Results(store).table("loc", **where).r.item() == pytest.approx(loc.r)
+
+
+def test_every_table_and_figure_can_be_had_and_nothing_is_written(store):
+    before, results = snapshot(store), Results(store, sweep="a")
+    for name in {*SCHEMAS, *DESCRIPTIONS, "members"} - {
+        "assessments",
+        "samples",
+        "claims",
+        "series",
+    }:
+        assert len(results.table(name)), name
+    assert list(results.table("members", lr=1e30).state) == ["diverged"] * 8
+    assert {"loc", "curves", "condition"} < set(results.table("figures").name)
+    assert [ax.get_xlabel() for ax in results.figure("loc", lr=0.02).axes] == ["depth"]
+    assert results.figure("prediction", depth=1).axes and results.figure("condition", depth=1).axes
+    pd.testing.assert_frame_equal(results.scores(), scores(store, sweep="a"))
+    assert "&lt;toy&gt;" in results._repr_html_() and "4 conditions, 8 members" in repr(results)
+    assert snapshot(store) == before
+
+
+def test_the_results_of_a_run_are_those_of_its_own_conditions(tmp_path):
+    sweep = Sweep("s", quick=Grid(**SMALL))
+    first = quickly(sweep, tmp_path, seed=[1, 2], subsample=20)
+    second = quickly(sweep, tmp_path, seed=3, subsample=20)
+    seeds = [set(each.table("loc").seed) for each in (first, second, Results(tmp_path))]
+    assert seeds == [{1, 2}, {3}, {1, 2, 3}] and first.table("datasets").train.item() == 20
+    assert set(second.scores().condition) == set(second.table("conditions").condition)
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda r: r.table("curve"), "Did you mean 'curves'"),
+        (lambda r: r.table("weights"), "Give a sweep measure="),
+        (lambda r: r.table("curves", depth=7), "they have: 1, 2"),
+        (lambda r: r.table("curves", epok=1), "Did you mean 'epoch'"),
+        (lambda r: r.table("curves", epoch="last"), "holds int32"),
+        (lambda r: r.table("curves", lr=1e30), "None of these conditions"),
+        (lambda r: r.figure("loc"), "2 figures named loc.*sweep='a'"),
+        (lambda r: r.figure("lok", sweep="b"), "Did you mean 'loc'"),
+    ],
+)
+def test_a_question_with_no_answer(store, ask, message):
+    with pytest.raises(InputError, match=message):
+        ask(Results(store))
+
+
+def test_a_table_too_large_for_memory_is_refused(store, monkeypatch):
+    monkeypatch.setattr("pcbias._data.memory._cgroup_limits", lambda: [10**6])
+    with pytest.raises(InputError, match="Ask for a part"):
+        Results(store).table("predictions")
+    assert len(Results(store).table("predictions", member=0, epoch=1, split="test"))
+
+
+def test_reading_imports_neither_torch_nor_ray(store):
+    program = f"""
+import sys, pcbias
+results = pcbias.Results({str(store)!r}, sweep="a")
+results.table("loc"), results.table("convergence"), results.figure("loc"), results.scores()
+results._repr_html_()
+print(sorted({{"torch", "ray", "mlflow"}} & sys.modules.keys()))
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.stdout == "[]\n", result.stderr

@@ -2,10 +2,12 @@
 
 import functools
 import io
+import marshal
 import pickle
 import pkgutil
 import re
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 from pcbias._base.errors import InputError, first_line
@@ -100,6 +102,8 @@ def _dumps(function: object) -> bytes:
                 return pkgutil.resolve_name, (":".join(found),)
             if is_cached(value):  # It would be pickled as a name in a file that workers lack.
                 return functools.cache, (value.__wrapped__,)
+            if isinstance(value, CodeType):  # cloudpickle drops the file, which errors must name.
+                return marshal.loads, (marshal.dumps(value),)
             return super().reducer_override(value)
 
     Pickler(buffer := io.BytesIO()).dump(function)

@@ -48,6 +48,7 @@ def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None
             run_config=tune.RunConfig(
                 storage_path=scratch,
                 verbose=0,
+                progress_reporter=tune.CLIReporter(),  # The default would clear a notebook's cell.
                 callbacks=[callback],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
             ),

@@ -1,13 +1,13 @@
 """The order of learning, against a linear network's and the critical PC (Fig. 5)"""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, above, below
-from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
@@ -15,6 +15,7 @@ from pcbias.analysis._figures.style import INK
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._stats.loc import ceiling, loc_between_halves, reliability
 
 _SMOOTHING = 10
 _SAYS = "Examples with a later critical PC are learned later."
@@ -91,7 +92,7 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     twins = evidence.pairs("model", lambda c: c.model.endswith("stvgg") and c.unaltered)
     for ensembles in twins:
         scores = [ensemble.accessibility() for ensemble in ensembles]
-        yield (result := FIG5A.judge(ensembles, *scores))
+        yield (result := _judge_twins(ensembles, scores))
         caption = "A dot is a training example."
         yield Picture("fig5a", caption, partial(_draw_twins, result, *scores))
     slowed = {cnn.id for cnn, _ in twins}  # Those are held back to a linear network's pace.
@@ -105,6 +106,15 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         yield STABLE.judge([ensemble], own, stable, note=_with_none(stable))
         caption = "The critical PC is the fewest PCs on which least squares gets an example right."
         yield Picture("fig5b", caption, partial(_draw_critical, result, own, first))
+
+
+def _judge_twins(ensembles: Sequence[StoredEnsemble], scores: list[np.ndarray]) -> Result:
+    """Two ensembles that are too noisy to reach the bound can't count against the claim."""
+    most = ceiling(*(reliability(loc_between_halves(own), len(own)) for own in scores))
+    if most is None:
+        return FIG5A.judge(ensembles, *scores)
+    doubt = "These ensembles are too small to reach the bound." * (most < FIG5A.accept[0])
+    return FIG5A.judge(ensembles, *scores, note=f"The noise ceiling is {most:.2f}.", doubt=doubt)
 
 
 def _with_none(pcs: np.ndarray) -> str:

@@ -14,7 +14,7 @@ def _outputs(evidence: Evidence) -> Iterator[Output]:
     from pcbias.analysis._figures import overview
     from pcbias.analysis._report.loc_section import LocSection
 
-    study, found = evidence.study, findings(evidence.statistics)
+    study, found = evidence.study, findings(evidence)
     keys = {"sweep": study.sweep, "data_id": study.data_id}
     yield Rows("findings", [keys | finding._asdict() for finding in found])
     yield from overview.pictures(evidence)

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from pcbias.analysis._claims.caveats import white_already
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
@@ -42,7 +43,8 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         c, scores = ensembles[0].condition, [ensemble.accessibility() for ensemble in ensembles]
         id = "fig6a" if c.linear else "fig6b"
         for claim in (claim for claim in CLAIMS if claim.id == id):
-            yield claim.judge(ensembles, *scores, part=f"lr={c.lr:g}" if c.linear else c.model)
+            part = f"lr={c.lr:g}" if c.linear else c.model
+            yield claim.judge(ensembles, *scores, part=part, doubt=white_already(evidence, c))
         caption = "N is the networks a side. A further group chooses the fastest examples."
         yield Picture(id, caption, partial(_draw, ensembles, scores))
 

@@ -127,6 +127,8 @@ class Claim:
         lost = sum(ensemble.diverged for ensemble in ensembles)
         if lost > _MOST_LOST * (lost + sum(len(ensemble.members) for ensemble in ensembles)):
             doubt = "Too many members diverged for the rest to stand for them."
+        if not why and any(ensemble._unstable for ensemble in ensembles):
+            doubt = "Training is unstable: the loss has risen, and ends above that of a guess."
         if self.dataset and not why and not _is_whole(self.dataset, ensembles[0].study.data):
             doubt = f"The paper's number is for all the classes of {self.dataset}."
         if doubt:

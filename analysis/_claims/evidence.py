@@ -20,9 +20,16 @@ from pcbias._store.store import Store
 from pcbias.analysis._read.selection import matches
 from pcbias.analysis._read.statistics import Statistics, analyse
 from pcbias.analysis._read.study import Study
-from pcbias.analysis._read.summary import Summary, read_accessibility
+from pcbias.analysis._read.summary import (
+    Summary,
+    grouped_accessibility,
+    read_accessibility,
+    read_curves,
+    read_labels,
+)
+from pcbias.analysis._stats.health import is_unstable
 from pcbias.analysis._stats.interval import Interval
-from pcbias.analysis._stats.loc import loc_between_halves
+from pcbias.analysis._stats.loc import loc_of
 
 _SIZES = ("model", "depth", "width", "widths", "filter_scale", "features", "lr", "epochs", "steps")
 Where = Callable[[Condition], object]
@@ -82,7 +89,15 @@ class StoredEnsemble:
 
     def loc(self) -> Interval:
         """On the training split, with half of the members on each side."""
-        return loc_between_halves(self.accessibility()).interval
+        return loc_of(grouped_accessibility(self.store.ledger, self.id, self.members)).interval
+
+    @functools.cached_property
+    def _unstable(self) -> bool:
+        if "curves" not in self.condition.traits.records:
+            return False
+        where = self.store.ledger, self.id, self.members
+        loss, _ = read_curves(*where, self.condition.epochs)["train"]
+        return is_unstable(loss, read_labels(*where), self.condition.loss)
 
     def __repr__(self) -> str:
         return f"<StoredEnsemble {self.name}>"

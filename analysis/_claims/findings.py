@@ -1,19 +1,24 @@
-"""A study's results in plain sentences. Each claims a direction only where intervals show one."""
+"""A study's results in plain sentences.
+
+A direction is claimed only where intervals show one, the words follow the size, and weak or
+unstable conditions are left out.
+"""
 
 import math
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from pcbias._base.words import count, least_to_most
 from pcbias._spec.naming import choices, describe, format_value
 from pcbias._spec.rules import Value
+from pcbias._spec.settings import BY_CHANNEL
+from pcbias.analysis._claims.caveats import Finding, caveats, white_already
+from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._read.compare import Change, Effect
 from pcbias.analysis._read.statistics import Statistics
 from pcbias.analysis._read.study import Study
-from pcbias.analysis._stats.interval import TIED
-from pcbias.analysis._stats.loc import networks_needed
+from pcbias.analysis._stats.loc import Estimate, networks_needed
 
 _SUBJECTS = {
     ("whiten", "zca"): "Whitening",
@@ -21,22 +26,24 @@ _SUBJECTS = {
     ("amplify", "top"): "Amplifying the top PCs",
     ("amplify", "bottom"): "Amplifying the bottom PCs",
 }
-_PLAIN = ("none", "real")
-_NEGLIGIBLE_VARIANCE = 0.01
+_PLAIN = ("none", "real", BY_CHANNEL)
+# How networks agree, from each LOC upwards.
+_DEGREES = {0.8: "closely", 0.5: "moderately", 0.2: "weakly", -1: "hardly at all"}
+_UNCLEAR = "not clearly"
+_SLIGHT = 0.05  # A change in LOC.
 
 
-class Finding(NamedTuple):
-    lead: str
-    detail: str
-
-
-def findings(analysis: Statistics) -> list[Finding]:
-    return [*_agreement(analysis), *_settings(analysis), *_caveats(analysis)]
+def findings(evidence: Evidence) -> list[Finding]:
+    return [*_agreement(evidence.statistics), *_settings(evidence), *caveats(evidence.statistics)]
 
 
 def _agreement(analysis: Statistics) -> Iterator[Finding]:
-    locs = {id: summary.train.loc for id, summary in analysis.summaries.items()}
+    locs = {id: s.train.loc for id, s in analysis.summaries.items() if not s.caveat}
     values = {id: loc.r for id, loc in locs.items() if loc.r is not None}
+    if not values and any(s.train.loc.r is not None for s in analysis.summaries.values()):
+        detail = "The tables have their LOC, but it doesn't describe networks that learn."
+        yield Finding("No condition trained well enough to show an order of learning.", detail)
+        return
     if not values:
         detail = "It needs two networks that finish training, and scores that aren't all tied."
         yield Finding("No condition has an LOC.", detail)
@@ -48,14 +55,6 @@ def _agreement(analysis: Statistics) -> Iterator[Finding]:
 
     sides = least_to_most(locs[id].n_per_side for id in values)
     size = f"{sides} network{'s' * (sides != '1')}"
-    agreeing = sum((locs[id].low or 0) > 0 for id in values)
-    if agreeing == 0:
-        lead = "The evidence doesn't show that networks agree on the order of learning."
-    elif len(locs) == 1:
-        lead = "Networks agree on the order of learning."
-    else:
-        share = "all" if agreeing == len(locs) else f"{agreeing} of"
-        lead = f"Networks agree on the order of learning in {share} {len(locs):,} conditions."
     if len(values) == 1:
         detail = f"With {size} a side, LOC is {locs[lowest].interval}."
     else:
@@ -67,18 +66,44 @@ def _agreement(analysis: Statistics) -> Iterator[Finding]:
         if len(finite) > 1:
             detail += f" in the median condition, and {max(finite):,} at worst"
         detail += "."
-    yield Finding(lead, detail)
+    yield Finding(agreement_in_words([locs[id] for id in values]), detail)
 
 
-def _settings(analysis: Statistics) -> Iterator[Finding]:
-    study = analysis.study
+def agreement_in_words(locs: list[Estimate]) -> str:
+    found = Counter(map(_degree, locs))
+    degrees = [degree for degree in (*_DEGREES.values(), _UNCLEAR) if found[degree]]
+    if degrees == [_UNCLEAR]:
+        return "The evidence doesn't show that networks agree on the order of learning."
+    if len(degrees) == 1:
+        where = f", in each of {len(locs):,} conditions" * (len(locs) > 1)
+        if degrees == [_DEGREES[-1]]:
+            return f"Networks hardly agree on the order of learning{where}."
+        return f"Networks agree {degrees[0]} on the order of learning{where}."
+    *first, last = (f"{degree} in {found[degree]:,}" for degree in degrees)
+    parts = f"{', '.join(first)} and {last}"
+    return f"Of {len(locs):,} conditions, networks agree on the order of learning {parts}."
+
+
+def _degree(loc: Estimate) -> str:
+    if loc.r is None or (loc.low or 0) <= 0:
+        return _UNCLEAR
+    return next(degree for least, degree in _DEGREES.items() if loc.r >= least)
+
+
+def _settings(evidence: Evidence) -> Iterator[Finding]:
+    analysis, study = evidence.statistics, evidence.study
     for axis in sorted(study.axes, key=lambda axis: not choices(axis)):
         steps: dict[tuple[Value, Value], list[Effect]] = {}
-        for effect in analysis.effects:
-            if effect.pair.axis == axis and effect.final:
-                ends = (effect.pair.baseline, effect.pair.condition)
-                old, new = (study.conditions[id][axis] for id in ends)
-                steps.setdefault((old, new), []).append(effect)
+        untested = ""
+        for effect in (effect for effect in analysis.effects if effect.pair.axis == axis):
+            ends = (effect.pair.baseline, effect.pair.condition)
+            before, after = (study.conditions[id] for id in ends)
+            if axis == "whiten" and (why := white_already(evidence, before)):
+                untested = why
+            elif effect.final and not any(analysis.summaries[id].caveat for id in ends):
+                steps.setdefault((before[axis], after[axis]), []).append(effect)
+        if untested:
+            yield Finding(f"Whitening isn't tested{' in some pairs' * bool(steps)}.", untested)
         order = {value: i for i, value in enumerate(study.values(axis))}
         keys = sorted(steps, key=lambda step: (order.get(step[1], 0), len(steps[step])))
         for old, new in keys if choices(axis) else keys[-1:]:  # A number's widest step.
@@ -109,33 +134,36 @@ def _effect(analysis: Statistics, subject: str, effects: list[Effect]) -> Findin
         )
         sentences.append(f"It is typically {slow}, and {fast}.")
     if fastest := [effect.fastest for effect in effects if effect.fastest]:
-        sentences.append(f"On the fastest 20% it {_summary(fastest)}.")
+        sentences.append(f"On the fastest 20% it {change_in_words(fastest)}.")
     if matched := [effect.matched for effect in effects if effect.matched]:
         some = "" if len(matched) == len(effects) else ", where the two sides share one,"
-        sentences.append(f"At matched training accuracy{some} it {_summary(matched)}.")
+        sentences.append(f"At matched training accuracy{some} it {change_in_words(matched)}.")
     elif all(effect.matched_accuracy is None for effect in effects):
         sentences.append("No training accuracy is common to both sides, so none can be matched.")
-    return Finding(f"{subject} {_summary([c for c, _ in changes])}.", " ".join(sentences))
+    return Finding(f"{subject} {change_in_words([c for c, _ in changes])}.", " ".join(sentences))
 
 
-def _summary(changes: list[Change]) -> str:
-    """Such as `lowers LOC in 3 of 4 pairs (median change -0.31)`."""
+def change_in_words(changes: list[Change]) -> str:
+    """Such as `lowers LOC in 3 of 4 pairs (median -0.31)`."""
     if all(math.isnan(change.size.low) for change in changes):
         return "can't be judged, with too few networks for an interval"
-    signs = [change.sign for change in changes]
-    parts = [(verb, signs.count(s)) for verb, s in (("lowers", -1), ("raises", 1)) if s in signs]
+    parts = []
+    for verb, sign in (("lowers", -1), ("raises", 1)):
+        if sizes := [abs(change.size.value) for change in changes if change.sign == sign]:
+            parts.append(("slightly " * (statistics.median(sizes) < _SLIGHT) + verb, len(sizes)))
     parts.sort(key=lambda part: -part[1])
-    median = _median([change.size.value for change in changes])
+    narrow = all(change.size.low > -_SLIGHT and change.size.high < _SLIGHT for change in changes)
+    neither = f"changes LOC by less than {_SLIGHT}" if narrow else "makes no clear change to LOC"
     if len(changes) == 1:
-        return f"{parts[0][0] if parts else 'makes no clear change to'} LOC ({median})"
+        return f"{f'{parts[0][0]} LOC' if parts else neither} ({changes[0].size:+.2f})"
     if not parts:
-        text = f"makes no clear change to LOC in any of {len(changes):,} pairs"
+        text = f"{neither} in {'each' if narrow else 'any'} of {len(changes):,} pairs"
     else:
         share = "all" if parts[0][1] == len(changes) else f"{parts[0][1]:,} of"
         pairs = "both" if share == "all" and len(changes) == 2 else f"{share} {len(changes):,}"
         text = f"{parts[0][0]} LOC in {pairs} pairs"
         text += "".join(f" and {verb} it in {n:,}" for verb, n in parts[1:])
-    return f"{text} (median {median})"
+    return f"{text} (median {_median([change.size.value for change in changes])})"
 
 
 def _median(sizes: list[float]) -> str:
@@ -149,33 +177,3 @@ def _where(study: Study, id: str, without: str = "") -> str:
     if len(keys) > 2:
         keys = [key for key in keys if condition.settings().get(key) not in _PLAIN]
     return f" ({describe(condition, keys).replace(' ', ', ')})" if keys else ""
-
-
-def _caveats(analysis: Statistics) -> Iterator[Finding]:
-    study = analysis.study
-    shares = [row["amplified_variance"] for row in study.rows.values()]
-    if weak := [share for share in shares if share is not None and share < _NEGLIGIBLE_VARIANCE]:
-        yield Finding(
-            f"Amplification barely changes the data in {count(len(weak), 'condition')}.",
-            f"The amplified PCs end up with at most {100 * max(weak):.2g}% of the variance. "
-            "A larger amplify_strength or amplify_share would make it a real test.",
-        )
-    splits = [summary.train for summary in analysis.summaries.values()]
-    for scope, tied in (
-        ("LOC", sum(s.loc.note == TIED for s in splits)),
-        ("LOC on the fastest 20%", sum(s.fastest.note == TIED for s in splits)),
-    ):
-        if tied:
-            yield Finding(
-                f"{scope} is undefined in {count(tied, 'condition')}.",
-                "The scores are all tied there, as when every network gets those examples right "
-                "from the first epoch, so there is no order to agree on.",
-            )
-    for state, verb, detail in (
-        ("diverged", "diverged", "They are left out of the statistics. Try a lower lr."),
-        ("failed", "failed", "`pcbias status` gives the reasons."),
-        ("missing", "still to train", "Run the sweep again to finish it."),
-    ):
-        if numbers := [row[state] for row in analysis.counts.values() if row[state]]:
-            lead = f"{count(sum(numbers), 'member')} {verb}, in {count(len(numbers), 'condition')}."
-            yield Finding(lead, detail)

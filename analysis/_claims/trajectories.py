@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from pcbias._data.spectrum import CENTRED
+from pcbias._data.spectrum import CENTRED, stored_name
 from pcbias._data.transforms import steps_of
 from pcbias._data.transforms.inputs import rescaled_spectrum
 from pcbias.analysis._claims.evidence import StoredEnsemble
@@ -65,5 +65,6 @@ def _spreads(ensemble: StoredEnsemble, features: int) -> np.ndarray:
     """Each feature's spread. A small weight on a top PC can matter more than a large one below."""
     if ensemble.condition.scatter != "pcs":
         return np.ones(features)
-    spectrum = ensemble.store.spectrum(ensemble.study.data_id, CENTRED, directions=False)
+    basis = stored_name(CENTRED, ensemble.condition.standardise)
+    spectrum = ensemble.store.spectrum(ensemble.study.data_id, basis, directions=False)
     return np.sqrt(rescaled_spectrum(steps_of(ensemble.condition), spectrum).eigenvalues[:features])

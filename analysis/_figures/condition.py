@@ -13,6 +13,7 @@ from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, STEPS, colour
 from pcbias.analysis._read.statistics import columns
 from pcbias.analysis._read.summary import SplitSummary
+from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.interval import in_words
 from pcbias.analysis._stats.loc import Estimate
 
@@ -37,14 +38,14 @@ def loc_so_far(ax: Axes, s: SplitSummary, by_accuracy: bool = False, **style: An
     ax.xaxis.set_major_locator(MaxNLocator(4, integer=not by_accuracy, steps=[1, 2, 5, 10]))
 
 
-def halves(ax: Axes, scores: np.ndarray, loc: Estimate, condition: Condition) -> None:
+def halves(ax: Axes, scores: Groups, loc: Estimate, condition: Condition) -> None:
     """The first half of the networks against the second, an example a dot."""
-    side = len(scores) // 2
-    if side == 0:
+    half = len(scores.sums) // 2
+    if (side := half * scores.size) == 0:
         blank(ax, "Needs two networks")
         return
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
-    first, second = scores[: 2 * side].reshape(2, side, -1).mean(axis=1)
+    first, second = scores.means[: 2 * half].reshape(2, half, -1).mean(axis=1)
     parts.dots(ax, first, second, color=colour(condition))
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
     label = f"LOC {in_words(columns('r', loc), 'r')}"

@@ -15,6 +15,7 @@ from pcbias.analysis._stats.interval import pearson, ranks
 
 _SHOWN = 24
 _MOST_DOTS = 20_000
+_TRUSTED = 0.9  # Test accuracy.
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ class Gallery:
     examples: list[Row]
 
 
-def galleries(store: Store, data_id: str, scores: pa.Table) -> list[Gallery]:
+def galleries(
+    store: Store, data_id: str, scores: pa.Table, test_accuracy: float | None
+) -> list[Gallery]:
     epoch, aum, learned = (scores[name].to_numpy() for name in ("learned_epoch", "aum", "learned"))
     in_order = np.lexsort((-aum, epoch))
     in_order = in_order[learned[in_order] > 0.5]
@@ -42,13 +45,20 @@ def galleries(store: Store, data_id: str, scores: pa.Table) -> list[Gallery]:
             "The latest of those that most networks do learn.",
             rows(in_order[::-1][:shown]),
         ),
-        Gallery(
-            "Hardest, and probably mislabelled",
-            "The lowest area under the margin. Below 0, the networks mostly prefer another class: "
-            "the label may be wrong, or the example beyond this model.",
-            rows(by_margin),
-        ),
+        Gallery(*_of_the_hardest(test_accuracy, float(aum.min())), rows(by_margin)),
     ]
+
+
+def _of_the_hardest(test_accuracy: float | None, lowest: float) -> tuple[str, str]:
+    """Only a model that is nearly always right says anything of a label by disagreeing with it."""
+    about = "The lowest area under the margin. Below 0, the networks mostly prefer another class."
+    if test_accuracy is None:
+        return "Hardest", f"{about} With no test split, that says nothing of their labels."
+    about += f" This model gets {test_accuracy:.0%} of the test split right"
+    if test_accuracy < _TRUSTED:
+        return "Hardest", f"{about}, which is too few to cast doubt on a label."
+    title = "Hardest, with labels worth checking" if lowest < 0 else "Hardest"
+    return title, f"{about}, so such a label may be wrong, or the example beyond the model."
 
 
 def data_map(scores: pa.Table, title: str) -> Figure:

@@ -15,7 +15,7 @@ from pcbias.analysis._figures import examples as of_examples
 from pcbias.analysis._figures import study as figures
 from pcbias.analysis._read.compare import MOST_CORRELATED
 from pcbias.analysis._read.scores import condition_scores
-from pcbias.analysis._read.summary import read_accessibility, read_convergence
+from pcbias.analysis._read.summary import grouped_accessibility, read_convergence
 
 _MOST_IN_FOCUS = 7
 _MOST_CARDS = 48  # Each takes half a second. A larger study gets them for those in focus.
@@ -32,7 +32,8 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
         return members if len(members) > 1 else []
 
     def detail(id: str) -> figures.Detail:
-        scores, members = read_accessibility(ledger, id, found.summaries[id].members), converged(id)
+        scores = grouped_accessibility(ledger, id, found.summaries[id].members)
+        members = converged(id)
         along = read_convergence(ledger, id, members, study.conditions[id]) if members else None
         return figures.Detail(scores, along)
 
@@ -42,7 +43,7 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
 
     def card(id: str) -> Figure:
         title, own = (
-            f"{study.dataset}: {study.name(id)}",
+            f"{study.label}: {study.name(id)}",
             details()[id] if id in focus else detail(id),
         )
         return figures.card(title, study.conditions[id], found.summaries[id], own)
@@ -50,7 +51,7 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
     yield Picture(
         "loc",
         "LOC along each axis. A point is a condition, on the training split. Grey lines join "
-        "conditions that differ in that setting alone.",
+        "conditions that differ in that setting alone. A faded point is weak or unstable.",
         partial(figures.loc_by_axis, found, fastest=False),
     )
     yield Picture(
@@ -89,7 +90,9 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
         yield Picture(
             "correlations",
             "The order that conditions share. These are correlations between the ensembles' mean "
-            "accessibility. Their intervals are in correlations.parquet.",
+            "accessibility. The diagonal has what two ensembles of one condition would show. Noise "
+            "caps the correlation of two conditions at the geometric mean of theirs, which is in "
+            "brackets. correlations.parquet has these ceilings, and the intervals.",
             partial(figures.correlations, found),
         )
     for id in ids:
@@ -109,10 +112,11 @@ def examples(evidence: Evidence) -> Examples | None:
     if not summaries:
         return None
     latest = [id for id in summaries if study.rows[id]["latest"]]
-    id = study.focus(latest or list(summaries), _MOST_IN_FOCUS)[0]
+    sound = [id for id in latest if not summaries[id].caveat]
+    id = study.focus(sound or latest or list(summaries), _MOST_IN_FOCUS)[0]
     members = summaries[id].members
     scores = condition_scores(store, study.rows[id], members)["train"]
-    title = f"{study.dataset}: {study.name(id)}, {count(len(members), 'network')}"
+    title = f"{study.label}: {study.name(id)}, {count(len(members), 'network')}"
     correlations = [{"condition": id, **row} for row in of_examples.score_correlations(scores)]
     drawn = [
         Picture(
@@ -128,4 +132,7 @@ def examples(evidence: Evidence) -> Examples | None:
             partial(of_examples.correlation_matrix, correlations, title),
         ),
     ]
-    return Examples(id, of_examples.galleries(store, study.data_id, scores), drawn, correlations)
+    test = summaries[id].splits.get("test")
+    accuracy = test.accuracy[-1] if test else None
+    galleries = of_examples.galleries(store, study.data_id, scores, accuracy)
+    return Examples(id, galleries, drawn, correlations)

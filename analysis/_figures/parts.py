@@ -33,7 +33,7 @@ def grid(
 
 
 def titled(figure: Figure, ensembles: Sequence[StoredEnsemble]) -> Figure:
-    return headed(figure, f"{ensembles[0].study.dataset}: {scale_of(ensembles)}")
+    return headed(figure, f"{ensembles[0].study.label}: {scale_of(ensembles)}")
 
 
 def headed(figure: Figure, text: str) -> Figure:

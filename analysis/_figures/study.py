@@ -20,17 +20,19 @@ from pcbias.analysis._figures.parts import grid
 from pcbias.analysis._figures.style import GREY, INK, add_key, colour, look, wrap
 from pcbias.analysis._read.statistics import Statistics
 from pcbias.analysis._read.summary import Summary
+from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.loc import Estimate
 
 _MOST_ERROR_BARS = 60
 _MOST_LABELS = 40
+_FADED = 0.25
 
 
 @dataclass(frozen=True)
 class Detail:
     """What is read only for the conditions that are drawn by themselves."""
 
-    scores: np.ndarray
+    scores: Groups
     convergence: AlongPcs | None
 
 
@@ -47,7 +49,7 @@ def loc_by_axis(analysis: Statistics, fastest: bool) -> Figure:
     for ax in axes[::3]:
         ax.set_ylabel("LOC, fastest 20%" if fastest else "LOC")
     sides = least_to_most([e.n_per_side for e in defined or estimates.values()])
-    title = f"{study.dataset}: {sides} networks a side, 95% intervals"
+    title = f"{study.label}: {sides} networks a side, 95% intervals"
     figure.suptitle(wrap(title, 45 * min(len(axes), 3)))
     add_key(figure, [study.conditions[id] for id in estimates])
     return figure
@@ -66,14 +68,16 @@ def _axis_panel(ax: Axes, analysis: Statistics, axis: str, estimates: dict[str, 
     if any(len(chain) > 1 for chain in chains.values()):  # The lone points would only be clutter.
         chains = {id: chain for id, chain in chains.items() if len(chain) > 1}
     spread = min(0.2, 0.03 * (len(chains) - 1))
-    lines, groups = [], defaultdict(list)
+    lines, groups, crowded = [], defaultdict(list), len(estimates) > _MOST_ERROR_BARS
     for shift, chain in zip(
         np.linspace(-spread, spread, len(chains)), chains.values(), strict=True
     ):
         points = [(place + shift, id) for place, id in sorted(chain)]
         lines.append(np.array([(x, estimates[id].r) for x, id in points], dtype=float))
         for x, id in points:
-            groups[tuple((look(study.conditions[id]) | {"linestyle": ""}).items())].append((x, id))
+            alpha = _FADED if analysis.summaries[id].caveat else 0.6 if crowded else 1
+            own = look(study.conditions[id]) | {"linestyle": "", "alpha": alpha}
+            groups[tuple(own.items())].append((x, id))
         if axis == "whiten" and len(study.axes) > 1 and len(chains) <= 4:
             x, id = points[-1]
             if (r := estimates[id].r) is not None:
@@ -81,14 +85,14 @@ def _axis_panel(ax: Axes, analysis: Statistics, axis: str, estimates: dict[str, 
                 ax.annotate(
                     label, (x, r), (7, 0), textcoords="offset points", va="center", size=7.5
                 )
-    crowded = len(estimates) > _MOST_ERROR_BARS
     ax.add_collection(LineCollection(lines, color=GREY, lw=0.7, alpha=0.2 if crowded else 0.6))
     for style, points in groups.items():
         xs = [x for x, _ in points]
         r, low, high = panels.bounds([estimates[id] for _, id in points])
-        ax.vlines(xs, low, high, color=dict(style)["color"], lw=1, alpha=0.15 if crowded else 1)
         marks: dict[str, Any] = dict(style)
-        ax.plot(xs, r, markersize=2.5 if crowded else 4.5, alpha=0.6 if crowded else 1, **marks)
+        alpha = 0.15 if crowded else marks["alpha"]
+        ax.vlines(xs, low, high, color=marks["color"], lw=1, alpha=alpha)
+        ax.plot(xs, r, markersize=2.5 if crowded else 4.5, **marks)
     shown = list(places)[:: math.ceil(len(places) / 5)]
     ax.set_xticks([places[value] for value in shown], [_short(value) for value in shown])
     ax.set(xlabel=axis, xlim=(-0.5, len(places) - 0.4))
@@ -178,6 +182,9 @@ def correlations(analysis: Statistics) -> Figure:
     matrix = np.full((len(ids), len(ids)), np.nan)
     for c in analysis.correlations:
         matrix[index[c.a], index[c.b]] = matrix[index[c.b], index[c.a]] = c.r.value
+    reliabilities = np.array([analysis.summaries[id].reliability for id in ids])
+    np.fill_diagonal(matrix, reliabilities)
+    ceilings = np.sqrt(np.outer(reliabilities, reliabilities))
     side = min(7.0, 2.2 + 0.25 * len(ids))
     figure = Figure(figsize=(side + 1.4 + 0.6 * len(study.axes), side), layout="compressed")
     ax = figure.subplots()
@@ -195,9 +202,10 @@ def correlations(analysis: Statistics) -> Figure:
     for (i, j), r in np.ndenumerate(matrix if len(ids) <= 8 else np.empty((0, 0))):
         if not np.isnan(r):
             shade = "white" if abs(r) > 0.6 else INK
-            ax.text(j, i, f"{r:.2f}", ha="center", va="center", size=8, color=shade)
+            most = "" if i == j or np.isnan(ceilings[i, j]) else f"\n({ceilings[i, j]:.2f})"
+            ax.text(j, i, f"{r:.2f}{most}", ha="center", va="center", size=7.5, color=shade)
     members = least_to_most([len(summary.members) for summary in analysis.summaries.values()])
-    ax.set_title(f"{study.dataset}: {members} networks each")
+    ax.set_title(wrap(f"{study.label}: {members} networks each", int(12 * side)))
     return figure
 
 
@@ -223,7 +231,7 @@ def card(title: str, condition: Condition, summary: Summary, detail: Detail) -> 
 
 def _title(figure: Figure, analysis: Statistics, focus: list[str], about: str) -> None:
     study = analysis.study
-    lines = [f"{study.dataset}: {about}"]
+    lines = [f"{study.label}: {about}"]
     if _short_name(analysis, focus, focus[0]) != study.name(focus[0]):
         lines.append(f"Reference: {study.name(focus[0])}")
     figure.suptitle("\n".join(wrap(line, int(12 * figure.get_figwidth())) for line in lines))

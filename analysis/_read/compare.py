@@ -10,8 +10,9 @@ import numpy as np
 
 from pcbias.analysis._read.study import Pair, Study
 from pcbias.analysis._read.summary import SplitSummary, Summary
+from pcbias.analysis._stats.groups import MOST_GROUPS
 from pcbias.analysis._stats.interval import Interval, critical_t, fisher
-from pcbias.analysis._stats.loc import Estimate, rescale
+from pcbias.analysis._stats.loc import Estimate, ceiling, rescale
 
 MOST_CORRELATED = 200  # With more conditions, only those one setting apart are correlated.
 
@@ -47,6 +48,7 @@ class Correlation:
     a: str
     b: str
     r: Interval
+    ceiling: float | None  # What r would be if both learned in one order, given their noise.
 
 
 def effects(study: Study, summaries: dict[str, Summary]) -> list[Effect]:
@@ -100,7 +102,7 @@ def at_accuracy(summary: SplitSummary, accuracy: float) -> Estimate:
 def correlations(
     study: Study, summaries: dict[str, Summary], scores: Callable[[str], np.ndarray]
 ) -> list[Correlation]:
-    """Intervals come from a jackknife over each side's networks, read with `scores`."""
+    """Intervals come from a jackknife over each side's networks or groups, read with `scores`."""
     ids = [id for id in study.conditions if id in summaries]
     if len(ids) <= MOST_CORRELATED:
         wanted = list(itertools.combinations(ids, 2))
@@ -125,11 +127,12 @@ def correlations(
     for a, b in wanted:
         r, spread = float(units[a] @ units[b]), math.sqrt(variance[a, b] + variance[b, a])
         fewest = min(len(summaries[a].members), len(summaries[b].members))
-        if math.isnan(r) or math.isnan(spread) or fewest < 3:
-            found.append(Correlation(a, b, Interval(r, math.nan, math.nan)))
-        else:
-            z, half = fisher(np.array(r)), critical_t(fewest - 1) * spread
-            found.append(Correlation(a, b, Interval(r, math.tanh(z - half), math.tanh(z + half))))
+        low = high = math.nan
+        if not math.isnan(r + spread) and fewest >= 3:
+            z, half = fisher(np.array(r)), critical_t(min(fewest, MOST_GROUPS) - 1) * spread
+            low, high = math.tanh(z - half), math.tanh(z + half)
+        most = ceiling(summaries[a].reliability, summaries[b].reliability)
+        found.append(Correlation(a, b, Interval(r, low, high), most))
     return found
 
 

@@ -15,6 +15,7 @@ from pcbias._store.ledger import Row
 from pcbias._store.schemas import SPLITS, to_array
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS
+from pcbias.analysis._read.repeats import without_repeats
 from pcbias.analysis._read.selection import Scope, latest_run
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ def all_scores(store: Store, scope: Scope | None, neighbours: int) -> Iterator[p
     if scope is not None:
         ids = (id for own in scope.values() for id in own)
         conditions = {id: conditions[id] for id in ids if id in conditions}
+    inventory = without_repeats(store.ledger, inventory, conditions)
     usable = {
         id: members for id in conditions if (members := inventory.measured(id, LEARNING_TABLES))
     }
@@ -80,11 +82,12 @@ def condition_scores(
     id = condition["condition"]
     moments = {split: _Moments() for split in SPLITS}
     labels = {}
-    for split, member in _each_member(store, "accessibility", id, members):
+    stored = ["label", *_STORED.values()]
+    for split, member in _each_member(store, "accessibility", id, members, stored):
         labels[split] = member["label"]
-        moments[split].add({name: to_array(member[column]) for name, column in _STORED.items()})
-    for split, member in _each_member(store, "predictions", id, members):
-        moments[split].add(from_predictions(to_array(member["correct"])[1:]))
+        moments[split].add({name: member[column] for name, column in _STORED.items()})
+    for split, member in _each_member(store, "predictions", id, members, ["correct"]):
+        moments[split].add(from_predictions(member["correct"][1:]))
 
     columns = ["split", "example", "name", "class_name", *FROM_DATA[:2], "neighbours_agree"]
     examples = store.described("examples", condition["data_id"], columns)
@@ -120,14 +123,15 @@ def from_predictions(correct: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _each_member(
-    store: Store, table: str, id: str, members: list[int]
-) -> Iterator[tuple[str, pa.Table]]:
-    for rows in store.ledger.read(table, id, members):
-        for member in pc.unique(rows["member"]):
-            own = rows.filter(pc.equal(rows["member"], member))
-            for split in SPLITS:
-                if len(part := own.filter(pc.equal(own["split"], split))):
-                    yield split, part
+    store: Store, table: str, id: str, members: list[int], columns: list[str]
+) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
+    for rows in store.ledger.read(table, id, members, ["member", "split", *columns]):
+        for split in SPLITS:
+            if len(own := rows.filter(pc.equal(rows["split"], split))):
+                count = len(pc.unique(own["member"]))
+                parts = (np.split(to_array(own[column]), count) for column in columns)
+                for member in zip(*parts, strict=True):
+                    yield split, dict(zip(columns, member, strict=True))
 
 
 class _Moments:

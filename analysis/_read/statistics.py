@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from pcbias._store.ledger import Inventory, Ledger, Row
 from pcbias.analysis._read.compare import Change, Correlation, Effect, correlations, effects
+from pcbias.analysis._read.repeats import REPEATED
 from pcbias.analysis._read.study import Study
-from pcbias.analysis._read.summary import Summary, read_accessibility, summarise
+from pcbias.analysis._read.summary import Summary, grouped_accessibility, summarise
 from pcbias.analysis._stats.interval import UNDEFINED, as_columns
 from pcbias.analysis._stats.loc import Estimate, networks_needed
 
@@ -29,19 +30,20 @@ def analyse(
         records = condition.traits.records
         members = inventory.measured(id, records)
         if members and id not in known and "predictions" in records:
-            known[id] = summarise(ledger, id, members, condition.epochs)
+            known[id] = summarise(ledger, id, members, condition)
         states = inventory.counts(study.rows[id])
         counts[id] = {
             "sweep": study.sweep,
             "condition": id,
             "members": len(members),
             "diverged": len(inventory.in_state(id, "diverged")),
+            REPEATED: len(inventory.in_state(id, REPEATED)),
             "failed": states["failed"],
             "missing": states["missing"],
         }
     summaries = {id: known[id] for id in study.conditions if id in known}
     between = correlations(
-        study, summaries, lambda id: read_accessibility(ledger, id, summaries[id].members)
+        study, summaries, lambda id: grouped_accessibility(ledger, id, summaries[id].members).means
     )
     return Statistics(study, summaries, effects(study, summaries), between, counts)
 
@@ -66,6 +68,7 @@ def loc_row(id: str, summary: Summary, split: str) -> Row:
         "n_for_95_high": needed(s.loc.low, 0.95),
         "n_for_99": needed(s.loc.r, 0.99),
         "accuracy": s.accuracy[-1],
+        "caveat": summary.caveat,
     }
 
 
@@ -102,7 +105,7 @@ def correlation_rows(analysis: Statistics) -> Iterator[Row]:
     for c in analysis.correlations:
         n_a, n_b = (len(analysis.summaries[id].members) for id in (c.a, c.b))
         row = {"sweep": analysis.study.sweep, "condition_a": c.a, "condition_b": c.b}
-        yield row | {"n_a": n_a, "n_b": n_b} | as_columns("r", c.r)
+        yield row | {"n_a": n_a, "n_b": n_b} | as_columns("r", c.r) | {"ceiling": c.ceiling}
 
 
 def columns(name: str, estimate: Estimate) -> Row:

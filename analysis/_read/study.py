@@ -8,6 +8,8 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
+from pcbias._base.words import count
+from pcbias._data.dataset import is_image
 from pcbias._spec.models import DEFAULT_EXPERIMENT
 from pcbias._spec.naming import choices, describe, format_value, shared, varying
 from pcbias._spec.rules import Value
@@ -35,10 +37,25 @@ class Study:
     data: Row  # Its row of `datasets`. Empty if its conditions use no data.
     conditions: dict[str, Condition]  # By id, in the order of the grid.
     rows: dict[str, Row]  # Their rows of `conditions`, with those of `sweeps` merged in.
+    has_a_twin: bool = False  # Whether other data in the store have the same name and size.
 
     @property
     def title(self) -> str:
-        return f"{self.sweep} on {self.dataset}"
+        return f"{self.sweep} on {self.label}"
+
+    @property
+    def label(self) -> str:
+        """The dataset with its size, which tells apart its subsamples and its image sizes."""
+        sizes = f" ({self.data['train']:,} of {self.input_size})" if self.data else ""
+        return self.dataset + sizes + f" {self.data_id[:8]}" * self.has_a_twin
+
+    @property
+    def input_size(self) -> str:
+        """Such as `32×32×3`, or `20 features`."""
+        channels, height, width = shape = tuple(self.data["shape"])
+        if not is_image(shape):
+            return count(channels, "feature")
+        return f"{height}×{width}" + f"×{channels}" * (channels > 1)
 
     @property
     def slug(self) -> str:
@@ -134,4 +151,5 @@ def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[
         studies.append(
             Study(sweep, dataset, data_id, analysis, datasets[data_id], conditions, rows)
         )
-    return studies
+    alike = Counter(label for label, _ in {(study.label, study.data_id) for study in studies})
+    return [dataclasses.replace(study, has_a_twin=alike[study.label] > 1) for study in studies]

@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import size
 from pcbias._data import memory
-from pcbias._data.spectrum import CENTRED, UNCENTRED
+from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
 from pcbias._measure import built_in, built_in_names
 from pcbias._measure._measurement import Tidy, exploded
 from pcbias._spec.naming import in_order, varying
 from pcbias._spec.rules import listed
+from pcbias._spec.settings import BY_CHANNEL
 from pcbias._spec.user_code.code import short_name
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
 from pcbias.analysis._read.selection import Selection
@@ -39,7 +40,9 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table] | None:
         if "condition" not in SCHEMAS[name].names:
             ids = list(dict.fromkeys(row["data_id"] for row in selection.rows.values()))
         if name == "spectra":
-            ids = [f"{id}-{basis}" for id in ids for basis in (CENTRED, UNCENTRED)]
+            rules = {BY_CHANNEL, *(c.standardise for c in selection.conditions.values())}
+            bases = [stored_name(b, rule) for rule in sorted(rules) for b in (CENTRED, UNCENTRED)]
+            ids = [f"{id}-{basis}" for id in ids for basis in bases]
         files = [store.described(name, id) for id in ids if store.has(name, id)]
         return files or [SCHEMAS[name].empty_table()]
     table = _version(name, selection)

@@ -11,6 +11,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import PAPERS, built_in_names, find
 from pcbias.analysis._read import statistics
+from pcbias.analysis._read.repeats import without_repeats
 from pcbias.analysis._read.series import measured_series
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._read.summary import Summary
@@ -30,6 +31,7 @@ class Content:
 
 
 def compute(store: Store, studies: list[Study], inventory: Inventory, drawing: Drawing) -> Content:
+    inventory = without_repeats(store.ledger, inventory, store.conditions())
     rows: dict[str, list[Row]] = defaultdict(list)
     summaries: dict[str, Summary] = {}
     assessments = []

@@ -18,10 +18,11 @@ from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, INK, colour, render, wrap
-from pcbias.analysis._read.summary import read_accessibility, read_convergence
+from pcbias.analysis._read.summary import grouped_accessibility, read_convergence
 from pcbias.analysis._report.assessment import Drawing, Drawn
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._stats.loc import ceiling, loc_of, reliability
 
 _MOST_DRAWN, _MOST_PANELS = 6, 3
 
@@ -43,7 +44,7 @@ def compare(store: Store, inventory: Inventory, drawing: Drawing) -> list[Compar
 
     def data(id: str) -> tuple[object, ...]:
         c = conditions[id]
-        return described[id]["data_id"], steps_of(c), labels_key(c), c.loss
+        return described[id]["data_id"], c.standardise, steps_of(c), labels_key(c), c.loss
 
     found: list[Comparison] = []
     for id in (id for id in forecasts if id in described):
@@ -75,10 +76,11 @@ def _predicted(store: Store, id: str) -> np.ndarray:
 
 def _row(store: Store, inventory: Inventory, id: str, other: str, condition: Condition) -> Row:
     predicted = _predicted(store, id)
-    scores = read_accessibility(store.ledger, other, _members(inventory, other))
-    r = Interval.correlation(lambda s: interval.pearson(s.mean(axis=0), predicted), scores)
+    groups = grouped_accessibility(store.ledger, other, _members(inventory, other))
+    r = Interval.correlation(lambda s: interval.pearson(s.mean(axis=0), predicted), groups.means)
+    most = ceiling(reliability(loc_of(groups), groups.members))
     keys = {"forecast": id, "condition": other, "settings": _name(condition)}
-    return keys | {"members": len(scores)} | interval.as_columns("r", r)
+    return keys | {"members": groups.members, "ceiling": most} | interval.as_columns("r", r)
 
 
 def _draw(
@@ -100,10 +102,11 @@ def _draw(
     predicted = _predicted(store, id)
     for ax, row in zip(axes, rows, strict=True):
         other = row["condition"]
-        scores = read_accessibility(store.ledger, other, _members(inventory, other))
+        scores = grouped_accessibility(store.ledger, other, _members(inventory, other)).means
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
         parts.dots(ax, predicted, scores.mean(axis=0))
         r = interval.in_words(row, "r")
+        r += "" if row["ceiling"] is None else f"\nceiling {row['ceiling']:.3f}"
         apart = [part for part in row["settings"].split() if part not in title.split()]
         name = "the same condition" if other == id else " ".join(apart[:3]) or row["settings"]
         ax.set_title(f"{wrap(name, 32)}\nr = {r}")

@@ -13,6 +13,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.outputs import checked_name
+from pcbias.analysis._read.repeats import without_repeats
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.assessment import Assessment, Drawing, Drawn, assess
 from pcbias.analysis._report.folder import figure_path
@@ -24,6 +25,7 @@ _REMEDY = "Run the sweep from its file to assess it"
 def assess_and_keep(
     experiment: Experiment, study: Study, store: Store, inventory: Inventory
 ) -> None:
+    inventory = without_repeats(store.ledger, inventory, study.rows)
     found = assess(experiment, Evidence(store, study, inventory), Drawing.ALL)
     members = _members(study, inventory)
     about = json.dumps({"members": members, "claims": found.claims}).encode()

@@ -80,6 +80,7 @@ def render_page(
         chapters=chapters,
         comparisons=comparisons,
         laid_out=laid_out,
+        labels={part.study.data_id: part.study.label for each in chapters for part in each.parts},
         damaged=inventory.damaged,
         version=VERSION,
     )

@@ -1,5 +1,6 @@
 """Draws one of the report's figures by its name, for a script or a notebook."""
 
+import dataclasses
 import functools
 import io
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +15,7 @@ from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment, built_in_names, find
 from pcbias.analysis._claims.outputs import Card, Picture
 from pcbias.analysis._figures.style import figure_from, styled
+from pcbias.analysis._read.repeats import without_repeats
 from pcbias.analysis._read.selection import Selection
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.assessment import Drawing, explained, outputs
@@ -35,6 +37,8 @@ def draw_named(
     selection, rest = whole.narrowed(where)
     if rest:
         raise unknown("setting", next(iter(rest)), ["sweep", "dataset", "condition", *RULES])
+    distinct = without_repeats(selection.store.ledger, selection.inventory, selection.rows)
+    selection = dataclasses.replace(selection, inventory=distinct)
     narrowed = bool(where.keys() - {"sweep", "dataset", "data_id"})
     others = [study for study in selection.studies if study.analysis != DEFAULT_EXPERIMENT]
     names: dict[str, None] = {}
@@ -96,7 +100,7 @@ def _of_forecasts(selection: Selection) -> Iterator[Candidate]:
 
 
 def _keywords(study: Study) -> str:
-    return f"sweep={study.sweep!r}, data_id={study.data_id!r} ({study.dataset})"
+    return f"sweep={study.sweep!r}, data_id={study.data_id!r} ({study.label})"
 
 
 def _from_png(name: str, png: bytes, narrowed: bool) -> Figure:

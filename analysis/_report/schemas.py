@@ -19,7 +19,7 @@ def with_interval(*names: str) -> str:
 
 SCHEMAS = {
     "loc": _schema(
-        "condition split r_note r_fastest_note",
+        "condition split r_note r_fastest_note caveat",
         "members n_per_side n_fastest_per_side n_fastest_choosers n_for_99 "
         + with_interval("n_for_95"),
         with_interval("r", "r_fastest") + " accuracy",
@@ -31,15 +31,17 @@ SCHEMAS = {
         with_interval("change", "change_fastest", "change_matched")
         + " matched_accuracy r_matched_baseline r_matched",
     ),
-    "correlations": _schema("sweep condition_a condition_b", "n_a n_b", with_interval("r")),
-    "counts": _schema("sweep condition", "members diverged failed missing"),
+    "correlations": _schema(
+        "sweep condition_a condition_b", "n_a n_b", with_interval("r") + " ceiling"
+    ),
+    "counts": _schema("sweep condition", "members diverged failed missing repeated"),
     "findings": _schema("sweep data_id lead detail"),
     "claims": _schema(
         "claim part verdict says rule note sweep dataset data_id scale conditions",
         "members",
         "paper measured low high",
     ),
-    "forecast": _schema("forecast condition settings", "members", with_interval("r")),
+    "forecast": _schema("forecast condition settings", "members", with_interval("r") + " ceiling"),
     "score_correlations": _schema("condition score_a score_b", "examples", "r"),
     "series": _schema("sweep condition name", "step", "value"),
     "figures": _schema("sweep dataset data_id name condition caption"),

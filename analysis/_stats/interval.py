@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.special import bdtr, stdtrit
 
 from pcbias._base.errors import InputError
+from pcbias.analysis._stats.groups import MOST_GROUPS
 
 TIED = "the scores are all tied"
 
@@ -76,7 +77,7 @@ class Interval(NamedTuple):
         """Any statistic of independent ensembles, by leaving out one member at a time.
 
         For a difference of means this is Welch's error, with the smaller ensemble's degrees of
-        freedom.
+        freedom. A large ensemble leaves out a group of members at a time.
         """
         arrays = [np.asarray(ensemble) for ensemble in ensembles]
         fewest = min(map(len, arrays))
@@ -85,10 +86,11 @@ class Interval(NamedTuple):
             if fewest < 3:
                 return cls(value, math.nan, math.nan)
             for i, ensemble in enumerate(arrays):
-                rests = (np.delete(ensemble, m, axis=0) for m in range(len(ensemble)))
+                groups = np.array_split(range(len(ensemble)), min(len(ensemble), MOST_GROUPS))
+                rests = (np.delete(ensemble, group, axis=0) for group in groups)
                 values = [statistic(*arrays[:i], rest, *arrays[i + 1 :]) for rest in rests]
                 variance += (len(values) - 1) * float(np.var(values))
-        half = critical_t(fewest - 1) * math.sqrt(variance)
+        half = critical_t(min(fewest, MOST_GROUPS) - 1) * math.sqrt(variance)
         return cls(value, value - half, value + half)
 
 

@@ -5,14 +5,19 @@ covariance over examples of each pair of networks, so resampling networks costs 
 docs/reference/statistics.md gives the reasoning and the measured coverage.
 """
 
+import dataclasses
 import functools
+import hashlib
+import itertools
 import math
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pcbias._base.errors import InputError
+from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.interval import TIED, Interval, critical_t, of_optional
 
 FASTEST_SHARE = 0.2
@@ -20,6 +25,7 @@ _DIVISIONS = 200  # Of the networks into two sides.
 _CHOICES = 60  # Of the networks that pick the fastest examples.
 _CHUNK = 2**24  # Scores that one step may go through, which bounds its memory.
 _MOST_TIED = 0.1  # With more divisions undefined than this, the rest are a biased sample.
+_BEYOND_CHANCE = 20  # Examples on which two networks differ.
 
 
 @dataclass(frozen=True)
@@ -44,13 +50,9 @@ def loc_between_halves(accessibility: ArrayLike) -> Estimate:
     """LOC from scores [networks, examples]: Pearson's r between two halves' mean scores.
 
     It is averaged over many divisions of the networks, and none puts a network on both sides.
+    Copies of a network count once, with a warning.
     """
-    scores = _checked(accessibility)
-    side = len(scores) // 2
-    if side == 0:
-        return Estimate(0, note="it needs 2 networks")
-    covariance = _covariance(scores)
-    return _estimate(_correlations(covariance, side, _DIVISIONS), covariance, side)
+    return loc_of(Groups.of(_independent(_checked(accessibility))))
 
 
 def fastest_loc(accessibility: ArrayLike) -> Estimate:
@@ -59,7 +61,25 @@ def fastest_loc(accessibility: ArrayLike) -> Estimate:
     A third of the networks is on each side, and the rest choose the examples. Choosing with the
     networks that are then compared would give a negative correlation on pure noise.
     """
-    scores = _checked(accessibility)
+    return fastest_of(Groups.of(_independent(_checked(accessibility))))
+
+
+def loc_of(groups: Groups) -> Estimate:
+    side = len(groups.sums) // 2
+    if side == 0:
+        return Estimate(0, note="it needs 2 networks")
+    covariance = _covariance(groups.means)
+    found = _estimate(_correlations(covariance, side, _DIVISIONS), covariance, side)
+    return rescale(dataclasses.replace(found, n_per_side=side * groups.size), groups.members // 2)
+
+
+def fastest_of(groups: Groups) -> Estimate:
+    found = _fastest(groups.means)
+    in_networks = dataclasses.replace(found, n_per_side=found.n_per_side * groups.size)
+    return rescale(in_networks, groups.members // 3)
+
+
+def _fastest(scores: np.ndarray) -> Estimate:
     networks, examples = scores.shape
     side, size = networks // 3, round(FASTEST_SHARE * examples)
     if side == 0 or size < 3:
@@ -99,13 +119,27 @@ def networks_needed(r: float, n_per_side: int, target: float) -> int | None:
 
 
 def rescale(estimate: Estimate, side: int) -> Estimate:
-    """What an estimate would be with fewer networks a side, by Spearman-Brown."""
+    """What an estimate would be with another number of networks a side, by Spearman-Brown."""
     if side == estimate.n_per_side or estimate.r is None:
-        return estimate
+        return dataclasses.replace(estimate, n_per_side=side)
     k = side / estimate.n_per_side
     bounds = (estimate.r, estimate.low, estimate.high)
-    r, low, high = (None if v is None else k * v / (1 + (k - 1) * v) for v in bounds)
+    r, low, high = (None if v is None else max(-1, k * v / (1 + (k - 1) * v)) for v in bounds)
     return Estimate(side, r, low, high, estimate.note)
+
+
+def reliability(loc: Estimate, members: int) -> float:
+    """The LOC of two whole ensembles: the share of their mean's variance that isn't noise."""
+    if loc.r is None or loc.r <= 0:  # The noise is then too great to be measured.
+        return math.nan
+    k = members / loc.n_per_side
+    return k * loc.r / (1 + (k - 1) * loc.r)
+
+
+def ceiling(*reliabilities: float) -> float | None:
+    """The correlation that these ensembles would show with no true difference between the sides."""
+    found = math.sqrt(math.prod(reliabilities))
+    return None if math.isnan(found) else found
 
 
 def _checked(accessibility: ArrayLike) -> np.ndarray:
@@ -113,6 +147,27 @@ def _checked(accessibility: ArrayLike) -> np.ndarray:
     if scores.ndim != 2 or not scores.size or not np.isfinite(scores).all():
         raise InputError("Accessibility must be finite, with shape [networks, examples].")
     return scores
+
+
+def _independent(scores: np.ndarray) -> np.ndarray:
+    """Drops copies of a network, which would agree with it even on pure noise.
+
+    Equal scores are taken for a copy only if the other networks' differ too much for chance.
+    """
+    distinct = list({hashlib.sha256(row.tobytes()).digest(): row for row in scores}.values())
+    if len(distinct) == len(scores):
+        return scores
+    if len(distinct) == 1:
+        if (scores[0] != np.median(scores[0])).sum() >= _BEYOND_CHANCE:
+            text = "All these networks have equal scores. If they share a seed, LOC says nothing."
+            warnings.warn(text, stacklevel=3)
+        return scores
+    if min((a != b).sum() for a, b in itertools.pairwise(distinct)) < _BEYOND_CHANCE:
+        return scores
+    copies = len(scores) - len(distinct)
+    text = f"{copies:,} of these {len(scores):,} networks are copies of others, and count once."
+    warnings.warn(text, stacklevel=3)
+    return np.array(distinct)
 
 
 def _covariance(scores: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from pcbias._data.transforms.amplify import band
 from pcbias._data.transforms.inputs import Inputs, Splits
 from pcbias._data.transforms.labels import labels_key, relabel
 from pcbias._data.transforms.standardise import standardise
-from pcbias._spec.settings import Condition
+from pcbias._spec.settings import BY_CHANNEL, Condition
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +37,18 @@ def preparation_order(condition: Condition) -> tuple[list[str], str]:
 
 
 class Preparer:
-    """Prepares one dataset for many conditions. Take them in `preparation_order`.
+    """Prepares one dataset for the conditions that share a rule of standardisation.
 
-    `stored(basis)` gives spectra that were computed before.
+    Take them in `preparation_order`. `stored(basis)` gives spectra that were computed before.
     """
 
-    def __init__(self, dataset: Dataset, stored: Callable[[str], Spectrum] | None = None) -> None:
-        self.dataset = dataset
+    def __init__(
+        self,
+        dataset: Dataset,
+        stored: Callable[[str], Spectrum] | None = None,
+        rule: str = BY_CHANNEL,
+    ) -> None:
+        self.dataset, self.rule = dataset, rule
         self.spectrum = functools.cache(stored or (lambda b: decompose(self.standardised[0], b)))
         # Of the inputs, only the latest are kept, so that memory doesn't grow with the grid.
         self._chain: list[tuple[Step, Inputs]] = []
@@ -53,7 +58,7 @@ class Preparer:
 
     @functools.cached_property
     def standardised(self) -> Splits:
-        return standardise(self.dataset)
+        return standardise(self.dataset, self.rule)
 
     def prepare(
         self, condition: Condition, extras: Mapping[str, np.ndarray] | None = None
@@ -69,6 +74,7 @@ class Preparer:
 
     def inputs(self, condition: Condition) -> Inputs:
         """Steps that the condition shares with the last one aren't fitted again."""
+        assert condition.standardise == self.rule
         inputs = self.untransformed()
         for i, step in enumerate(steps_of(condition)):
             if i >= len(self._chain) or self._chain[i][0] != step:

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pcbias._spec.settings import BY_CHANNEL
+
 # Whitening and amplification use the centred basis. The dynamics of learning follow the other.
 CENTRED, UNCENTRED = "centred", "uncentred"
 _CHUNK = 2**23  # Numbers held in a scratch array at a time.
+_NEARLY = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,21 @@ class Spectrum:
     @property
     def rank(self) -> int:
         return len(self.eigenvalues)
+
+
+def stored_name(basis: str, standardise: str) -> str:
+    """What the store calls a basis. Each rule of standardisation has its own two."""
+    return basis if standardise == BY_CHANNEL else f"{basis}-{standardise}"
+
+
+def effective_pcs(values: np.ndarray) -> float:
+    """The participation ratio, from the eigenvalues or a Gram matrix. It is k for k equal PCs."""
+    return float((values.trace() if values.ndim == 2 else values.sum()) ** 2 / (values**2).sum())
+
+
+def is_white(effective: float, n: int, q: int) -> bool:
+    """Whether a spectrum is nearly as flat as that of n draws of white noise in q dimensions."""
+    return q > 1 and effective >= _NEARLY * q / (1 + (q + 1) / n)
 
 
 def chunk_rows(x: np.ndarray) -> int:

@@ -10,9 +10,12 @@ from pcbias._data import memory
 from pcbias._data.dataset import Outline
 from pcbias._families import family_of
 from pcbias._families.base import Family, too_few_pcs
+from pcbias._measure._measurement import Measurement
 from pcbias._run.units import PlannedEnsemble
 from pcbias._spec.naming import describe, varying
 from pcbias._spec.settings import RULES, Condition
+from pcbias._spec.user_code.code import short_name
+from pcbias.analysis._claims.experiment import PAPERS, Experiment
 
 
 def validate(condition: Condition, data: Outline | None) -> Condition:
@@ -38,6 +41,31 @@ def warnings(ensembles: Sequence[PlannedEnsemble], overridden: Collection[str]) 
                 yield warning
     for (family, data), conditions in groups.items():
         yield from family.warnings(conditions, data)
+
+
+def of_sweep(
+    name: str,
+    experiment: Experiment,
+    measurements: Sequence[Measurement],
+    ensembles: Sequence[PlannedEnsemble],
+) -> Iterator[str]:
+    """Too few members for the experiment, and measurements that can't be taken everywhere."""
+    if not ensembles:
+        return
+    if caution := experiment.caution(min(ensemble.members for ensemble in ensembles)):
+        yield caution
+    axes = varying([ensemble.condition for ensemble in ensembles])
+    for each in measurements:
+        left_out = [e.condition for e in ensembles if each not in e.measurements]
+        subject = f"The measurement {short_name(each.name)}"
+        if len(left_out) == len(ensembles):
+            yield f"{subject} suits none of the conditions of {name}, so it isn't recorded."
+        # One of the papers' experiments knows which of its conditions it measures.
+        elif left_out and name not in PAPERS:
+            yield (
+                f"{subject} doesn't suit {len(left_out):,} of the {len(ensembles):,} conditions of "
+                f"{name}, such as {describe(left_out[0], axes)}, so it isn't recorded there."
+            )
 
 
 def fit_this_machine(ensembles: Sequence[PlannedEnsemble], may_have_gpu: bool) -> None:

@@ -10,6 +10,8 @@ from pcbias._base.words import count
 from pcbias._data import loading
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.prepare import Prepared, Preparer, preparation_order
+from pcbias._data.spectrum import Spectrum, stored_name
+from pcbias._data.transforms.standardise import flattening_warning
 from pcbias._families import family_of
 from pcbias._measure import built_in
 from pcbias._measure._measurement import Measurement
@@ -19,7 +21,7 @@ from pcbias._run.units import Block, PlannedEnsemble
 from pcbias._spec.data import Data
 from pcbias._spec.grid import Changes, Grid, Request, expand
 from pcbias._spec.naming import describe, varying
-from pcbias._spec.settings import NO_DATA_ID
+from pcbias._spec.settings import BY_CHANNEL, NO_DATA_ID
 from pcbias._spec.user_code.code import Captures, short_name
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
@@ -65,11 +67,15 @@ class Plan:
             measurements = _resolved(sweep, capture)
             kept = (request for request in own if not (fetch and request.data in missing))
             self.asked[sweep] = _joined([self._planned(request, measurements) for request in kept])
-            self.warnings += _cautions(sweep, measurements, list(self.asked[sweep].values()))
+            planned = list(self.asked[sweep].values())
+            self.warnings += checks.of_sweep(sweep.name, sweep.experiment, measurements, planned)
         everything = [ensemble for own in self.asked.values() for ensemble in own.values()]
         self.ensembles = list(_joined(everything).values())
         self._axes = varying([ensemble.condition for ensemble in self.ensembles])
         self.warnings += [note for data in self.datasets.values() for note in data.notes]
+        for id, rule in dict.fromkeys(map(_source, self.ensembles)):
+            if rule == BY_CHANNEL and id in self.datasets:
+                self.warnings += filter(None, [flattening_warning(self.datasets[id])])
         self.warnings += dict.fromkeys(checks.warnings(self.ensembles, changes.settings))
 
     def announce(self, say: Callable[[str], object], warn: Callable[[str], object]) -> None:
@@ -99,12 +105,15 @@ class Plan:
         return sorted(blocks, key=lambda block: -block.seconds)
 
     def by_dataset(self, store: Store) -> Iterator[tuple[Preparer | None, list[PlannedEnsemble]]]:
-        """Each dataset's ensembles in `preparation_order`, and a preparer on the stored spectra."""
+        """The ensembles of each dataset and rule of standardisation, in `preparation_order`.
+
+        Their preparer works on the stored spectra.
+        """
         ordered = sorted(self.ensembles, key=lambda each: preparation_order(each.condition))
-        for id in dict.fromkeys(ensemble.data_id for ensemble in self.ensembles):
-            dataset = self.datasets.get(id)
-            preparer = Preparer(dataset, functools.partial(store.spectrum, id)) if dataset else None
-            yield preparer, [ensemble for ensemble in ordered if ensemble.data_id == id]
+        for id, rule in dict.fromkeys(map(_source, self.ensembles)):
+            dataset, stored = self.datasets.get(id), functools.partial(_spectrum, store, id, rule)
+            preparer = Preparer(dataset, stored, rule) if dataset else None
+            yield preparer, [ensemble for ensemble in ordered if _source(ensemble) == (id, rule)]
 
     def prepare(self, store: Store, inventory: Inventory) -> Iterator[tuple[str, Prepared | None]]:
         """The data of each condition with work left. Equal arrays come as one object, in a row."""
@@ -128,6 +137,14 @@ class Plan:
         return dataset.id, self.datasets.setdefault(dataset.id, dataset).outline
 
 
+def _source(ensemble: PlannedEnsemble) -> tuple[str, str]:
+    return ensemble.data_id, ensemble.condition.standardise
+
+
+def _spectrum(store: Store, data_id: str, rule: str, basis: str) -> Spectrum:
+    return store.spectrum(data_id, stored_name(basis, rule))
+
+
 def _resolved(sweep: Declaration, capture: Captures) -> list[Measurement]:
     by_name: dict[str, Measurement] = {}
     for given in sweep.measure:
@@ -145,21 +162,6 @@ def _joined(ensembles: list[PlannedEnsemble]) -> dict[str, PlannedEnsemble]:
     for ensemble in ensembles:
         by_id[ensemble.id] = by_id.get(ensemble.id, ensemble).joined(ensemble)
     return by_id
-
-
-def _cautions(
-    sweep: Declaration, measurements: list[Measurement], ensembles: list[PlannedEnsemble]
-) -> Iterator[str]:
-    if not ensembles:
-        return
-    if caution := sweep.experiment.caution(min(ensemble.members for ensemble in ensembles)):
-        yield caution
-    for each in measurements:
-        if not any(each in ensemble.measurements for ensemble in ensembles):
-            yield (
-                f"The measurement {short_name(each.name)} suits none of the conditions of "
-                f"{sweep.name}, so it isn't recorded."
-            )
 
 
 def prepared(ensemble: PlannedEnsemble, preparer: Preparer) -> Prepared:

@@ -33,7 +33,7 @@ def require_theory(plan: Plan) -> None:
 def predict(plan: Plan, store: Store) -> Iterator[Prediction]:
     for preparer, ensembles in plan.by_dataset(store):
         assert preparer is not None
-        register_dataset(store, preparer.dataset)
+        register_dataset(store, preparer.dataset, preparer.rule)
         for ensemble in sorted(ensembles, key=plan.ensembles.index):
             found = store_forecast(store, preparer, ensemble.condition)
             register_condition(store, preparer, ensemble)

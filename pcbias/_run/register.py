@@ -1,6 +1,7 @@
 """What the head computes and stores before any training: all that needs no network."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -9,11 +10,12 @@ import pyarrow as pa
 from pcbias._base.errors import InputError
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
-from pcbias._data.spectrum import CENTRED, UNCENTRED, decompose
+from pcbias._data.spectrum import CENTRED, UNCENTRED, decompose, stored_name
 from pcbias._data.transforms.standardise import standardise
 from pcbias._run.plan import Plan
 from pcbias._run.rehearsal import rehearse
 from pcbias._run.units import PlannedEnsemble
+from pcbias._spec.settings import BY_CHANNEL
 from pcbias._store.conditions import condition_row
 from pcbias._store.examples import dataset_table, examples_table, png, renamed
 from pcbias._store.ledger import Inventory
@@ -33,7 +35,7 @@ def register(plan: Plan, store: Store, inventory: Inventory, say: Callable[[str]
             if not store.has("examples", preparer.dataset.id):
                 name = preparer.dataset.name
                 say(f"Finding the PCs and neighbours of {name}, once for this store...")
-            register_dataset(store, preparer.dataset)
+            register_dataset(store, preparer.dataset, preparer.rule)
             rehearse([each for each in ensembles if each.lacking(inventory)], preparer)
         for ensemble in ensembles:
             register_condition(store, preparer, ensemble)
@@ -69,7 +71,8 @@ def _refuse_borrowed_names(plan: Plan, store: Store) -> None:
             )
 
 
-def register_dataset(store: Store, dataset: Dataset) -> None:
+def register_dataset(store: Store, dataset: Dataset, rule: str = BY_CHANNEL) -> None:
+    """Its examples and its spectra: under the default standardisation, and under `rule`."""
     row = dataset_table(dataset)
     store.add("datasets", dataset.id, lambda: row)
     if store.described("datasets", dataset.id)["names"] != row["names"]:
@@ -77,12 +80,18 @@ def register_dataset(store: Store, dataset: Dataset) -> None:
             now = renamed(store.described("examples", dataset.id), dataset)
             store.replace("examples", dataset.id, now)
         store.replace("datasets", dataset.id, row)
-    inputs = functools.cache(lambda: standardise(dataset))
-    for basis in (CENTRED, UNCENTRED):  # One at a time, since each may take a gigabyte.
-        store.add_spectrum(dataset.id, basis, lambda basis: decompose(inputs()[0], basis))
+    inputs = functools.lru_cache(maxsize=1)(functools.partial(standardise, dataset))
+
+    def add_spectrum(rule: str, basis: str) -> None:
+        name = stored_name(basis, rule)
+        store.add_spectrum(dataset.id, name, lambda _: decompose(inputs(rule)[0], basis))
+
+    # One at a time, since each may take a gigabyte.
+    for each, basis in itertools.product(dict.fromkeys([rule, BY_CHANNEL]), (CENTRED, UNCENTRED)):
+        add_spectrum(each, basis)
 
     def examples() -> pa.Table:
-        scores = example_scores(dataset, inputs(), store.spectrum(dataset.id, CENTRED))
+        scores = example_scores(dataset, inputs(BY_CHANNEL), store.spectrum(dataset.id, CENTRED))
         return examples_table(dataset, scores)
 
     store.add("examples", dataset.id, examples)

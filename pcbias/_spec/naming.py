@@ -3,8 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pcbias._spec.settings import DEFAULTS, RULES, Condition
+from pcbias._spec.settings import BY_CHANNEL, DEFAULTS, RULES, Condition
 from pcbias._spec.user_code.code import short_name
+
+_UNSAID = ("transform", "none"), ("standardise", BY_CHANNEL)
 
 
 def format_value(value: object) -> str:
@@ -47,7 +49,7 @@ def shared(conditions: Sequence[Condition]) -> str:
         key: value
         for condition in conditions
         for key, value in condition.settings().items()
-        if (value or DEFAULTS.get(key, True)) and (key, value) != ("transform", "none")
+        if (value or DEFAULTS.get(key, True)) and (key, value) not in _UNSAID
     }
     keys = in_order(settings.keys() - varying(conditions))
     return " ".join(f"{key}={format_value(settings[key])}" for key in keys)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pcbias._spec.settings import Condition
 
 Value = str | int | float | bool
+LARGEST = 1e30  # Of any number, so that its products with the data and the weights fit in float32.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Rule:
         value = _convert(given, self.kind)
         if value is None or not self.allows(value):
             raise InputError(f"{key} must be {self.expects}, not {given!r}.")
+        if isinstance(value, float) and value > LARGEST:
+            raise InputError(f"{key} can be at most {LARGEST:g}, not {given!r}.")
         return value
 
     def when(self, applies: Callable[["Condition"], object]) -> "Rule":

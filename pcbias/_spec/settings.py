@@ -33,6 +33,8 @@ NUMERICS_VERSION = 1
 # The `data_id` of a condition that uses no data, and what tables call its dataset.
 NO_DATA_ID, NO_DATA_NAME = "e0569ce52df6aee7", "random-scatter"
 
+BY_CHANNEL = "channel"  # The default of `standardise`, under which the data-only scores are taken.
+
 
 def _setting(default: Value, rule: Rule) -> Any:
     """One that applies to the models whose traits list it."""
@@ -60,6 +62,7 @@ class Condition:
     bias: bool = _setting(False, FLAG)
     init: str = _setting("glorot", choice("glorot", "he", "variant"))
 
+    standardise: str = _of_data(BY_CHANNEL, choice(BY_CHANNEL, "global", "none"))
     transform: str = _of_data("none", choice("none"))
     whiten: str = _of_data("none", choice("none", "zca"))
     whiten_eps: float = _of_data(1e-5, NON_NEGATIVE.when(lambda c: c.whitened))
@@ -102,8 +105,9 @@ class Condition:
     def of(cls, further: Mapping[str, Value] | None = None, /, **given: object) -> "Condition":
         """Check the settings, fill in the model's recipe, and drop those with no effect."""
         values = {key: parse(key, value) for key, value in given.items()}
-        values = {**traits_of(values.get("model", cls.model)).recipe, **values}
-        if values.get("widths"):
+        traits = traits_of(values.get("model", cls.model))
+        values = {**traits.recipe, **values}
+        if values.get("widths") and "widths" in traits.settings:
             hidden = values["widths"].split("x")
             values["depth"] = len(hidden) + 1
             if len(set(hidden)) == 1:
@@ -219,9 +223,9 @@ class Condition:
 
     @property
     def unaltered(self) -> bool:
-        """Whether it trains on the data's own inputs and labels."""
+        """Whether it trains on the inputs and labels that the data-only scores describe."""
         altered = self.transformed, self.separable, self.label_noise
-        return self.labels == "real" and not any(altered)
+        return self.labels == "real" and self.standardise == BY_CHANNEL and not any(altered)
 
     @property
     def hidden(self) -> tuple[int, ...]:

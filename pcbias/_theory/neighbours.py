@@ -3,6 +3,7 @@
 import numpy as np
 
 _TILE = 2048
+_NUDGE = 1e-11  # Of a squared length: far above float64's rounding, and below any real difference.
 
 
 def nearest(x: np.ndarray, most: int, queries: np.ndarray | None = None) -> np.ndarray:
@@ -14,6 +15,9 @@ def nearest(x: np.ndarray, most: int, queries: np.ndarray | None = None) -> np.n
     queries = x if queries is None else queries
     found = _Nearest(len(queries), min(most, len(x) - own))
     half_norms = 0.5 * np.einsum("nq,nq->n", x, x)
+    # Rounding would break ties differently on each machine. A fixed nudge to each row decides them
+    # instead. It is random, since files are often in class order, and `RandomState` never changes.
+    half_norms += _NUDGE * (half_norms + half_norms.mean()) * np.random.RandomState(0).rand(len(x))
     for top in range(0, len(queries), _TILE):
         rows = slice(top, top + _TILE)
         for left in range(top if own else 0, len(x), _TILE):

@@ -36,8 +36,10 @@ class RunView:
 
     @property
     def stamp(self) -> str:
-        """Changes when the run's numbers do."""
-        return digest({"metrics": self.metrics, "status": self.status})
+        """Changes when the run's numbers do, or it gains a parameter."""
+        return digest(
+            {"metrics": self.metrics, "status": self.status, "params": sorted(self.params)}
+        )
 
 
 def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
@@ -66,8 +68,8 @@ def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
             yield RunView(
                 sweep=study.sweep,
                 condition=id,
-                name=f"{study.name(id)} ({study.dataset})"[:250],  # The UI shows only the start.
-                params={"dataset": study.dataset, **settings},
+                name=f"{study.name(id)} on {study.label}"[:250],  # The UI shows only the start.
+                params=_of_the_data(study) | settings,
                 metrics=[metric for metric in metrics if metric[1] is not None],
                 status="FAILED"
                 if count["failed"]
@@ -76,6 +78,14 @@ def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
                 else "FINISHED",
                 figures={name: path for name, path in figures.items() if store.report.exists(path)},
             )
+
+
+def _of_the_data(study: Study) -> dict[str, str]:
+    params = {"dataset": study.dataset, "data_id": study.data_id}
+    if study.data:
+        params |= {"train_examples": str(study.data["train"]), "input_size": study.input_size}
+        params |= {"classes": str(len(study.data["classes"]))}
+    return params
 
 
 def _figures(store: Store, study: Study, id: str, drawn: list[Row]) -> dict[str, str]:

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from pcbias import InputError
-from pcbias.analysis import Estimate, fastest_loc, loc_between_halves, networks_needed
+from pcbias.analysis import Estimate, Interval, fastest_loc, loc_between_halves, networks_needed
 from pcbias.analysis._read.compare import at_accuracy, change, shared_accuracy
 from pcbias.analysis._read.summary import SplitSummary
 from pcbias.analysis._stats.loc import divisions
-from simulate import coverage, world
+from simulate import coverage, true_loc, world
 
 
 def test_loc_is_the_mean_correlation_between_disjoint_halves():
@@ -72,7 +72,8 @@ def test_small_and_perfect_ensembles():
     assert loc_between_halves(scores[:1]).r is None and fastest_loc(scores[:2]).r is None
     for found in (loc_between_halves(scores), fastest_loc(scores)):
         assert found.r is not None and found.low is None and "interval" in found.note
-    perfect = loc_between_halves(np.tile(scores[0], (6, 1)))
+    with pytest.warns(match="share a seed"):
+        perfect = loc_between_halves(np.tile(scores[0], (6, 1)))
     assert (perfect.low, perfect.high) == pytest.approx((1, 1))
     with pytest.raises(InputError):
         loc_between_halves([[0.5, np.nan], [1, 0]])
@@ -103,3 +104,28 @@ def test_a_change_of_pace_alone_vanishes_at_matched_accuracy():
         at_accuracy(fast, accuracy), at_accuracy(slow, accuracy)
     ).size.value == pytest.approx(0)
     assert shared_accuracy(run(0.001), fast) is None
+
+
+@pytest.mark.parametrize("networks", [201, 5003])
+def test_a_large_ensemble_has_the_loc_of_its_full_size(networks):
+    """With unit signal, and noise that makes LOC one half in expectation."""
+    rng, side = np.random.default_rng(0), networks // 2
+    ease = rng.standard_normal(500)
+    scores = ease / ease.std() + np.sqrt(side) * rng.standard_normal((networks, 500), np.float32)
+    found, fastest = loc_between_halves(scores), fastest_loc(scores)
+    assert (found.n_per_side, fastest.n_per_side) == (side, networks // 3)
+    assert found.r == pytest.approx(0.5, abs=0.07) and found.low < found.r < found.high
+
+
+def test_intervals_from_groups_of_networks_cover_the_truth():
+    draw, rng = world("structured", 0.06), np.random.default_rng(0)
+    truth = true_loc(draw, 405, False, rng, repeats=50)
+    found = [loc_between_halves(draw(405, rng)) for _ in range(40)]
+    assert np.mean([each.r for each in found]) == pytest.approx(truth, abs=0.015)
+    assert np.mean([each.low < truth < each.high for each in found]) >= 0.85
+
+
+def test_the_jackknife_of_a_large_ensemble_gives_the_error_of_its_mean():
+    values = np.random.default_rng(0).standard_normal(5001)
+    grouped, exact = Interval.jackknife(np.mean, values), Interval.mean(values)
+    assert grouped.high - grouped.low == pytest.approx(exact.high - exact.low, rel=0.15)

@@ -39,6 +39,9 @@ def test_a_command_keeps_its_flags(command):
 def test_a_wide_spread_of_conditions_keep_their_ids():
     assert sum(ids is not None for ids in PINS["spread"]) > 250
     for settings, ids in zip(released.spread(), PINS["spread"], strict=True):
+        # The release let `widths` set the depth of a model that has no widths.
+        if settings["model"] == "diagonal" and "widths" in settings:
+            settings |= {"depth": 3}
         assert released.ids(Sweep("s", quick=Grid(**settings)).main) == ids, settings
 
 

@@ -50,12 +50,13 @@ def test_the_scores_are_the_same(tmp_path):
 def test_the_report_has_the_same_numbers_and_figures(reported):
     store, _ = reported
     for path in (store / "expected").glob("*.parquet"):
-        if path.stem not in ("scores", "findings", "series"):
+        # The central condition, whose scores are correlated, is no longer a weak one.
+        if path.stem not in ("scores", "findings", "series", "score_correlations"):
             expected = pd.read_parquet(path)
             pd.testing.assert_frame_equal(
                 read(store, f"report/{path.name}")[expected.columns], expected
             )
-    for name, keys in (("findings", ["lead"]), ("series", ["condition", "name", "step"])):
+    for name, keys in (("findings", ["sweep"]), ("series", ["condition", "name", "step"])):
         expected, found = (read(store, f"{side}/{name}.parquet") for side in ("expected", "report"))
         assert set(expected[keys].itertuples(False)) <= set(found[keys].itertuples(False))
     drawn = (store / "expected/figures.txt").read_text().split()

@@ -31,6 +31,7 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "widths": "",
         "bias": False,
         "init": "glorot",
+        "standardise": "channel",
         "transform": "none",
         "whiten": "none",
         "whiten_eps": 1e-05,
@@ -141,3 +142,15 @@ def test_overrides_replace_axes_and_equal_conditions_merge():
 def test_a_bad_declaration_is_refused(make):
     with pytest.raises(InputError):
         make()
+
+
+def test_widths_leave_the_depth_of_a_model_that_has_none():
+    assert Condition.of(model="diagonal", depth=5, widths="64x64") == Condition.of(
+        model="diagonal", depth=5
+    )
+
+
+@pytest.mark.parametrize("key", [key for key, rule in RULES.items() if rule.kind is float])
+def test_a_number_past_what_training_can_hold_is_refused(key):
+    with pytest.raises(InputError, match=key):
+        Condition.of(**{key: 1e200})

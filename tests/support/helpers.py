@@ -76,7 +76,7 @@ def prepare(dataset, condition, measure=()):
     """The data as a run prepares them, and those of the measurements that suit the condition."""
     suited = tuple(each for each in map(built_in, measure) if each.suits(condition))
     planned = PlannedEnsemble("", dataset.id, dataset.outline, condition, 1, suited)
-    return prepared(planned, Preparer(dataset)), suited
+    return prepared(planned, Preparer(dataset, rule=condition.standardise)), suited
 
 
 def train(dataset, members=(0,), measure=(), device="cpu", **settings):

@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 from helpers import column, images, prepare
 from pcbias._data import spectrum
 from pcbias._data.dataset import Dataset
+from pcbias._data.loading import load
 from pcbias._data.prepare import Preparer
 from pcbias._families import trainer_for
 from pcbias._spec.settings import Condition
@@ -121,3 +122,10 @@ def test_the_probes_of_a_trained_network():
     expected = (nearest_labels(features, data.y_train, 50) == data.y_train[:, None]).mean(axis=1)
     found = column(tables["penultimate"], "discriminability", 2)[1, 1]
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_rounding_does_not_choose_between_tied_neighbours():
+    """Digits has many exact ties. Another order of the pixels rounds them another way."""
+    x = Preparer(load("digits")).standardised[0]
+    shuffled = x[:, np.random.default_rng(0).permutation(64)] * (1 + 2e-16)
+    np.testing.assert_array_equal(neighbours.nearest(shuffled, 100), neighbours.nearest(x, 100))

@@ -59,7 +59,7 @@ DIGITS = Case(
     "Linear, 2 layers of 128, digits, 100 members",
     Condition.of(width=128, epochs=10),
     classes=10,
-    target=4,
+    target=10,
     members=100,
     examples=1438,
     train_per_test=4,
@@ -67,7 +67,22 @@ DIGITS = Case(
     peer_epochs=10,
 )
 CASES = (
-    Case("Linear, 5 layers of 1024, 2 classes", _WIDE, 2, target=12, peer_share=0.2),
+    Case(
+        "Linear, 2 layers of 128, 2 classes",
+        Condition.of(width=128, epochs=10),
+        classes=2,
+        target=20,
+        members=10,
+    ),
+    Case(
+        "Linear, 5 layers of 256, 2 classes",
+        Condition.of(depth=5, width=256, epochs=10),
+        classes=2,
+        target=20,
+        members=10,
+        peer_share=0.5,
+    ),
+    Case("Linear, 5 layers of 1024, 2 classes", _WIDE, 2, target=18, peer_share=0.2),
     Case("Linear, 5 layers of 1024, 5 classes", _WIDE, 5, target=8, peer_share=0.2),
     Case(
         "Linear st-VGG, 5 classes",

@@ -1,6 +1,7 @@
 """The least time that a network-epoch could take, at this machine's measured speeds."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from torch import nn
 from pcbias._bench.cases import Case
 from pcbias._bench.clock import Clock
 from pcbias._families.classifier import networks_of
+from pcbias._families.dense import fuses
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,19 @@ def floor(case: Case) -> Floor:
     evaluated = data.train + data.test
     # Backpropagation is three products a layer, but takes no gradient of the inputs.
     training = (3 * forward - first) * data.train
+    fused = case.device == "cpu" and fuses(c, case.classes, data.train)
     if c.linear:
-        training = min(training, case.classes * (3 * forward * steps + 2 * q * data.train))
+        vectors = case.classes - (fused and c.loss == "cross-entropy")
+        training = min(training, vectors * (3 * forward * steps + 2 * q * data.train))
     multiply_adds = training + evaluated * (case.classes * q if c.linear else forward)
     # A step reads the weights going down and going up. Writes are left out.
-    traffic = 4 * (2 * weights * steps + q * (data.train + evaluated))
-    block = 4 * weights * min(case.members, cost.stack(case.device == "cuda"))
+    stack = min(case.members, cost.stack(case.device == "cuda"))
+    reads, block = 2 * weights, 4 * weights * stack
+    if fused:  # It reads the last two layers once, and one member at a time.
+        widths = q, *c.hidden, case.classes
+        reads -= sum(a * b for a, b in itertools.pairwise(widths[-3:]))
+        block = 4 * weights
+    traffic = 4 * (reads * steps + q * (data.train + evaluated / stack))
     speeds = _bandwidth(max(block, 2**24), case.device), _arithmetic(case.device)
     times = {"bandwidth": traffic / speeds[0], "arithmetic": 2 * multiply_adds / speeds[1]}
     bound = max(times, key=times.__getitem__)

@@ -63,7 +63,10 @@ class Probe:
         self._carried: dict[str, Tensor] = {}  # Whatever else a resumed run needs.
 
     def after_step(self, step: int, learner: "Learner") -> None:
-        """Called before the first step too."""
+        """Called before the first step too, and at least at the steps that `reads_at` names."""
+
+    def reads_at(self, step: int) -> bool:
+        return self._due(step)
 
     def after_epoch(self, epoch: int, learner: "Learner") -> None:
         """Called before the first epoch too."""

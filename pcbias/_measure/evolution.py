@@ -38,6 +38,9 @@ class Evolution(Probe):
         self._d, self._m = along.square().mean(0), setup.one_hot().T @ along / len(along)
         self._scales = scales(setup.condition, self._basis.shape[1], setup.data.classes)
 
+    def reads_at(self, step: int) -> bool:
+        return True
+
     def after_step(self, step: int, learner: "Learner") -> None:
         import torch
 

@@ -22,6 +22,10 @@ class Batches:
         self._condition, self._sampler = condition, sampler
         self._augmented = condition.flip or condition.crop > 0
 
+    def rows(self, epoch: int, seeds: Sequence[Seeds]) -> np.ndarray:
+        """Each member's order [M, rows]."""
+        return np.stack([self._sampler.rows(each, epoch) for each in seeds])
+
     def epoch(self, epoch: int, seeds: Sequence[Seeds]) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs [M, B, q] and targets [M, K, B]. Each batch overwrites the last."""
         x, c, members, size = self._x, self._condition, len(seeds), self._sampler.size
@@ -29,7 +33,7 @@ class Batches:
             # A full batch needs no shuffling, so use the data in place.
             yield x.expand(members, -1, -1), self._one_hot(self._y[None]).expand(members, -1, -1)
             return
-        orders = self._send([self._sampler.rows(each, epoch) for each in seeds])
+        orders = torch.from_numpy(self.rows(epoch, seeds)).to(x.device)
         targets = self._one_hot(self._y.expand(members, -1).gather(1, orders))
         if self._augmented:
             moves = self._send([each.moves(epoch, size, c.flip, c.crop) for each in seeds])

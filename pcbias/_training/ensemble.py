@@ -25,9 +25,11 @@ from pcbias._training.process import set_up_process
 from pcbias._training.record import SplitRecorder, learning_tables
 from pcbias._training.samplers import sampler_for
 from pcbias._training.seeds import Seeds
+from pcbias._training.steps.learner import GathersRows
 from pcbias._training.steps.replay import Graphs, Replay
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
+_MOST_STEPS = 200  # In one call to a learner, so that progress shows.
 
 
 class Ensemble:
@@ -66,6 +68,7 @@ class Ensemble:
 
         self._x = {"train": self._tensor(data.x_train), "test": self._tensor(data.x_test)}
         labels = {"train": self._tensor(data.y_train), "test": self._tensor(data.y_test)}
+        self._y = labels["train"]
         identity = torch.eye(data.classes).to(self._x["train"])
         self._batches = Batches(self._x["train"], labels["train"], data, condition, sampler)
         self._recorders = {
@@ -87,7 +90,7 @@ class Ensemble:
         self.between_epochs = False  # Whether a checkpoint can be taken now.
 
     def __iter__(self) -> Iterator[float]:
-        """Train, and yield the share of the work that is done after each step and each epoch."""
+        """Train, and yield the share of the work that is done after steps and after each epoch."""
         step = self._epoch * self._steps_per_epoch
         if step == 0:
             self._seed(0)
@@ -96,9 +99,7 @@ class Ensemble:
         while self._epoch < self._condition.epochs and len(self._diverged) < len(self._members):
             self.between_epochs = False
             self._seed(self._epoch + 1)
-            for x, targets in self._batches.epoch(self._epoch + 1, self._seeds):
-                self._step(x, targets, self._condition.lr_at(step))
-                step += 1
+            for step in self._train_epoch():
                 self._record_step(step)
                 yield step / self._last_step
             self._epoch += 1
@@ -143,6 +144,23 @@ class Ensemble:
         tables = self._tables(rows) if rows else {}
         seconds, about = time.perf_counter() - self._started, provenance(device_name(self._device))
         return BlockResults.of(self._id, self._members, self._diverged, tables, seconds, about)
+
+    def _train_epoch(self) -> Iterator[int]:
+        """Yields the steps taken so far, at least wherever a probe reads the networks."""
+        c, first = self._condition, self._epoch * self._steps_per_epoch
+        if not isinstance(self.learner, GathersRows):
+            for step, batch in enumerate(self._batches.epoch(self._epoch + 1, self._seeds), first):
+                self._step(*batch, c.lr_at(step))
+                yield step + 1
+            return
+        rows, start = self._batches.rows(self._epoch + 1, self._seeds), 0
+        for stop in range(1, self._steps_per_epoch + 1):
+            read = any(probe.reads_at(first + stop) for probe in self._probes.values())
+            if read or stop in (self._steps_per_epoch, start + _MOST_STEPS):
+                own = rows[:, start * c.batch_size : stop * c.batch_size]
+                rates = [c.lr_at(first + step) for step in range(start, stop)]
+                self.learner.take_steps(self._x["train"], self._y, own, rates)
+                yield first + (start := stop)
 
     def _seed(self, epoch: int) -> None:
         self.learner.seed(seeds.dropout(epoch) for seeds in self._seeds)

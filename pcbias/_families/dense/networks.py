@@ -8,8 +8,10 @@ import torch
 from torch import nn
 
 from pcbias._data.prepare import Prepared
+from pcbias._families.dense import fuses
 from pcbias._families.layers import Linear, initialised, takes_class_space_steps
 from pcbias._spec.settings import Condition
+from pcbias._training.kernels import thin
 from pcbias._training.steps.dense_linear import DenseLinear
 from pcbias._training.steps.learner import Learner
 from pcbias._training.steps.stacked import Stacked
@@ -29,5 +31,14 @@ def build(
 def learner(
     networks: list[nn.Sequential], condition: Condition, data: Prepared, device: torch.device
 ) -> Learner:
-    kind = DenseLinear if takes_class_space_steps(condition, data) else Stacked
-    return kind(networks, condition)
+    if not takes_class_space_steps(condition, data):
+        return Stacked(networks, condition)
+    if (
+        device.type == "cpu"
+        and thin.available()
+        and fuses(condition, data.classes, len(data.y_train))
+    ):
+        from pcbias._training.steps.fused_linear import FusedLinear  # It needs llvmlite.
+
+        return FusedLinear(networks, condition)
+    return DenseLinear(networks, condition)

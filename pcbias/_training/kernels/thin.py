@@ -10,10 +10,11 @@ from torch import Tensor
 
 LARGE = 2**17  # Smaller matrices sit in the cache, where BLAS does as well.
 MOST_ROWS = 12  # With more, the kernels run out of registers and BLAS catches up.
+_MOST_READ = 24  # For g wᵀ alone, which stores nothing as it goes.
 _COMPILER = importlib.util.find_spec("llvmlite") is not None
 
 if _COMPILER:
-    from pcbias._training.kernels import thin_kernels
+    from pcbias._training.kernels import bands, thin_kernels
 
 
 def available() -> bool:
@@ -21,11 +22,11 @@ def available() -> bool:
     return _COMPILER and torch.get_num_threads() == 1
 
 
-def compiled(rows: int, w: Tensor) -> bool:
+def compiled(rows: int, w: Tensor, most: int = MOST_ROWS) -> bool:
     """Whether products of this many rows with w use the kernels."""
     return (
         w.numel() >= LARGE * w.size(0)
-        and rows <= MOST_ROWS
+        and rows <= most
         and available()
         and w.is_cpu
         and w.is_contiguous()
@@ -46,7 +47,7 @@ def times(s: Tensor, w: Tensor) -> Tensor:
 
 def times_transposed(g: Tensor, w: Tensor) -> Tensor:
     """g wᵀ, for g [M, K, columns]."""
-    return _up(g, w, None, 1.0) if compiled(g.shape[1], w) else torch.bmm(g, w.mT)
+    return _up(g, w, None, 1.0) if compiled(g.shape[1], w, _MOST_READ) else torch.bmm(g, w.mT)
 
 
 def times_transposed_and_update(g: Tensor, w: Tensor, s: Tensor, keep: float) -> Tensor:
@@ -66,7 +67,7 @@ def _up(g: Tensor, w: Tensor, s: Tensor | None, keep: float) -> Tensor:
 
 def _padded(w: Tensor, k: int, length: int, values: Tensor | None = None) -> Tensor:
     """An operand [M, k, length] in the kernels' layout. They check nothing, so this does."""
-    pitch = thin_kernels.pitch(length)
+    pitch = bands.pitch(length)
     shape, strides = (w.size(0), k, length), (k * pitch, pitch, 1)
     if values is None:
         return w.new_empty_strided(shape, strides)

@@ -5,6 +5,8 @@ on disk, and adds its numbers in the order written.
 """
 
 import ctypes
+import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,15 +17,23 @@ Value = Any  # A number, vector or address in the function being written.
 _INTEGER, _SMALL = ir.IntType(64), ir.IntType(32)
 
 
-class Function:
-    """void f(count, arrays…, factors…), on float32 or float64."""
+@functools.cache
+def registers() -> tuple[int, int]:
+    """How many vectors this CPU can hold, and the bytes in each. On ARM one takes two registers."""
+    return (32, 64) if binding.get_host_cpu_features().get("avx512f") else (16, 32)
 
-    def __init__(self, itemsize: int, arrays: int, factors: int) -> None:
-        self._itemsize = itemsize
+
+class Function:
+    """void f(counts…, arrays…, factors…), on float32 or float64."""
+
+    def __init__(self, itemsize: int, arrays: int, factors: int, counts: int = 1) -> None:
+        self._itemsize, self.lanes = itemsize, registers()[1] // itemsize
         self._number = ir.FloatType() if itemsize == 4 else ir.DoubleType()
         number = ctypes.c_float if itemsize == 4 else ctypes.c_double
-        self._signature = [ctypes.c_int64, *[ctypes.c_void_p] * arrays, *[number] * factors]
-        kinds = [_INTEGER, *[ir.PointerType()] * arrays, *[self._number] * factors]
+        self._signature = (
+            [ctypes.c_int64] * counts + [ctypes.c_void_p] * arrays + [number] * factors
+        )
+        kinds = [_INTEGER] * counts + [ir.PointerType()] * arrays + [self._number] * factors
         self._module = ir.Module()
         function = ir.Function(self._module, ir.FunctionType(ir.VoidType(), kinds), "kernel")
         self.arguments = function.args
@@ -49,14 +59,37 @@ class Function:
         code.position_at_end(after)
         return results
 
+    def in_pieces(self, length: int, size: int, body: Callable[[Value, int], object]) -> None:
+        """Call body(start, size) along a length, and once more for what is left over."""
+
+        def piece(counter: Value) -> None:
+            body(self.scale(counter, size), size)
+
+        whole, rest = divmod(length, size)
+        if whole:
+            self.loop(whole, piece)
+        if rest:
+            body(whole * size, rest)
+
     def at(self, address: Value, counter: Value, stride: int = 1) -> Value:
         """The address `counter × stride` numbers further on."""
+        if isinstance(counter, int) and not counter:
+            return address
         return self._code.gep(address, [self.scale(counter, stride)], source_etype=self._number)
 
     def scale(self, counter: Value, stride: int) -> Value:
         if isinstance(counter, int):
             return _INTEGER(counter * stride)
         return self._code.mul(counter, _INTEGER(stride))
+
+    def place(self, row: Value, length: Value, column: Value) -> Value:
+        return self._code.add(self._code.mul(row, length), column)
+
+    def index(self, address: Value, *places: Value) -> Value:
+        """From an array of int64, the entry at the sum of these places."""
+        for place in places:
+            address = self._code.gep(address, [_integer(place)], source_etype=_INTEGER)
+        return self._code.load(address, typ=_INTEGER)
 
     def load(self, address: Value, lanes: int) -> Value:
         return self._code.load(address, typ=self._vector(lanes), align=self._itemsize)
@@ -66,10 +99,18 @@ class Function:
 
     def prefetch(self, address: Value) -> None:
         """Ask for a line to be read into the cache. An address past an array's end is harmless."""
-        self._call("llvm.prefetch.p0", ir.VoidType(), address, _SMALL(0), _SMALL(3), _SMALL(1))
+        self._call("llvm.prefetch.p0", ir.VoidType(), address, _SMALL(0), _SMALL(2), _SMALL(1))
 
     def zeros(self, lanes: int) -> Value:
         return self._vector(lanes)(None)
+
+    def constant(self, number: float, lanes: int) -> Value:
+        return self._vector(lanes)([number] * lanes)
+
+    def resized(self, vector: Value, lanes: int) -> Value:
+        """Its first lanes, or all of them and then zeros."""
+        count = vector.type.count
+        return self._picked(vector, self.zeros(count), [min(i, count) for i in range(lanes)])
 
     def spread(self, value: Value, lanes: int) -> Value:
         """A number, or a vector of one, in every lane."""
@@ -80,16 +121,63 @@ class Function:
     def add(self, a: Value, b: Value) -> Value:
         return self._code.fadd(a, b)
 
+    def subtract(self, a: Value, b: Value) -> Value:
+        return self._code.fsub(a, b)
+
+    def divide(self, a: Value, b: Value) -> Value:
+        return self._code.fdiv(a, b)
+
+    def larger(self, a: Value, b: Value) -> Value:
+        """`a` if either is NaN."""
+        return self._code.select(self._code.fcmp_ordered("<", a, b), b, a)
+
+    def equals(self, a: Value, number: float) -> Value:
+        """One or zero in each lane."""
+        lanes = a.type.count
+        same = self._code.fcmp_ordered("==", a, self.constant(number, lanes))
+        return self._code.select(same, self.constant(1, lanes), self.zeros(lanes))
+
     def multiply(self, a: Value, b: Value) -> Value:
         return self._code.fmul(a, b)
 
     def multiply_add(self, a: Value, b: Value, c: Value) -> Value:
         return self._call(f"llvm.fmuladd.v{a.type.count}f{8 * self._itemsize}", a.type, a, b, c)
 
-    def total(self, vector: Value) -> Value:
-        """The sum of the lanes, as a number."""
-        name = f"llvm.vector.reduce.fadd.v{vector.type.count}f{8 * self._itemsize}"
-        return self._call(name, self._number, self._number(-0.0), vector, fastmath=("reassoc",))
+    def exp(self, x: Value) -> Value:
+        """For x ≤ 0, to rounding: 2ⁿ times Taylor's series of what is left over.
+
+        The result is kept far above the subnormal numbers, on which arithmetic is very slow.
+        """
+        code, lanes, single = self._code, x.type.count, self._itemsize == 4
+        fraction_bits, bias, terms, least = (23, 127, 8, -60) if single else (52, 1023, 14, -600)
+        number = functools.partial(self.constant, lanes=lanes)
+        x = self.larger(x, number(least))
+        # A sum of this size has no fraction, so its last bits are n + bias.
+        shift = number(1.5 * 2**fraction_bits + bias)
+        shifted = self.multiply_add(x, number(1 / math.log(2)), shift)
+        n = self.subtract(shifted, shift)
+        for part in (0.693359375, -2.1219444005469058e-4):  # ln 2. The first product is exact.
+            x = self.multiply_add(n, number(-part), x)
+        series = number(1 / math.factorial(terms - 1))
+        for power in reversed(range(terms - 1)):
+            series = self.multiply_add(series, x, number(1 / math.factorial(power)))
+        bits = ir.VectorType(ir.IntType(8 * self._itemsize), lanes)
+        power_of_two = code.shl(code.bitcast(shifted, bits), bits([fraction_bits] * lanes))
+        return self.multiply(series, code.bitcast(power_of_two, x.type))
+
+    def totals(self, vectors: Sequence[Value]) -> Value:
+        """One vector with the sum of the lanes of each of up to four."""
+
+        def pairs(a: Value, b: Value, lanes: int) -> Value:
+            evens, odds = (range(first, 2 * lanes, 2) for first in (0, 1))
+            return self.add(self._picked(a, b, evens), self._picked(a, b, odds))
+
+        lanes = vectors[0].type.count
+        a, b, c, d = list(vectors) + [self.zeros(lanes)] * (4 - len(vectors))
+        sums = pairs(pairs(a, b, lanes), pairs(c, d, lanes), lanes)
+        while sums.type.count > 4:
+            sums = pairs(sums, sums, sums.type.count // 2)
+        return self.resized(sums, len(vectors))
 
     def compile(self) -> Callable[..., None]:
         self._code.ret_void()
@@ -106,13 +194,17 @@ class Function:
         compiled.engine = engine  # It owns the machine code.
         return compiled
 
+    def _picked(self, a: Value, b: Value, places: Sequence[int]) -> Value:
+        """Those lanes of the two vectors laid end to end."""
+        return self._code.shuffle_vector(a, b, ir.VectorType(_SMALL, len(places))(list(places)))
+
     def _vector(self, lanes: int) -> Any:
         return ir.VectorType(self._number, lanes)
 
-    def _call(self, name: str, result: Any, *arguments: Value, **options: Any) -> Value:
+    def _call(self, name: str, result: Any, *arguments: Value) -> Value:
         if name not in self._module.globals:
             ir.Function(self._module, ir.FunctionType(result, [a.type for a in arguments]), name)
-        return self._code.call(self._module.globals[name], arguments, **options)
+        return self._code.call(self._module.globals[name], arguments)
 
 
 def _integer(value: Value) -> Value:

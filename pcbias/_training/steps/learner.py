@@ -7,6 +7,7 @@ as in [M, K, B], because reductions over a short last axis don't vectorise.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -47,6 +48,14 @@ class Learner(ABC):
     def features(self, x: Tensor) -> Tensor:
         """What a non-linear network's last layer is given [M, n, width], in eval mode."""
         raise TypeError("the network is linear")
+
+
+class GathersRows(ABC):
+    """A learner that reads its batches from the data itself, and takes many steps in a call."""
+
+    @abstractmethod
+    def take_steps(self, x: Tensor, y: Tensor, rows: np.ndarray, rates: Sequence[float]) -> None:
+        """A step at each rate. Each member takes its `rows` [M, any] of x a batch at a time."""
 
 
 def mean_loss(logits: Tensor, targets: Tensor, loss: str) -> Tensor:

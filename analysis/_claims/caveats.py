@@ -51,7 +51,7 @@ def caveats(analysis: Statistics) -> Iterator[Finding]:
         yield Finding(
             f"Amplification barely changes the data in {count(len(faint), 'condition')}.",
             f"The amplified PCs end up with at most {100 * max(faint):.2g}% of the variance. "
-            "A larger amplify_strength or amplify_share would make it a real test.",
+            "To make it a real test, give the share that they should have, as in amplify_to=0.5.",
         )
     splits = [summary.train for summary in summaries.values()]
     for scope, tied in (

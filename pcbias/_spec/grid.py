@@ -54,6 +54,8 @@ class Changes:
 def expand(grids: Sequence[Grid], changes: Changes, capture: Captures) -> list[Request]:
     """The grids' ensembles, in order. Some may repeat."""
     given, requests = _axes(changes.settings), []
+    if "amplify_strength" in given:  # It would otherwise give way to a grid's own amplify_to.
+        given.setdefault("amplify_to", [0.0])
     for grid in grids:
         kept = changes.keep_synthetic and grid._axes["dataset"] == [_SYNTHETIC]
         axes = grid._axes | given | ({"dataset": [_SYNTHETIC]} if kept else {})

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pcbias._spec.settings import Condition
 
 Value = str | int | float | bool
-LARGEST = 1e30  # Of any number, so that its products with the data and the weights fit in float32.
+LARGEST = 1e30  # Of a factor on the data or on a network's start, so that the result fits float32.
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Rule:
     allows: Callable[[Any], object] = lambda _: True
     choices: tuple[str, ...] = ()
     applies: Callable[["Condition"], object] = lambda _: True
+    bounded: bool = False
 
     def parse(self, key: str, given: object) -> Any:
         """Check a value from Python, or its spelling on the command line."""
@@ -36,9 +37,12 @@ class Rule:
         value = _convert(given, self.kind)
         if value is None or not self.allows(value):
             raise InputError(f"{key} must be {self.expects}, not {given!r}.")
-        if isinstance(value, float) and value > LARGEST:
+        if self.bounded and float(value) > LARGEST:
             raise InputError(f"{key} can be at most {LARGEST:g}, not {given!r}.")
         return value
+
+    def within_float32(self) -> "Rule":
+        return dataclasses.replace(self, bounded=True)
 
     def when(self, applies: Callable[["Condition"], object]) -> "Rule":
         return dataclasses.replace(self, applies=applies)

@@ -58,14 +58,14 @@ class Condition:
     depth: int = _setting(2, DEPTH)
     width: int = _setting(1024, COUNT.when(lambda c: c.depth > 1 and not c.widths))
     widths: str = _setting("", WIDTHS.when(lambda c: c.widths))
-    filter_scale: float = _setting(1.0, POSITIVE)
+    filter_scale: float = _setting(1.0, POSITIVE.within_float32())
     bias: bool = _setting(False, FLAG)
     init: str = _setting("glorot", choice("glorot", "he", "variant"))
 
     standardise: str = _of_data(BY_CHANNEL, choice(BY_CHANNEL, "global", "none"))
     transform: str = _of_data("none", choice("none"))
     whiten: str = _of_data("none", choice("none", "zca"))
-    whiten_eps: float = _of_data(1e-5, NON_NEGATIVE.when(lambda c: c.whitened))
+    whiten_eps: float = _of_data(1e-5, NON_NEGATIVE.within_float32().when(lambda c: c.whitened))
     whiten_rank: int = _of_data(0, WHOLE.when(lambda c: c.whitened))
     labels: str = _of_data("real", choice("real", "shuffled"))
     separable: int = _of_data(0, WHOLE)
@@ -73,7 +73,10 @@ class Condition:
     label_seed: int = _of_data(0, WHOLE.when(lambda c: c.labels == "shuffled" or c.label_noise))
     amplify: str = _of_data("none", choice("none", "top", "bottom"))
     amplify_share: float = _of_data(0.015, SHARE.when(lambda c: c.amplified))
-    amplify_strength: float = _of_data(10.0, FACTOR.when(lambda c: c.amplified))
+    amplify_strength: float = _of_data(
+        10.0, FACTOR.within_float32().when(lambda c: c.amplified and not c.amplify_to)
+    )
+    amplify_to: float = _of_data(0.0, BELOW_ONE.when(lambda c: c.amplified and c.amplify_to))
     flip: bool = _setting(False, FLAG)
     crop: int = _setting(0, WHOLE)
 

@@ -144,3 +144,18 @@ def test_separable_data_have_a_finite_optimum_that_separates_them():
     found = prepare(images(20), convergence=True)
     logits = found.x_train @ found.extras["optimum"].T
     assert (logits.argmax(axis=1) == found.y_train).all() and np.abs(logits).max() < 10
+
+
+@pytest.mark.parametrize("whiten", ["none", "zca"])
+@pytest.mark.parametrize(("end", "share"), [("top", 0.95), ("bottom", 0.3)])
+def test_a_band_is_amplified_to_its_share_and_the_rest_is_left(whiten, end, share):
+    preparer, plain = Preparer(images(200)), {"whiten": whiten, "precision": "float64"}
+    c = Condition.of(**plain, amplify=end, amplify_share=0.1, amplify_to=share)
+    before, after = preparer.prepare(Condition.of(**plain)), preparer.prepare(c)
+    directions = preparer.spectrum("centred").directions
+    old, new = ((each.x_train @ directions.T).var(axis=0) for each in (before, after))
+    inside = np.arange(48) < 5 if end == "top" else np.arange(48) >= 43
+    assert new[inside].sum() / new.sum() == pytest.approx(share)
+    assert preparer.amplified_variance(c) == pytest.approx(share)
+    np.testing.assert_allclose(new[~inside], old[~inside])
+    np.testing.assert_array_equal(after.x_test, before.x_test)

@@ -1,8 +1,10 @@
 """Identity, and the expansion of grids."""
 
+import numpy as np
 import pytest
 
-from pcbias import Grid, InputError, Sweep
+from helpers import quickly
+from pcbias import Data, Grid, InputError, Sweep
 from pcbias._spec.grid import PRESETS
 from pcbias._spec.settings import DEFAULTS, RULES, Condition
 from pcbias._sweep import plan_of
@@ -41,6 +43,7 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "amplify": "none",
         "amplify_share": 0.015,
         "amplify_strength": 10.0,
+        "amplify_to": 0.0,
         "loss": "cross-entropy",
         "lr": 0.001,
         "lr_decay": 1.0,
@@ -76,7 +79,7 @@ def test_every_setting_changes_the_id_where_it_applies(key):
         "lr_decay": 2,
         "widths": "4x8",
     }
-    bases = {}, dense, {"model": "stvgg"}, {"model": "diagonal"}
+    bases = {}, dense, dense | {"amplify_to": 0.5}, {"model": "stvgg"}, {"model": "diagonal"}
     base, rule = next(b for b in bases if key in Condition.of(**b).settings()), RULES[key]
     now = getattr(Condition.of(**base), key)
     others = rule.choices or {int: [7], float: [0.7, 3], bool: [True], str: ["8x4"]}[rule.kind]
@@ -151,6 +154,28 @@ def test_widths_leave_the_depth_of_a_model_that_has_none():
 
 
 @pytest.mark.parametrize("key", [key for key, rule in RULES.items() if rule.kind is float])
-def test_a_number_past_what_training_can_hold_is_refused(key):
-    with pytest.raises(InputError, match=key):
-        Condition.of(**{key: 1e200})
+def test_an_extreme_number_is_refused_or_leaves_a_sound_store(key, tmp_path):
+    more = {"model": "diagonal", "steps": 2} if key == "imbalance" else {}
+    more |= {"model": "stvgg"} if key == "filter_scale" else {}
+    tiny = {"dataset": Data("digits", subsample=20), "width": 2, "epochs": 1, "members": 1}
+    sweep = Sweep(
+        "s", quick=Grid(**tiny, whiten="zca", amplify="top", **more), measure="convergence"
+    )
+    for value in (1e200, 1e30, 1e-200)[: 2 if key == "filter_scale" else 3]:
+        try:
+            found = quickly(sweep, tmp_path / str(value), **{key: value})
+        except InputError:
+            continue
+        assert found.table("members").state.item() in ("done", "diverged")
+        assert (
+            not np.isnan(found.table("conditions").amplified_variance.item()) or key == "imbalance"
+        )
+        assert len(found.table("counts")) == 1
+
+
+def test_a_strength_that_is_set_takes_the_place_of_a_grids_share():
+    sweep = Sweep("s", quick=Grid(amplify="top", amplify_to=0.5))
+    (found,) = (
+        each.condition for each in plan_of(sweep, "quick", {"amplify_strength": 3}).ensembles
+    )
+    assert found == Condition.of(amplify="top", amplify_strength=3)

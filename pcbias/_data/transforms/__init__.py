@@ -15,7 +15,7 @@ from pcbias._spec.user_code.code import UserCode, short_name
 
 # In the order of application. A built-in transform's parameters are named for settings, and it is
 # applied wherever all of those have an effect.
-BUILT_IN = (whiten.whiten, amplify.amplify)
+BUILT_IN = (whiten.whiten, amplify.amplify, amplify.amplify_to)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,11 @@
 """Amplification of the top or the bottom PCs."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
+from pcbias._base.errors import InputError
 from pcbias._data.transforms.rescaling import Rescaling
 from pcbias._data.transforms.training_split import TrainingSplit
 from pcbias._spec.transform import transform
@@ -11,9 +15,34 @@ from pcbias._spec.transform import transform
 def amplify(
     train: TrainingSplit, *, amplify: str, amplify_share: float, amplify_strength: float
 ) -> Rescaling:
+    return _scaled(train, amplify, amplify_share, lambda *_: amplify_strength)
+
+
+@transform(training_only=True)
+def amplify_to(
+    train: TrainingSplit, *, amplify: str, amplify_share: float, amplify_to: float
+) -> Rescaling:
+    """By the factor that leaves the band with this share of the variance."""
+
+    def factor(inside: float, outside: float) -> float:
+        if not outside:
+            raise InputError("the band is all of the PCs, so its share is 1. Lower amplify_share")
+        return math.sqrt(amplify_to / (1 - amplify_to) * outside / inside)
+
+    return _scaled(train, amplify, amplify_share, factor)
+
+
+def _scaled(
+    train: TrainingSplit, end: str, share: float, factor: Callable[[float, float], float]
+) -> Rescaling:
+    """`factor` is given the variance inside the band, and outside it."""
+    values = train.eigenvalues
+    inside = band(end, share, len(values))
+    gain = factor(values[inside].sum(), np.delete(values, inside).sum())
+
     def gains(eigenvalues: np.ndarray) -> np.ndarray:
         factors = np.ones(len(eigenvalues))
-        factors[band(amplify, amplify_share, len(eigenvalues))] = amplify_strength
+        factors[band(end, share, len(eigenvalues))] = gain
         return factors
 
     return Rescaling(train, gains, projects=False)

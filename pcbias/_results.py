@@ -54,12 +54,7 @@ class Results:
         Keywords keep the rows with that value, or one of a list: of a setting, of `sweep`,
         `dataset` or `condition`, or of the table's own columns.
         """
-        whole = Selection.of(self._store, self._scope)
-        selection, columns = whole.narrowed(where)
-        parts = stored_table(name, selection)
-        if parts is None:
-            parts = [selection.rows_of(self._report.get(name, whole))]
-        return tidy(name, parts, selection, columns)
+        return self._store.despite_damage(lambda: self._table(name, where))
 
     def figure(self, name: str, /, **where: object) -> "Figure":
         """A figure of the report, drawn anew. `table("figures")` lists them.
@@ -68,7 +63,11 @@ class Results:
         """
         from pcbias.analysis._report.pictures import draw_named  # Matplotlib is slow to import.
 
-        return draw_named(name, Selection.of(self._store, self._scope), where, self._experiments)
+        def draw() -> "Figure":
+            selection = Selection.of(self._store, self._scope)
+            return draw_named(name, selection, where, self._experiments)
+
+        return self._store.despite_damage(draw)
 
     def scores(self, *, neighbours: int = NEIGHBOURS) -> "pd.DataFrame":
         """A row for each condition and example, as `pcbias.analysis.scores` gives them."""
@@ -95,6 +94,9 @@ class Results:
         return f"<Results of {sweeps} in {self._store.files.where()}: {sizes}>"
 
     def _repr_html_(self) -> str:
+        return self._store.despite_damage(self._overview)
+
+    def _overview(self) -> str:
         from pcbias.analysis._report.overview import as_html
 
         selection = Selection.of(self._store, self._scope)
@@ -102,6 +104,14 @@ class Results:
             selection.studies, lambda name: self._report.get(name, selection).to_pylist()
         )
         return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{tables}"
+
+    def _table(self, name: str, where: dict[str, object]) -> "pd.DataFrame":
+        whole = Selection.of(self._store, self._scope)
+        selection, columns = whole.narrowed(where)
+        parts = stored_table(name, selection)
+        if parts is None:
+            parts = [selection.rows_of(self._report.get(name, whole))]
+        return tidy(name, parts, selection, columns)
 
     def _with_code(self, condition: Condition, model: Callable[..., Any] | None) -> Condition:
         label = condition.model

@@ -54,7 +54,10 @@ def all_scores(store: Store, scope: Scope | None, neighbours: int) -> Iterator[p
         raise InputError(
             f"neighbours must be from 1 to {max(NEIGHBOUR_COUNTS)}, not {neighbours!r}."
         )
-    inventory, conditions = store.survey(), store.conditions()
+    within = None if scope is None else {id for own in scope.values() for id in own}
+    inventory = store.survey(thorough=True, within=within)
+    store.warn_of_losses(inventory)
+    conditions = {id: row for id, row in store.conditions().items() if inventory.has_examples(row)}
     if scope is not None:
         ids = (id for own in scope.values() for id in own)
         conditions = {id: conditions[id] for id in ids if id in conditions}

@@ -58,7 +58,8 @@ class Selection:
         # In the order of the grids. A condition that was only forecast is in no study.
         ids = [id for study in studies for id in study.conditions] + ([] if scope else list(rows))
         kept = [study for study in studies if study.conditions]
-        return cls(store, store.survey(), {id: rows[id] for id in ids}, kept)
+        store.warn_of_losses(inventory := store.survey())
+        return cls(store, inventory, {id: rows[id] for id in ids}, kept)
 
     @functools.cached_property
     def conditions(self) -> dict[str, Condition]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from pcbias._store.files import Damaged
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.schemas import SPLITS, stacked
 from pcbias._store.store import Store
@@ -41,7 +42,12 @@ def compute(store: Store, studies: list[Study], inventory: Inventory, drawing: D
         rows["counts"] += found.counts.values()
         rows["series"] += measured_series(study, store.ledger, inventory)
         if study.analysis in built_in_names():
-            assessments.append(assess(find(study.analysis), evidence, drawing))
+            experiment = find(study.analysis)
+            try:
+                assessments.append(assess(experiment, evidence, drawing))
+            except Damaged as error:  # Of the data's descriptions, which other studies don't need.
+                note = f"This can't be assessed without {error.path}."
+                assessments.append(Assessment(study, experiment.title, note))
         else:
             assessments.append(kept_assessment(study, store, inventory))
     for id, summary in summaries.items():
@@ -68,9 +74,6 @@ def compute(store: Store, studies: list[Study], inventory: Inventory, drawing: D
 
 def write(store: Store, content: Content, inventory: Inventory) -> None:
     report = store.report
-    for folder in ("figures", "conditions"):  # Any that isn't drawn again would be out of date.
-        for name in report.sizes(folder):
-            report.delete(f"{folder}/{name}")
     figures = [figure for each in content.assessments for figure in each.figures]
     for figure in figures + [each.figure for each in content.comparisons if each.figure]:
         for suffix, file in figure.files.items():

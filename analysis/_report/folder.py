@@ -3,40 +3,60 @@
 import contextlib
 import functools
 import hashlib
+import json
+import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pcbias._base.version import code_hash, hash_files
-from pcbias._spec.settings import digest
-from pcbias._store.ledger import Inventory, Row
+from pcbias._store.files import Files, Refused
+from pcbias._store.inventory import Fault, Inventory, Row
 from pcbias._store.store import Store
 from pcbias.analysis._read.study import Study, find_studies
-from pcbias.analysis._report.schemas import SCHEMAS
+
+_STAMP = "stamp.txt"  # What the folder shows, and a checksum of each of its files.
 
 
 class Report(NamedTuple):
     studies: list[Study]
-    damaged: list[str]  # The store's files that it leaves out.
+    losses: list[Fault]  # The store's files that it leaves out.
     stamp: str
 
 
 def write_report(store: Store, all_figures: bool = False) -> Report:
-    """Rebuild the report if the store has changed."""
-    with store.report.locked():
-        inventory, studies = store.survey(), find_studies(store)
-        stamp = stamp_of(store, studies, inventory)
-        if not is_current(store, stamp, all_figures):
-            # Matplotlib is slow to import.
-            from pcbias.analysis._report.assessment import Drawing
-            from pcbias.analysis._report.content import compute, write
+    """Rebuild the report if the store has changed, or if a file of the report has."""
+    with contextlib.suppress(Refused):
+        return _update(store, all_figures)
+    store.report = store.cached_report()  # A bucket doesn't say beforehand that it is read-only.
+    return _update(store, all_figures)
 
-            content = compute(
-                store, studies, inventory, Drawing.ALL if all_figures else Drawing.USUAL
-            )
-            store.report.delete("stamp.txt")
-            write(store, content, inventory)
-            store.report.write("stamp.txt", f"{stamp} {all_figures}".encode())
-    return Report(studies, inventory.damaged, stamp)
+
+def _update(store: Store, all_figures: bool) -> Report:
+    with store.report.locked():
+        written = _written(store.report)
+        usable = written and written["all_figures"] >= all_figures
+        usable = usable and written["files"].items() <= _checksums(store.report).items()
+        for thorough in (False, True):  # Every byte is checked only if there is work to do.
+            inventory, studies = store.survey(thorough=thorough), find_studies(store)
+            report = Report(studies, inventory.losses, stamp_of(store, studies, inventory))
+            if usable and written["stamp"] == report.stamp:
+                return report
+        store.report.write(_STAMP, b"")
+        _rebuild(store, studies, inventory, all_figures)
+        now = {"stamp": report.stamp, "all_figures": all_figures, "files": _checksums(store.report)}
+        store.report.write(_STAMP, json.dumps(now).encode())
+    return report
+
+
+def _rebuild(store: Store, studies: list[Study], inventory: Inventory, all_figures: bool) -> None:
+    # Matplotlib is slow to import.
+    from pcbias.analysis._report.assessment import Drawing
+    from pcbias.analysis._report.content import compute, write
+
+    content = compute(store, studies, inventory, Drawing.ALL if all_figures else Drawing.USUAL)
+    for path in _figures(store.report):  # Any that isn't drawn again would be out of date.
+        store.report.delete(path)
+    write(store, content, inventory)
 
 
 def figure_path(study: Study, name: str, condition: str | None = None) -> str:
@@ -48,13 +68,8 @@ def read_table(store: Store, name: str) -> list[Row]:
     return store.report.read_table(f"{name}.parquet").to_pylist()
 
 
-def is_current(store: Store, stamp: str, all_figures: bool = False) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        written, _, has_all = store.report.read("stamp.txt").decode(errors="replace").partition(" ")
-        whole = all(store.report.is_parquet(f"{name}.parquet") for name in SCHEMAS)
-        enough = has_all == "True" or not all_figures
-        return written == stamp and enough and whole and store.report.exists("index.html")
-    return False
+def is_current(store: Store, stamp: str) -> bool:
+    return _written(store.report).get("stamp") == stamp
 
 
 def stamp_of(store: Store, studies: list[Study], inventory: Inventory) -> str:
@@ -63,7 +78,30 @@ def stamp_of(store: Store, studies: list[Study], inventory: Inventory) -> str:
     files = (store.files.read(f"assessments/{id}.parquet") for id in store.assessments())
     kept = [hashlib.sha256(file).hexdigest() for file in files]
     asked = [(study.data, list(study.rows.values())) for study in studies], store.forecasts(), kept
-    return digest({"code": _code(), "asked": asked, "members": members, "bad": inventory.damaged})
+    # A condition's row may hold a NaN, which `digest` refuses.
+    text = json.dumps([_code(), asked, members, inventory.damaged], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _written(report: Files) -> dict[str, Any]:
+    """Empty if the folder is unfinished, or if its stamp is spoilt."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        match json.loads(report.read(_STAMP)):
+            case {"stamp": str(), "all_figures": bool(), "files": dict()} as written:
+                return written
+    return {}
+
+
+def _figures(report: Files) -> list[str]:
+    paths = (f"{folder}/{n}" for folder in ("figures", "conditions") for n in report.sizes(folder))
+    return [path for path in paths if path.endswith((".png", ".pdf"))]
+
+
+def _checksums(report: Files) -> dict[str, int]:
+    paths = [name for name in report.sizes("") if name.endswith((".parquet", ".html"))]
+    paths += _figures(report)
+    checksums = report.each(lambda path: zlib.crc32(report.read(path)), paths)
+    return dict(zip(paths, checksums, strict=True))
 
 
 @functools.cache

@@ -80,7 +80,7 @@ def render_page(
         chapters=chapters,
         comparisons=comparisons,
         laid_out=laid_out,
-        damaged=inventory.damaged,
+        losses=inventory.losses,
         version=VERSION,
     )
 

@@ -1,9 +1,12 @@
 """The report's tables with no writing: from its folder, or else computed in memory."""
 
+import contextlib
+
 import pyarrow as pa
 
 from pcbias._base.errors import unknown
 from pcbias._spec.user_code.code import short_name
+from pcbias._store.files import Damaged
 from pcbias._store.schemas import DESCRIPTIONS
 from pcbias.analysis._read.selection import Selection
 from pcbias.analysis._report.folder import is_current, stamp_of
@@ -22,7 +25,8 @@ class ReportTables:
         stamp = stamp_of(store, studies, inventory)
         # The folder lists only the figures that it has files for.
         if name in SCHEMAS and name != "figures" and is_current(store, stamp):
-            return store.report.read_table(f"{name}.parquet")
+            with contextlib.suppress(Damaged):
+                return store.report.read_table(f"{name}.parquet")
         if stamp != self._stamp:
             # Matplotlib is slow to import.
             from pcbias.analysis._report.assessment import Drawing

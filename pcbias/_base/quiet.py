@@ -15,6 +15,8 @@ _UNLESS_SET = {
     # MLflow's own retries take minutes to notice a server that is down.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "2",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    # A pooled connection would outlive a database that is deleted or rebuilt.
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",
 }
 
 

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from pcbias._base.words import count
 from pcbias._cli.display import say, warn
 from pcbias._store.collect import collect
 from pcbias._store.store import Store
@@ -11,8 +12,10 @@ def command(options: Namespace) -> int:
     source = Store(options.source)
     target = Store(options.store, create=True)
     collected = collect(source, target)
-    for path in collected.damaged:
-        warn(f"{source.files.where(path)} is damaged, and wasn't copied. Run its sweep again.")
+    for fault in collected.losses:
+        warn(f"Not copied. {fault.in_words(source.files.where())}")
+    if collected.twins:
+        say(f"The store has {count(collected.twins, 'recorded run')} already, under other numbers.")
     if collected.clashes:
         warn(
             f"{collected.clashes:,} recorded members weren't copied, because the store has other "
@@ -20,4 +23,4 @@ def command(options: Namespace) -> int:
         )
     say(f"Collected {collected.members:,} new members into {target.files.where()}.")
     say("`pcbias report` and `pcbias ui` bring its report and MLflow up to date.")
-    return 1 if collected.damaged or collected.clashes else 0
+    return 1 if collected.losses or collected.clashes else 0

@@ -105,7 +105,10 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         help="of discriminability (default: 50)",
     )
 
-    add("status", "count the members done, missing, diverged and failed", on_store=True)
+    status = add("status", "count the members, and name the files at fault", on_store=True)
+    status.add_argument(
+        "--quick", action="store_true", help="check the sizes of large files, and not every byte"
+    )
 
     report = add("report", "write the statistics, figures and HTML report", on_store=True)
     report.add_argument(

@@ -17,8 +17,8 @@ from pcbias.analysis._report.overview import overview
 def command(options: Namespace) -> int:
     store = Store(options.store)
     report = write_report(store, options.all_figures)
-    for path in report.damaged:
-        warn(f"{store.files.where(path)} is damaged, and left out. Run its sweep again.")
+    for fault in report.losses:
+        warn(fault.in_words(store.files.where()))
     studies = [study for study in report.studies if options.analysis in (None, study.analysis)]
     if options.analysis and not studies:
         warn(f"The store has no such experiment yet. `pcbias run {options.analysis}` runs it.")

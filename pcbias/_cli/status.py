@@ -16,7 +16,7 @@ _MOST_NAMED = 20
 
 def command(options: Namespace) -> int:
     store = Store(options.store)
-    inventory = store.survey()
+    inventory = store.survey(thorough=not options.quick)
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     incomplete: dict[str, int] = {}
     for asked in store.sweeps():
@@ -40,8 +40,8 @@ def command(options: Namespace) -> int:
     names = {id: _name(row) for id, row in store.conditions(troubled).items()}
     _say_some([f"Missing: {n} members of {names.get(id, id)}" for id, n in incomplete.items()])
     name_troubles(inventory, names)
-    for path in inventory.damaged:
-        say(f"Damaged: {store.files.where(path)}. Run its sweep again to recompute it.")
+    for fault in inventory.faults:
+        say(fault.in_words(store.files.where()))
     return 0
 
 

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from pcbias._cli.display import say
+from pcbias._cli.display import say, warn
 from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
 from pcbias._tracking.server import check_port, runs_page, serve
@@ -16,7 +16,10 @@ def command(options: Namespace) -> int:
     if not backend.is_server:
         check_port(options.port)
     say("Updating the report and MLflow...")
-    experiments = sync(store, write_report(store).studies)
+    report = write_report(store)
+    for fault in report.losses:
+        warn(fault.in_words(store.files.where()))
+    experiments = sync(store, report.studies)
 
     def announce(address: str) -> None:
         for sweep, id in experiments.items():

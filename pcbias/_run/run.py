@@ -41,10 +41,9 @@ def run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
     if address is None:
         checks.fit_this_machine(plan.ensembles, cluster.may_have_gpu())
     store = Store(location, create=True)
-    inventory = store.survey(repair=True)
-    for path in inventory.damaged:
-        where = store.files.where(path)
-        display.warn(f"{where} was damaged. The sweep that needs it recomputes it.")
+    inventory = store.survey(repair=True, within={each.id for each in plan.ensembles})
+    for fault in inventory.losses:
+        display.warn(fault.in_words(store.files.where()))
     display.say(f"{plan.overview(inventory)} Code: {code_hash()}.")
     register(plan, store, inventory, display.say)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
@@ -27,7 +27,8 @@ class Bucket(Files):
             )
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        super().__init__(f"s3://{self._path}", cache_for(self._path, endpoint))
+        cache = cache_for(self._path, endpoint)
+        super().__init__(f"s3://{self._path}", cache, cache)
         try:
             self._s3 = fs.S3FileSystem(
                 endpoint_override=endpoint,
@@ -45,11 +46,12 @@ class Bucket(Files):
     def exists(self, name: str) -> bool:
         return self._s3.get_file_info(f"{self._path}/{name}").type != fs.FileType.NotFound
 
-    def sizes(self, folder: str) -> dict[str, int]:
+    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
         found = self._s3.get_file_info(
             fs.FileSelector(f"{self._path}/{folder}", allow_not_found=True)
         )
-        return {info.base_name: info.size for info in found if info.is_file}
+        sizes = {info.base_name + "/" * (not info.is_file): info.size or 0 for info in found}
+        return {name: size for name, size in sizes.items() if name.startswith(prefix)}
 
     def delete(self, name: str) -> None:
         with contextlib.suppress(FileNotFoundError):
@@ -59,12 +61,17 @@ class Bucket(Files):
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(read, names))
 
-    def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
+    def is_sound(self, name: str, required: Collection[str] = ()) -> bool:
+        return super().is_sound(name, required) or super().is_sound(name, required)  # As below.
+
+    def read_table(
+        self, name: str, columns: list[str] | None = None, required: Collection[str] = ()
+    ) -> pa.Table:
         try:
-            return super().read_table(name, columns)
+            return super().read_table(name, columns, required)
         except Damaged:
             # A file's size and its bytes come in two requests, and a commit can fall between them.
-            return super().read_table(name, columns)
+            return super().read_table(name, columns, required)
 
     def _open(self, name: str) -> pa.NativeFile:
         return self._s3.open_input_file(f"{self._path}/{name}")

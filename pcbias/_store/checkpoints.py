@@ -1,6 +1,7 @@
 """The latest checkpoint of each block that is still training."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 from pcbias._base.version import code_hash
@@ -8,6 +9,7 @@ from pcbias._spec.settings import digest
 from pcbias._store.files import Files
 
 FOLDER = "checkpoints"
+NAME = re.compile(r"[0-9a-f]{16}-\d{5}-[0-9a-f]{16}\.bin")
 _DIGEST = hashlib.sha256().digest_size
 
 
@@ -30,11 +32,9 @@ class Checkpoints:
         if (name := _name(id, members, measured)) not in self._names:
             return None
         try:
-            stored = self._files.read(f"{FOLDER}/{name}")
+            return read(self._files, name)
         except FileNotFoundError:  # Another sweep has finished the block.
             return None
-        content = stored[_DIGEST:]
-        return content if hashlib.sha256(content).digest() == stored[:_DIGEST] else None
 
     def discard(self, id: str, members: Sequence[int]) -> None:
         """Drop those that start at one of these members, whichever code wrote them."""
@@ -42,6 +42,13 @@ class Checkpoints:
         for name in [name for name in self._names if name.startswith(prefixes)]:
             self._files.delete(f"{FOLDER}/{name}")
             self._names.remove(name)
+
+
+def read(files: Files, name: str) -> bytes | None:
+    """None if it is damaged."""
+    stored = files.read(f"{FOLDER}/{name}")
+    content = stored[_DIGEST:]
+    return content if hashlib.sha256(content).digest() == stored[:_DIGEST] else None
 
 
 def _name(id: str, members: Sequence[int], measured: Sequence[str]) -> str:

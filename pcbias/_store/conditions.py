@@ -5,7 +5,7 @@ import pyarrow as pa
 from pcbias._spec.models import MODELS
 from pcbias._spec.settings import NUMERICS_VERSION, RULES, Condition
 from pcbias._spec.user_code.code import UserCode
-from pcbias._store.ledger import Row
+from pcbias._store.inventory import Row
 from pcbias._store.schemas import SCHEMAS, from_rows
 
 _NOT_SETTINGS = set(SCHEMAS["conditions"].names) - RULES.keys()

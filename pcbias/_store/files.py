@@ -2,9 +2,9 @@
 
 import contextlib
 import io
-import os
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,13 +15,24 @@ from filelock import FileLock
 from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._spec.settings import digest
+from pcbias._store import seal
 
 T = TypeVar("T")
 _GROUP_BYTES = 2**26  # A row group is encoded in memory, at several times its size.
+SET_ASIDE = "set-aside"
+_SEE_STATUS = "`pcbias status` gives the remedy."
 
 
 class Damaged(Error):
     """A file of the store is missing, or isn't what was written."""
+
+    def __init__(self, message: str, path: str = "", missing: bool = False) -> None:
+        super().__init__(message)
+        self.path, self.missing = path, missing
+
+
+class Refused(Error):
+    """This process has no permission to write there."""
 
 
 def cache_for(root: str, endpoint: str | None = None) -> Path:
@@ -30,9 +41,9 @@ def cache_for(root: str, endpoint: str | None = None) -> Path:
 
 
 class Files(ABC):
-    def __init__(self, root: str, local: Path) -> None:
-        self._root = root
-        self.local = local  # A folder on this machine: the root itself, or a cache for it.
+    def __init__(self, root: str, local: Path, cache: Path) -> None:
+        self._root, self.cache = root, cache
+        self.local = local  # A folder on this machine: the root itself, or else the cache.
         self._lock = FileLock(local / ".lock")
 
     def where(self, name: str = "") -> str:
@@ -42,8 +53,8 @@ class Files(ABC):
     def exists(self, name: str) -> bool: ...
 
     @abstractmethod
-    def sizes(self, folder: str) -> dict[str, int]:
-        """The size of each file in a folder, which needn't exist."""
+    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
+        """The size of each file in a folder, which needn't exist. A subfolder's name ends in /."""
 
     @abstractmethod
     def delete(self, name: str) -> None:
@@ -69,35 +80,71 @@ class Files(ABC):
 
     def is_parquet(self, name: str) -> bool:
         """A quick check that catches truncation: Parquet ends with a magic number."""
-        with self._open(name) as file:
+        with contextlib.suppress(FileNotFoundError), self._open(name) as file:
             return file.size() > 8 and file.read_at(4, file.size() - 4) == b"PAR1"
+        return False
 
-    def read_table(self, name: str, columns: list[str] | None = None) -> pa.Table:
-        with self.parquet(name) as file:
+    def is_sound(self, name: str, required: Collection[str] = ()) -> bool:
+        """A check of every byte. A file from before seals is decoded, for its pages' checksums."""
+        with contextlib.suppress(Damaged):
+            content = self._fetch(name)
+            if (verdict := seal.intact(content)) is not None:
+                return verdict
+            with self._decoded(name, content, required) as file:
+                for group in range(file.num_row_groups):
+                    file.read_row_group(group, use_threads=False)
+            return True
+        return False
+
+    def read_table(
+        self, name: str, columns: list[str] | None = None, required: Collection[str] = ()
+    ) -> pa.Table:
+        with self.parquet(name, required) as file:
             return file.read(columns, use_threads=False)
 
-    @contextlib.contextmanager
-    def parquet(self, name: str) -> Iterator[pq.ParquetFile]:
-        """A file to read from. What goes wrong in decoding it is raised as damage."""
-        # Trouble in fetching the bytes is not damage, and no reason to recompute a file.
+    def parquet(
+        self, name: str, required: Collection[str] = ()
+    ) -> contextlib.AbstractContextManager[pq.ParquetFile]:
+        """A file to read from, with these columns. Trouble in decoding it is raised as damage."""
+        if seal.intact(content := self._fetch(name)) is False:
+            raise self.damaged(name, "its checksum differs")
+        return self._decoded(name, content, required)
+
+    def damaged(self, name: str, cause: str) -> Damaged:
+        return Damaged(f"{self.where(name)} is damaged ({cause}). {_SEE_STATUS}", name)
+
+    def _fetch(self, name: str) -> bytes:
+        # Other trouble in fetching the bytes is not damage, and no reason to recompute a file.
         try:
-            content = pa.BufferReader(self.read(name))
+            return self.read(name)
         except FileNotFoundError as error:
-            raise Damaged(f"{self.where(name)} is missing. Run its sweep again.") from error
+            raise Damaged(f"{self.where(name)} is missing. {_SEE_STATUS}", name, True) from error
+
+    @contextlib.contextmanager
+    def _decoded(
+        self, name: str, content: bytes, required: Collection[str]
+    ) -> Iterator[pq.ParquetFile]:
         try:
-            yield pq.ParquetFile(content, pre_buffer=False, page_checksum_verification=True)
-        except (OSError, pa.ArrowException) as error:
-            raise Damaged(
-                f"{self.where(name)} is damaged ({first_line(error)}). "
-                "Delete it and run the sweep again to recompute it."
-            ) from error
+            reader = pa.BufferReader(content)
+            file = pq.ParquetFile(reader, pre_buffer=False, page_checksum_verification=True)
+            if required and (absent := set(required) - set(file.schema_arrow.names)):
+                raise self.damaged(name, f"it has no column {min(absent)}")
+            yield file
+        except (OSError, UnicodeError, pa.ArrowException) as error:
+            raise self.damaged(name, first_line(error)) from error
+
+    def set_aside(self, name: str) -> None:
+        """Keep a copy of a file that is about to be written over. Hold the lock."""
+        content, stem = self.read(name), name.removesuffix(".parquet").replace("/", "-")
+        self.write(f"{SET_ASIDE}/{stem}-{zlib.crc32(content):08x}.parquet", content)
 
     def write(self, name: str, content: bytes) -> None:
         """Create or replace a file. Hold the lock."""
         try:
             self._replace(name, content)
         except OSError as error:
-            raise Error(
+            refused = isinstance(error, PermissionError) or "ACCESS_DENIED" in str(error)  # On S3.
+            raise (Refused if refused else Error)(
                 f"Couldn't write {self.where(name)}: {error.strerror or first_line(error)}. What "
                 "was stored is safe. Make room or grant access, and run the same command again."
             ) from error
@@ -116,8 +163,8 @@ class Files(ABC):
             use_dictionary=repeating,
             write_page_checksum=True,
         )
-        self.write(name, buffer.getvalue())
-        return buffer.tell()
+        self.write(name, content := seal.sealed(buffer.getbuffer()))
+        return len(content)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -134,45 +181,3 @@ class Files(ABC):
             yield
         finally:
             self._lock.release()
-
-
-class Folder(Files):
-    """On a local disk or a shared file system."""
-
-    def __init__(self, location: str) -> None:
-        root = Path(location).expanduser().absolute()
-        super().__init__(str(root), root)
-
-    def exists(self, name: str) -> bool:
-        return os.path.exists(self.where(name))
-
-    def sizes(self, folder: str) -> dict[str, int]:
-        sizes = {}
-        with contextlib.suppress(FileNotFoundError):
-            for entry in list(os.scandir(self.where(folder))):
-                with contextlib.suppress(FileNotFoundError):  # A writer has just renamed it.
-                    sizes[entry.name] = entry.stat().st_size
-        return sizes
-
-    def writable(self, folder: str) -> bool:
-        return os.access(self.where(folder if self.exists(folder) else ""), os.W_OK)
-
-    def delete(self, name: str) -> None:
-        (self.local / name).unlink(missing_ok=True)
-
-    def _open(self, name: str) -> pa.NativeFile:
-        return pa.OSFile(self.where(name))
-
-    def _replace(self, name: str, content: bytes) -> None:
-        path = self.local / name
-        temporary = path.with_name(f".{path.name}.tmp")  # Parquet readers skip names with a dot.
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with temporary.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(path)
-        except BaseException:
-            temporary.unlink(missing_ok=True)
-            raise

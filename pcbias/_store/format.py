@@ -13,59 +13,60 @@ the same steps upgrade it. pcbias reads one file at a time, so it can read a sto
 
 import contextlib
 import json
-import re
 from typing import Any
 
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
+from pcbias._spec.settings import digest
 from pcbias._store.conditions import condition_of
+from pcbias._store.descriptions import is_ours, read_small
 from pcbias._store.files import Damaged, Files
 from pcbias._store.schemas import SCHEMAS, common_schema, widened
 
 FORMAT_VERSION = 2
 MARKER = "format.json"
-_CONDITION = re.compile(r"[0-9a-f]{16}\.parquet")
 
 
-def read_marker(files: Files) -> dict[str, Any]:
-    """Refuses a store that is too new to read."""
+def read_marker(files: Files) -> dict[str, Any] | None:
+    """None if it is missing or spoilt. Refuses a store that is too new to read."""
     try:
         marker = json.loads(files.read(MARKER))
         version = int(marker["format"])
-    except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{files.where(MARKER)} doesn't give a format version. "
-            "Restore it from a copy, or use another store."
-        ) from error
+        stated, checksum = marker.pop("check", None), digest(marker)
+    except (FileNotFoundError, ValueError, KeyError, TypeError, OverflowError):
+        return None
     if version > FORMAT_VERSION:
         raise InputError(
-            f"The store at {files.where()} has format {version}, and this pcbias reads "
-            f"up to format {FORMAT_VERSION}. Upgrade pcbias."
+            f"The store at {files.where()} has format {version}, and this pcbias reads up to "
+            f"format {FORMAT_VERSION}. Upgrade pcbias. If no newer one wrote it, "
+            f"{files.where(MARKER)} is damaged: delete that file."
         )
-    return marker
+    as_written = stated == checksum if stated else marker.keys() <= {"format", "conditions"}
+    return marker if as_written else None
 
 
 def write_marker(files: Files, schema: pa.Schema | None) -> None:
     marker: dict[str, object] = {"format": FORMAT_VERSION}
     if schema is not None:
         marker["conditions"] = {column.name: str(column.type) for column in schema}
+        marker["check"] = digest(marker)
     files.write(MARKER, json.dumps(marker).encode())
 
 
 def make_room(files: Files, *more: pa.Schema) -> pa.Schema:
     """Give `conditions` this release's columns and any more. Hold the lock. Returns its schema."""
-    listed = _listed(read_marker(files))
+    listed = _listed(read_marker(files) or {})
     if listed is not None and common_schema([listed, SCHEMAS["conditions"], *more]) == listed:
         return listed
     write_marker(files, None)
 
     def read(name: str) -> pa.Table | None:
         with contextlib.suppress(Damaged):  # The survey names it.
-            return files.read_table(f"conditions/{name}")
+            return read_small(files, f"conditions/{name}")
         return None
 
-    names = sorted(filter(_CONDITION.fullmatch, files.sizes("conditions")))
+    names = [name for name in sorted(files.sizes("conditions")) if is_ours("conditions", name)]
     found = zip(names, files.each(read, names), strict=True)
     tables = {name: table for name, table in found if table is not None}
     schema = common_schema([SCHEMAS["conditions"], *(t.schema for t in tables.values()), *more])

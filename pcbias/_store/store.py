@@ -3,7 +3,8 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,16 @@ import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._data.spectrum import Spectrum
-from pcbias._store import checkpoints
+from pcbias._store import descriptions
 from pcbias._store.bucket import Bucket
-from pcbias._store.files import Damaged, Files, Folder, cache_for
+from pcbias._store.files import Damaged, Files, T
+from pcbias._store.folder import Folder
 from pcbias._store.format import MARKER, in_schema, make_room, read_marker, write_marker
-from pcbias._store.ledger import Inventory, Ledger, Row
+from pcbias._store.inventory import Inventory, Row
+from pcbias._store.ledger import Ledger
+from pcbias._store.ranges import NAME
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, build, from_rows, to_array
+from pcbias._store.survey import members_of, take_survey
 
 _REPORT, _MLFLOW = "report", "mlflow"
 
@@ -27,12 +32,13 @@ class Store:
     def __init__(self, location: str, create: bool = False) -> None:
         self.files = _open(location)
         self.ledger = Ledger(self.files)
-        if self.files.exists(MARKER):
-            read_marker(self.files)  # Before the lock, so that a newer store stays untouched.
-        elif not create:
+        self._wary = False  # Whether reading has met damage.
+        # Before the lock, so that a newer store stays untouched.
+        if not (_is_store(self.files) or create):
             raise InputError(
-                f"There is no store at {self.files.where()}. "
-                "Name the folder that a sweep wrote to, or start one with `pcbias run loc`."
+                f"There is no store at {self.files.where()}: it has neither a sound {MARKER} nor "
+                "any table. Name the folder that a sweep wrote to, or start one with "
+                "`pcbias run loc`."
             )
         if create:
             with self.files.locked():
@@ -41,51 +47,60 @@ class Store:
 
     @staticmethod
     def exists(location: str) -> bool:
-        return _open(location).exists(MARKER)
+        return _is_store(_open(location))
 
     @functools.cached_property
     def report(self) -> Files:
         """The report's folder. It has a lock of its own, so that sweeps don't wait for a report."""
         if self.files.writable(_REPORT):
             return _open(self.files.where(_REPORT))
-        return Folder(str(cache_for(self.files.where()) / _REPORT))
+        return self.cached_report()
+
+    def cached_report(self) -> Files:
+        """Where the report of a read-only store goes."""
+        return Folder(str(self.files.cache / _REPORT))
 
     def mlflow_folder(self) -> Path:
         writable = self.files.writable(_MLFLOW)
-        return (self.files.local if writable else cache_for(self.files.where())) / _MLFLOW
+        return (self.files.local if writable else self.files.cache) / _MLFLOW
 
     def _create(self) -> None:
-        if self.files.exists(MARKER):
+        if _is_store(self.files):
             return
-        if taken := [name for name in (*SCHEMAS, _REPORT, _MLFLOW) if self.files.exists(name)]:
+        if taken := list(filter(self.files.exists, (*SCHEMAS, MARKER, _REPORT, _MLFLOW))):
             raise InputError(
                 f"{self.files.where()} isn't a store, and pcbias would write into its "
                 f"{taken[0]!r}. Choose another folder with --store."
             )
         write_marker(self.files, SCHEMAS["conditions"])
 
-    def survey(self, repair: bool = False) -> Inventory:
-        """What is stored and what is damaged. A repair clears the way to recompute the rest."""
-        with self.files.locked() if repair else contextlib.nullcontext():
-            # A table whose first commit was cut short is in no commit record, but a sweep names it.
-            asked = (
-                {name for row in self.sweeps() for name in row["measurements"]} if repair else ()
-            )
-            inventory = self.ledger.survey(repair, asked)
-            paths = self._description_paths()
-            for path, whole in zip(
-                paths, self.files.each(self.files.is_parquet, paths), strict=True
-            ):
-                if not whole:
-                    inventory.damaged.append(path)
-                    if repair:
-                        self.files.delete(path)
-            inventory.damaged += sorted(set(map(_condition_path, inventory.members)) - set(paths))
-            for table in (*SCHEMAS, *inventory.tables, checkpoints.FOLDER) if repair else ():
-                for name in self.files.sizes(table):
-                    if name.startswith(".") and name.endswith(".tmp"):
-                        self.files.delete(f"{table}/{name}")
-        return inventory
+    def survey(
+        self, repair: bool = False, thorough: bool = False, within: Collection[str] | None = None
+    ) -> Inventory:
+        """What is stored, and what is at fault. A thorough survey checks every byte.
+
+        A repair is thorough, and clears the way to train again what is lost. `within` keeps both
+        to some conditions, and to their data.
+        """
+        if repair or thorough or self._wary:
+            with self.files.locked() if repair else contextlib.nullcontext():
+                found = take_survey(self.files, repair, True, within)
+            return Inventory(lambda _: found)
+        return Inventory(lambda id: members_of(self.files, id) if id else take_survey(self.files))
+
+    def warn_of_losses(self, inventory: Inventory) -> None:
+        """For a reader that has no page or terminal of its own to name them on."""
+        if losses := inventory.losses:
+            more = f" `pcbias status` names {len(losses) - 1:,} more." * (len(losses) > 1)
+            message = f"Results may be left out. {losses[0].in_words(self.files.where())}{more}"
+            warnings.warn(message, stacklevel=2)
+
+    def despite_damage(self, read: Callable[[], T]) -> T:
+        """Read again with thorough surveys, if `read` meets damage that a quick one can't see."""
+        with contextlib.suppress(Damaged):
+            return read()
+        self._wary = True
+        return read()
 
     def add(self, table: str, id: str, make: Callable[[], pa.Table]) -> None:
         """Describe a condition or dataset in a table, unless that has been done."""
@@ -96,7 +111,8 @@ class Store:
             self.files.write_table(f"{table}/{id}.parquet", content)
 
     def has(self, table: str, id: str) -> bool:
-        return self.files.exists(f"{table}/{id}.parquet")
+        """Whether it is there, and sound."""
+        return descriptions.is_sound(self.files, f"{table}/{id}.parquet")
 
     def described(self, table: str, id: str, columns: list[str] | None = None) -> pa.Table:
         return self.files.read_table(f"{table}/{id}.parquet", columns)
@@ -106,7 +122,8 @@ class Store:
 
     def assessments(self) -> list[str]:
         """The ids of those that are stored."""
-        return [Path(path).stem for path in self._paths("assessments")]
+        ids = (Path(path).stem for path in self._paths("assessments"))
+        return [id for id in ids if self.has("assessments", id)]
 
     def forecasts(self) -> list[str]:
         """The conditions that have one."""
@@ -115,23 +132,27 @@ class Store:
     def datasets(self) -> dict[str, Row]:
         return {row["data_id"]: row for row in self._rows(self._paths("datasets"))}
 
-    def add_descriptions(self, source: "Store", skip: list[str]) -> None:
+    def add_descriptions(self, source: "Store") -> None:
         """Copy what another store says of conditions and datasets, and this one lacks."""
-        for path in sorted({*source._description_paths()} - {*self._description_paths(), *skip}):
-            if not path.startswith("sweeps/"):
-                self._add(path, functools.partial(source.files.read_table, path))
+        # Conditions go last, so that each has its data's descriptions if the copy is cut short.
+        for table in sorted({*DESCRIPTIONS} - {"sweeps"}, key=lambda table: table == "conditions"):
+            for path in source._paths(table):
+                if descriptions.is_sound(source.files, path):
+                    self._add(path, functools.partial(source.files.read_table, path))
 
     def add_sweep(self, name: str, rows: list[Row]) -> None:
         """Record what a sweep asks for. Its conditions from earlier runs stay part of it."""
         path = f"sweeps/{name}.parquet"
         with self.files.locked():
-            before = self.files.read_table(path).to_pylist() if self.files.exists(path) else []
+            before = list(self._rows([path]))
+            if not before and self.files.exists(path):
+                self.files.set_aside(path)  # It may list conditions that this run doesn't.
             analysis = rows[0]["analysis"]  # A sweep has one: the latest that it named.
-            earlier = (row | {"analysis": analysis, "latest": False} for row in before)
+            earlier = (row | {"analysis": analysis, "latest": _recorded(row)} for row in before)
             now = ({"latest": True} | row for row in rows)
             merged = list({row["condition"]: row for row in (*earlier, *now)}.values())
             if merged != before:
-                self.files.write_table(path, from_rows("sweeps", merged))
+                self.replace("sweeps", name, from_rows("sweeps", merged))
 
     def add_spectrum(self, data_id: str, basis: str, compute: Callable[[str], Spectrum]) -> None:
         """Decompose a dataset once, so that members trained at any time share one basis."""
@@ -169,36 +190,48 @@ class Store:
         return {row["condition"]: row for row in self._rows(paths)}
 
     def sweeps(self) -> list[Row]:
-        return list(self._rows(self._paths("sweeps")))
+        rows = self._rows(self._paths("sweeps"))
+        return [row | {"latest": row["latest"] or _recorded(row)} for row in rows]
 
     def _add(self, path: str, make: Callable[[], pa.Table]) -> None:
-        """Write a file whose content follows from its name, unless it is there."""
-        if not self.files.exists(path):
+        """Write a file whose content follows from its name, unless it is there and sound."""
+        if not descriptions.is_sound(self.files, path):
             table = make()
             with self.files.locked():
-                if not self.files.exists(path):
+                if not descriptions.is_sound(self.files, path):
                     if path.startswith("conditions/"):
                         table = in_schema(table, make_room(self.files, table.schema))
                     self.files.write_table(path, table)
 
     def _paths(self, table: str) -> list[str]:
-        names = sorted(self.files.sizes(table))
-        return [f"{table}/{n}" for n in names if n.endswith(".parquet") and not n.startswith(".")]
-
-    def _description_paths(self) -> list[str]:
-        return [path for table in DESCRIPTIONS for path in self._paths(table)]
+        names = (name for name in self.files.sizes(table) if descriptions.is_ours(table, name))
+        return sorted(f"{table}/{name}" for name in names)
 
     def _rows(self, paths: Iterable[str]) -> Iterator[Row]:
         def read(path: str) -> list[Row]:
             with contextlib.suppress(Damaged):  # `survey` names it.
-                return self.files.read_table(path).to_pylist()
+                return descriptions.read_small(self.files, path).to_pylist()
             return []
 
         return itertools.chain.from_iterable(self.files.each(read, paths))
 
 
+def _recorded(asked: Row) -> bool:
+    """A Recorder asks for no number of members. All its configs count as the latest run's."""
+    return not asked["members"]
+
+
 def _condition_path(id: str) -> str:
     return f"conditions/{id}.parquet"
+
+
+def _is_store(files: Files) -> bool:
+    """Tables that were copied without the marker are known by their files' names."""
+    return read_marker(files) is not None or any(
+        NAME.fullmatch(name) or descriptions.is_ours("conditions", name)
+        for table in ("conditions", "members", "accessibility")
+        for name in files.sizes(table)
+    )
 
 
 def _open(location: str) -> Files:

@@ -13,6 +13,7 @@ from pcbias._base.errors import Error, InputError, first_line
 from pcbias._tracking.backend import Backend
 
 _HOST = "127.0.0.1"
+_GUARD = ["/bin/sh", "-c", "read _; kill -TERM 0"]
 
 
 def runs_page(address: str, experiment_id: str) -> str:
@@ -30,7 +31,7 @@ def check_port(port: int) -> None:
 
 
 def serve(backend: Backend, port: int, on_ready: Callable[[str], None]) -> None:
-    """Run the server until this process is interrupted or terminated."""
+    """Run the server until this process ends."""
     command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
     command += ["--host", _HOST, "--port", str(port), "--backend-store-uri", backend.uri]
     command += ["--artifacts-destination", backend.artifacts.as_uri()]
@@ -41,23 +42,27 @@ def serve(backend: Backend, port: int, on_ready: Callable[[str], None]) -> None:
     log = backend.folder / "server.log"
     for ending in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(ending, lambda number, _: sys.exit(128 + number))
-    with log.open("w") as output:
-        server = subprocess.Popen(
+    # The guard ends its process group once its input closes, as it does however this process ends.
+    with (
+        subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0) as guard,
+        log.open("w") as output,
+        subprocess.Popen(
             command,
             env=environment,
+            stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            start_new_session=True,  # Its own group, so that its workers end with it.
-        )
-    try:
-        while server.poll() is None and not _answers(port):
-            time.sleep(0.2)
-        if server.poll() is None:
-            on_ready(f"http://{_HOST}:{port}")
-        server.wait()
-    finally:
-        if server.poll() is None:
-            os.killpg(server.pid, signal.SIGTERM)
+            process_group=guard.pid,
+        ) as server,
+    ):
+        try:
+            while server.poll() is None and not _answers(port):
+                time.sleep(0.2)
+            if server.poll() is None:
+                on_ready(f"http://{_HOST}:{port}")
+            server.wait()
+        finally:
+            guard.communicate()
             server.wait()
     raise Error(f"MLflow's server stopped with status {server.returncode}. Its log is {log}.")
 

@@ -17,6 +17,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from pcbias._base.errors import Error, first_line
 from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
+from pcbias._tracking.database import make_usable
 from pcbias._tracking.runs import FIGURES, RunView, views
 from pcbias.analysis._read.study import Study, find_studies
 
@@ -31,13 +32,15 @@ def sync(store: Store, studies: list[Study] | None = None) -> dict[str, str]:
         backend.folder.mkdir(parents=True, exist_ok=True)
         # Processes that open a fresh database together crash in its migrations.
         with FileLock(backend.folder / ".lock"):
+            if backend.own:
+                make_usable(backend)
             writer = _Writer(store, backend)
             sweeps = itertools.groupby(
                 views(store, studies or find_studies(store)), lambda view: view.sweep
             )
             return {sweep: writer.write(sweep, list(runs)) for sweep, runs in sweeps}
     except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
-        remedy = f"delete {backend.folder}" if backend.own else "check that address"
+        remedy = f"make room or delete {backend.folder}," if backend.own else "check that address"
         raise Error(
             f"MLflow at {backend.name} wasn't updated: {first_line(error)}. The results are "
             f"stored. To catch up, {remedy} and run `pcbias ui`."
@@ -120,7 +123,7 @@ class _Writer:
         uri = run.info.artifact_uri
         here = not self._backend.is_server and uri.startswith(_PORTABLE)
         folder = self._backend.artifacts / uri.removeprefix(_PORTABLE)
-        if run.data.tags.get(_FIGURES) == stamp and (folder.exists() or not here):
+        if run.data.tags.get(_FIGURES) == stamp and (not here or _holds(folder, figures)):
             return
         if here:
             for name in FIGURES:  # One that is no longer drawn would show an older ensemble.
@@ -131,6 +134,11 @@ class _Writer:
                 _write(Path(scratch), figures)
                 self._client.log_artifacts(run.info.run_id, scratch)
         self._client.set_tag(run.info.run_id, _FIGURES, stamp)
+
+
+def _holds(folder: Path, files: dict[str, bytes]) -> bool:
+    paths = {folder / name: content for name, content in files.items()}
+    return all(path.is_file() and path.read_bytes() == content for path, content in paths.items())
 
 
 def _write(folder: Path, files: dict[str, bytes]) -> None:

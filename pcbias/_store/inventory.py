@@ -1,0 +1,133 @@
+"""What a survey finds: each condition's members, and the files that are at fault."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pcbias._base.words import spans
+
+Row = dict[str, Any]
+
+RUN_AGAIN = "Running its sweep recomputes it."
+RECORD_AGAIN = "Recorded members can't be recomputed: restore it from a copy, or record them again."
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str  # Damaged, Missing, Uncommitted, Foreign or Set aside.
+    path: str
+    remedy: str
+    loses: bool = True  # Whether results are left out for it.
+
+    def in_words(self, root: str) -> str:
+        return f"{self.kind}: {root}/{self.path}. {self.remedy}"
+
+
+def foreign(path: str) -> Fault:
+    remedy = "pcbias ignores it, and other readers of the folder may not. Move it out of the store."
+    return Fault("Foreign", path, remedy, loses=False)
+
+
+def has(row: Row | None, measurements: Collection[str]) -> bool:
+    """Whether a member needs no more training. Divergence is a result, and failure is not."""
+    if row is None or row["state"] == "failed":
+        return False
+    return row["state"] == "diverged" or set(measurements) <= set(row["measurements"])
+
+
+@dataclass
+class Findings:
+    members: dict[str, dict[int, Row]] = field(default_factory=lambda: defaultdict(dict))
+    faults: list[Fault] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)  # Those that have rows by member.
+
+
+Look = Callable[[str | None], Findings]  # Surveys one condition's members, or else the whole store.
+
+
+class _Members(Mapping[str, dict[int, Row]]):
+    """The first condition that is asked for is read alone, which spares a survey of the rest."""
+
+    def __init__(self, look: Look) -> None:
+        self._look = look
+        self._first: dict[str, dict[int, Row]] = {}
+
+    @cached_property
+    def whole(self) -> Findings:
+        return self._look(None)
+
+    def __getitem__(self, condition: str) -> dict[int, Row]:
+        if "whole" in vars(self) or self._first.keys() - {condition}:
+            return self.whole.members.get(condition, {})
+        if not self._first:
+            self._first[condition] = self._look(condition).members[condition]
+        return self._first[condition]
+
+    def __contains__(self, condition: object) -> bool:
+        return condition in self.whole.members
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.whole.members)
+
+    def __len__(self) -> int:
+        return len(self.whole.members)
+
+
+class Inventory:
+    """Each condition's members, less what damaged files have lost. It is read when first used."""
+
+    def __init__(self, look: Look = lambda _: Findings()) -> None:
+        self.members = _Members(look)
+
+    @property
+    def faults(self) -> list[Fault]:
+        return self.members.whole.faults
+
+    @property
+    def tables(self) -> list[str]:
+        return self.members.whole.tables
+
+    @property
+    def losses(self) -> list[Fault]:
+        """The faults that keep something out of the results."""
+        return [fault for fault in self.faults if fault.loses]
+
+    @cached_property
+    def damaged(self) -> list[str]:
+        return list(dict.fromkeys(fault.path for fault in self.losses))
+
+    def has_examples(self, condition: Row) -> bool:
+        """Whether the files that name its examples and classes have survived."""
+        paths = (f"{table}/{condition['data_id']}.parquet" for table in ("datasets", "examples"))
+        return not any(path in self.damaged for path in paths)
+
+    def lacking(self, condition: str, members: int, measurements: Collection[str]) -> list[int]:
+        rows = self.members[condition]
+        return [member for member in range(members) if not has(rows.get(member), measurements)]
+
+    def counts(self, asked: Row) -> Counter[str]:
+        """The members that a row of `sweeps` asks for, by state, and those that are `missing`."""
+        rows = self.members[asked["condition"]]
+        # A recorded loop asks for no number of members.
+        wanted = map(rows.get, range(asked["members"]) or rows)
+        return Counter(
+            row["state"]
+            if row and (row["state"] == "failed" or has(row, asked["measurements"]))
+            else "missing"
+            for row in wanted
+        )
+
+    def troubles(self, condition: str) -> Iterator[tuple[str, str, str]]:
+        """For the members that diverged, and those that failed: state, which, and a reason."""
+        for state in ("diverged", "failed"):
+            if rows := self.in_state(condition, state):
+                yield state, spans([row["member"] for row in rows]), rows[0]["reason"]
+
+    def in_state(self, condition: str, state: str) -> list[Row]:
+        return [row for _, row in sorted(self.members[condition].items()) if row["state"] == state]
+
+    def measured(self, condition: str, measurements: Collection[str]) -> list[int]:
+        """The members that belong in statistics on these measurements."""
+        return [row["member"] for row in self.in_state(condition, "done") if has(row, measurements)]

@@ -8,6 +8,7 @@ import pytest
 import torch
 from filelock import FileLock
 
+from damage import Undisturbed
 from helpers import SMALL, answers, free_port, pcbias, wait_until
 
 torch.set_num_threads(1)
@@ -83,3 +84,9 @@ def aws(aws_server, monkeypatch, tmp_path):
     }.items():
         monkeypatch.setenv(name, value)
     boto3.client("s3").create_bucket(Bucket="lab")
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """A tiny store of trained and recorded members. Copy it before changing it."""
+    return Undisturbed(tmp_path_factory.mktemp("undisturbed"))

@@ -46,7 +46,9 @@ def take_survey(
 
 def members_of(files: Files, condition: str) -> Findings:
     """One condition's members. No other condition's file is read."""
-    survey = _Survey(Listing(files, prefix=condition), within=())
+    listing = Listing(files, prefix=condition)
+    # A recorded member must not pass for stored if it is damaged, or it couldn't be recorded again.
+    survey = _Survey(listing, within={condition} - listing.trained)
     survey.check_members(repair=False)
     return survey.found
 

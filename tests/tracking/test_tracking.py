@@ -1,14 +1,20 @@
 """MLflow as a view of the store."""
 
+import contextlib
+import os
 import shutil
 import socket
+import sqlite3
+import subprocess
+import sys
 import urllib.request
 
 import pytest
 
-from helpers import SMALL, call, fill, free_port, read
+from helpers import SMALL, answers, call, fill, free_port, read, snapshot, wait_until
 from mlflow_runs import client, runs, ui
 from pcbias._store.store import Store
+from pcbias._tracking import update_mlflow
 from pcbias._tracking.sync import sync
 from pcbias.analysis._report.folder import write_report
 
@@ -105,3 +111,55 @@ def test_figures_are_replaced_and_never_left_stale(swept, tmp_path):
     shutil.rmtree(store / "report/conditions")  # As when the grid outgrows a figure for each.
     sync(Store(str(store)))
     assert {path.name for path in folder.iterdir()} == {"sweep.png"}
+
+
+@pytest.mark.parametrize("harm", ["truncated", "half migrated"])
+def test_an_unusable_database_is_set_aside_and_rebuilt(swept, tmp_path, harm):
+    store = shutil.copytree(swept[0], tmp_path / "store")
+    database = store / "mlflow/mlflow.db"
+    if harm == "truncated":
+        database.write_bytes(database.read_bytes()[:50_000])
+    else:  # As a kill could leave one of the first release's, with no stamp beside it.
+        (store / "mlflow/report-stamp.txt").unlink()
+        with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+            connection.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    (store / "mlflow/unfinished").mkdir()  # As a kill leaves it now.
+    (store / "mlflow/unfinished/half.db").write_bytes(b"SQLite")
+    before, opened = database.read_bytes(), Store(str(store))
+    with pytest.warns(UserWarning, match="unusable-1.db"):
+        update_mlflow(opened, write_report(opened))
+    assert (store / "mlflow/unusable-1.db").read_bytes() == before
+    assert not (store / "mlflow/unfinished").exists()
+    assert_current(store, store, runs(store)[NAME])
+
+
+def test_a_run_restores_a_truncated_artifact(swept, tmp_path):
+    store = Store(str(shutil.copytree(swept[0], tmp_path / "store")))
+    figure = next(store.mlflow_folder().rglob("*.png"))
+    whole = figure.read_bytes()
+    figure.write_bytes(whole[:100])
+    update_mlflow(store, write_report(store))
+    assert figure.read_bytes() == whole
+
+
+def test_the_ui_shows_a_read_only_store_and_frees_its_port_when_it_is_killed(swept, tmp_path):
+    store, port = shutil.copytree(swept[0], tmp_path / "store"), free_port()
+    before = snapshot(store)
+    # Root may write anywhere, unless it is in a user namespace in which it is nobody.
+    drop = ["unshare", "--user"] if os.geteuid() == 0 else []
+    if drop and subprocess.run([*drop, "true"], capture_output=True).returncode:
+        pytest.skip("root needs a user namespace to be refused a write")
+    command = [*drop, sys.executable, "-m", "pcbias", "ui", store, "--port", str(port)]
+    environment = os.environ | {"PCBIAS_CACHE": str(tmp_path / "cache")}
+    subprocess.run(["chmod", "-R", "a-w", store], check=True)
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("MLflow is at" in line for line in process.stdout)
+            assert_current(
+                f"http://127.0.0.1:{port}", store, runs(f"http://127.0.0.1:{port}")[NAME]
+            )
+        finally:
+            process.kill()
+            subprocess.run(["chmod", "-R", "u+w", store], check=True)
+    wait_until(lambda: not answers(port))
+    assert snapshot(store) == before

@@ -1,0 +1,63 @@
+"""The report rebuilds itself, and needs no permission to write in the store."""
+
+import json
+import shutil
+
+import boto3
+import pytest
+
+from helpers import call, snapshot
+from pcbias import Results
+from pcbias._store.store import Store
+from pcbias.analysis._report import assessment, content, forecasts
+from pcbias.analysis._report.folder import write_report
+
+
+@pytest.fixture
+def store(undisturbed, tmp_path, monkeypatch):
+    """Its reports have blanks for figures, which would take seconds to draw."""
+    for module in (assessment, forecasts):
+        monkeypatch.setattr(module, "render", lambda *_, **__: {"png": b"PNG", "pdf": b"PDF"})
+    return shutil.copytree(undisturbed.whole, tmp_path / "store")
+
+
+def test_the_report_rebuilds_what_it_has_lost_and_leaves_strays_alone(store, monkeypatch):
+    (store / "report/figures/.ipynb_checkpoints").mkdir(parents=True)
+    (store / "report/figures/notes.txt").write_text("Mine")
+    write_report(Store(str(store)))
+    whole, loc = snapshot(store / "report"), Results(store).table("loc")
+    assert b"Mine" in whole.values()
+    figure = next(store.glob("report/figures/*.png"))
+    for name in (figure, "index.html", "loc.parquet", "stamp.txt"):
+        path = store / "report" / name
+        path.unlink() if name == figure else path.write_bytes(path.read_bytes()[:50])
+        assert name != "loc.parquet" or Results(store).table("loc").equals(loc)
+        write_report(Store(str(store)))
+        assert snapshot(store / "report") == whole
+    monkeypatch.delattr(content, "compute")  # A report that is whole isn't computed again.
+    write_report(Store(str(store)))
+
+
+def test_the_report_names_a_flipped_file_until_it_is_restored(undisturbed, store, capsys):
+    path = min(store.glob(f"predictions/{undisturbed.recorded}*"))
+    sound = path.read_bytes()
+    path.write_bytes(sound[:20] + bytes([sound[20] ^ 1]) + sound[21:])
+    for damaged in (True, True, False):
+        path.write_bytes(path.read_bytes() if damaged else sound)
+        status, _, errors = call(capsys, "report", store)
+        assert status == 0 and (f"Damaged: {path}. It held members 0-2" in errors) == damaged
+        assert (path.name in (store / "report/index.html").read_text()) == damaged
+
+
+def test_a_read_only_bucket_is_reported_on(aws, store, tmp_path, capsys):
+    s3 = boto3.client("s3")
+    s3.create_bucket(Bucket="archive")
+    assert call(capsys, "collect", store, "s3://archive/study")[0] == 0
+    rule = {"Effect": "Deny", "Principal": "*", "Action": "s3:PutObject"}
+    policy = {"Version": "2012-10-17", "Statement": [rule | {"Resource": "arn:aws:s3:::archive/*"}]}
+    s3.put_bucket_policy(Bucket="archive", Policy=json.dumps(policy))
+    status, output, errors = call(capsys, "report", "s3://archive/study")
+    assert status == 0, errors
+    (page,) = (tmp_path / "cache").rglob("index.html")
+    assert f"Report: {page}" in output
+    assert not s3.list_objects_v2(Bucket="archive", Prefix="study/report")["KeyCount"]

@@ -61,8 +61,9 @@ class Bucket(Files):
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(read, names))
 
-    def is_sound(self, name: str, required: Collection[str] = ()) -> bool:
-        return super().is_sound(name, required) or super().is_sound(name, required)  # As below.
+    def is_sound(self, name: str, required: Collection[str] = (), sealed: str = "") -> bool:
+        check = super().is_sound
+        return check(name, required, sealed) or check(name, required, sealed)  # Twice, as below.
 
     def read_table(
         self, name: str, columns: list[str] | None = None, required: Collection[str] = ()

@@ -84,12 +84,12 @@ class Files(ABC):
             return file.size() > 8 and file.read_at(4, file.size() - 4) == b"PAR1"
         return False
 
-    def is_sound(self, name: str, required: Collection[str] = ()) -> bool:
+    def is_sound(self, name: str, required: Collection[str] = (), sealed: str = "") -> bool:
         """A check of every byte. A file from before seals is decoded, for its pages' checksums."""
         with contextlib.suppress(Damaged):
             content = self._fetch(name)
             if (verdict := seal.intact(content)) is not None:
-                return verdict
+                return verdict and sealed in ("", seal.of(content))
             with self._decoded(name, content, required) as file:
                 for group in range(file.num_row_groups):
                     file.read_row_group(group, use_threads=False)
@@ -149,8 +149,8 @@ class Files(ABC):
                 "was stored is safe. Make room or grant access, and run the same command again."
             ) from error
 
-    def write_table(self, name: str, table: pa.Table) -> int:
-        """Write Parquet, and return its size."""
+    def write_table(self, name: str, table: pa.Table) -> tuple[int, str]:
+        """Write Parquet, and return its size and its seal."""
         buffer = io.BytesIO()
         # A dictionary costs time, and saves nothing, on measured values that never repeat.
         measured = pa.float32(), pa.large_binary()
@@ -164,7 +164,7 @@ class Files(ABC):
             write_page_checksum=True,
         )
         self.write(name, content := seal.sealed(buffer.getbuffer()))
-        return len(content)
+        return len(content), seal.of(content)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

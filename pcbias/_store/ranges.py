@@ -52,6 +52,7 @@ class Range:
         self._files, self.name = files, name
         self.rows: dict[int, Row] = {}
         self.sizes: dict[str, int] = {}
+        self._seals: dict[str, str] = {}
         self.unreadable: set[str] = set()  # The tables, `members` too, whose file is damaged.
         # By table, once it is inspected: members whose committed rows are gone, and members whose
         # rows no commit vouches for.
@@ -75,7 +76,9 @@ class Range:
         return {member: row | {"measurements": kept(member)} for member, row in self.rows.items()}
 
     def is_sound(self, table: str) -> bool:
-        return self._files.is_sound(f"{table}/{self.name}", _columns(table))
+        """Whether its file is the one that was committed, to the byte."""
+        path = f"{table}/{self.name}"
+        return self._files.is_sound(path, _columns(table), self._seals.get(table, ""))
 
     def inspect(self, table: str) -> pa.Table | None:
         """Read a table's file, and note how it differs from the record."""
@@ -154,8 +157,8 @@ class Range:
         return [only(found, holders)] if (holders := self.holders(table)) else []
 
     def _write(self, table: str, parts: list[pa.Table]) -> None:
-        merged = stacked(parts).sort_by("member")
-        self.sizes[table] = self._files.write_table(f"{table}/{self.name}", merged)
+        path, merged = f"{table}/{self.name}", stacked(parts).sort_by("member")
+        self.sizes[table], self._seals[table] = self._files.write_table(path, merged)
 
     def _read_record(self) -> None:
         path = f"members/{self.name}"
@@ -163,6 +166,7 @@ class Range:
         try:
             rows = {row["member"]: row for row in table.to_pylist()}
             sizes = json.loads(table.schema.metadata[b"sizes"])
+            seals = dict(json.loads(table.schema.metadata.get(b"seals", "{}")))
             for member, hashes in json.loads(table.schema.metadata.get(b"fingerprints", "[]")):
                 rows[member]["fingerprint"] = hashes
             named = {*sizes, *(each for row in rows.values() for each in row["measurements"])}
@@ -171,11 +175,12 @@ class Range:
                 raise ValueError("it names a member or a table that can't be here")
         except (ValueError, KeyError, TypeError) as error:
             raise self._files.damaged(path, "it isn't a commit record") from error
-        self.rows, self.sizes = rows, sizes
+        self.rows, self.sizes, self._seals = rows, sizes, seals
 
     def _write_record(self) -> None:
         rows = [row for _, row in sorted(self.rows.items())]
         metadata = {"sizes": json.dumps(self.sizes, sort_keys=True)}
+        metadata["seals"] = json.dumps(self._seals, sort_keys=True)
         if hashes := [(row["member"], row["fingerprint"]) for row in rows if "fingerprint" in row]:
             metadata["fingerprints"] = json.dumps(hashes, sort_keys=True)
         table = from_rows("members", rows).replace_schema_metadata(metadata)

@@ -27,6 +27,12 @@ def intact(content: bytes) -> bool | None:
     return (marked and matches) if marked or matches else None
 
 
+def of(content: bytes) -> str:
+    """The checksum that a sealed file states, which tells it from others of its size."""
+    footer = _footer(memoryview(content))
+    return content[footer - 4 : footer].hex()
+
+
 def _footer(parquet: memoryview) -> int:
     """Where it starts. A file ends with the footer, its length and four magic bytes."""
     return len(parquet) - 8 - int.from_bytes(parquet[-8:-4], "little")

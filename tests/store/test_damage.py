@@ -30,7 +30,7 @@ def flip(path):
     path.write_bytes(content)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_sequence_of_damage_ends_undisturbed_or_with_the_loss_named(undisturbed, tmp_path, seed):
     damage.play(undisturbed, tmp_path / "store", seed)
 

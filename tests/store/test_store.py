@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ from pcbias._data.prepare import Preparer
 from pcbias._measure import built_in_names
 from pcbias._measure.convergence import Convergence
 from pcbias._store.files import Files
+from pcbias._store.ranges import only
 from pcbias._store.schemas import SCHEMAS, BlockResults
 from pcbias._store.store import Store
 
@@ -152,6 +154,15 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
         assert not run(path, sweep)[0].survey().damaged
         assert len(read(path, table)) == len(read(whole, table))
     assert_same_results(path, whole)
+
+
+def test_reading_members_costs_each_file_only_its_own_ten(whole):
+    store = Store(str(whole))
+    (id,) = store.conditions()
+    with mock.patch("pcbias._store.ledger.only", wraps=only) as spy:
+        parts = list(store.ledger.read("curves", id, [1, 9, 11]))
+    assert [set(part["member"].to_pylist()) for part in parts] == [{1, 9}, {11}]
+    assert [call.args[1] for call in spy.call_args_list] == [[1, 9], [11]]
 
 
 def test_a_failure_is_retried_and_never_replaces_a_result(tmp_path, capsys):

@@ -81,6 +81,7 @@ def render_page(
         comparisons=comparisons,
         laid_out=laid_out,
         losses=inventory.losses,
+        labels={part.study.data_id: part.study.label for each in chapters for part in each.parts},
         version=VERSION,
     )
 

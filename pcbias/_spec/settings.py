@@ -33,6 +33,8 @@ NUMERICS_VERSION = 1
 # The `data_id` of a condition that uses no data, and what tables call its dataset.
 NO_DATA_ID, NO_DATA_NAME = "e0569ce52df6aee7", "random-scatter"
 
+BY_CHANNEL = "channel"  # The default of `standardise`, under which the data-only scores are taken.
+
 
 def _setting(default: Value, rule: Rule) -> Any:
     """One that applies to the models whose traits list it."""
@@ -56,13 +58,14 @@ class Condition:
     depth: int = _setting(2, DEPTH)
     width: int = _setting(1024, COUNT.when(lambda c: c.depth > 1 and not c.widths))
     widths: str = _setting("", WIDTHS.when(lambda c: c.widths))
-    filter_scale: float = _setting(1.0, POSITIVE)
+    filter_scale: float = _setting(1.0, POSITIVE.within_float32())
     bias: bool = _setting(False, FLAG)
     init: str = _setting("glorot", choice("glorot", "he", "variant"))
 
+    standardise: str = _of_data(BY_CHANNEL, choice(BY_CHANNEL, "global", "none"))
     transform: str = _of_data("none", choice("none"))
     whiten: str = _of_data("none", choice("none", "zca"))
-    whiten_eps: float = _of_data(1e-5, NON_NEGATIVE.when(lambda c: c.whitened))
+    whiten_eps: float = _of_data(1e-5, NON_NEGATIVE.within_float32().when(lambda c: c.whitened))
     whiten_rank: int = _of_data(0, WHOLE.when(lambda c: c.whitened))
     labels: str = _of_data("real", choice("real", "shuffled"))
     separable: int = _of_data(0, WHOLE)
@@ -70,7 +73,10 @@ class Condition:
     label_seed: int = _of_data(0, WHOLE.when(lambda c: c.labels == "shuffled" or c.label_noise))
     amplify: str = _of_data("none", choice("none", "top", "bottom"))
     amplify_share: float = _of_data(0.015, SHARE.when(lambda c: c.amplified))
-    amplify_strength: float = _of_data(10.0, FACTOR.when(lambda c: c.amplified))
+    amplify_strength: float = _of_data(
+        10.0, FACTOR.within_float32().when(lambda c: c.amplified and not c.amplify_to)
+    )
+    amplify_to: float = _of_data(0.0, BELOW_ONE.when(lambda c: c.amplified and c.amplify_to))
     flip: bool = _setting(False, FLAG)
     crop: int = _setting(0, WHOLE)
 
@@ -102,8 +108,9 @@ class Condition:
     def of(cls, further: Mapping[str, Value] | None = None, /, **given: object) -> "Condition":
         """Check the settings, fill in the model's recipe, and drop those with no effect."""
         values = {key: parse(key, value) for key, value in given.items()}
-        values = {**traits_of(values.get("model", cls.model)).recipe, **values}
-        if values.get("widths"):
+        traits = traits_of(values.get("model", cls.model))
+        values = {**traits.recipe, **values}
+        if values.get("widths") and "widths" in traits.settings:
             hidden = values["widths"].split("x")
             values["depth"] = len(hidden) + 1
             if len(set(hidden)) == 1:
@@ -219,9 +226,9 @@ class Condition:
 
     @property
     def unaltered(self) -> bool:
-        """Whether it trains on the data's own inputs and labels."""
+        """Whether it trains on the inputs and labels that the data-only scores describe."""
         altered = self.transformed, self.separable, self.label_noise
-        return self.labels == "real" and not any(altered)
+        return self.labels == "real" and self.standardise == BY_CHANNEL and not any(altered)
 
     @property
     def hidden(self) -> tuple[int, ...]:

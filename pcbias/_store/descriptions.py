@@ -8,8 +8,8 @@ from pathlib import PurePosixPath
 import pyarrow as pa
 
 from pcbias._data.dataset import is_image
-from pcbias._data.spectrum import CENTRED, UNCENTRED
-from pcbias._spec.settings import NO_DATA_ID
+from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
+from pcbias._spec.settings import BY_CHANNEL, NO_DATA_ID, RULES
 from pcbias._store.files import Damaged, Files
 from pcbias._store.inventory import Row
 from pcbias._store.schemas import SCHEMAS
@@ -19,7 +19,7 @@ SMALL = {"conditions": "condition", "datasets": "data_id", "sweeps": "sweep"}
 _ID, _SWEEP = "[0-9a-f]{16}", "[A-Za-z0-9][A-Za-z0-9_.-]*"
 _STEMS = {
     "sweeps": _SWEEP,
-    "spectra": f"{_ID}-({CENTRED}|{UNCENTRED})",
+    "spectra": f"{_ID}-({CENTRED}|{UNCENTRED})(-({'|'.join(RULES['standardise'].choices)}))?",
     "assessments": f"{_SWEEP}-({_ID}|{NO_DATA_ID})",
 }
 
@@ -62,7 +62,9 @@ def needed_by(condition: Row, dataset: Row | None) -> Iterator[str]:
     """The files that are written before a condition's own."""
     if (data := condition["data_id"]) != NO_DATA_ID:
         yield from (f"{table}/{data}.parquet" for table in ("datasets", "examples"))
-        yield from (f"spectra/{data}-{basis}.parquet" for basis in (CENTRED, UNCENTRED))
+        for rule in {BY_CHANNEL, condition.get("standardise") or BY_CHANNEL}:
+            for basis in (CENTRED, UNCENTRED):
+                yield f"spectra/{data}-{stored_name(basis, rule)}.parquet"
     amplified = condition.get("amplify") not in (None, "none")
     if amplified and dataset and is_image(tuple(dataset["shape"])):
         yield f"samples/{condition['condition']}.parquet"

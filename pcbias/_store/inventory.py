@@ -98,6 +98,11 @@ class Inventory:
     def damaged(self) -> list[str]:
         return list(dict.fromkeys(fault.path for fault in self.losses))
 
+    def with_members(self, changed: dict[str, dict[int, Row]]) -> "Inventory":
+        """A copy in which some conditions have other rows."""
+        found = Findings(defaultdict(dict, {**self.members, **changed}), self.faults, self.tables)
+        return Inventory(lambda _: found)
+
     def has_examples(self, condition: Row) -> bool:
         """Whether the files that name its examples and classes have survived."""
         paths = (f"{table}/{condition['data_id']}.parquet" for table in ("datasets", "examples"))

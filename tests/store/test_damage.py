@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import damage
-from helpers import ROOT, call, read, snapshot
-from pcbias import Results
+from helpers import ROOT, call, quickly, read, snapshot
+from pcbias import Grid, Results, Sweep
 from pcbias._store import seal
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
@@ -117,6 +117,14 @@ def test_a_quick_status_reads_sizes_alone(undisturbed, store, capsys):
     cut.write_bytes(b"PAR1")
     said = call(capsys, "status", store, "--quick")[1]
     assert f"Damaged: {cut}. It held members 10-11. Running" in said and flipped.name not in said
+
+
+def test_the_spectra_of_another_standardisation_are_the_stores_own(tmp_path):
+    grid = Grid(standardise="global", width=2, epochs=1, members=1)
+    quickly(Sweep("global", quick=grid), tmp_path, subsample=50)
+    assert not Store(str(tmp_path)).survey().faults
+    (path := next(tmp_path.glob("spectra/*-centred-global.parquet"))).unlink()
+    assert f"Missing: {path}. " in damage.status_of(tmp_path)
 
 
 def test_a_damaged_checkpoint_is_named(undisturbed, store):

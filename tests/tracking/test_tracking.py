@@ -18,7 +18,7 @@ from pcbias._tracking import update_mlflow
 from pcbias._tracking.sync import sync
 from pcbias.analysis._report.folder import write_report
 
-NAME = "whiten=zca lr=0.02 (digits)"
+NAME = "whiten=zca lr=0.02 on digits (1,438 of 8×8)"
 ONE = {"width": 16, "whiten": "zca", "lr": 0.02, "epochs": 4}
 
 
@@ -44,7 +44,10 @@ def test_a_run_per_condition_with_its_settings_curves_and_loc(swept):
     assert len(found) == 4 and found[NAME].info.status == "FINISHED"
     assert found[NAME].data.params.items() >= {"width": "16", "whiten": "zca"}.items()
     assert_current(swept[0], swept[0], found[NAME])
-    assert found["whiten=zca lr=1000 (digits)"].data.metrics == {"members": 0, "diverged": 12}
+    assert found["whiten=zca lr=1000 on digits (1,438 of 8×8)"].data.metrics == {
+        "members": 0,
+        "diverged": 12,
+    }
 
 
 def test_a_grown_ensemble_updates_its_run_in_place(swept, tmp_path):

@@ -1,6 +1,5 @@
 """Members that are copies of others count once. Copies would agree even on pure noise."""
 
-import dataclasses
 import hashlib
 from collections.abc import Iterator, Mapping
 
@@ -15,13 +14,13 @@ REPEATED = "repeated"  # A state that members have in analysis alone. The store 
 
 def without_repeats(ledger: Ledger, inventory: Inventory, rows: Mapping[str, Row]) -> Inventory:
     """`rows` are of `conditions`. pcbias seeds the built-in models itself, so they aren't read."""
-    members = inventory.members.copy()
+    members = {}
     for id in (id for id, row in rows.items() if row["model"] not in MODELS):
-        members[id] = own = dict(members[id])
+        members[id] = own = dict(inventory.members[id])
         for member, first in _repeats(ledger, id, inventory.measured(id, LEARNING_TABLES)):
             reason = f"its loss is that of member {first} at every epoch"
             own[member] = own[member] | {"state": REPEATED, "reason": reason}
-    return dataclasses.replace(inventory, members=members)
+    return inventory.with_members(members)
 
 
 def _repeats(ledger: Ledger, id: str, members: list[int]) -> Iterator[tuple[int, int]]:

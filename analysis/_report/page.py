@@ -80,8 +80,8 @@ def render_page(
         chapters=chapters,
         comparisons=comparisons,
         laid_out=laid_out,
+        losses=inventory.losses,
         labels={part.study.data_id: part.study.label for each in chapters for part in each.parts},
-        damaged=inventory.damaged,
         version=VERSION,
     )
 

@@ -68,7 +68,7 @@ class Probe:
     def after_epoch(self, epoch: int, learner: "Learner") -> None:
         """Called before the first epoch too."""
 
-    def rehearse(self) -> None:
+    def rehearse(self, learner: "Learner") -> None:
         """Called on the head, on an untrained network, so that a fault shows before training."""
 
     def state(self) -> Any:

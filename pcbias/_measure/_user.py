@@ -153,7 +153,7 @@ class UserProbe(Probe):
                 ):  # Its weights may be NaN, and its rows are dropped.
                     self._tables[row] += self._measure(row, epoch)
 
-    def rehearse(self) -> None:
+    def rehearse(self, learner: "Learner") -> None:
         self._measure(0, 0 if isinstance(self._every, int) else self._setup.condition.epochs)
 
     def state(self) -> Any:

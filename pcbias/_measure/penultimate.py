@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 class Penultimate(Probe):
     schema = per_step(neighbours=pa.int32(), discriminability=pa.list_(pa.float32()))
 
+    def rehearse(self, learner: "Learner") -> None:
+        learner.features(self._setup.x["train"][:3])
+
     def after_epoch(self, epoch: int, learner: "Learner") -> None:
         import torch
 

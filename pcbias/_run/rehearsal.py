@@ -1,4 +1,4 @@
-"""Tries users' transforms and measurements on the head, so that a fault shows before training."""
+"""Tries transforms and measurements on the head, so that a fault shows before training."""
 
 import dataclasses
 from collections.abc import Hashable, Sequence
@@ -10,8 +10,13 @@ from pcbias._data.prepare import Preparer
 from pcbias._data.transforms import Step, steps_of
 from pcbias._families.classifier import networks_of
 from pcbias._measure import built_in_names
+from pcbias._measure._measurement import Measurement
+from pcbias._run.plan import prepared
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.user_code.code import UserCode
+from pcbias._spec.models import MODELS
+from pcbias._spec.user_code.calling import seeded
+from pcbias._spec.user_code.code import UserCode, short_name
+from pcbias._spec.user_code.watch import watched
 
 
 def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:
@@ -19,19 +24,37 @@ def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:
     steps = dict.fromkeys(step for each in ensembles for step in steps_of(each.condition))
     repeated: set[str] = set()
     for step in (step for step in steps if isinstance(step.label, UserCode)):
-        _try_transform(step, preparer, twice=step.label not in repeated)
+        with watched(f"The transform {step}"):
+            _try_transform(step, preparer, twice=step.label not in repeated)
         repeated.add(step.label)
     tried: set[Hashable] = set()
     for ensemble in ensembles:
-        condition = ensemble.condition
-        own = tuple(each for each in ensemble.measurements if each.name not in built_in_names())
-        if own and (key := (own, condition.model, condition.depth, condition.dtype)) not in tried:
-            from pcbias._training.ensemble import Ensemble  # Only these runs wait for torch.
-
+        c, doubtful = ensemble.condition, _doubtful(ensemble)
+        if doubtful and (key := (doubtful, c.model, c.depth, c.dtype)) not in tried:
             tried.add(key)
-            on_cpu = dataclasses.replace(condition, precision=condition.dtype)
-            data = preparer.prepare(on_cpu)
-            Ensemble(networks_of(on_cpu), on_cpu, data, [0], measurements=own).rehearse()
+            _try_measurements(ensemble, doubtful, preparer)
+
+
+def _doubtful(ensemble: PlannedEnsemble) -> tuple[Measurement, ...]:
+    """A user's measurements, and ours too if the network isn't built in."""
+    own_network = ensemble.condition.model not in MODELS
+    return tuple(
+        each
+        for each in ensemble.measurements
+        if each.probe and (own_network or each.name not in built_in_names())
+    )
+
+
+def _try_measurements(
+    ensemble: PlannedEnsemble, measurements: tuple[Measurement, ...], preparer: Preparer
+) -> None:
+    from pcbias._training.ensemble import Ensemble  # Only these runs wait for torch.
+
+    on_cpu = dataclasses.replace(ensemble.condition, precision=ensemble.condition.dtype)
+    tried = dataclasses.replace(ensemble, condition=on_cpu, measurements=measurements)
+    data = prepared(tried, preparer)
+    with watched(f"A measurement of {short_name(on_cpu.model)}"), seeded(0):
+        Ensemble(networks_of(on_cpu), on_cpu, data, [0], measurements=measurements).rehearse()
 
 
 def _try_transform(step: Step, preparer: Preparer, twice: bool) -> None:

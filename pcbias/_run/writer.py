@@ -9,9 +9,11 @@ from collections import Counter
 from collections.abc import Callable
 
 from pcbias._base.errors import Error
-from pcbias._run.block import Message, TrialFailure
+from pcbias._run.block import Message, TrialFailure, runs_users_code
 from pcbias._run.progress import Meter
 from pcbias._run.units import Block
+from pcbias._spec.user_code.code import short_name
+from pcbias._spec.user_code.watch import Watch
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
@@ -23,6 +25,7 @@ class ResultWriter:
     def __init__(self, store: Store, meter: Meter, warn: Callable[[str], object]) -> None:
         self.meter = meter
         self.warn = functools.cache(warn)  # Once each, since a lost node takes many trials with it.
+        self.watch = Watch(self.warn)
         self.first_failure = ""  # The reason, once some members have failed for good.
         self.cause: Exception | None = None  # Its exception, if that was raised in this process.
         self._store, self._checkpoints = store, Checkpoints(store.files)
@@ -34,7 +37,11 @@ class ResultWriter:
 
     def receive(self, block: Block, message: Message) -> None:
         id = block.ensemble.id
-        self.meter.advance(block, message.share * block.seconds)
+        self.watch.ended(block)  # The time that the store takes isn't the block's.
+        if message.share:
+            self.meter.advance(block, message.share * block.seconds)
+        if message.warning:
+            self.warn(message.warning)
         if message.checkpoint is not None:
             self._checkpoints.save(id, block.members, block.ensemble.tables, message.checkpoint)
             self._deaths.pop(block, None)
@@ -44,6 +51,9 @@ class ResultWriter:
             self.meter.stored(len(block.members))
         if message.failure:
             self._recover(block, message.failure)
+        if not message.last and runs_users_code(block):
+            name = f"A member of {short_name(block.ensemble.condition.model)} (condition {id})"
+            self.watch.heard(block, name, message.worker)
 
     def take_retries(self) -> list[Block]:
         """The blocks that are to run again, longest first."""

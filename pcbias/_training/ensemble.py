@@ -110,16 +110,19 @@ class Ensemble:
     def rehearse(self) -> None:
         """Try the measurements on the untrained networks."""
         for probe in self._probes.values():
-            probe.rehearse()
+            probe.rehearse(self.learner)
 
     def checkpoint(self) -> bytes:
-        """All that is needed to go on. Random streams aren't saved: each epoch seeds its own."""
+        """All that is needed to go on. Random streams aren't saved: each epoch seeds its own.
+
+        Raises `Unsaveable` for a user's network that keeps something which can't be saved.
+        """
         assert self.between_epochs
         state = {
             "epoch": self._epoch,
             "seconds": time.perf_counter() - self._started,
             "diverged": self._diverged,
-            "learner": [tensor.detach() for tensor in self.learner.flush()],
+            "learner": self.learner.state(),
             "recorders": [recorder.state() for recorder in self._all_recorders()],
         }
         torch.save(state, buffer := io.BytesIO())
@@ -131,9 +134,7 @@ class Ensemble:
         self._epoch = state["epoch"]
         self._diverged.update(state["diverged"])  # In place, since the probes hold this dict.
         self._started -= state["seconds"]
-        for tensor, saved in zip(self.learner.flush(), state["learner"], strict=True):
-            if not torch.equal(tensor.cpu(), saved):  # An expanded buffer can't be written to.
-                tensor.copy_(saved)
+        self.learner.restore(state["learner"])
         for recorder, saved in zip(self._all_recorders(), state["recorders"], strict=True):
             recorder.restore(saved)
 

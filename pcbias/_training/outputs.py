@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import torch
 from torch import Tensor
 
 from pcbias._base.errors import InputError
@@ -31,6 +32,18 @@ def output_rows(output: object, examples: int) -> Tensor:
             f"returns {list(found.shape)}."
         )
     return found.reshape(examples, -1)
+
+
+def has_rival_logits(output: object) -> bool:
+    """Whether a tuple has a later item of its first's shape, which could be the logits as well."""
+    if not isinstance(output, tuple | list) or hasattr(output, "logits"):
+        return False
+    return any(isinstance(item, Tensor) and item.shape == output[0].shape for item in output[1:])
+
+
+def by_class(logits: Tensor) -> Tensor:
+    """[examples, classes]. A single logit is the log-odds of the second of two classes."""
+    return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
 
 def sum_to_one(rows: Tensor) -> bool:

@@ -7,7 +7,15 @@ from torch.nn import functional
 from pcbias._data.prepare import Prepared
 from pcbias._families import trainer_for
 from pcbias._families.classifier import networks_of
+from pcbias._spec.settings import Condition
+from pcbias._spec.user_code.code import capture
 from pcbias._training.seeds import Seeds
+
+
+def own(factory, version=None, **settings):
+    """A small condition whose network comes from this factory."""
+    common = {"lr": 0.02, "epochs": 2, "batch_size": 8, "precision": "float64"}
+    return Condition(model=capture(factory, version), **common | settings)
 
 
 def noise(c, n=20, shape=(3, 16, 16), classes=3):

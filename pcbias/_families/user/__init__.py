@@ -20,11 +20,11 @@ class User(Classifier):
     cost = UserCost
 
     def warnings(self, conditions: Sequence[Condition], data: Outline) -> Iterator[str]:
-        from pcbias._families.user.networks import check  # Only these plans wait for torch.
+        from pcbias._families.user import tryout  # Only these plans wait for torch.
 
-        for condition in {condition.model: condition for condition in conditions}.values():
-            if warning := check(condition, data.shape, data.classes):
-                yield warning
+        kinds = {(c.model, c.dtype, c.loss, tryout.has_lone_batch(c, data)): c for c in conditions}
+        for condition in kinds.values():
+            yield from tryout.try_out(condition, data)
         yield from super().warnings(conditions, data)
 
 

@@ -1,6 +1,7 @@
 """The worker's side of a trial: train a block, and hand its messages to Tune."""
 
 import dataclasses
+import os
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -75,7 +76,8 @@ class Trial(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        message = self._next_message()
+        worker = f"process {os.getpid()} on {platform.node()}"
+        message = dataclasses.replace(self._next_message(), worker=worker)
         return {"done": message.last, "message": message}
 
     def _next_message(self) -> Message:

@@ -28,10 +28,14 @@ def blamed(part: str, remedy: str = "") -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if out_of_memory(error):  # The executor answers that with a smaller block.
             raise
+        if hasattr(error, "ray_terminate_msg"):  # A worker had SIGTERM, so its block runs again.
+            raise
         cause = f"{type(error).__name__}: {first_line(error)}. {remedy}"
+        if isinstance(error, SystemExit):
+            cause = f"it called sys.exit({', '.join(map(repr, error.args))}). Take that call out."
         if isinstance(error, InputError):  # It has its own remedy.
             cause = f"{str(error).rstrip('.')}."
-        message = f"{part} failed{_users_line(error)}: {cause}"
+        message = f"{part} failed{users_line(traceback.extract_tb(error.__traceback__))}: {cause}"
         raise InputError(message.strip()) from error
 
 
@@ -40,13 +44,18 @@ def out_of_memory(error: BaseException) -> bool:
     return type(error).__name__.endswith("MemoryError") or any(s in str(error) for s in signs)
 
 
-def _users_line(error: BaseException) -> str:
+def users_line(stack: traceback.StackSummary) -> str:
     """The innermost frame that is neither a library's nor ours."""
-    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+    for frame in reversed(stack):
         file = frame.filename
         if not (file.startswith(("<frozen", *map(str, _OURS))) or is_installed(file)):
             return f" in {frame.name} ({file}, line {frame.lineno})"
     return ""
+
+
+def seed_python_and_numpy(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
 
 
 @contextlib.contextmanager
@@ -56,8 +65,7 @@ def seeded(seed: int) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         stack.callback(random.setstate, states[0])
         stack.callback(np.random.set_state, states[1])
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
+        seed_python_and_numpy(seed)
         if torch := sys.modules.get("torch"):  # Code that draws from torch has imported it.
             cards = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
             stack.enter_context(torch.random.fork_rng(devices=cards))

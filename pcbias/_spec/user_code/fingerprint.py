@@ -142,13 +142,18 @@ class Fingerprint:
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
     def _is_own(self, name: str) -> bool:
-        module = sys.modules.get(name)
-        if module is None or name == "__main__":  # A sweep file, or a notebook.
-            return True
-        file = getattr(module, "__file__", None) or next(iter(vars(module).get("__path__", ())), "")
-        if own := bool(file) and name.partition(".")[0] != "pcbias" and not is_installed(file):
+        if (own := is_own(name)) and name != "__main__" and (module := sys.modules.get(name)):
             self.modules.add(module)
         return own
+
+
+def is_own(name: str) -> bool:
+    """Whether the module of this name is the user's, and not a library's or ours."""
+    module = sys.modules.get(name)
+    if module is None or name == "__main__":  # A sweep file, or a notebook.
+        return True
+    file = getattr(module, "__file__", None) or next(iter(vars(module).get("__path__", ())), "")
+    return bool(file) and name.partition(".")[0] != "pcbias" and not is_installed(file)
 
 
 def global_generator(value: object) -> tuple[str, str] | None:
@@ -186,6 +191,7 @@ def _build(package: str) -> str:
     return "".join(sorted({line for text in records for line in text.split() if ".py,sha" in line}))
 
 
+@functools.cache
 def is_installed(file: str) -> bool:
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     path = Path(os.path.realpath(file))

@@ -38,14 +38,20 @@ class Autograd(Learner):
 
     def _forward(self, network: nn.Module, x: Tensor) -> Tensor:
         with autocast(self._condition, x.device):
-            return network(x).to(x.dtype)
+            return self._rows(network, x).to(x.dtype)
+
+    def _rows(self, network: nn.Module, x: Tensor) -> Tensor:
+        return network(x)
 
     @torch.no_grad()
     def _evaluate(self, network: nn.Module, x: Tensor) -> Tensor:
         network.eval()
-        parts = -(-len(x) // _EVAL_ROWS.get(x.device.type, len(x)))
-        # Even parts, since batch norm without running statistics can't take a last row alone.
-        return torch.cat([self._forward(network, rows) for rows in x.tensor_split(parts)])
+        return torch.cat([self._forward(network, rows) for rows in in_parts(x)])
+
+
+def in_parts(x: Tensor) -> tuple[Tensor, ...]:
+    """Even parts, since batch norm without running statistics can't take a last row alone."""
+    return x.tensor_split(-(-len(x) // _EVAL_ROWS.get(x.device.type, len(x))))
 
 
 class BuiltinCnn(Autograd):

@@ -6,6 +6,7 @@ as in [M, K, B], because reductions over a short last axis don't vectorise.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +31,17 @@ class Learner(ABC):
     @abstractmethod
     def flush(self) -> list[Tensor]:
         """Finish any work that was put off, and return every tensor that later steps depend on."""
+
+    def state(self) -> Any:
+        """For a checkpoint, so tensors and plain values alone."""
+        return [tensor.detach() for tensor in self.flush()]
+
+    @torch.no_grad()
+    def restore(self, state: Any) -> None:
+        for tensor, saved in zip(self.flush(), state, strict=True):
+            if tensor.shape != saved.shape:  # `copy_` would broadcast it.
+                raise ValueError("a tensor has another shape")
+            tensor.copy_(saved)
 
     def seed(self, seeds: Iterable[int]) -> None:
         """Start each member's dropout afresh."""

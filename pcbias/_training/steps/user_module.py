@@ -1,6 +1,8 @@
 """Autograd on a user's own network, of which nothing can be assumed."""
 
+import contextlib
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +10,11 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from pcbias._base.errors import InputError
 from pcbias._spec.settings import Condition
-from pcbias._training.steps.autograd import Autograd
+from pcbias._spec.user_code.calling import blamed, seed_python_and_numpy
+from pcbias._spec.user_code.code import short_name
+from pcbias._training.network_state import NetworkState
+from pcbias._training.outputs import by_class, output_rows
+from pcbias._training.steps.autograd import Autograd, in_parts
 
 
 class UserModule(Autograd):
@@ -16,39 +22,59 @@ class UserModule(Autograd):
 
     def __init__(self, network: nn.Sequential, condition: Condition) -> None:
         super().__init__(network, condition)
+        self._name = f"The network {short_name(condition.model)}"
         if not self._optimiser.parameters:
-            raise InputError(f"{condition.model} has no parameter that requires a gradient.")
-        for module in network.modules():
-            if isinstance(module, _BatchNorm):
-                module.register_forward_pre_hook(_allow_a_lone_example)
+            raise InputError(f"{self._name} has no parameter that requires a gradient.")
+        allow_lone_examples(network)
+        self._state = NetworkState(network)
 
     def seed(self, seeds: Iterable[int]) -> None:
-        torch.manual_seed(*seeds)
+        (seed,) = seeds
+        torch.manual_seed(seed)
+        seed_python_and_numpy(seed)
 
+    def flush(self) -> list[Tensor]:
+        return self._optimiser.state  # `NetworkState` has the rest, and `forward` may add to it.
+
+    def state(self) -> Any:
+        return [super().state(), self._state.save()]
+
+    def restore(self, state: Any) -> None:
+        super().restore(state[0])
+        self._state.restore(state[1])
+
+    @torch.no_grad()
     def features(self, x: Tensor) -> Tensor:
         """The input of the last nn.Linear that the network calls."""
         seen: list[Tensor] = []
 
-        def collect(*_: object) -> Tensor:
-            if not seen:
-                raise InputError(f"{self._condition.model} has no nn.Linear to read features from.")
-            last = seen[-1].flatten(1)
+        def last_input(rows: Tensor) -> Tensor:
             seen.clear()
-            return last
+            self._forward(self._network, rows)
+            if not seen or (len(rows) > 1 and len(seen[-1]) != len(rows)):
+                raise InputError(
+                    f"{self._name} calls no nn.Linear with a row for each example, and the "
+                    "measurement penultimate reads the last one's input. Leave it out of `measure`."
+                )
+            return seen[-1].reshape(len(rows), -1).to(x.dtype)
 
-        layers = (module for module in self._network.modules() if isinstance(module, nn.Linear))
-        hooks = [
-            layer.register_forward_pre_hook(lambda _, x: seen.append(x[0])) for layer in layers
-        ]
-        hooks.append(self._network.register_forward_hook(collect))
-        try:
-            return self._evaluate(self._network, x)[None]
-        finally:
-            for hook in hooks:
-                hook.remove()
+        self._network.eval()
+        linear = (layer for layer in self._network.modules() if isinstance(layer, nn.Linear))
+        with contextlib.ExitStack() as hooks:
+            for layer in linear:
+                hooks.enter_context(layer.register_forward_pre_hook(lambda _, a: seen.extend(a)))
+            return torch.cat([last_input(rows) for rows in in_parts(x)])[None]
 
-    def _forward(self, network: nn.Module, x: Tensor) -> Tensor:
-        return super()._forward(network, x.clone())  # It may change its input in place.
+    def _rows(self, network: nn.Module, x: Tensor) -> Tensor:
+        with blamed(self._name):
+            output = network(x.clone())  # It may change its input in place.
+            return by_class(output_rows(output, len(x)))
+
+
+def allow_lone_examples(network: nn.Module) -> None:
+    for module in network.modules():
+        if isinstance(module, _BatchNorm):
+            module.register_forward_pre_hook(_allow_a_lone_example)
 
 
 def _allow_a_lone_example(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:

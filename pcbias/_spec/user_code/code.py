@@ -104,7 +104,13 @@ def _dumps(function: object) -> bytes:
                 return functools.cache, (value.__wrapped__,)
             if isinstance(value, CodeType):  # cloudpickle drops the file, which errors must name.
                 return marshal.loads, (marshal.dumps(value),)
-            return super().reducer_override(value)
+            reduced = super().reducer_override(value)
+            if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
+                # Under its own id, a class that is loaded in this process overwrites the original,
+                # whose methods then stop seeing the user's globals.
+                make, (*definition, tracking_id, extra), *state = reduced
+                return make, (*definition, f"{tracking_id}-copy", extra), *state
+            return reduced
 
     Pickler(buffer := io.BytesIO()).dump(function)
     return buffer.getvalue()

@@ -148,8 +148,10 @@ def test_every_flip_and_crop_is_drawn_anew_for_each_member_and_epoch():
 
 
 @pytest.mark.parametrize("model", ["linear", "mlp", "stvgg"])
-def test_bfloat16_is_autocast(model):
+def test_bfloat16_is_autocast(model, monkeypatch):
     """The weights are far nearer to those of a loop under autocast than to float32's."""
+    # st-VGG's ELU works in place, and so takes its gradient from its rounded output.
+    monkeypatch.setattr(torch.nn.ELU.__init__, "__defaults__", (1.0, True))
     settings = {"model": model, "width": 16, "lr": 0.05, "epochs": 1, "batch_size": 10, **NARROW}
     c, full = Condition.of(**settings, precision="bfloat16"), Condition.of(**settings)
     data = noise(c)
@@ -159,7 +161,7 @@ def test_bfloat16_is_autocast(model):
     logits = ensemble.learner.logits(torch.tensor(data.x_train))[0].T
     near, far = ((logits - plain_loop(each, data, 0)[-1]).norm() for each in (c, full))
     assert 1e-4 < far / logits.norm() < 0.1
-    assert near < far / 10 or model == "stvgg"  # Whose pooling breaks bfloat16's ties otherwise.
+    assert near < far / 10
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ import traceback
 from pathlib import Path
 
 from pcbias._base.errors import Error, InputError, first_line, unknown
+from pcbias._cli.display import warn
+from pcbias._spec.user_code.fingerprint import is_installed
 from pcbias._sweep import Sweep
 
 
@@ -24,19 +26,38 @@ def find(name: str) -> Sweep:
 def _from_file(path: Path) -> Sweep:
     if not path.is_file():
         raise InputError(f"There is no sweep file at {path}. Check the path.")
-    sys.path.append(str(path.absolute().parent))  # It may import its neighbours.
+    _put_neighbours_first(path.resolve().parent)
     try:
         names = runpy.run_path(str(path))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
         where = f"{path}{lines[-1] if lines else ''}"
         ours = isinstance(error, Error)
         cause = str(error) if ours else f"{type(error).__name__}: {first_line(error)}."
+        if isinstance(error, SystemExit):
+            cause = f'{cause} It exits on import. Put that under `if __name__ == "__main__":`.'
         raise InputError(f"{where}: {cause}") from error
     if not isinstance(sweep := names.get("sweep"), Sweep):
         raise InputError(f"{path} must define `sweep = Sweep(...)`.")
     return sweep
+
+
+def _put_neighbours_first(folder: Path) -> None:
+    """As `python FILE` does. It is too late for a module that this command has imported."""
+    for neighbour in pkgutil.iter_modules([str(folder)]):
+        spec = getattr(sys.modules.get(neighbour.name), "__spec__", None)
+        if (
+            spec
+            and spec.has_location
+            and is_installed(spec.origin)
+            and neighbour.name not in ("pcbias", "__main__")
+        ):
+            warn(
+                f"`import {neighbour.name}` gives {spec.origin} here, and the module in {folder} "
+                "under `python FILE`. Rename yours."
+            )
+    sys.path.insert(0, str(folder))
 
 
 def overrides(assignments: list[str], dataset: str | None) -> dict[str, object]:

@@ -113,6 +113,28 @@ def test_it_has_one_id_however_it_is_run_and_needs_none_of_its_files(condition, 
     assert factory(classes=3)(torch.ones(2, 5)).shape == (2, 3) and "blocks" not in sys.modules
 
 
+def test_a_sweep_file_imports_the_neighbours_that_python_would(tmp_path, monkeypatch, capsys):
+    for folder in ("installed", "project"):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "lab_models.py").write_text(f"NAME = {folder!r}")
+    (tmp_path / "project/json.py").touch()
+    (tmp_path / "project/mine.py").write_text(
+        "import lab_models, pcbias\nsweep = pcbias.Sweep(lab_models.NAME, quick=pcbias.Grid())"
+    )
+    (tmp_path / "link.py").symlink_to(tmp_path / "project/mine.py")
+    monkeypatch.setattr(sys, "path", [str(tmp_path / "installed"), *sys.path])
+    assert find(str(tmp_path / "link.py")).name == "project"
+    del sys.modules["lab_models"]
+    assert "`import json` gives" in capsys.readouterr().err
+
+
+def test_a_sweep_file_that_exits_on_import_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "mine.py").write_text("import sys\nsys.exit()")
+    with pytest.raises(InputError, match=r"mine.py, line 2: .*exits on import"):
+        find(str(tmp_path / "mine.py"))
+
+
 def late_import(classes):
     import helpers
 
@@ -143,6 +165,25 @@ def test_members_that_start_alike_are_pointed_out():
         return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
 
     assert "same weights" in plan_of(Sweep("s", quick=Grid(model=seeded)), "quick", {}).warnings[0]
+
+
+def test_planning_leaves_the_users_class_reading_the_users_globals():
+    """As in a notebook, where a later cell changes a constant."""
+    cell = """
+class Net(nn.Sequential):
+    built = 0
+    def __init__(self):
+        Net.built += 1
+        super().__init__(nn.Flatten(), nn.Linear(64, WIDTH), nn.Linear(WIDTH, 10))
+"""
+    exec(cell, names := {"__name__": "notebook", "nn": nn})
+
+    def id_at(width):
+        names["WIDTH"] = width
+        return plan_of(Sweep("s", quick=Grid(model=names["Net"])), "quick", {}).ensembles[0].id
+
+    assert id_at(4) == id_at(4) != id_at(5)
+    assert names["Net"]()[1].out_features == 5
 
 
 def test_a_torchvision_network_trains_on_small_grey_images(tmp_path):

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from pcbias._base.defaults import location_or_default, preset_or_default
 from pcbias._base.errors import Error
+from pcbias._base.termination import terminable
 from pcbias._base.version import VERSION
 from pcbias._cli import data_options
 from pcbias._cli.values import positive
@@ -24,8 +25,10 @@ def main(
 ) -> NoReturn:
     """Run a command. A sweep's own file passes the sweep, and an analysis script its name."""
     options = _parser(sweep).parse_args(argv, argparse.Namespace(analysis=analysis))
+    resume = "Run the same command to resume." if options.command == "run" else ""
     try:
-        status = importlib.import_module(f"pcbias._cli.{options.command}").command(options)
+        with terminable(resume):
+            status = importlib.import_module(f"pcbias._cli.{options.command}").command(options)
     except Error as error:
         print(f"Error: {error}", file=sys.stderr)
         status = error.exit_status
@@ -36,8 +39,7 @@ def main(
         print(f"Error: {error}. Put that right, and run the same command.", file=sys.stderr)
         status = 1
     except KeyboardInterrupt:
-        resume = " Run the same command to resume." if options.command == "run" else ""
-        print(f"\nInterrupted.{resume}", file=sys.stderr)
+        print(f"\nInterrupted. {resume}".rstrip(), file=sys.stderr)
         status = 130
     sys.exit(status)
 

@@ -2,8 +2,11 @@
 
 import contextlib
 import html
+import inspect
+import itertools
 import sys
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -129,10 +132,18 @@ def meter_for_here() -> type[Meter]:
     return TerminalMeter if sys.stdout.isatty() else LogMeter
 
 
+def _warn_the_caller(text: str) -> None:
+    """The warning names the line that called pcbias."""
+    stack = traceback.walk_stack(inspect.currentframe())
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in stack)
+    ours = itertools.takewhile(lambda name: name.startswith("pcbias."), modules)
+    warnings.warn(text, stacklevel=1 + len(list(ours)))
+
+
 @dataclass(frozen=True)
 class Display:
     """Where a run's words go. By default it shows nothing, and warns as a library does."""
 
     say: Callable[[str], object] = lambda _: None
-    warn: Callable[[str], object] = lambda text: warnings.warn(text, stacklevel=4)
+    warn: Callable[[str], object] = _warn_the_caller
     meter: type[Meter] = Meter

@@ -4,9 +4,10 @@ import time
 from dataclasses import dataclass
 
 from pcbias._base.errors import Error, InputError
+from pcbias._base.termination import terminable
 from pcbias._base.version import code_hash
 from pcbias._base.words import clock, count
-from pcbias._run import checks
+from pcbias._run import checks, cpus
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display
 from pcbias._run.ray import cluster
@@ -36,6 +37,11 @@ class Outcome:
 
 
 def run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
+    with terminable("Run the same sweep again to resume."), cpus.limited_threads():
+        return _run(plan, location, how, display)
+
+
+def _run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
     plan.announce(display.say, display.warn)
     address = None if how.inline else cluster.cluster_address()
     if address is None:
@@ -84,7 +90,7 @@ def _train(
     seconds = sum(len(each.lacking(inventory)) * each.cost.seconds for each in plan.ensembles)
     meter, started = display.meter(seconds, members), time.monotonic()
     writer = ResultWriter(store, meter, display.warn)
-    with meter.shown():
+    with meter.shown(), writer.watch.kept():
         if how.inline:
             from pcbias._run import inline
 

@@ -79,6 +79,13 @@ Sweep("s", quick=grid, analysis="random_labels").main(["--inline", "--subsample"
     assert len(read(tmp_path / "results", "members")) == 4 and "fig8" in result.stdout
 
 
+def test_a_warning_names_the_line_that_ran_the_sweep(tmp_path):
+    sweep = Sweep("s", quick=Grid(width=4, epochs=1, members=1))
+    with pytest.warns(UserWarning, match="LOC needs") as caught:
+        sweep.run(store=tmp_path, inline=True, report=False, progress=False, subsample=50)
+    assert caught[0].filename == __file__
+
+
 def test_inline_leaves_the_callers_torch_as_it_was(tmp_path):
     def net(classes):
         return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, classes))

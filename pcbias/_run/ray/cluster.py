@@ -1,6 +1,7 @@
 """Joins the Ray cluster that this machine belongs to, or starts a private local one."""
 
 import contextlib
+import functools
 import logging
 import os
 import secrets
@@ -8,13 +9,14 @@ import shutil
 import site
 import socket
 import sys
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest.mock import patch
 
 from pcbias._base.errors import Error, first_line
 from pcbias._base.quiet import quieten
+from pcbias._base.scratch import scratch_folder
+from pcbias._run import cpus
 
 _PACKAGE = Path(__file__).parents[2]
 
@@ -51,12 +53,28 @@ def connected(address: str | None, warn: Callable[[str], object]) -> Iterator[No
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Binds everything to loopback.
     import ray
 
-    with tempfile.TemporaryDirectory(prefix="pcbias-home-") as home:
-        try:
-            _start_local(Path(home), _local_gpus(warn)) if address is None else _join(address)
-            yield
-        finally:
-            ray.shutdown()
+    with contextlib.ExitStack() as stack:
+        if address is None:
+            home = stack.enter_context(scratch_folder())
+            start = functools.partial(_start_local, home, _local_gpus(warn))
+        else:
+            start = functools.partial(_join, address)
+        stack.callback(ray.shutdown)
+        with _signals_left_alone():
+            start()
+        yield
+
+
+@contextlib.contextmanager
+def _signals_left_alone() -> Iterator[None]:
+    """`ray.init` would take SIGTERM for good, and answer it with a native stack dump."""
+    from ray._private import ray_constants, utils
+
+    with (
+        patch.object(utils, "set_sigterm_handler", lambda handler: None, create=True),
+        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True, create=True),
+    ):
+        yield
 
 
 def _is_connected() -> bool:
@@ -86,11 +104,14 @@ def _start_local(home: Path, gpus: int) -> None:
     # Ray's head probes the clouds' metadata addresses unless this file exists. No flag stops it.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    environment = {"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}
-    with patch.dict(os.environ, environment):
+    environment = {"HOME": str(home), "TMPDIR": str(home), "PYTHONUSERBASE": site.getuserbase()}
+    # `scratch_folder` finds processes by their HOME, which Ray's process titles would overwrite.
+    with patch.dict(os.environ, environment, SPT_NOENV="1"):
         ray.init(
             "local",
+            num_cpus=cpus.allowed(),
             num_gpus=gpus,
+            _temp_dir=str(home),
             include_dashboard=False,
             logging_level=logging.ERROR,
             log_to_driver=False,

@@ -6,7 +6,6 @@ Tune is the scheduler only. What is done is read from the store, and never from 
 import contextlib
 import logging
 import os
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +14,7 @@ import ray
 from ray import tune
 
 from pcbias._base.errors import Error, first_line
+from pcbias._base.scratch import scratch_folder
 from pcbias._run.block import Message, TrialFailure
 from pcbias._run.ray.trial import Job, Trial
 from pcbias._run.units import Block
@@ -40,13 +40,13 @@ def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None
         lambda trial: tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus[trial["job"]]}]),
     )
     callback = TuneCallback([job.block for job in jobs], receive, patience)
-    with tempfile.TemporaryDirectory(prefix="pcbias-tune-") as scratch:
+    with scratch_folder() as scratch:
         tuner = tune.Tuner(
             trainable,
             param_space={"job": tune.grid_search(list(range(len(jobs))))},
             tune_config=tune.TuneConfig(reuse_actors=True),
             run_config=tune.RunConfig(
-                storage_path=scratch,
+                storage_path=str(scratch),
                 verbose=0,
                 callbacks=[callback],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),

@@ -1,0 +1,50 @@
+"""Makes SIGTERM, which batch systems send, unwind the stack as Ctrl-C does."""
+
+import contextlib
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+
+
+@contextlib.contextmanager
+def terminable(advice: str) -> Iterator[None]:
+    """After SIGTERM, clean up, print the advice and exit with status 143.
+
+    A program's own handler decides instead, if it has one: the work goes on if that returns, and
+    what it raises is raised here. The handler is put back afterwards.
+    """
+    previous = signal.getsignal(signal.SIGTERM)
+    if (
+        previous in (signal.SIG_IGN, None)
+        or threading.current_thread() is not threading.main_thread()
+    ):
+        yield
+        return
+    endings: list[BaseException | None] = []
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if endings and sys.exception():  # A second signal mustn't cut the cleaning short.
+            return
+        try:
+            if callable(previous):
+                previous(number, frame)
+                return
+            endings.append(None)
+        except BaseException as ending:
+            endings.append(ending)
+        # Ray and users' code let this one through, and take SystemExit for a fault.
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, handle)
+    try:
+        yield
+    except BaseException:  # Ray's processes may have had the signal too, and fail in other ways.
+        if not endings:
+            raise
+        if endings[0] is None:
+            print(f"\nTerminated. {advice}".rstrip(), file=sys.stderr)
+        raise endings[0] or SystemExit(128 + signal.SIGTERM) from None
+    finally:
+        signal.signal(signal.SIGTERM, previous)

@@ -1,0 +1,217 @@
+"""A run keeps to its CPUs, works under any TMPDIR, ends cleanly and leaves nothing behind."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import pytest
+from torch import nn
+
+from helpers import assert_same_results, images, quickly, save, wait_until
+from pcbias import Grid, Sweep
+from pcbias._base import scratch
+from pcbias._base.termination import terminable
+from pcbias._run import cpus
+from pcbias._spec.user_code import watch
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "environment", "expected"),
+    [
+        ("0::/job", {"job/cpu.max": "max 100000"}, {}, 16),
+        ("0::/job/step", {"job/cpu.max": "450000 100000", "job/step/cpu.max": "max 1"}, {}, 4),
+        ("0::/", {"cpu.max": "50000 100000"}, {}, 1),
+        (
+            "3:cpu:/a\n2:memory:/",
+            {"cpu/cpu.cfs_quota_us": "6", "cpu/cpu.cfs_period_us": "2"},
+            {},
+            3,
+        ),
+        ("3:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "2"}, {}, 16),
+        ("", {}, {"SLURM_CPUS_PER_TASK": "8", "SLURM_CPUS_ON_NODE": "12"}, 8),
+        ("", {}, {"SLURM_CPUS_ON_NODE": "12"}, 12),
+        ("", {}, {"SLURM_CPUS_PER_TASK": "64"}, 16),
+    ],
+)
+def test_the_tightest_limit_on_cpus_holds(
+    membership, files, environment, expected, tmp_path, monkeypatch
+):
+    for name, text in {"membership": membership, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(cpus, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cpus, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)))
+    for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
+        monkeypatch.setenv(name, environment.get(name, ""))
+    assert cpus.allowed() == expected
+
+
+HOLDER = """
+import subprocess, sys
+from pcbias._base.scratch import scratch_folder
+with scratch_folder() as path:
+    subprocess.Popen(["sleep", "600"], env={"HOME": path, "JOB": sys.argv[1]})
+    print(path, flush=True)
+    input()
+"""
+
+
+def processes_of(job):
+    """Those that have the variable JOB, with their command lines."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if f"JOB={job}".encode() in (process / "environ").read_bytes().split(b"\0"):
+                found[int(process.name)] = (process / "cmdline").read_text()
+    return found
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    """A TMPDIR that is too long for a socket and has a space. It also marks the job's processes."""
+    (folder := tmp_path / "scratch/projects/a group/jobs/1234567/node01").mkdir(parents=True)
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setenv("JOB", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    yield folder
+    for id in processes_of(folder):
+        os.kill(id, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("cleaner_too", [False, True])
+def test_after_a_kill_the_cleaner_or_else_the_next_run_clears_up(job, cleaner_too):
+    command, pipes = [sys.executable, "-c", HOLDER, job], {"stdin": -1, "stdout": -1}
+    with subprocess.Popen(command, text=True, **pipes) as holder:
+        link = Path(holder.stdout.readline().strip())
+        with scratch.scratch_folder():
+            assert link.exists() and len(list(job.iterdir())) == 2  # One in use is left alone.
+        if cleaner_too:
+            (cleaner,) = (id for id, line in processes_of(job).items() if "scratch.py" in line)
+            os.kill(cleaner, signal.SIGKILL)
+        holder.kill()
+    if cleaner_too:
+        assert link.exists()
+        with scratch.scratch_folder():
+            pass
+    wait_until(lambda: not (link.is_symlink() or any(job.iterdir())))
+    wait_until(lambda: not any("sleep" in line for line in processes_of(job).values()))
+
+
+def test_a_programs_own_handler_of_sigterm_decides():
+    heard = []
+    previous = signal.signal(signal.SIGTERM, handler := lambda *_: heard.append(1))
+    try:
+        with terminable(""):
+            signal.raise_signal(signal.SIGTERM)
+        assert heard == [1] and signal.getsignal(signal.SIGTERM) is handler
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+class Stalling(nn.Linear):
+    """At its third step, which starts its second epoch, it does what $STALL says."""
+
+    def __init__(self, classes):
+        super().__init__(16, classes)
+        self.steps = 0
+
+    def forward(self, x):
+        self.steps += self.training
+        if self.steps == 3 and os.environ["STALL"] == "terminate":
+            signal.raise_signal(signal.SIGTERM)
+        while self.steps == 3 and os.environ["STALL"] == "hang":
+            time.sleep(0.01)
+        return super().forward(x.flatten(1)) / (1 + self.steps)
+
+
+@pytest.fixture
+def stalling(tmp_path):
+    data = save(tmp_path / "d.npz", images(12, (1, 4, 4)))
+    return Sweep("s", quick=Grid(dataset=data, model=Stalling, batch_size=6, epochs=2, members=4))
+
+
+def test_sigterm_ends_an_inline_run_which_then_resumes(stalling, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("STALL", "terminate")
+    with pytest.raises(SystemExit, match="143"):
+        quickly(stalling, tmp_path / "stopped", checkpoint_every=1e-9)
+    assert "Terminated. Run the same sweep again to resume." in capsys.readouterr().err
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    assert any((tmp_path / "stopped/checkpoints").iterdir())
+    monkeypatch.setenv("STALL", "")
+    for store in ("stopped", "whole"):
+        quickly(stalling, tmp_path / store)
+    assert_same_results(tmp_path / "stopped", tmp_path / "whole", exact=True)
+
+
+def test_a_hung_network_is_shown_with_its_line(stalling, tmp_path, monkeypatch):
+    shown = []
+
+    def show(message, *_):
+        if " in forward " in str(message):
+            shown.append(str(message))
+            os.environ["STALL"] = ""
+
+    monkeypatch.setenv("STALL", "hang")
+    monkeypatch.setattr(watch, "QUIET", 0.2)
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = show
+        quickly(stalling, tmp_path / "s")
+    assert shown[0].startswith("A member of Stalling") and f"({__file__}, line" in shown[0]
+
+
+HANGING = """
+import os, sys, time
+from pathlib import Path
+from torch import nn
+from pcbias import Data, Grid, Sweep
+from pcbias._spec.user_code import watch
+
+class Hanging(nn.Linear):
+    def forward(self, x):
+        if len(x) > 3:  # Past its tryout.
+            cpus = sys.modules["ray"].cluster_resources()["CPU"]
+            Path(os.environ["NOTES"], f"{os.getpid()}-{cpus:g}").touch()
+            time.sleep(600)
+        return super().forward(x.flatten(1))
+
+watch.QUIET = 0.5
+grid = Grid(dataset=Data("digits", subsample=20), model=lambda: Hanging(64, 10), members=1)
+Sweep("s", quick=grid).main()
+"""
+
+
+def test_a_job_under_ray_from_its_start_to_sigterm(job, tmp_path):
+    (tmp_path / "mine.py").write_text(HANGING)
+    (notes := tmp_path / "notes").mkdir()
+    environment = os.environ | {"SLURM_CPUS_PER_TASK": "1", "NOTES": str(notes)}
+    with (log := tmp_path / "log").open("w") as errors:
+        run = subprocess.Popen(
+            [sys.executable, "mine.py"], cwd=tmp_path, env=environment, stderr=errors
+        )
+
+    def workers(count):
+        assert run.poll() is None, log.read_text()
+        return len(found := [note.name.split("-") for note in notes.iterdir()]) == count and found
+
+    ((worker, cpus_of_ray),) = wait_until(lambda: workers(1))
+    assert cpus_of_ray == "1"
+    wait_until(lambda: f"in process {worker} on" in log.read_text())
+    os.kill(int(worker), signal.SIGTERM)  # That is no fault of the network's, so it runs again.
+    started = {int(id) for id, _ in wait_until(lambda: workers(2), seconds=300)}
+    assert started & processes_of(job).keys()
+    run.terminate()
+    assert run.wait(120) == 143
+    text = log.read_text()
+    assert text.endswith("Terminated. Run the same command to resume.\n")
+    assert all(line.startswith(("Warning", "Terminated")) for line in text.splitlines() if line)
+    wait_until(lambda: not processes_of(job), seconds=10)
+    assert not list(job.iterdir())

@@ -33,7 +33,7 @@ def layers(name: str, shape: tuple[int, ...], classes: int) -> list[nn.Module]:
         options["image_size"] = _rounded_up(max(height, width), int(name.rpartition("_")[2]))
         size = options["image_size"], options["image_size"]
     elif name.startswith("maxvit_"):
-        size = _rounded_up(height, _MAXVIT_SIDE), _rounded_up(width, _MAXVIT_SIDE)
+        size = options["input_size"] = (_rounded_up(max(height, width), _MAXVIT_SIDE),) * 2
     if size and size != tuple(shape[1:]):
         found.append(nn.Upsample(size))
     elif factor > 1:

@@ -12,16 +12,28 @@ def add(command: argparse.ArgumentParser) -> None:
     data.add_argument(
         "--dataset",
         metavar="NAME|PATH",
-        help="a built-in name, a folder of images, or an .npz, CSV or Parquet file",
+        help="a built-in name, a folder, an .npz file, or a table such as a CSV file",
     )
     data.add_argument("--classes", metavar="A,B[,...]", help="keep only these classes")
     data.add_argument("--subsample", metavar="N", type=positive, help="keep N training examples")
     data.add_argument("--image-size", metavar="N", type=positive, help="make images N by N")
     data.add_argument("--label-column", metavar="NAME", help="the column of a table's labels")
+    data.add_argument("--columns", metavar="A[,...]", help="use only these columns as inputs")
+    data.add_argument("--leave-out", metavar="A[,...]", help="ignore these columns")
+    data.add_argument(
+        "--drop-incomplete",
+        action="store_true",
+        default=None,
+        help="drop a table's rows that lack a value, a label or an image",
+    )
 
 
 def given(options: Namespace) -> dict[str, object]:
     """The fields of `Data` that the command line gives."""
     found = {key: getattr(options, key) for key in OPTIONS}
-    found["classes"] = None if options.classes is None else options.classes.split(",")
-    return {key: value for key, value in found.items() if value is not None}
+    lists = ("classes", "columns", "leave_out")
+    return {
+        key: value.split(",") if key in lists else value
+        for key, value in found.items()
+        if value is not None
+    }

@@ -17,7 +17,7 @@ from pcbias._data.readers.image_folder import read_classes
 from pcbias._data.readers.listing import entries
 from pcbias._data.readers.part import Part
 from pcbias._data.selection import check_subsample, find_classes
-from pcbias._spec.data import Data
+from pcbias._spec.data import TABLE_OPTIONS, Data
 
 # A name's download, and the classes that it keeps: all of them if none is listed.
 _DOWNLOADED: dict[str, tuple[str, tuple[str, ...]]] = {
@@ -77,11 +77,11 @@ def missing(name: str) -> str | None:
 
 
 def _check_options(data: Data) -> None:
-    refused = ["test", "label_column"]
+    refused = ["test", *TABLE_OPTIONS]
     if data.source == "flower":
         refused += ["classes", "subsample", "image_size"]
     for option in refused:
-        if getattr(data, option) not in (None, ()):
+        if getattr(data, option) not in (None, (), False):
             raise InputError(f"{option} doesn't apply to {data.source}. Leave it out.")
     if data.source in _DOWNLOADED and (kept := _DOWNLOADED[data.source][1]):
         find_classes(data.classes, kept)

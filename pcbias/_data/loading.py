@@ -10,8 +10,8 @@ from pcbias._data.readers.assemble import assemble
 from pcbias._data.readers.in_memory import read_in_memory, title
 from pcbias._data.readers.listing import printable
 from pcbias._data.readers.part import Part
-from pcbias._data.readers.paths import read_path, refuse_label_column
-from pcbias._spec.data import Data
+from pcbias._data.readers.paths import read_path
+from pcbias._spec.data import Data, refuse_table_options
 
 BUILT_IN = built_in.NAMES
 
@@ -68,12 +68,12 @@ def _name(source: object) -> str:
 
 def _read(source: object, data: Data, split: str | None) -> list[Part]:
     if not isinstance(source, str):
-        refuse_label_column(title(source), data)
+        refuse_table_options(title(source), data)
         return [read_in_memory(source, split)]
     path = Path(os.path.expanduser(source))
     if not os.path.exists(path):
         raise InputError(
-            f"Dataset {source!r} is neither a file nor a built-in name. Give the path of a folder "
-            f"of images, or an .npz, CSV or Parquet file, or one of: {', '.join(BUILT_IN)}."
+            f"Dataset {source!r} is neither a file nor a built-in name. Give the path of a folder, "
+            f"a table or an .npz file, or one of: {', '.join(BUILT_IN)}."
         )
-    return read_path(path, data)
+    return read_path(path, data, split)

@@ -8,6 +8,9 @@ from typing import Any
 
 from pcbias._base.errors import InputError
 
+_LATER = ("columns", "leave_out", "drop_incomplete")  # The fields that the first release lacked.
+TABLE_OPTIONS = ("label_column", *_LATER)
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:
@@ -24,7 +27,10 @@ class Data:
     classes: Sequence[str | int] = ()  # The classes to keep, by name. Empty keeps all.
     subsample: int | None = None  # Training examples to keep, and the most test examples.
     image_size: int | None = None  # The side of the square that images are cut and resized to.
-    label_column: str | None = None
+    label_column: str | None = None  # The column of a table that holds the classes.
+    columns: Sequence[str] = ()  # The table's columns to use as inputs. Empty chooses by rule.
+    leave_out: Sequence[str] = ()  # The table's columns to ignore.
+    drop_incomplete: bool = False  # Whether to drop rows that lack a value, a label or an image.
 
     def __post_init__(self) -> None:
         checked = {
@@ -35,6 +41,9 @@ class Data:
             "subsample": _count("subsample", self.subsample),
             "image_size": _count("image_size", self.image_size),
             "label_column": _text("label_column", self.label_column),
+            "columns": _names("columns", self.columns),
+            "leave_out": _names("leave_out", self.leave_out),
+            "drop_incomplete": _switch("drop_incomplete", self.drop_incomplete),
         }
         for key, value in checked.items():
             object.__setattr__(self, key, value)
@@ -44,6 +53,10 @@ class Data:
 
     def __hash__(self) -> int:
         return hash(self._key())
+
+    def __getstate__(self) -> dict[str, object]:
+        """A user's function that refers to a `Data` is hashed with this, and released ids stand."""
+        return {key: value for key, value in vars(self).items() if key not in _LATER or value}
 
     def __repr__(self) -> str:
         shown = [_show(self.source)] + ([] if self.test is None else [f"test={_show(self.test)}"])
@@ -60,6 +73,12 @@ class Data:
 OPTIONS = tuple(
     field.name for field in fields(Data) if field.name not in ("source", "test", "name")
 )
+
+
+def refuse_table_options(origin: str, data: Data) -> None:
+    for key in TABLE_OPTIONS:
+        if getattr(data, key):
+            raise InputError(f"{origin} is not a table, so leave --{key.replace('_', '-')} out.")
 
 
 def _identity(source: object) -> object:
@@ -98,6 +117,22 @@ def _text(key: str, value: object) -> str | None:
     if value is None or (isinstance(value, str) and value.strip()):
         return value
     raise InputError(f"{key} must be some text, not {value!r}.")
+
+
+def _names(key: str, value: Any) -> tuple[str, ...]:
+    """Sorted, because the columns keep their table's order whatever order they are named in."""
+    given = [value] if isinstance(value, str) or not hasattr(value, "__iter__") else list(value)
+    if all(isinstance(name, str) and name.strip() for name in given):
+        return tuple(sorted({name.strip() for name in given}))
+    raise InputError(
+        f"{key} (--{key.replace('_', '-')} A,B) must list the names of columns, not {value!r}."
+    )
+
+
+def _switch(key: str, value: object) -> bool:
+    if isinstance(value, bool):
+        return value
+    raise InputError(f"{key} must be True or False, not {value!r}.")
 
 
 def _count(key: str, value: object) -> int | None:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.readers.columns import Kind, key
+from pcbias._data.readers.columns import key
+from pcbias._data.readers.table import Kind
 
 _IMAGE_NAMES = ("image", "img", "image_bytes", "bytes", "png", "jpg", "jpeg")
 
@@ -31,10 +32,10 @@ def kind(name: str, dtype: Any) -> Kind:
 
 
 def cell_shape(column: Any) -> tuple[int, ...]:
-    """The shape of the first cell: empty for a plain number."""
+    """The shape of the first cell that isn't empty: empty for a plain number."""
     if hasattr(column.type, "shape"):  # Arrow's tensor type.
         return tuple(column.type.shape)
-    cell, shape = getattr(column, "storage", column)[0].as_py(), []
+    cell, shape = next(iter(getattr(column, "storage", column).drop_null()[:1].to_pylist()), 0), []
     while isinstance(cell, list):
         shape.append(len(cell))
         cell = cell[0] if cell else None
@@ -44,23 +45,26 @@ def cell_shape(column: Any) -> tuple[int, ...]:
 def values(
     column: Any, name: str, shape: tuple[int, ...], rows: np.ndarray, where: Callable[[int], str]
 ) -> np.ndarray:
-    """A column's cells as [rows, values]. `rows` are their places in the file."""
+    """A column's cells as [rows, values], with NaN for what is missing. `rows` are their places."""
     import pyarrow as pa
 
-    def refuse(bad: np.ndarray, cause: str) -> None:
-        if bad.any():
-            row = rows[bad.argmax() * len(rows) // len(bad)]
-            raise InputError(
-                f"{where(row)}, column {name!r}, {cause}. Repair it, or drop the row or the column."
-            )
-
-    lengths = [int(np.prod(shape))] if hasattr(column.type, "shape") else shape
+    size = int(np.prod(shape))
+    lengths = [size] if hasattr(column.type, "shape") else shape
     column = getattr(column, "storage", column)
-    for length in lengths:
-        refuse(np.asarray(column.is_null()), "is empty")
-        refuse(np.asarray(column.value_lengths()) != length, f"isn't of row 0's shape, {shape}")
-        column = column.flatten()
-    refuse(np.asarray(column.is_null(nan_is_null=True)), "is empty")
-    if pa.types.is_decimal(column.type):
-        column = column.cast(pa.float64())
-    return column.to_numpy(zero_copy_only=False).reshape(len(rows), -1)
+    present = np.arange(len(column))  # Places in the result of the lists, and at last the values.
+    for depth, length in enumerate(lengths):
+        present, column = present[np.asarray(column.is_valid())], column.drop_null()
+        if (odd := np.asarray(column.value_lengths()) != length).any():
+            row = rows[present[odd.argmax()] // int(np.prod(lengths[:depth]))]
+            raise InputError(
+                f"{where(row)}, column {name!r}, isn't of row 0's shape, {shape}. "
+                "Repair it, or leave the column out with --leave-out NAME."
+            )
+        present, column = (present[:, None] * length + np.arange(length)).ravel(), column.flatten()
+    if pa.types.is_decimal(column.type) or column.null_count:
+        column = column.cast(pa.float64(), safe=False)
+    found = column.to_numpy(zero_copy_only=False)
+    if len(found) < len(rows) * size:
+        found, some = np.full(len(rows) * size, np.nan), found
+        found[present] = some
+    return found.reshape(len(rows), -1)

@@ -14,13 +14,15 @@ from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Part
 from pcbias._spec.data import Data
 
+_MARKERS = ("-1", "-9", "-99", "-100", "-999", "-9999", "99", "255", "999", "9999")
+
 
 def assemble(name: str, parts: Sequence[Part], data: Data) -> Dataset:
     origin = parts[0].origin
     notes = [note for part in parts for note in part.notes]
     labels, classes = number_classes(parts)
     test = np.concatenate([part.test for part in parts])
-    kept = selection.find_classes(data.classes or classes, classes)
+    kept = selection.find_classes(_wanted(data, parts, classes), classes)
     rows = np.flatnonzero(np.isin(labels, kept))
     if len(kept) < 2:
         raise InputError(
@@ -35,6 +37,7 @@ def assemble(name: str, parts: Sequence[Part], data: Data) -> Dataset:
         )
     splits = [rows[~test[rows]], rows[test[rows]]]
     _check_splits(parts, labels, classes, *splits)
+    notes += _unnamed(parts)
     notes += _doubts([classes[label] for label in kept], np.bincount(labels)[kept])
     if data.subsample:
         selection.check_subsample(data.subsample, len(kept))
@@ -50,8 +53,27 @@ def assemble(name: str, parts: Sequence[Part], data: Data) -> Dataset:
         for split, found in zip(("train", "test"), chosen, strict=True)
     }
     told = tuple(f"{name}: {note}" for note in dict.fromkeys(notes))
+    summary = tuple(f"{name}: {part.summary}" for part in parts[:1] if part.summary)
     kept_names = tuple(classes[label] for label in kept)
-    return Dataset(name, x_train, y_train, x_test, y_test, kept_names, names, told)
+    return Dataset(name, x_train, y_train, x_test, y_test, kept_names, names, told, summary)
+
+
+def _wanted(data: Data, parts: Sequence[Part], classes: list[str]) -> Sequence[str | int]:
+    """A class that has a name can be chosen by its number too."""
+    names = {str(number): name for number, name in (parts[0].classes or {}).items()}
+    return [own if own in classes else names.get(str(own), own) for own in data.classes] or classes
+
+
+def _unnamed(parts: Sequence[Part]) -> list[str]:
+    """Parts match by number if one has no names, and numbers shift where a class is absent."""
+    numbered = [part for part in parts if part.labels.dtype.kind != "U"]
+    mixed = len({part.classes is None for part in numbered}) > 1
+    if not mixed or len({np.unique(part.labels).tobytes() for part in numbered}) == 1:
+        return []
+    return [
+        "only some of the data names its classes, so labels are matched by number. "
+        "Check that both splits number the classes alike."
+    ]
 
 
 def _doubts(classes: list[str], sizes: np.ndarray) -> list[str]:
@@ -60,10 +82,21 @@ def _doubts(classes: list[str], sizes: np.ndarray) -> list[str]:
     found = {
         "have a single example": [name for name, n in zip(classes, sizes, strict=True) if n == 1],
         "differ only in letter case": [name for name in classes if spellings[name.casefold()] > 1],
+        "look like lists of labels": [name for name in classes if name[:1] + name[-1:] == "[]"],
+        "usually mark unlabelled rows, which --classes A,B leaves out": _markers(classes),
     }
     return [
         f"check the classes that {why}: {some(names)}." for why, names in found.items() if names
     ]
+
+
+def _markers(classes: list[str]) -> list[str]:
+    """Such as torch's -100, far from the other numbers. -1 and 1 are two classes."""
+    rest = [name for name in classes if name not in _MARKERS]
+    if len(rest) < 2 or not all(name.isdecimal() and len(name) < 19 for name in rest):
+        return []
+    top = max(map(int, rest))
+    return [name for name in classes if name in _MARKERS and not 0 <= int(name) <= 2 * top]
 
 
 def _check_splits(

@@ -1,47 +1,45 @@
-"""Gives a table's columns their roles, so that CSV and Parquet files are read alike."""
+"""Gives a table's columns their roles, so that every format is read alike."""
 
-import dataclasses
-import enum
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._data.readers.listing import some
-from pcbias._data.readers.part import Numbers, Part, Pictures, Unlabelled
-from pcbias._data.readers.splits import TEST, TRAIN, VALIDATION, split_of
+from pcbias._data.readers.numerals import looks_numeric
+from pcbias._data.readers.part import Unlabelled
+from pcbias._data.readers.table import Kind, Table
+from pcbias._spec.data import Data
 
 # A later group counts only where no earlier one is found: `y` is often a coordinate.
 _LABELS = (("label", "labels", "class", "target"), ("fine_label", "class_name", "category"), ("y",))
 _OTHER_LABEL = re.compile(r"(.+_)?labels?(_.+)?|(class|target)(_(name|index|idx))?")
 _BOOKKEEPING = re.compile(r"split|k?fold|is_(train|test|val|valid)")
-_INDEX = re.compile(r"|#|unnamed_\d+|index(_level_\d+)?|idx|row(_number|_index)?")
+_INDEX = re.compile(r"|unnamed(_\d+)+(_level_\d+)?|index(_level_\d+)?|idx|row(_number|_index)?")
+# What R and pandas call an index that was saved and read back. A feature may have such a name too.
+_REREAD_INDEX = re.compile(r"X(\.\d+)?|V1|\.\.\.\d+|rn|level_\d+")
+_DATE = re.compile(r"(.+_)?(date|day|datum|dob|created|updated)(_.+)?")
+_SERIAL_DATES = 25569, 73050  # Spreadsheets count days, and these are 1970 and 2099.
 # In the order in which they are tried as the examples' names.
 _IDENTIFIERS = (
     re.compile(r"(.+_)?(file|filename|file_name|filepath|path|url)"),
     re.compile(r"(.+_)?(id|uid|uuid)|identifier|name"),
+    re.compile(r"row_?(names?|id)"),
 )
-
-
-class Kind(enum.Enum):
-    NUMBER = enum.auto()  # Or a list of numbers.
-    COUNTER = enum.auto()  # Whole numbers that rise by one from row to row.
-    IMAGE = enum.auto()
-    OTHER = enum.auto()
 
 
 @dataclass(frozen=True)
 class Roles:
     """Positions of columns."""
 
-    inputs: list[int]
+    label: int | None
+    inputs: list[int]  # Of numbers, or one of images.
+    others: list[int]  # Neither of those nor the split, and not left out by the user.
     split: int | None
     identifiers: list[int]
-    notes: tuple[str, ...]
 
 
 def key(name: str) -> str:
@@ -51,102 +49,155 @@ def key(name: str) -> str:
 
 
 def label_candidates(names: Sequence[str], asked: str | None) -> list[int]:
-    if asked in names:
-        return [index for index, name in enumerate(names) if name == asked]
+    if asked:
+        return _matches(names, asked)
     keys = list(map(key, names))
-    groups = [(key(asked),)] if asked else _LABELS
-    found = ([index for index, name in enumerate(keys) if name in group] for group in groups)
+    found = ([index for index, name in enumerate(keys) if name in group] for group in _LABELS)
     return next(filter(None, found), [])
 
 
-def find_label(path: Path, names: Sequence[str], asked: str | None) -> int:
-    found = label_candidates(names, asked)
-    if not found:
-        shown = names if len(names) <= 12 else [*names[:3], names[-1], *names[3:-1]]
-        raise Unlabelled(
-            f"{path}: no column is named {repr(asked) if asked else 'label, class or target'}; "
-            f"it has {some(shown, 12 if shown is names else 4) or 'none'}. The table needs a "
-            "header, and --label-column NAME says which column holds the classes."
+def names_no_feature(name: str) -> bool:
+    rules = (*_IDENTIFIERS, _INDEX, _OTHER_LABEL, _BOOKKEEPING)
+    return any(rule.fullmatch(key(name)) for rule in rules)
+
+
+def assign(table: Table, data: Data) -> Roles:
+    """The roles by name and content, unless `data` gives them."""
+    left_out = named(table, data.leave_out)
+    free = [column for column in range(len(table.names)) if column not in left_out]
+    chosen = named(table, data.columns)
+    label = _find_label(table, data.label_column, [c for c in free if c not in chosen])
+    keys = {column: key(table.names[column]) for column in free if column != label}
+    split = next((column for column, name in keys.items() if name == "split"), None)
+    identifiers = [c for rule in _IDENTIFIERS for c, name in keys.items() if rule.fullmatch(name)]
+    offered = [column for column in keys if column in chosen or not data.columns]
+    inputs = [column for column in offered if table.kinds[column] is Kind.IMAGE][:1] or [
+        column
+        for column in offered
+        if table.kinds[column] is Kind.NUMBER and (data.columns or _is_feature(table, column))
+    ]
+    used = {*inputs, split}
+    return Roles(label, inputs, [c for c in offered if c not in used], split, identifiers)
+
+
+def named(table: Table, asked: Sequence[str]) -> set[int]:
+    """The columns that the user's names stand for. A `*` in one stands for anything."""
+    found: set[int] = set()
+    for name in asked:
+        if name in table.names or "*" not in name:
+            found.update(_matches(table.names, name))
+        else:
+            like = re.compile(".*".join(map(re.escape, name.split("*"))), re.I)
+            found.update(column for column, own in enumerate(table.names) if like.fullmatch(own))
+    return found
+
+
+def check_names(table: Table, data: Data) -> None:
+    for option, names in (("--columns", data.columns), ("--leave-out", data.leave_out)):
+        if lacking := [name for name in names if not named(table, [name])]:
+            raise InputError(
+                f"{table.path}: no column is named {some(lacking)}; it has {_listed(table)}. "
+                f"Correct {option}."
+            )
+
+
+def no_label(table: Table, asked: str | None) -> Unlabelled:
+    remedy = "--label-column NAME says which column holds the classes."
+    if any(map(looks_numeric, table.names)):
+        remedy += f" If there is no header, the names are column1 to column{len(table.names)}."
+    return Unlabelled(
+        f"{table.path}: no column is named {repr(asked) if asked else 'label, class or target'}; "
+        f"it has {_listed(table)}. {remedy}"
+    )
+
+
+def check_inputs(table: Table, roles: Roles, data: Data) -> None:
+    if data.columns and roles.others:
+        raise InputError(
+            f"{table.path}: column {table.title(roles.others[0])!r} doesn't hold numbers. "
+            "Encode it as numbers, or take it out of --columns."
         )
+    if not roles.inputs:
+        raise InputError(
+            f"{table.path}: it has no column of numbers or images to learn from, only "
+            f"{some(table.names, 8)}. Encode the features as numbers, or choose them with "
+            "--columns A,B. If it lists images, give the folder that holds them and the table."
+        )
+    names = Counter(table.names[column].strip() for column in roles.inputs)
+    if twice := [name for name, n in names.items() if n > 1]:
+        raise InputError(f"{table.path}: two columns are named {twice[0]!r}. Rename or drop one.")
+
+
+def doubts_on_label(table: Table, roles: Roles, data: Data) -> list[str]:
+    """The columns that were passed over. A `y` beside an `x` is a coordinate."""
+    rivals = {name for group in _LABELS for name in group}
+    rivals -= {"y"} if "x" in map(key, table.names) else set()
+    passed = [c for c in (*roles.inputs, *roles.others) if key(table.names[c]) in rivals]
+    if data.label_column or not passed or roles.label is None:
+        return []
+    return [
+        f"{table.names[roles.label]!r} is taken as the label, and not "
+        f"{some([table.names[column] for column in passed])}. --label-column NAME chooses."
+    ]
+
+
+def doubts_on_inputs(table: Table, roles: Roles, data: Data) -> list[str]:
+    notes = []
+    if roles.others:
+        notes.append(
+            "these columns aren't inputs, being identifiers, indices, dates, other labels, text or "
+            f"empty: {some(list(map(table.title, roles.others)), 12)}."
+        )
+    if not data.columns and (rising := [c for c in roles.inputs if _numbers_rows(table, c)]):
+        notes.append(
+            f"these inputs look like row numbers, which can give the label away: "
+            f"{some(list(map(table.title, rising)))}. --leave-out NAME leaves one out."
+        )
+    return notes
+
+
+def _matches(names: Sequence[str], asked: str) -> list[int]:
+    exact = [column for column, name in enumerate(names) if name == asked]
+    wanted = re.sub(r"^column_(?=\d)", "column", key(asked))
+    return exact or [c for c, name in enumerate(names) if key(name) in (key(asked), wanted)]
+
+
+def _listed(table: Table) -> str:
+    names = table.names
+    return some(names, 12) if len(names) <= 12 else some([*names[:3], names[-1], *names[3:-1]])
+
+
+def _find_label(table: Table, asked: str | None, free: list[int]) -> int | None:
+    among = range(len(table.names)) if asked else free
+    found = [among[i] for i in label_candidates([table.names[c] for c in among], asked)]
     if len(found) > 1:
         raise InputError(
-            f"{path}: any of {some([names[index] for index in found])} could be the label. "
-            "Choose one with --label-column NAME, and give the others other names."
+            f"{table.path}: any of {some([table.names[column] for column in found])} could be the "
+            "label. Choose one with --label-column NAME."
         )
-    return found[0]
+    return found[0] if found else None
 
 
-def counts_rows(values: np.ndarray) -> bool:
-    return len(values) >= 10 and bool((np.diff(values) == 1).all())
+def _is_feature(table: Table, column: int) -> bool:
+    name = table.names[column]
+    if names_no_feature(name):
+        return False
+    if (values := table.whole_numbers(column)) is None:
+        return True
+    if len(values) >= 10 and (np.diff(values) == 1).all():
+        return False
+    if _DATE.fullmatch(key(name)):
+        return not _SERIAL_DATES[0] <= values.min() <= values.max() <= _SERIAL_DATES[1]
+    # The first of a series, such as X and Y or V1 and V2, is a feature.
+    if not _REREAD_INDEX.fullmatch(name) or {"X": "Y", "V1": "V2"}.get(name) in table.names:
+        return True
+    leads = all(_REREAD_INDEX.fullmatch(own) or not own for own in table.names[:column])
+    return not (leads and len(np.unique(values)) == len(values))
 
 
-def assign(path: Path, names: Sequence[str], kinds: Sequence[Kind], label: int) -> Roles:
-    keys = {index: key(name) for index, name in enumerate(names) if index != label}
-    split = next((index for index, name in keys.items() if name == "split"), None)
-    identifiers = [i for rule in _IDENTIFIERS for i, name in keys.items() if rule.fullmatch(name)]
-    rules = (*_IDENTIFIERS, _INDEX, _OTHER_LABEL, _BOOKKEEPING)
-    inputs = [index for index in keys if kinds[index] is Kind.IMAGE][:1] or [
-        index
-        for index, name in keys.items()
-        if kinds[index] is Kind.NUMBER and not any(rule.fullmatch(name) for rule in rules)
-    ]
-    if not inputs:
-        raise InputError(
-            f"{path}: it has no column of numbers or images to learn from, only {some(names, 8)}. "
-            "Encode the features as numbers. If it lists image files, put those in a folder per "
-            "class and give their parent folder."
-        )
-    if twice := [name for name, n in Counter(keys[index] for index in inputs).items() if n > 1]:
-        same = [names[index].strip() for index in inputs if keys[index] == twice[0]]
-        if len(set(same)) < len(same):
-            raise InputError(f"{path}: two columns are named {same[0]!r}. Rename or drop one.")
-    used = {*inputs, split}
-    rest = [names[index] or f"column {index + 1}" for index in keys if index not in used]
-    note = (
-        "these columns aren't inputs, being identifiers, indices, other labels, text or empty: "
-        f"{some(rest, 12)}."
-    )
-    return Roles(inputs, split, identifiers, (note,) if rest else ())
-
-
-def table_part(
-    path: Path,
-    inputs: Numbers | Pictures,
-    labels: np.ndarray,
-    where: Callable[[int], str],
-    roles: Roles,
-    text: Callable[[int], list[str]],
-) -> Part:
-    """`text(column)` reads the split column or an identifier."""
-    unique = (ids for ids in map(text, roles.identifiers) if len(set(ids) - {""}) == len(labels))
-    ids = next(unique, None)
-    part = Part(
-        str(path),
-        inputs,
-        labels,
-        test=np.zeros(len(labels), bool),
-        name=ids.__getitem__ if ids else "row {}".format,
-        where=where,
-        notes=roles.notes,
-        identified=bool(ids),
-    )
-    return part if roles.split is None else _split(part, text(roles.split))
-
-
-def _split(part: Part, cells: list[str]) -> Part:
-    known = {cell: split_of(cell) for cell in set(cells)}
-    for row, cell in enumerate(cells):
-        if not known[cell]:
-            raise InputError(
-                f"{part.where(row)} has the split {cell!r}. "
-                "Write train, test or val there, or rename the column."
-            )
-    splits = np.array([known[cell] for cell in cells])
-    if TRAIN not in splits:  # One split's own file.
-        return part
-    test = TEST if TEST in splits else VALIDATION
-    part = dataclasses.replace(part, test=splits == test)
-    if (used := part.test | (splits == TRAIN)).all():
-        return part
-    note = f"{(~used).sum():,} validation rows were left out, since there is a test split."
-    return dataclasses.replace(part.only(np.flatnonzero(used)), notes=(*part.notes, note))
+def _numbers_rows(table: Table, column: int) -> bool:
+    """Whether it only rises, or is a shuffle of a count, or of most of one."""
+    if (values := table.whole_numbers(column)) is None or len(values) < 10:
+        return False
+    dense = len(np.unique(values)) == len(values) and np.ptp(values) < 2 * len(table)
+    return bool(dense or (np.diff(values) > 0).all())

@@ -1,147 +1,151 @@
-"""Reads a CSV or TSV file in two passes: its labels, and then the rows that were chosen."""
+"""Splits CSV and TSV text into cells, with Arrow."""
 
-import itertools
-from collections.abc import Callable, Iterator
+import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from pcbias._base.errors import InputError
-from pcbias._data import memory
-from pcbias._data.readers import columns
-from pcbias._data.readers.arrays import check_labels
-from pcbias._data.readers.columns import Kind
-from pcbias._data.readers.numerals import (
-    MISSING,
-    Notation,
-    find_notation,
-    looks_numeric,
-    reads_two_ways,
-)
-from pcbias._data.readers.part import Numbers, Part, Unlabelled, block_rows
-from pcbias._data.readers.records import Records, find_records
-from pcbias._spec.data import Data
+from pcbias._base.errors import InputError, first_line
+from pcbias._data.readers.columns import label_candidates
+from pcbias._data.readers.header import Header, find_header, positions, split
+from pcbias._data.readers.numerals import looks_numeric
+from pcbias._data.readers.text import read_text
+from pcbias._data.readers.text_table import TextTable
 
-_SAMPLE_CELLS = 200_000  # The first rows say what each column holds.
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.I)
 
 
-def read_delimited(path: Path, data: Data) -> Part:
-    records = find_records(path, data.label_column)
-    header = records.header
-    label = columns.find_label(path, header, data.label_column)
-    sample = list(itertools.islice(records, max(20, _SAMPLE_CELLS // len(header))))
-    if not sample:
-        raise InputError(f"{path}: has no rows under its header. Give a row per example.")
-    seen = [[cells[column].strip() for _, cells in sample] for column in range(len(header))]
-    roles = columns.assign(path, header, list(map(_kind, seen)), label)
-    notation = find_notation({cell for column in (*roles.inputs, label) for cell in seen[column]})
-    if not notation.certain and records.delimiter == ";":
-        _refuse_ambiguity(records, sample, roles.inputs)
-    if not (data.subsample or data.classes or data.image_size):
-        _refuse_by_size(path, sample, len(roles.inputs))
-
-    lines: list[int] = []
-    wanted = (label, roles.split, *roles.identifiers)
-    kept: dict[int, list[str]] = {column: [] for column in wanted if column is not None}
-    for line, cells in records:
-        lines.append(line)
-        for column, values in kept.items():
-            values.append(cells[column].strip())
-
-    def where(row: int) -> str:
-        return f"{path}: line {lines[row]}"
-
-    labels = _labels(path, kept[label], notation, where)
-    inputs = _numbers(records, roles.inputs, notation)
-    return columns.table_part(path, inputs, labels, where, roles, kept.__getitem__)
+def open_delimited(path: Path, label: str | None) -> TextTable:
+    return from_text(path, *read_text(path), label)
 
 
-def _kind(cells: list[str]) -> Kind:
-    """A column is of numbers if most of it is, so that a stray word is refused with its line."""
-    values = set(cells) - MISSING
-    numeric = set(filter(looks_numeric, values))
-    if not numeric or sum(c in numeric for c in cells) < sum(c in values for c in cells) / 2:
-        return Kind.OTHER
-    whole = len(values) == len(cells) and all(cell.isdecimal() for cell in cells)
-    return Kind.COUNTER if whole and columns.counts_rows(np.array(cells, float)) else Kind.NUMBER
-
-
-def _refuse_by_size(path: Path, sample: list[tuple[int, list[str]]], features: int) -> None:
-    """Counting a huge file's rows takes minutes, so it is refused if half of a guess won't fit."""
-    length = sum(len(",".join(cells)) + 1 for _, cells in sample) / len(sample)
-    tenth, shape = int(path.stat().st_size / length / 10), (features, 1, 1)
-    if memory.needed(shape, 8, 4 * tenth, tenth) > memory.limit():
-        memory.check(f"{path}, judging by its size", shape, 8, 8 * tenth, 2 * tenth)
-
-
-def _refuse_ambiguity(
-    records: Records, sample: list[tuple[int, list[str]]], inputs: list[int]
-) -> None:
-    """Semicolons come from places where a point may group thousands."""
-    for line, cells in sample:
-        for column in inputs:
-            if reads_two_ways(cells[column]):
-                raise _bad_cell(records, line, column, cells[column])
-
-
-def _bad_cell(records: Records, line: int, column: int, cell: str) -> InputError:
-    place = f"{records.path}: line {line}, column {records.header[column]!r}"
-    if not cell.strip():
-        return InputError(f"{place}, is empty. Fill it in, or drop the row or the column.")
-    if reads_two_ways(cell):
-        return InputError(
-            f"{place}, is {cell!r}, which may have decimals or thousands. "
-            "Save the file with commas between cells, decimal points and no thousands separators."
+def from_text(path: Path, text: str, notes: tuple[str, ...], label: str | None) -> TextTable:
+    header = find_header(path, text, label)
+    if header.note:
+        notes += (f"{path.name} {header.note}.",)
+    cells, lines = _cells(path, text, header)
+    names = header.names
+    if (column := _label_among_rows(cells, names, label)) is not None:
+        notes += (
+            f"the first line of {path.name} looks like data, so it is an example, and the label is "
+            f"column {column + 1}. --label-column column{column + 1} says so.",
         )
-    return InputError(
-        f"{place}, is {cell[:40]!r}, which isn't a finite number in the notation of the rest. "
-        "Write a plain number there, or drop the row or the column."
-    )
+        numbered = positions(len(names))
+        header = Header(header.delimiter, numbered, header.skipped - 1)
+        cells, lines = _cells(path, text, header)
+        names = [*numbered[:column], names[column], *numbered[column + 1 :]]
+    if _ends_in_totals(cells):
+        notes += (f"line {lines[-1]} of {path.name} looks like totals, so it was left out.",)
+        cells, lines = cells[:-1], lines[:-1]
+    return TextTable(path, names, cells, lines, notes, semicolons=header.delimiter == ";")
 
 
-def _labels(
-    path: Path, cells: list[str], notation: Notation, where: Callable[[int], str]
-) -> np.ndarray:
-    """Numbers if all of them are, so that 1 and 1.0 are one class. Else the text."""
-    values = set(cells)
-    if values <= MISSING:
-        raise Unlabelled(f"{path}: its label column is empty. Give every row a label.")
-    numbers = {cell: notation.number(cell) for cell in values - MISSING}
-    numeric = None not in numbers.values() and not all(cell.isalpha() for cell in numbers)
-    # Among names, "-" and "?" may be classes of their own.
-    gaps = values & (MISSING if numeric else MISSING - {"-", "?"})
-    if gaps:
-        row = next(row for row, cell in enumerate(cells) if cell in gaps)
+def _cells(path: Path, text: str, header: Header) -> tuple[Any, np.ndarray]:
+    """An Arrow table of the rows under the header, and the line on which each starts."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    from pyarrow import csv
+
+    delimiter, keys = header.delimiter, positions(len(header.names))
+    if delimiter != " " and ' "' in text:  # Arrow sees a quote only at the very start of a cell.
+        text = re.sub(f'[{delimiter}] +"(?!"[^{delimiter}\n])', f'{delimiter}"', text)
+    ragged: dict[int, str] = {}  # Rows of another width, by their number from 0.
+
+    def set_aside(row: Any) -> str:
+        ragged[row.number - 1] = row.text
+        return "skip"
+
+    body = memoryview(text.encode())[_start(text, header.skipped) :]
+    try:
+        cells = csv.read_csv(
+            pa.BufferReader(body or b"\n"),
+            csv.ReadOptions(column_names=keys, block_size=2**25, use_threads=False),
+            csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=set_aside,
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.string())),
+        )
+    except pa.ArrowException as error:
         raise InputError(
-            f"{where(row)} has {repr(cells[row]) + ' for a' if cells[row] else 'an empty'} label. "
-            "Fill it in, or drop the row."
-        )
-    words = [row for row, cell in enumerate(cells) if numbers.get(cell, 0) is None]
-    if len(words) == 1 and len(numbers) > 2:
+            f"{path}: can't be split into cells ({first_line(error)}). Close its quotes."
+        ) from error
+
+    rows = np.delete(np.arange(len(cells) + len(ragged)), list(ragged))
+    heights = np.ones(len(cells) + len(ragged), int)
+    if '"' in text and text.count("\n") >= header.skipped + len(heights):
+        heights[rows] += sum(np.asarray(pc.count_substring(column, "\n")) for column in cells)
+        heights[list(ragged)] += np.array([row.count("\n") for row in ragged.values()], int)
+    lines = header.skipped + 1 + np.cumsum(heights) - heights
+    if heights[-1] > 1 and text.count('"') % 2:
+        raise InputError(f"{path}: line {lines[-1]} opens a quote that isn't closed. Close it.")
+
+    fitted = {row: _fitted(path, lines[row], line, header) for row, line in ragged.items()}
+    if fitted := {row: found for row, found in fitted.items() if found}:
+        cells = pa.concat_tables([cells, pa.table(list(zip(*fitted.values(), strict=True)), keys)])
+        order = np.argsort(rows := np.r_[rows, list(fitted)])
+        cells, rows = cells.take(order), rows[order]
+    if len(padding := _padding(cells, header.names)):
+        kept = np.delete(np.arange(len(rows)), padding)
+        cells, rows = cells.take(kept), rows[kept]
+    return cells, lines[rows]
+
+
+def _start(text: str, line: int) -> int:
+    """The bytes before a line."""
+    above = re.match(f"(.*\n?){{{line}}}", text)
+    return len(above[0].encode()) if above else 0
+
+
+def _fitted(path: Path, line: int, text: str, header: Header) -> list[str]:
+    """A row with empty cells past the header's end, cut to its width. Nothing for a comment."""
+    cells, width = split(text, header.delimiter), len(header.names)
+    if _is_padding(cells, header.names):
+        return []
+    if len(cells) > width or text.count(header.delimiter) < width - 1:
         raise InputError(
-            f"{where(words[0])} has the label {cells[words[0]]!r}, and every other is a number. "
-            "Correct it, or drop the row."
+            f"{path}: line {line} has {len(cells)} cells, and the header has {width}: "
+            f"{text[:40]!r}. Complete or remove that line, and put quotes round any cell that "
+            f"holds {header.delimiter!r}."
         )
-    return check_labels(np.array([numbers[cell] for cell in cells] if numeric else cells), where)
+    return cells + [""] * (width - len(cells))
 
 
-def _numbers(records: Records, inputs: list[int], notation: Notation) -> Numbers:
-    shape = (len(inputs), 1, 1)
+def _is_padding(cells: list[str], names: list[str]) -> bool:
+    """A blank row, a comment, or the header again where two files were joined."""
+    first, *rest = [cell.strip(" \t\xa0\x1a") for cell in cells] or [""]
+    return [first, *rest] == names or (first[:1] in ("", "#") and not any(rest))
 
-    def read(rows: np.ndarray) -> Iterator[np.ndarray]:
-        wanted = set(rows.tolist())
-        for row, (line, cells) in enumerate(itertools.islice(records, rows[-1] + 1)):
-            if row in wanted:
-                values = notation.numbers([cells[column] for column in inputs])
-                if not (finite := np.isfinite(values)).all():
-                    column = inputs[finite.argmin()]
-                    raise _bad_cell(records, line, column, cells[column])
-                yield values
 
-    def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
-        found = read(rows)
-        while block := list(itertools.islice(found, block_rows(shape))):
-            yield np.reshape(block, (-1, *shape))
+def _padding(cells: Any, names: list[str]) -> list[int]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
 
-    features = tuple(records.header[column] for column in inputs)
-    return Numbers(shape, np.dtype(np.float64), blocks, features)
+    rows = np.arange(len(cells))
+    for column, name in zip(cells.columns[1:9], names[1:], strict=False):  # To look at fewer.
+        found = pc.utf8_trim_whitespace(column.take(rows))
+        rows = rows[np.asarray(pc.is_in(found, pa.array(["", "\x1a", name])), bool)]
+    doubtful = zip(rows.tolist(), cells.take(rows).to_pylist(), strict=True)
+    return [row for row, found in doubtful if _is_padding(list(found.values()), names)]
+
+
+def _label_among_rows(cells: Any, names: list[str], label: str | None) -> int | None:
+    """The label's column, if the "header" has numbers, and its label is one of the classes."""
+    found = label_candidates(names, label)
+    numbers = [name for name in names if looks_numeric(name)]
+    counts = [list(map(str, range(start, start + len(numbers)))) for start in (0, 1)]
+    if len(found) != 1 or not numbers or (len(numbers) > 1 and numbers in counts):
+        return None
+    classes = {cell.strip() for cell in cells[found[0]].unique().to_pylist()}
+    return found[0] if names[found[0]] in classes else None
+
+
+def _ends_in_totals(cells: Any) -> bool:
+    """Whether the last row has a word such as "Total", in the first column that it fills."""
+    last = (column for column in cells if len(cells) > 2 and column[-1].as_py().strip())
+    if (column := next(last, None)) is None or not _TOTAL.fullmatch(column[-1].as_py().strip()):
+        return False
+    return column.index(column[-1]).as_py() == len(cells) - 1

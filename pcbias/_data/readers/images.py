@@ -34,6 +34,10 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in _SUFFIXES
 
 
+def names_an_image(cell: str) -> bool:
+    return f".{cell.rpartition('.')[2].lower()}" in _SUFFIXES and "." in cell[1:]
+
+
 def pictures(
     fetch: Callable[[np.ndarray], Iterable[Picture]], where: Callable[[int], str]
 ) -> Pictures:

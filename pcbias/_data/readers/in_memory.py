@@ -1,16 +1,25 @@
 """Reads an (inputs, labels) pair, or a torch Dataset of (input, label) items."""
 
-import os
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._data.readers import arrays
+from pcbias._base.words import count
+from pcbias._data.readers import arrays, wrappers
+from pcbias._data.readers.columns import names_no_feature
 from pcbias._data.readers.images import pictures
-from pcbias._data.readers.listing import printable
+from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Numbers, Part, Pictures
+from pcbias._spec.user_code.calling import seeded
+
+_SEEDED = "its items are transformed at random, so one seeded draw of each is used throughout."
+_UNSEEDED = (
+    "its items change from draw to draw, by a generator that can't be seeded from outside, so each "
+    "run may see other data and train afresh. Draw from torch's, numpy's or Python's global one."
+)
 
 
 def title(source: object) -> str:
@@ -24,7 +33,8 @@ def read_in_memory(source: Any, split: str | None) -> Part:
         return _read_dataset(origin, source, split)
     x, y = source[0], _labels(origin, source[1])
     if hasattr(x, "columns") and all(getattr(t, "kind", "O") in "biuf" for t in x.dtypes):
-        x = x.to_numpy(float, na_value=np.nan)  # Columns of several types would give objects.
+        values = x.to_numpy(float, na_value=np.nan)  # Columns of several types would give objects.
+        return _described(arrays.array_part(origin, split, values, y), list(map(str, x.columns)))
     if not isinstance(x, list | tuple):
         return arrays.array_part(origin, split, _array(f"{origin}: the inputs", x), y)
 
@@ -36,81 +46,68 @@ def read_in_memory(source: Any, split: str | None) -> Part:
     return arrays.numbers_part(origin, split, ("the inputs", "the labels"), inputs, len(x), y)
 
 
+def _described(part: Part, names: list[str]) -> Part:
+    """Every column of a data frame is an input."""
+    summary = f"the inputs are {count(len(names), 'column')}: {some(names, 12)}."
+    part = dataclasses.replace(part, summary=summary)
+    if doubtful := list(filter(names_no_feature, names)):
+        return part.noting(f"these inputs are named like ids, indices or labels: {some(doubtful)}.")
+    return part
+
+
 def _read_dataset(origin: str, source: Any, split: str | None) -> Part:
     def where(row: int) -> str:
         return f"{origin}: {'test ' * (split == 'test')}item {row}"
 
+    draws: list[Any] = []  # Of the first item, all with one seed.
+
     def item(row: int, seed: int = 0) -> tuple[Any, Any]:
         found = _fetch(source, int(row), seed, where(row))
-        return _input(found[0], where(row)), found[1]
+        x = _input(found[0], where(row))
+        if row == seed == 0:
+            draws.append(np.array(x))
+        return x, found[1]
 
-    base, rows = _underlying(source)
-    files = getattr(base, "samples", None) if _is_image_folder(base) else None
-    if files and len(rows):  # Its labels are known without decoding every image.
-        labels, shapes = [files[row][1] for row in rows], set()
-        if base.transform:
-            shapes = {_shape(item(row)[0]) for row in range(0, len(rows), len(rows) // 32 + 1)}
+    places = wrappers.places(source)
+    files = wrappers.files(places)
+    if files and wrappers.keeps_labels(source):  # They are known without decoding an image.
+        labels, shapes = [label for _, label in files], set()
+        if any(base.transform for base, _ in places):
+            rows = range(0, len(places), len(places) // 32 + 1)
+            shapes = {_shape(item(row)[0]) for row in rows}
     else:
         labels, shapes = [], set()
-        for x, label in map(item, range(len(rows))):
+        for x, label in map(item, range(len(places))):
             labels.append(label)
             shapes.add(_shape(x))
     inputs = _inputs(origin, lambda row: item(row)[0], shapes or {None} if labels else set(), where)
     y = _labels(origin, labels)
-    if y.size != len(rows):
+    if y.size != len(places):
         raise InputError(f"{where(0)} has a label of shape {y.shape[1:]}. Give one class per item.")
+    y, classes = wrappers.named(origin, places, arrays.check_labels(y.reshape(-1), where))
+    single = len({id(base) for base, _ in places}) == 1
 
     def name(row: int) -> str:
         if files:
-            return printable(os.path.relpath(files[rows[row]][0], base.root))
-        return arrays.row_names(split)(rows[row])
+            return files[row][0]
+        return arrays.row_names(split)(places[row][1] if single else row)
 
-    names = getattr(base, "classes", None) if not getattr(base, "target_transform", None) else None
-    random = any(not np.array_equal(item(0)[0], item(0, seed)[0]) for seed in range(1, 9))
-    note = "its items are transformed at random, so one seeded draw of each is used throughout."
-    return Part(
-        origin,
-        inputs,
-        arrays.check_labels(y.reshape(-1), where),
-        test=np.zeros(len(y), bool),
-        name=name,
-        where=where,
-        classes=dict(enumerate(map(str, names))) if isinstance(names, list | tuple) else None,
-        notes=(note,) if random else (),
-    )
-
-
-def _underlying(source: Any) -> tuple[Any, list[int]]:
-    """The dataset behind any `Subset`, and the rows of it that are used."""
-    from torch.utils.data import Subset
-
-    rows = list(range(len(source)))
-    while isinstance(source, Subset):
-        source, rows = source.dataset, [int(source.indices[row]) for row in rows]
-    return source, rows
-
-
-def _is_image_folder(source: Any) -> bool:
-    """A subclass or a target transform may change the labels."""
-    kind = type(source)
-    known = (kind.__module__, kind.__name__) == ("torchvision.datasets.folder", "ImageFolder")
-    return known and source.target_transform is None
+    notes: tuple[str, ...] = ()
+    if any(not np.array_equal(item(0)[0], item(0, seed)[0]) for seed in range(1, 9)):
+        notes = (_SEEDED if all(np.array_equal(draws[0], x) for x in draws) else _UNSEEDED,)
+    test = np.zeros(len(y), bool)
+    return Part(origin, inputs, y, test, name, where, classes, notes)
 
 
 def _fetch(source: Any, row: int, seed: int, where: str) -> Any:
     """Random transforms get a fixed seed, or the data would have a new id in every run."""
-    import torch
-
-    state = torch.get_rng_state()
     try:
-        torch.default_generator.manual_seed(seed * len(source) + row)
-        found = source[row]
+        with seeded(seed * len(source) + row):
+            found = source[row]
     except Exception as error:
         raise InputError(
             f"{where} raised {type(error).__name__} ({first_line(error)}). Repair or drop it."
         ) from error
-    finally:
-        torch.set_rng_state(state)
     if not isinstance(found, tuple | list) or len(found) < 2:
         raise InputError(f"{where} is a {type(found).__name__}. Give (input, label) pairs.")
     return found

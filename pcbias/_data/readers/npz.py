@@ -1,4 +1,4 @@
-"""Reads an .npz file a block at a time, so that a subsample of a huge one fits in memory."""
+"""Reads .npz and .npy files a block at a time, so that a subsample of huge ones fits."""
 
 import contextlib
 import dataclasses
@@ -6,7 +6,8 @@ import math
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -14,7 +15,9 @@ import numpy as np
 
 from pcbias._base.errors import InputError, first_line
 from pcbias._data.readers import arrays
+from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Numbers, Part, block_rows
+from pcbias._data.readers.splits import split_of
 
 # The usual names of inputs and labels. Those of a split end or begin with its name.
 _INPUTS = ("x", "images", "inputs", "features", "data")
@@ -24,23 +27,43 @@ _DAMAGE = (ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, t
 
 
 def read_npz(path: Path) -> list[Part]:
-    with _archive(path) as archive:
+    with _explained(path), zipfile.ZipFile(path) as archive:
         keys = [name.removesuffix(".npy") for name in archive.namelist()]
+    return _read_arrays(path, dict.fromkeys(keys, path))
+
+
+def read_npy_files(root: Path, files: list[Path]) -> list[Part]:
+    """Each file stands for the key that it is named after: `train/x.npy` is `train_x`."""
+
+    def key(file: Path) -> str:
+        folder = "" if file.parent == root else split_of(file.parent.name)
+        return f"{folder}_{file.stem}" if folder and not split_of(file.stem) else file.stem
+
+    keys = Counter(key(file).lower() for file in files)
+    if twice := [file.relative_to(root) for file in files if keys[key(file).lower()] > 1]:
+        raise InputError(f"{root}: it holds {some(twice)}. Give a folder that holds one dataset.")
+    return _read_arrays(root, {key(file): file for file in files})
+
+
+def _read_arrays(path: Path, files: Mapping[str, Path]) -> list[Part]:
+    """`files` says which file holds each key."""
+    keys = list(files)
     splits, notes = _splits(path, keys)
     parts = [
-        arrays.numbers_part(str(path), split, (x, y), *_inputs(path, x), _whole(path, y))
+        arrays.numbers_part(str(path), split, (x, y), *_inputs(files[x], x), _whole(files[y], y))
         for split, (x, y) in splits.items()
     ]
     key = _find(keys, _CLASSES)
     named = key and all(part.labels.dtype.kind != "U" for part in parts)
-    classes = _class_names(path, parts, _whole(path, key)) if key and named else None
+    classes = _class_names(path, parts, _whole(files[key], key)) if key and named else None
     return [dataclasses.replace(part, classes=classes, notes=notes) for part in parts]
 
 
 def _find(keys: list[str], names: tuple[str, ...], split: str | None = None) -> str | None:
     if split:
         names = tuple(key for name in names for key in (f"{name}_{split}", f"{split}_{name}"))
-    return next((key for name in names for key in keys if key.lower() == name), None)
+    plain = {key: key.lower().replace("-", "_") for key in keys}
+    return next((key for name in names for key in keys if plain[key] == name), None)
 
 
 def _splits(
@@ -49,10 +72,13 @@ def _splits(
     """The keys of each split's inputs and labels, and notes on them."""
     holds = f"it holds {', '.join(keys) or 'nothing'}"
     found: dict[str | None, tuple[str, str]] = {}
+    unlabelled: tuple[str, ...] = ()
     for split in ("train", "test", "val", "valid", "validation", None):
         x, y = _find(keys, _INPUTS, split), _find(keys, _LABELS, split)
         if x and y:
             found[split] = x, y
+        elif x and split == "test" and "train" in found and path.is_dir():
+            unlabelled = (f"{x} has no labels, so was left out.",)
         elif (x or y) and split in ("train", "test"):
             raise InputError(
                 f"{path}: lacks {'y' if x else 'x'}_{split}; {holds}. "
@@ -66,7 +92,7 @@ def _splits(
             "x_train, y_train, x_test and y_test, or as x and y alone."
         )
     train, *others = (pair for split, pair in found.items() if split)
-    notes = tuple(
+    notes = unlabelled + tuple(
         f"{x} was left out, since {others[0][0]} is the test split." for x, _ in others[1:]
     )
     return ({"train": train, "test": others[0]} if others else {"train": train}), notes
@@ -114,33 +140,37 @@ def _finish(file: IO[bytes]) -> None:
 def _array(path: Path, key: str) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype]]:
     """An array's open file, shape, whether it is in Fortran order, and type."""
     npy = np.lib.format
-    with _archive(path) as archive:
-        name = key if key in archive.namelist() else f"{key}.npy"
-        with archive.open(name) as file:
-            old = npy.read_magic(file) == (1, 0)
-            header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
-            if header[2].hasobject:
-                raise InputError(
-                    f"{path}: {key} holds pickled objects, which are never loaded. "
-                    "Save arrays of numbers or strings, as from array.astype(str)."
-                )
-            yield file, *header
+    with _explained(path), contextlib.ExitStack() as stack:
+        file: IO[bytes]
+        if path.suffix.lower() == ".npy":
+            file = stack.enter_context(path.open("rb"))
+        else:
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            name = key if key in archive.namelist() else f"{key}.npy"
+            file = stack.enter_context(archive.open(name))
+        old = npy.read_magic(file) == (1, 0)
+        header = npy.read_array_header_1_0(file) if old else npy.read_array_header_2_0(file)
+        if header[2].hasobject:
+            raise InputError(
+                f"{path}: {key} holds pickled objects, which are never loaded. "
+                "Save arrays of numbers or strings, as from array.astype(str)."
+            )
+        yield file, *header
 
 
 @contextlib.contextmanager
-def _archive(path: Path) -> Iterator[zipfile.ZipFile]:
+def _explained(path: Path) -> Iterator[None]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            yield archive
+        yield
     except InputError:
         raise
     except OSError as error:
         cause = error.strerror or first_line(error)
-        raise InputError(f"{path}: can't be read ({cause}). Give a readable .npz file.") from error
+        raise InputError(f"{path}: can't be read ({cause}). Give a readable file.") from error
     except _DAMAGE as error:
         raise InputError(
-            f"{path}: is damaged, or not an .npz file ({first_line(error)}). "
-            "Copy it again, or write it with numpy.savez."
+            f"{path}: is damaged, or not an {path.suffix} file ({first_line(error)}). "
+            "Copy it again, or write it with numpy."
         ) from error
 
 

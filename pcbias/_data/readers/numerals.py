@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
-
 MISSING = {"", "?", "-", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"}
+FAILED = {"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"}  # A spreadsheet's formulas.
 _TRUTH = {"true": 1.0, "false": 0.0}
 _GAP = " \u00a0\u202f'’"
 # Also what is plainly meant as a number but can't be read, so that it is refused and not dropped.
@@ -42,17 +41,6 @@ class Notation:
             return None if other in text else float(text.replace(self.mark, "."))
         except ValueError:
             return None
-
-    def numbers(self, cells: list[str]) -> np.ndarray:
-        """NaN stands for a cell that isn't a number. Plain rows take one call to numpy."""
-        try:
-            if self.mark == ".":
-                return np.array(cells, np.float64)
-            if "." not in (joined := "\n".join(cells)):
-                return np.array(joined.replace(",", ".").split("\n"), float).reshape(len(cells))
-        except ValueError:
-            pass
-        return np.array([self.number(cell) for cell in cells], np.float64)
 
 
 def find_notation(cells: Iterable[str]) -> Notation:

@@ -1,7 +1,6 @@
 """Reads a Parquet table of features, or of images as Hugging Face stores them."""
 
 import contextlib
-import dataclasses
 import io
 import json
 from collections.abc import Callable, Iterator
@@ -11,48 +10,82 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._data.readers import arrow, columns
+from pcbias._data.readers import arrow
 from pcbias._data.readers.arrays import channels_first, check_inputs, check_labels
-from pcbias._data.readers.columns import Kind
 from pcbias._data.readers.images import pictures
-from pcbias._data.readers.part import Numbers, Part, Pictures, Unlabelled, block_rows
-from pcbias._spec.data import Data
+from pcbias._data.readers.part import Numbers, Pictures, block_rows
+from pcbias._data.readers.table import Kind, Labels, Table
 
 Where = Callable[[int], str]
 
 
-def read_parquet(path: Path, data: Data) -> Part:
-    def where(row: int) -> str:
-        return f"{path}: row {row}"
+class ParquetTable(Table):
+    """Only the columns and the row groups that are asked for are read."""
 
-    with _opened(path) as file:
-        schema = file.schema_arrow
-        names = schema.names
-        label = columns.find_label(path, names, data.label_column)
-        if not file.metadata.num_rows:
-            raise InputError(f"{path}: has no rows. Give a row per example.")
-        if len(set(names)) < len(names):
-            raise InputError(f"{path}: two columns have one name. Rename or drop one.")
-        kinds = _kinds(file)
-        roles = columns.assign(path, names, kinds, label)
-        classes = _class_names(schema, names[label])
-        labels = _labels(path, file.read([names[label]])[0], classes, where)
-        chosen = [names[column] for column in roles.inputs]
-        inputs: Numbers | Pictures
-        if kinds[roles.inputs[0]] is Kind.IMAGE:
-            inputs = _pictures(path, chosen[0], where)
-            if arrow.has_field(schema.field(chosen[0]).type, "path"):
-                names = [*names, f"{chosen[0]}.path"]
-                roles = dataclasses.replace(roles, identifiers=[len(names) - 1, *roles.identifiers])
-        else:
-            inputs = _numbers(path, chosen, where)
+    def __init__(self, path: Path) -> None:
+        import pyarrow as pa
 
-        def text(column: int) -> list[str]:
-            cells = file.read([names[column]]).flatten()[0].to_pylist()
-            return ["" if cell is None else str(cell) for cell in cells]
+        with _opened(path) as file:
+            self._schema, self._rows = file.schema_arrow, file.metadata.num_rows
+            self.path, self.names = path, self._schema.names
+            if len(set(self.names)) < len(self.names):
+                raise InputError(f"{path}: two columns have one name. Rename or drop one.")
+            whole = [field.name for field in self._schema if pa.types.is_integer(field.type)]
+            first = next(file.iter_batches(1000, columns=whole), None) if whole else None
+        self._first = dict(zip(whole, first.columns, strict=True)) if first else {}
+        index = _metadata(self._schema, b"pandas", "index_columns") or []
+        self.kinds = [
+            Kind.INDEX if field.name in index else arrow.kind(field.name, field.type)
+            for field in self._schema
+        ]
 
-        part = columns.table_part(path, inputs, labels, where, roles, text)
-    return dataclasses.replace(part, classes=classes)
+    def __len__(self) -> int:
+        return self._rows
+
+    def place(self, row: int) -> str:
+        return f"row {row}"
+
+    def text(self, column: int) -> list[str]:
+        return self._text(self.names[column])
+
+    def whole_numbers(self, column: int) -> np.ndarray | None:
+        first = self._first.get(self.names[column])
+        return None if first is None or first.null_count else np.asarray(first).astype(float)
+
+    def labels(self, column: int, inputs: list[int]) -> Labels:
+        name = self.names[column]
+        names = _metadata(self._schema, b"huggingface", "info", "features", name, "names")
+        cells = self._column(name)
+        # Hugging Face hides a test split's labels as -1, and pandas writes NaN for none.
+        gaps = (None, "", -1) if names else (None, "")
+        missing = np.array([cell in gaps or cell != cell for cell in cells], bool)
+        rows = np.flatnonzero(~missing)
+        if len(rows) and not isinstance(cells[rows[0]], int | float | str | bytes):
+            raise InputError(
+                f"{self.path}: its labels are of type {self._schema.field(name).type}. Give each "
+                "row one whole number or name, or choose another column with --label-column NAME."
+            )
+        values = np.array([cells[row] for row in rows])
+        classes = dict(enumerate(map(str, names))) if names else None
+        return Labels(check_labels(values, lambda index: self.where(rows[index])), missing, classes)
+
+    def inputs(self, columns: list[int], label: int) -> Numbers | Pictures:
+        names = [self.names[column] for column in columns]
+        if self.kinds[columns[0]] is Kind.IMAGE:
+            return _pictures(self.path, names[0], self.where)
+        return _numbers(self.path, names, self.where, len(self))
+
+    def image_names(self, column: int) -> list[str]:
+        field = self._schema.field(column)
+        return self._text(f"{field.name}.path") if arrow.has_field(field.type, "path") else []
+
+    def _text(self, name: str) -> list[str]:
+        return ["" if cell is None else str(cell) for cell in self._column(name)]
+
+    def _column(self, name: str) -> list[Any]:
+        with _opened(self.path) as file:
+            found = file.read([name])
+            return (found if name in self.names else found.flatten())[0].to_pylist()
 
 
 @contextlib.contextmanager
@@ -81,41 +114,6 @@ def _metadata(schema: Any, writer: bytes, *keys: str) -> Any:
     except (KeyError, TypeError, ValueError):
         return None
     return found
-
-
-def _class_names(schema: Any, label: str) -> dict[int, str] | None:
-    names = _metadata(schema, b"huggingface", "info", "features", label, "names")
-    return dict(enumerate(map(str, names))) if names else None
-
-
-def _kinds(file: Any) -> list[Kind]:
-    import pyarrow as pa
-
-    schema = file.schema_arrow
-    index = _metadata(schema, b"pandas", "index_columns") or []
-    kinds = {field.name: arrow.kind(field.name, field.type) for field in schema}
-    whole = [field.name for field in schema if pa.types.is_integer(field.type)]
-    first = next(file.iter_batches(1000, columns=whole)) if whole else {}
-    for name in kinds:
-        if name in index or (name in whole and columns.counts_rows(np.asarray(first[name]))):
-            kinds[name] = Kind.COUNTER
-    return list(kinds.values())
-
-
-def _labels(path: Path, column: Any, classes: dict[int, str] | None, where: Where) -> np.ndarray:
-    cells = column.to_pylist()
-    # Hugging Face hides a test split's labels as -1.
-    gaps = [row for row, cell in enumerate(cells) if cell is None or (classes and cell == -1)]
-    if len(gaps) == len(cells):
-        raise Unlabelled(f"{path}: its labels are all missing. Give a split that has labels.")
-    if gaps:
-        raise InputError(f"{where(gaps[0])} has an empty label. Fill it in, or drop the row.")
-    if not isinstance(cells[0], int | float | str | bytes):
-        raise InputError(
-            f"{path}: its labels are of type {column.type}. Give each row one whole number or "
-            "name, or choose another column with --label-column NAME."
-        )
-    return check_labels(np.array(cells), where)
 
 
 def _batches(
@@ -149,8 +147,8 @@ def _pictures(path: Path, name: str, where: Where) -> Pictures:
     return pictures(fetch, where)
 
 
-def _numbers(path: Path, names: list[str], where: Where) -> Numbers:
-    ((_, first),) = _batches(path, names, np.array([0]), 1)
+def _numbers(path: Path, names: list[str], where: Where, count: int) -> Numbers:
+    _, first = next(_batches(path, names, np.arange(min(count, 32)), 32))
     shapes = {name: arrow.cell_shape(first[name]) for name in names}
     cell = shapes[names[0]]
     features = tuple(

@@ -73,6 +73,7 @@ class Part:
     where: Callable[[int], str]  # A row's file and place, to begin a message with.
     classes: Mapping[int, str] | None = None  # The names of numeric labels.
     notes: tuple[str, ...] = ()
+    summary: str | None = None  # Which columns became the inputs and the label.
     identified: bool = False  # Whether a table names its rows itself.
 
     def __len__(self) -> int:
@@ -80,6 +81,9 @@ class Part:
 
     def as_test(self) -> "Part":
         return dataclasses.replace(self, test=np.ones(len(self), bool))
+
+    def noting(self, *notes: str) -> "Part":
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
 
     def only(self, kept: np.ndarray) -> "Part":
         """Those ascending rows, under the names that they had."""

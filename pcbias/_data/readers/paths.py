@@ -1,141 +1,184 @@
-"""Works out what a path holds, and which of it is the test split."""
+"""Works out what a path holds: arrays, tables, folders of classes, or images with a table."""
 
-import dataclasses
-from collections.abc import Callable
+from collections import Counter
 from pathlib import Path
 
 from pcbias._base.errors import InputError
-from pcbias._data.readers.delimited import read_delimited
-from pcbias._data.readers.image_folder import holds_images, read_classes
+from pcbias._data.readers import formats
+from pcbias._data.readers.image_folder import class_folders, read_classes
 from pcbias._data.readers.images import is_image
-from pcbias._data.readers.listing import entries, printable, some, walk
-from pcbias._data.readers.npz import read_npz
-from pcbias._data.readers.parquet import read_parquet
+from pcbias._data.readers.listing import entries, some, walk
+from pcbias._data.readers.npz import read_npy_files, read_npz
 from pcbias._data.readers.part import Part, Unlabelled
-from pcbias._data.readers.splits import TEST, TRAIN, VALIDATION, split_of
-from pcbias._spec.data import Data
+from pcbias._data.readers.splits import TRAIN, read_splits, split_of
+from pcbias._data.readers.tables import ImageLists, read_table, read_tables
+from pcbias._spec.data import Data, refuse_table_options
 
-_DELIMITED = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
-_PARQUET = (".parquet", ".parq", ".pq")
-_PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
+_TABLES = formats.USUAL + formats.OTHER
 _DEEPEST = 4  # Archives unpack into a folder or two of their own.
+_REMEDIES = {
+    (".pkl", ".pickle", ".joblib", ".pt", ".pth"): "pickled objects are never loaded",
+    (".npy",): "it is one array, so give the folder that holds both x.npy and y.npy",
+    (".xls", ".ods", ".numbers"): "this kind of spreadsheet isn't read, so save it as CSV",
+}
 
 
-def read_path(path: Path, data: Data) -> list[Part]:
-    name = path.name.lower()
+def read_path(path: Path, data: Data, split: str | None) -> list[Part]:
+    """`split` is None where the path is all that was given."""
     if path.is_dir():
         return _read_folder(path, data)
-    if _is_table(path) or name.endswith((".txt", ".tab")):
-        return [_read_table(path, data)]
-    if name.endswith(".npz"):
-        refuse_label_column(str(path), data)
+    if formats.ends_in(path, _TABLES + formats.PLAIN):
+        return [read_table(path, data, split)]
+    if formats.ends_in(path, (".npz",)):
+        refuse_table_options(str(path), data)
         return read_npz(path)
-    cause = "pickled objects are never loaded" if name.endswith(_PICKLES) else "unknown format"
+    causes = (cause for suffixes, cause in _REMEDIES.items() if formats.ends_in(path, suffixes))
     raise InputError(
-        f"{path}: {cause}. Give a folder of images per class, unpacked, "
-        "or a file that ends in .npz, .csv, .tsv or .parquet."
+        f"{path}: {next(causes, 'unknown format')}. Give a folder, unpacked, or a file that ends "
+        "in .npz, .csv, .tsv, .xlsx, .jsonl or .parquet."
     )
 
 
-def refuse_label_column(origin: str, data: Data) -> None:
-    if data.label_column:
-        raise InputError(f"{origin} is not a table, so leave --label-column out.")
-
-
-def _is_table(path: Path) -> bool:
-    return path.name.lower().endswith(_DELIMITED + _PARQUET)
-
-
-def _read_table(path: Path, data: Data) -> Part:
-    reader = read_parquet if path.name.lower().endswith(_PARQUET) else read_delimited
-    return reader(path, data)
-
-
 def _read_folder(root: Path, data: Data) -> list[Part]:
-    folder = root
-    for _ in range(_DEEPEST):
-        folders, files = entries(folder)
-        folders = list(filter(holds_images, folders))
-        # Tables may lie beside their README's pictures, and images beside a table about them.
-        tables = any(_is_table(file) and split_of(file.name) for file in files)
-        if not folders or (len(folders) == 1 and tables):
-            break
-        if len(folders) > 1 or not _has_classes(folders[0]):
-            refuse_label_column(str(root), data)
-            return _read_images(root, folder, folders)
-        folder = folders[0]
-    names = [str(file.relative_to(folder)) for file in walk(folder) if _is_table(file)]
-    if any(map(split_of, names)) or (names and not any(map(is_image, files))):
-        return _read_tables(root, data)
-    return [read_classes(root, folder)]
+    files = list(walk(root))
+    tables = [file for file in files if formats.ends_in(file, _TABLES)]
+    if not any(map(is_image, files)):
+        return _read_without_images(root, files, tables, data)
+
+    folder = _unwrapped(root)
+    splits = _split_folders(folder)
+    classes = _training_classes(folder, splits)
+    # A class's folder may hold a table for each image, which says nothing of the labels.
+    inside = {file for inner in classes for file in walk(inner)} if len(classes) > 1 else set()
+    lists = ImageLists(root, [f for f in files if f not in inside or f.stem == "metadata"], data)
+    # Tables of features may lie beside a folder of their README's pictures.
+    aside = len(class_folders(folder)) == 1 and _has_split_tables(folder)
+    if len(classes) > 1 and (not aside or lists.training()):
+        return _read_beside_classes(root, folder, splits, lists, data)
+    if lists.training():
+        return lists.read({}, lambda inner: read_classes(root, inner))
+    if tables:
+        return read_tables(root, files, data)
+    refuse_table_options(str(root), data)
+    return _read_classes(root, folder, splits, lists)
 
 
-def _has_classes(folder: Path) -> bool:
-    return any(map(holds_images, entries(folder)[0]))
-
-
-def _read_images(root: Path, folder: Path, folders: list[Path]) -> list[Part]:
-    """`train` is a split if it holds classes, or lies beside a test split. Else it is a vehicle."""
-    splits = {inner: split_of(inner.name) for inner in folders}
-    named = [inner for inner, split in splits.items() if split]
-    all_named = len(named) == len(folders) and len(set(splits.values())) > 1
-    if not all_named and not any(map(_has_classes, named)):
-        return [read_classes(root, folder)]
-
-    def read(inner: Path) -> Part:
-        while len(nested := entries(inner)[0]) == 1 and nested[0].name == inner.name:
-            inner = nested[0]
-        return read_classes(root, inner)
-
-    return _read_splits(root, splits, read)
-
-
-def _read_tables(root: Path, data: Data) -> list[Part]:
-    files = list(filter(_is_table, walk(root)))
-    splits = {file: split_of(str(file.relative_to(root))) for file in files}
-    if not any(splits.values()):
-        splits = dict.fromkeys(files, TRAIN)
-    # A copy in another format or folder would put the same examples in twice.
-    training = [file for file in files if splits[file] == TRAIN]
-    if len({(file.parent, file.suffix.lower()) for file in training}) > 1:
-        raise InputError(
-            f"{root}: it holds tables in several folders or formats "
-            f"({some([file.relative_to(root) for file in training])}). "
-            "Give one file, or a folder that holds one dataset."
-        )
+def _read_without_images(
+    root: Path, files: list[Path], tables: list[Path], data: Data
+) -> list[Part]:
+    arrays = [file for file in files if formats.ends_in(file, (".npy",))]
+    archives = [file for file in files if formats.ends_in(file, (".npz",))]
+    try:
+        if tables:
+            return read_tables(root, files, data)
+    except Unlabelled:
+        if not arrays and not archives:
+            raise
+    if not arrays and not archives:
+        return [read_classes(root, root)]  # It refuses, and says what the folder holds.
+    refuse_table_options(str(root), data)
+    if arrays:
+        return read_npy_files(root, arrays)
+    if len(archives) == 1:
+        return read_npz(archives[0])
 
     def read(file: Path) -> Part:
-        part = _read_table(file, data)
-        if part.identified or len(files) == 1:
-            return part
-        shown = printable(file.relative_to(root).as_posix())
-        return dataclasses.replace(part, name=lambda row: f"{shown} {part.name(row)}")
+        part, *others = read_npz(file)
+        if others:
+            raise InputError(f"{file}: it has both splits, so give its own path.")
+        return part
 
-    return _read_splits(root, splits, read)
+    return read_splits(root, {file: split_of(file.name) for file in archives}, read)
 
 
-def _read_splits(
-    root: Path, splits: dict[Path, str | None], read: Callable[[Path], Part]
-) -> list[Part]:
-    """The training split, and the first of the test and validation splits that has labels."""
-    used = [path for path, split in splits.items() if split == TRAIN]
-    if not used:
-        raise InputError(
-            f"{root}: it has {some([path.name for path in splits])}, but no training split. "
-            "Add one named train, or give the path of the split to use."
-        )
-    parts, notes = list(map(read, used)), []
-    if len(used) > 1:
-        notes.append(f"{some([path.name for path in used])} were joined for training.")
-    for wanted in (TEST, VALIDATION):
-        paths = [path for path, split in splits.items() if split == wanted]
-        try:
-            parts += [read(path).as_test() for path in paths]
-        except Unlabelled:
-            notes.append(f"{some([path.name for path in paths])} has no labels, so was left out.")
-        used += paths
-        if any(part.test.any() for part in parts):
+def _has_split_tables(folder: Path) -> bool:
+    return any(split_of(f.name) for f in entries(folder)[1] if formats.ends_in(f, formats.USUAL))
+
+
+def _unwrapped(folder: Path) -> Path:
+    for _ in range(_DEEPEST):
+        inner = class_folders(folder)
+        if len(inner) != 1 or not class_folders(inner[0]) or _has_split_tables(folder):
             break
-    if others := [path.relative_to(root) for path in splits if path not in used]:
-        notes.append(f"only one training and one test split are used. Left out: {some(others)}.")
-    return [dataclasses.replace(parts[0], notes=(*parts[0].notes, *notes)), *parts[1:]]
+        folder = inner[0]
+    return folder
+
+
+def _split_folders(folder: Path) -> dict[Path, str | None]:
+    """`train` is a split if it holds classes, or lies beside a test split. Else it is a vehicle."""
+    splits = {inner: split_of(inner.name) for inner in class_folders(folder)}
+    named = [inner for inner, split in splits.items() if split]
+    all_named = len(named) == len(splits) and len(set(splits.values())) > 1
+    return splits if all_named or any(map(class_folders, named)) else {}
+
+
+def _training_classes(folder: Path, splits: dict[Path, str | None]) -> list[Path]:
+    training = [_past_namesake(inner) for inner, split in splits.items() if split == TRAIN]
+    return [inner for own in (training if splits else [folder]) for inner in class_folders(own)]
+
+
+def _past_namesake(folder: Path) -> Path:
+    while len(nested := entries(folder)[0]) == 1 and nested[0].name == folder.name:
+        folder = nested[0]
+    return folder
+
+
+def _read_beside_classes(
+    root: Path, folder: Path, splits: dict[Path, str | None], lists: ImageLists, data: Data
+) -> list[Part]:
+    """Folders give the classes, unless a table is asked for, or its labels cut across them."""
+    nested = {inner: split for inner, split in splits.items() if split and class_folders(inner)}
+
+    def by_table() -> list[Part]:
+        return lists.read(nested, lambda inner: read_classes(root, _past_namesake(inner)))
+
+    if data.label_column or data.columns or data.drop_incomplete:
+        if lists.training() or (splits and (lists.of("test") or lists.of("validation"))):
+            return by_table()
+        if tables := [file for file in walk(root) if formats.ends_in(file, _TABLES)]:
+            return read_tables(root, tables, data)
+        refuse_table_options(str(root), data)
+    try:
+        files = lists.training()
+        crossed = _cuts_across([lists.part(file) for file in files])
+        files = files or [f for f in entries(folder)[1] if formats.ends_in(f, formats.USUAL)]
+        why = (
+            files and f"and not from {some([f.name for f in files])}. --label-column NAME chooses."
+        )
+    except InputError as error:
+        crossed, why = False, f"since a table can't give them. {error}"
+    if crossed:
+        first, *rest = by_table()
+        return [first.noting("the labels are the table's, which don't follow the folders."), *rest]
+    first, *rest = _read_classes(root, folder, splits, lists)
+    return [first.noting(f"the classes come from the folders, {why}") if why else first, *rest]
+
+
+def _cuts_across(parts: list[Part]) -> bool:
+    """Whether over a tenth of the labels differ from the commonest in their image's folder."""
+    pairs = Counter(
+        (part.name(row).rpartition("/")[0], label)
+        for part in parts
+        for row, label in enumerate(part.labels.tolist())
+    )
+    commonest = {folder: n for (folder, _), n in pairs.most_common()[::-1]}
+    return sum(commonest.values()) < 0.9 * pairs.total()
+
+
+def _read_classes(
+    root: Path, folder: Path, splits: dict[Path, str | None], lists: ImageLists
+) -> list[Part]:
+    if not splits:
+        return [read_classes(root, folder)]
+    known = {inner.name for inner in _training_classes(folder, splits)}
+
+    def read(inner: Path) -> Part:
+        found = class_folders(own := _past_namesake(inner))
+        if len(found) != 1 or found[0].name in known:
+            return read_classes(root, own)
+        # One folder that is no class, such as Tiny ImageNet's val/images.
+        if len(files := lists.of(splits[inner])) != 1:
+            raise Unlabelled(f"{inner}: it has no labels.")
+        return lists.part(files[0])
+
+    return read_splits(root, splits, read)

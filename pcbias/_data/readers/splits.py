@@ -1,6 +1,15 @@
-"""The names that people give to splits, in files, folders and columns."""
+"""Chooses the splits by the names that people give them, in files, folders and columns."""
 
+import dataclasses
 import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pcbias._base.errors import InputError
+from pcbias._data.readers.listing import some
+from pcbias._data.readers.part import Part, Unlabelled
 
 TRAIN, TEST, VALIDATION = "train", "test", "validation"
 _WORDS = {
@@ -14,3 +23,42 @@ def split_of(name: str) -> str | None:
     """The one split that a name such as `Train`, `seg_test` or `val-00001-of-00004` mentions."""
     found = {_WORDS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in _WORDS}
     return found.pop() if len(found) == 1 else None
+
+
+def split_by_row(part: Part, splits: Sequence[str | None]) -> Part:
+    """A part whose rows each belong to a split."""
+    found = np.array(splits)
+    if TRAIN not in found:  # One split's own file.
+        return part
+    part = dataclasses.replace(part, test=found == (TEST if TEST in found else VALIDATION))
+    if (used := part.test | (found == TRAIN)).all():
+        return part
+    note = f"{(~used).sum():,} validation rows were left out, since there is a test split."
+    return part.only(np.flatnonzero(used)).noting(note)
+
+
+def read_splits(
+    root: Path, splits: dict[Path, str | None], read: Callable[[Path], Part]
+) -> list[Part]:
+    """The training split, and the first of the test and validation splits that has labels."""
+    used = [path for path, split in splits.items() if split == TRAIN]
+    if not used:
+        raise InputError(
+            f"{root}: it has {some([path.name for path in splits])}, but no training split. "
+            "Add one named train, or give the path of the split to use."
+        )
+    parts, notes = list(map(read, used)), []
+    if len(used) > 1:
+        notes.append(f"{some([path.name for path in used])} were joined for training.")
+    for wanted in (TEST, VALIDATION):
+        paths = [path for path, split in splits.items() if split == wanted]
+        try:
+            parts += [read(path).as_test() for path in paths]
+        except Unlabelled:
+            notes.append(f"{some([path.name for path in paths])} has no labels, so was left out.")
+        used += paths
+        if any(part.test.any() for part in parts):
+            break
+    if others := [path.relative_to(root) for path in splits if path not in used]:
+        notes.append(f"only one training and one test split are used. Left out: {some(others)}.")
+    return [parts[0].noting(*notes), *parts[1:]]

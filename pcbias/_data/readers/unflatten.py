@@ -32,7 +32,8 @@ def in_order(origin: str, inputs: Numbers, first: Numbers) -> Numbers:
     if odd or len(position) != len(order):
         raise InputError(
             f"{origin}: its columns of numbers aren't those of the first training file; they "
-            f"differ in {some(odd) or 'letter case'}. Give every file the same columns."
+            f"differ in {some(odd) or 'letter case'}. Give every file the same columns, or "
+            "choose them with --columns A,B."
         )
     picks = [position[name.casefold()] for name in order]
     return dataclasses.replace(

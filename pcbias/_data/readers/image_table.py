@@ -1,0 +1,168 @@
+"""Reads a table that lists image files and their labels."""
+
+import dataclasses
+import re
+from pathlib import Path
+
+import numpy as np
+
+from pcbias._base.errors import InputError
+from pcbias._base.words import count
+from pcbias._data.readers import columns
+from pcbias._data.readers.columns import Roles, key
+from pcbias._data.readers.image_index import ImageIndex
+from pcbias._data.readers.images import names_an_image, pictures
+from pcbias._data.readers.listing import printable, some
+from pcbias._data.readers.part import Part
+from pcbias._data.readers.splits import TRAIN, split_by_row, split_of
+from pcbias._data.readers.table import Kind, Table
+from pcbias._data.readers.table_part import labelled, row_splits
+from pcbias._spec.data import Data
+
+_IMAGE = re.compile(r"(.+_)?(image|img|photo|picture|file|filename)s?(_.+)?")
+_MASK = re.compile(r"mask|seg|thumb")
+# Numbers that are about an image, such as its size or a box in it.
+_ABOUT = re.compile(
+    r"(.+_)?(width|height|[xywh][012]?|[xy]_?(min|max)|channels|size|bytes|area|bbox|left|top)"
+)
+_PROBES = 50
+
+
+def features(table: Table, roles: Roles) -> list[int]:
+    """The inputs that could be what is to be learned from, were there no images."""
+    return [column for column in roles.inputs if not _ABOUT.fullmatch(key(table.names[column]))]
+
+
+def file_columns(table: Table, roles: Roles) -> list[int]:
+    """The columns whose cells end as images' names do."""
+    text = (column for column in roles.others if table.kinds[column] is Kind.OTHER)
+    return [column for column in text if _mostly(list(map(names_an_image, _probe(table, column))))]
+
+
+def find_images(table: Table, roles: Roles, index: ImageIndex) -> list[int]:
+    """The columns that name images which exist, with the likeliest first."""
+
+    def may(column: int) -> bool:
+        named = column in roles.identifiers or _IMAGE.fullmatch(key(table.names[column]))
+        return bool(named or table.kinds[column] is Kind.OTHER)
+
+    def exist(column: int) -> list[bool]:
+        return [bool(index.find(cell, table.path.parent, None)) for cell in _probe(table, column)]
+
+    # Where a cell has an extension, one file that exists is enough to show what is meant.
+    spelled = file_columns(table, roles)
+    offered = filter(may, sorted([*roles.others, *roles.inputs]))
+    found = [c for c in offered if (any if c in spelled else _mostly)(exist(c))]
+
+    def rank(column: int) -> tuple[bool, ...]:
+        name = key(table.names[column])
+        return bool(_MASK.search(name)), column not in spelled, not _IMAGE.fullmatch(name)
+
+    return sorted(found, key=rank)
+
+
+def image_part(
+    table: Table, roles: Roles, found: list[int], index: ImageIndex, split: str | None, data: Data
+) -> Part:
+    """`found` are the columns that name images, and `split` is the one in the table's name."""
+    roles, notes = _image_roles(table, roles, found, data)
+    cells, title = table.text(found[0]), table.title(found[0])
+    paths = _paths(table, roles, cells, index, split)
+    lacking = {
+        row: f"names {cells[row]!r}, which isn't there" if cells[row] else "names no image"
+        for row in range(len(table))
+        if row not in paths
+    }
+    names = [printable(index.name(paths[row])) if row in paths else "" for row in range(len(table))]
+    inputs = pictures(lambda rows: (paths[row] for row in rows), lambda row: printable(paths[row]))
+    part, rows = labelled(table, roles, data, inputs, f"the images in {title!r}", names, lacking)
+    part, kept = _once_each(part.noting(*notes))
+    rows = rows[kept]
+    if roles.split is not None:
+        return split_by_row(part, row_splits(table, roles.split, rows))
+    by_folder = [index.splits.get(paths[row]) for row in rows]
+    return split_by_row(part, by_folder) if split is None and all(by_folder) else part
+
+
+def _probe(table: Table, column: int) -> list[str]:
+    cells = list(filter(None, table.text(column)))
+    return cells[:: len(cells) // _PROBES + 1]
+
+
+def _mostly(found: list[bool]) -> bool:
+    return 2 * sum(found) > len(found)
+
+
+def _image_roles(
+    table: Table, roles: Roles, found: list[int], data: Data
+) -> tuple[Roles, list[str]]:
+    """With no numbers as inputs. If one column is left over and no label is named, it is that."""
+    notes = []
+    unused = [column for column in features(table, roles) if column not in found]
+    if roles.label is None:
+        rest = [c for c in (*roles.others, *unused) if c not in found and key(table.names[c])]
+        if data.label_column or len(rest) != 1 or not _repeats(table.text(rest[0])):
+            raise columns.no_label(table, data.label_column)
+        roles, unused = dataclasses.replace(roles, label=rest[0]), []
+        notes.append(f"{table.title(rest[0])!r} is taken as the label, being the only choice.")
+    if len(found) > 1 and any(column in file_columns(table, roles) for column in found[1:]):
+        notes.append(
+            f"the images are those in {table.title(found[0])!r}, and not in "
+            f"{some(list(map(table.title, found[1:])))}. --columns NAME chooses."
+        )
+    if unused:
+        notes.append(
+            f"the inputs are images, and not the numbers in {some(list(map(table.title, unused)))}."
+            " --columns A,B chooses those instead."
+        )
+    others = [c for c in (*roles.inputs, *roles.others) if c != roles.label]
+    return dataclasses.replace(roles, inputs=[], others=others), notes
+
+
+def _repeats(cells: list[str]) -> bool:
+    """Classes do, and captions don't."""
+    return 2 * len(set(cells)) <= len(cells)
+
+
+def _paths(
+    table: Table, roles: Roles, cells: list[str], index: ImageIndex, split: str | None
+) -> dict[int, Path]:
+    """Each row's image, if it exists."""
+    own = [None] * len(cells) if roles.split is None else map(split_of, table.text(roles.split))
+    splits = [row or split for row in own]
+
+    def look(default: str | None) -> list[list[Path]]:
+        pairs = zip(cells, splits, strict=True)
+        return [index.find(cell, table.path.parent, row or default) for cell, row in pairs]
+
+    found = look(None)
+    # Competitions number both splits' images from 1, and give the labels of the training split.
+    if any(len({index.splits[path] for path in fit}) > 1 for fit in found if len(fit) > 1):
+        found = look(TRAIN)
+    assert roles.label is not None
+    for row, (fit, label) in enumerate(zip(found, table.text(roles.label), strict=True)):
+        if len(fit) > 1 and len(fit := [p for p in fit if p.parent.name == label] or fit) > 1:
+            raise InputError(
+                f"{table.where(row)} names {cells[row]!r}, which could be any of "
+                f"{some(list(map(index.name, fit)))}. Write each image's path from the table's "
+                "folder, or move the copies away."
+            )
+        found[row] = fit
+    return {row: fit[0] for row, fit in enumerate(found) if fit}
+
+
+def _once_each(part: Part) -> tuple[Part, np.ndarray]:
+    """A table of boxes lists an image once for each. A copy could land in both splits."""
+    first: dict[str, int] = {}
+    for row in range(len(part)):
+        earlier = first.setdefault(part.name(row), row)
+        if part.labels[earlier] != part.labels[row]:
+            raise InputError(
+                f"{part.where(row)} labels {part.name(row)!r} as {str(part.labels[row])!r}, and an "
+                f"earlier row as {str(part.labels[earlier])!r}. Give each image one label."
+            )
+    kept = np.array(list(first.values()))
+    if len(kept) == len(part):
+        return part, kept
+    note = f"each image counts once, so {count(len(part) - len(kept), 'repeated row')} went unused."
+    return part.only(kept).noting(note), kept

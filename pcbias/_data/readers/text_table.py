@@ -1,0 +1,168 @@
+"""A table whose cells are all text, as in a CSV file: reads them as numbers and labels."""
+
+import contextlib
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pcbias._base.errors import InputError
+from pcbias._data.readers.arrays import check_labels
+from pcbias._data.readers.listing import some
+from pcbias._data.readers.numerals import (
+    FAILED,
+    MISSING,
+    Notation,
+    find_notation,
+    looks_numeric,
+    reads_two_ways,
+)
+from pcbias._data.readers.part import Numbers, block_rows
+from pcbias._data.readers.table import Kind, Labels, Table
+
+_SAMPLE_CELLS = 200_000  # The first rows say what each column holds.
+_CODE = re.compile(r"[A-Z0-9]{1,3}")
+
+
+class TextTable(Table):
+    def __init__(
+        self,
+        path: Path,
+        names: list[str],
+        cells: Any,
+        lines: np.ndarray,
+        notes: tuple[str, ...],
+        semicolons: bool = False,
+    ) -> None:
+        """`cells` is an Arrow table of strings, whose rows start on those `lines`."""
+        self.path, self.names, self.notes = path, names, notes
+        self._cells, self._lines, self._semicolons = cells, lines, semicolons
+        first = cells[: max(20, _SAMPLE_CELLS // len(names))]
+        self._sample = [[cell.strip() for cell in column.to_pylist()] for column in first]
+        self.kinds = list(map(_kind, self._sample))
+        self._notation = functools.cache(self._find_notation)
+
+    def __len__(self) -> int:
+        return len(self._lines)
+
+    def place(self, row: int) -> str:
+        return f"line {self._lines[row]}"
+
+    def text(self, column: int) -> list[str]:
+        return [cell.strip() for cell in self._cells[column].to_pylist()]
+
+    def whole_numbers(self, column: int) -> np.ndarray | None:
+        cells = self._sample[column]
+        return np.array(cells, float) if all(map(str.isdecimal, cells)) else None
+
+    def labels(self, column: int, inputs: list[int]) -> Labels:
+        """Numbers if all of them are, so that 1 and 1.0 are one class. Else the text."""
+        cells, notation = self.text(column), self._notation(*inputs, column)
+        values, notes = set(cells), []
+        numbers = {cell: notation.number(cell) for cell in values - MISSING - FAILED}
+        spellings = defaultdict(list)
+        for cell in sorted(numbers):
+            spellings[numbers[cell]].append(cell)
+        # Codes such as 01 and 1 are different classes.
+        codes = any(sum(map(str.isdecimal, same)) > 1 for same in spellings.values())
+        numeric = None not in spellings and not codes and not all(map(str.isalpha, numbers))
+
+        gaps = values & (MISSING | FAILED)
+        if numbers and not numeric:
+            gaps -= {"-", "?"}  # Among names, they may be classes of their own.
+            if "NA" in gaps and all(map(_CODE.fullmatch, numbers)):
+                gaps.remove("NA")
+                notes.append(
+                    "the label 'NA' is taken as a class, since the others are codes too. If it "
+                    "means that there is no label, choose the others with --classes A,B."
+                )
+        if numeric and (merged := [same for same in spellings.values() if len(same) > 1]):
+            notes.append(f"the labels {some(merged[0])} are one number, and so one class.")
+
+        rows = [row for row, cell in enumerate(cells) if cell not in gaps]
+        words = [row for row in rows if numbers.get(cells[row], 0) is None]
+        if len(words) == 1 and len(numbers) > 2:
+            raise InputError(
+                f"{self.where(words[0])} has the label {cells[words[0]]!r}, and every other is a "
+                "number. Correct it, or remove the row."
+            )
+        found = np.array([numbers[cells[row]] if numeric else cells[row] for row in rows])
+        return Labels(
+            check_labels(found, lambda index: self.where(rows[index])),
+            missing=np.array([cell in gaps for cell in cells], bool),
+            notes=tuple(notes),
+        )
+
+    def inputs(self, columns: list[int], label: int) -> Numbers:
+        import pyarrow as pa
+
+        notation, shape = self._notation(*columns, label), (len(columns), 1, 1)
+        if self._semicolons and not notation.certain:  # There, a point may group thousands.
+            for column in columns:
+                for row, cell in enumerate(self._sample[column]):
+                    if reads_two_ways(cell):
+                        raise self._bad_cell(row, column)
+
+        def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
+            for start in range(0, len(rows), block_rows(shape)):
+                here = rows[start : start + block_rows(shape)]
+                span = self._cells.select(columns)[here[0] : here[-1] + 1].take(here - here[0])
+                cells = pa.concat_arrays([chunk for column in span for chunk in column.chunks])
+                x = _numbers(cells, notation).reshape(len(columns), -1).T
+                if len(bad := np.argwhere(np.isinf(x))):
+                    raise self._bad_cell(here[bad[0, 0]], columns[bad[0, 1]])
+                yield np.ascontiguousarray(x).reshape(-1, *shape)
+
+        features = tuple(self.names[column] for column in columns)
+        return Numbers(shape, np.dtype(np.float64), blocks, features)
+
+    def _find_notation(self, *columns: int) -> Notation:
+        return find_notation({cell for column in columns for cell in self._sample[column]})
+
+    def _bad_cell(self, row: int, column: int) -> InputError:
+        cell = self._cells[column][row].as_py()
+        place = f"{self.where(row)}, column {self.names[column]!r}, is {cell[:40]!r}"
+        if reads_two_ways(cell):
+            return InputError(
+                f"{place}, which may have decimals or thousands. Save the file with commas "
+                "between cells, decimal points and no thousands separators."
+            )
+        return InputError(
+            f"{place}, which isn't a finite number in the notation of the rest. Write a plain "
+            "number there, or leave the column out with --leave-out NAME."
+        )
+
+
+def _kind(cells: list[str]) -> Kind:
+    """A column is of numbers if most of it is, so that a stray word is refused with its line.
+
+    Many different words among the numbers make it a column of codes.
+    """
+    values = set(cells) - MISSING
+    words = {cell for cell in values if not looks_numeric(cell)}
+    filled, worded = (sum(cell in which for cell in cells) for which in (values, words))
+    codes = len(words - FAILED) > max(2, filled / 10)
+    return Kind.OTHER if not filled or 2 * worded > filled or codes else Kind.NUMBER
+
+
+def _numbers(cells: Any, notation: Notation) -> np.ndarray:
+    """NaN stands for a missing cell, and infinity for one that isn't a finite number."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    cells = pc.utf8_trim_whitespace(cells)
+    missing = pc.is_in(cells, pa.array([*MISSING, *FAILED, "."]))
+    cells = pc.if_else(missing, "0", cells)
+    x = None
+    if notation.mark == ".":
+        with contextlib.suppress(pa.ArrowInvalid):
+            x = np.asarray(cells.cast(pa.float64()))
+    if x is None:
+        coded = cells.dictionary_encode()
+        distinct = np.array(list(map(notation.number, coded.dictionary.to_pylist())), float)
+        x = distinct[np.asarray(coded.indices)]
+    return np.where(np.asarray(missing), np.nan, np.where(np.isfinite(x), x, np.inf))

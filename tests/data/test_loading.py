@@ -66,6 +66,31 @@ def test_other_usual_keys(tmp_path, keys):
     assert found.id == TOY.id and found.example_names("test")[17] == "test/17"
 
 
+@pytest.mark.parametrize("pattern", ["{1}_{0}.npy", "{0}-{1}.npy", "{0}/{1}.npy"])
+def test_a_folder_of_npy_files(tmp_path, pattern):
+    def path(split, name):
+        return tmp_path / pattern.format(split, name)
+
+    for split in ("train", "test"):
+        path(split, "X").parent.mkdir(exist_ok=True)
+        np.save(path(split, "X"), getattr(TOY, f"x_{split}"))
+        np.save(path(split, "y"), getattr(TOY, f"y_{split}"))
+    assert loading.load(Data(tmp_path)).id == TOY.id
+    with pytest.raises(InputError, match="give the folder"):
+        loading.load(Data(path("train", "X")))
+    path("test", "y").unlink()
+    assert "has no labels" in loading.load(Data(tmp_path)).notes[0]
+    path("train", "X").write_bytes(path("train", "X").read_bytes()[:-8])
+    with pytest.raises(InputError, match=r"\.npy: is damaged"):
+        loading.load(Data(tmp_path))
+
+
+def test_a_folder_with_an_npz_file_for_each_split(tmp_path):
+    np.savez(tmp_path / "train.npz", x=TOY.x_train, y=TOY.y_train)
+    np.savez(tmp_path / "test.npz", x=TOY.x_test, y=TOY.y_test)
+    assert loading.load(Data(tmp_path)).id == TOY.id
+
+
 def test_a_subsample_of_a_file_of_many_blocks(tmp_path):
     x = np.arange(200, dtype=np.uint8)[:, None, None].repeat(160, 1).repeat(160, 2)
     np.savez(tmp_path / "a.npz", x=x, y=np.arange(200) % 2)

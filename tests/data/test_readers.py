@@ -167,6 +167,9 @@ def test_descriptions_are_equal_by_name_or_by_identity(tmp_path):
         ((X, NAMES), {"classes": ["ant", "be"]}, "Did you mean 'bee'"),
         ((X, Y), {"subsample": 2}, "all 3 classes"),
         ((X, Y), {"label_column": "y"}, "not a table"),
+        ((X, Y), {"drop_incomplete": True}, "leave --drop-incomplete out"),
+        ("digits", {"leave_out": ["a"]}, "doesn't apply"),
+        ("t.csv", {"columns": [1, 2]}, "must list the names"),
         ((X, Y[1:]), {}, r"\(59,\), for 60 examples"),
         ((X, np.eye(3)[Y]), {}, "one-hot"),
         ((X, Y * 0), {}, "single class"),
@@ -187,7 +190,7 @@ def test_bad_data_and_options_are_refused(source, options, message):
 @pytest.mark.parametrize("kind", FILES)
 def test_too_much_data_is_refused_with_a_remedy_that_works(tmp_path, kind, monkeypatch):
     source = write(kind, tmp_path)[0]
-    monkeypatch.setattr(memory, "limit", lambda: 150_000)
+    monkeypatch.setattr(memory, "limit", lambda: 170_000)
     with pytest.raises(InputError, match=r"60 examples of 108 values need .* --subsample 10"):
         load(Data(source))
     assert len(load(Data(source, subsample=10)).y_train) == 10

@@ -108,6 +108,17 @@ def test_other_layouts(root):
     assert list(load(Data(root)).y_test) == [1, 1, 1]
 
 
+def test_a_nested_copy_is_no_class(root):
+    for name in "ab":
+        shutil.copytree(root / "train" / name, root / "train/more" / name)
+    assert_clean(found := load(Data(root)))
+    assert "repeat the other folders' images were left out: 'train/more'" in found.notes[0]
+    for file in root.glob("train/more/*/*"):
+        put(file, 255 - GREY[0])
+    found = load(Data(root))
+    assert found.classes == ("a", "b", "more") and "'more' is taken as a class" in found.notes[0]
+
+
 def test_class_names(root):
     names = ["train", unicodedata.normalize("NFD", "café crème"), "<script>", "=1+1"]
     for name, folder in zip(names, sorted(root.glob("*/*")), strict=True):

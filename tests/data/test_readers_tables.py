@@ -1,5 +1,6 @@
 """CSV and Parquet files, as spreadsheets, pandas and Hugging Face write them."""
 
+import gzip
 import io
 import json
 
@@ -48,12 +49,56 @@ def grouped(table):
         TABLE[:9].to_csv(index=False) + TABLE[9:].to_csv(index=False),
         TABLE.assign(label=TABLE.label * 8.0 + 2).to_csv(index=False),
         TABLE.assign(label=["café", "thé"] * 10).to_csv(index=False).encode("cp1252"),
+        CSV.encode("utf-16"),
+        CSV.replace("\n", "\r"),
+        CSV.replace(",1\n", ",1,,\n"),
+        CSV + "Total,,\n",
+        CSV.replace("\n", ',"a, b"\n').replace(",", ", "),
+        TABLE.assign(date=45352 + np.arange(20) * 7 % 30).to_csv(index=False),
+        TABLE.assign(code=[f"{'K ' * (i % 4 == 0)}{37 * i}" for i in range(20)]).to_csv(),
     ],
     ids=lambda _: "",
 )
 def test_an_untidy_csv_file_reads_like_a_clean_one(tmp_path, text):
     found = from_text(tmp_path, text)
     assert found.id == CLEAN.id and found.names == CLEAN.names
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-32"])
+def test_class_names_survive_the_encoding(tmp_path, encoding):
+    text = TABLE.assign(label=["año €", "thé"] * 10).to_csv(index=False, sep="\t")
+    found = from_text(tmp_path, text.encode(encoding))
+    assert found.classes == ("año €", "thé") and found.id == CLEAN.id
+    assert ("isn't UTF-8" in found.notes[0]) == (encoding == "cp1252")
+
+
+def test_a_workbook_and_json_lines(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"About": ["Weights"]}).to_excel(book, sheet_name="Notes")
+        TABLE.to_excel(book, sheet_name="Data", startrow=2)
+    found = load(Data(tmp_path / "t.xlsx"))
+    assert found.id == CLEAN.id and "only 'Data' was read" in found.notes[0]
+    TABLE.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    assert load(Data(tmp_path / "t.jsonl")).id == CLEAN.id
+    for name, message in {"t.xlsx": "not an Excel workbook", "t.jsonl": "line 1 isn't"}.items():
+        (tmp_path / name).write_text("[1]")
+        with pytest.raises(InputError, match=message):
+            load(Data(tmp_path / name))
+
+
+def test_a_slip_anywhere_in_a_file_gives_a_dataset_or_a_message(tmp_path):
+    rng, refused = np.random.default_rng(0), 0
+    slips = ['"', ",", "\n", "\r", ";", " ", "\0", "#", "NA", "label", "9" * 400, "²"]
+    for _ in range(150):
+        at = rng.integers(rng.choice([25, len(CSV)]))
+        text = CSV[:at] + slips[rng.integers(len(slips))] + CSV[at + rng.integers(3) :]
+        try:
+            found = from_text(tmp_path, text)
+            assert len(found.y_train) + len(found.y_test) >= 19, text
+        except InputError as error:
+            refused += 1
+            assert "t.CSV" in str(error)
+    assert 30 < refused < 140
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
@@ -145,12 +190,12 @@ def test_a_hugging_face_repository(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (CSV + "\n1,,0\n", "line 23, column 'mass', is empty"),
+        (CSV + "\n1,,0\n", "line 23 has no value in 'mass'"),
         (CSV + "1,heavy,0\n", "line 22, column 'mass', is 'heavy'"),
         (CSV + "1,inf,0\n", "line 22, column 'mass', is 'inf'"),
         (CSV + '1,"2,5",0\n', "line 22, column 'mass', is '2,5'"),
         (CSV + "1,2,\n", "line 22 has an empty label"),
-        (CSV + "1,2,NA\n", "line 22 has 'NA' for a label"),
+        (CSV + "1,2,NA\n", "line 22 has an empty label"),
         (CSV + "1,2,0.5\n", "line 22 has the label 0.5"),
         (CSV + "1,2,Total\n", "line 22 has the label 'Total'"),
         ("a,letter\n1,x\n2,y\n3,x\n", "it has 'a', 'letter'"),
@@ -163,8 +208,15 @@ def test_a_hugging_face_repository(tmp_path):
         (CSV.replace("width", "mass"), "two columns are named 'mass'"),
         (CSV.replace("label", "kind"), "it has 'width', 'mass', 'kind'.*--label-column"),
         (CSV.replace(",1\n", ",0\n"), "single class"),
-        ("file,label\na.png,0\nb.png,1\n", "no column of numbers"),
-        (CSV.encode("utf-16"), "UTF-8"),
+        ("file,width,label\na.png,3,0\nb.png,4,1\n", "names images, .* that weren't found"),
+        ("word,label\na,0\nb,1\n", "no column of numbers"),
+        (b"PK\3\4\0\0\x81\xff\n\0", "is binary"),
+        ('a,note,label\n1,"two\nlines",0\n\n,x,1\n2,x,0\n3,x,1\n', "line 5 has no value in 'a'"),
+        (CSV.replace(",1\n", ',"1\n', 1), "line 3 opens a quote"),
+        (CSV + "1,#DIV/0!,0\n", "line 22 has no value in 'mass'"),
+        ("a,label\n1,cat\n2,dog\n3,NA\n", "line 4 has an empty label"),
+        (CSV.partition("\n")[2], "the names are column1 to column3"),
+        ("a,label\n", "has no rows"),
         ("", "is empty"),
     ],
     ids=lambda _: "",
@@ -177,8 +229,9 @@ def test_a_bad_csv_file_is_refused_with_the_line(tmp_path, text, message):
 @pytest.mark.parametrize(
     ("column", "cells", "message"),
     [
-        ("mass", [1.0] * 19 + [None], "row 19, column 'mass', is empty"),
-        ("mass", [[1, 2]] * 19 + [[1, None]], "row 19, column 'mass', is empty"),
+        ("mass", [1.0] * 19 + [None], "row 19 has no value in 'mass'"),
+        ("mass", [[1, 2]] * 19 + [[1, None]], r"row 19 has no value in 'mass\[1\]'"),
+        ("mass", [None] + [[1, 2]] * 19, "row 0 has no value"),
         ("mass", [[1, 2]] * 19 + [[1]], "row 19, column 'mass', isn't of row 0's shape"),
         ("mass", [1.0] * 19 + [np.inf], "row 19 is not finite"),
         ("label", ["a", "b", None, "a"] * 5, "row 2 has an empty label"),
@@ -193,8 +246,11 @@ def test_a_bad_parquet_file_is_refused_with_the_row(tmp_path, column, cells, mes
 
 def test_a_huge_csv_file_is_refused_before_it_is_read_through(tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "limit", lambda: 10**6)
-    with pytest.raises(InputError, match=r"judging by its size: 120,000 examples .* --subsample"):
+    with pytest.raises(InputError, match=r"is read whole.* Parquet"):
         from_text(tmp_path, "a,label\n" + "1,0\n2,1\n" * 60_000 + "no\n")
+    (tmp_path / "t.csv.gz").write_bytes(gzip.compress((tmp_path / "t.CSV").read_bytes()))
+    with pytest.raises(InputError, match="is read whole"):
+        load(Data(tmp_path / "t.csv.gz"))
 
 
 @pytest.mark.parametrize(("name", "message"), [("t.parquet", "damaged"), ("t.pkl", "never loaded")])

@@ -111,6 +111,15 @@ def no_label(table: Table, asked: str | None) -> Unlabelled:
     )
 
 
+def check_same_label(table: Table, roles: Roles, training: Table, trained: Roles) -> None:
+    """A test table with no labels may have a column, such as `y`, that would pass for them."""
+    if trained.label is None:
+        return
+    others = {key(name) for column, name in enumerate(training.names) if column != trained.label}
+    if roles.label is None or key(table.names[roles.label]) in others:
+        raise no_label(table, training.names[trained.label])
+
+
 def check_inputs(table: Table, roles: Roles, data: Data) -> None:
     if data.columns and roles.others:
         raise InputError(

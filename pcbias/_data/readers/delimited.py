@@ -11,8 +11,9 @@ from pcbias._data.readers.columns import label_candidates
 from pcbias._data.readers.header import Header, find_header, positions, split
 from pcbias._data.readers.numerals import looks_numeric
 from pcbias._data.readers.text import read_text
-from pcbias._data.readers.text_table import TextTable
+from pcbias._data.readers.text_table import Cells, TextTable
 
+_BLOCK = 2**22  # Bytes that are split at a time. A row must fit in them.
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.I)
 
 
@@ -24,7 +25,7 @@ def from_text(path: Path, text: str, notes: tuple[str, ...], label: str | None) 
     header = find_header(path, text, label)
     if header.note:
         notes += (f"{path.name} {header.note}.",)
-    cells, lines = _cells(path, text, header)
+    cells = _cells(path, text, header)
     names = header.names
     if (column := _label_among_rows(cells, names, label)) is not None:
         notes += (
@@ -33,16 +34,16 @@ def from_text(path: Path, text: str, notes: tuple[str, ...], label: str | None) 
         )
         numbered = positions(len(names))
         header = Header(header.delimiter, numbered, header.skipped - 1)
-        cells, lines = _cells(path, text, header)
+        cells = _cells(path, text, header)
         names = [*numbered[:column], names[column], *numbered[column + 1 :]]
     if _ends_in_totals(cells):
-        notes += (f"line {lines[-1]} of {path.name} looks like totals, so it was left out.",)
-        cells, lines = cells[:-1], lines[:-1]
-    return TextTable(path, names, cells, lines, notes, semicolons=header.delimiter == ";")
+        notes += (f"line {cells.lines[-1]} of {path.name} looks like totals, so it was left out.",)
+        cells = Cells(cells.table, cells.rows[:-1], cells.lines[:-1])
+    return TextTable(path, names, cells, notes, semicolons=header.delimiter == ";")
 
 
-def _cells(path: Path, text: str, header: Header) -> tuple[Any, np.ndarray]:
-    """An Arrow table of the rows under the header, and the line on which each starts."""
+def _cells(path: Path, text: str, header: Header) -> Cells:
+    """The rows under the header, less blank ones and comments."""
     import pyarrow as pa
     import pyarrow.compute as pc
     from pyarrow import csv
@@ -60,7 +61,9 @@ def _cells(path: Path, text: str, header: Header) -> tuple[Any, np.ndarray]:
     try:
         cells = csv.read_csv(
             pa.BufferReader(body or b"\n"),
-            csv.ReadOptions(column_names=keys, block_size=2**25, use_threads=False),
+            csv.ReadOptions(
+                column_names=keys, block_size=_BLOCK + 256 * len(keys), use_threads=False
+            ),
             csv.ParseOptions(
                 delimiter=delimiter,
                 newlines_in_values=True,
@@ -86,12 +89,10 @@ def _cells(path: Path, text: str, header: Header) -> tuple[Any, np.ndarray]:
     fitted = {row: _fitted(path, lines[row], line, header) for row, line in ragged.items()}
     if fitted := {row: found for row, found in fitted.items() if found}:
         cells = pa.concat_tables([cells, pa.table(list(zip(*fitted.values(), strict=True)), keys)])
-        order = np.argsort(rows := np.r_[rows, list(fitted)])
-        cells, rows = cells.take(order), rows[order]
-    if len(padding := _padding(cells, header.names)):
-        kept = np.delete(np.arange(len(rows)), padding)
-        cells, rows = cells.take(kept), rows[kept]
-    return cells, lines[rows]
+        rows = np.r_[rows, list(fitted)]
+    order = np.argsort(rows)
+    order = order[~np.isin(order, _padding(cells, header.names))]
+    return Cells(cells, order, lines[rows[order]])
 
 
 def _start(text: str, line: int) -> int:
@@ -132,20 +133,23 @@ def _padding(cells: Any, names: list[str]) -> list[int]:
     return [row for row, found in doubtful if _is_padding(list(found.values()), names)]
 
 
-def _label_among_rows(cells: Any, names: list[str], label: str | None) -> int | None:
+def _label_among_rows(cells: Cells, names: list[str], label: str | None) -> int | None:
     """The label's column, if the "header" has numbers, and its label is one of the classes."""
     found = label_candidates(names, label)
     numbers = [name for name in names if looks_numeric(name)]
     counts = [list(map(str, range(start, start + len(numbers)))) for start in (0, 1)]
     if len(found) != 1 or not numbers or (len(numbers) > 1 and numbers in counts):
         return None
-    classes = {cell.strip() for cell in cells[found[0]].unique().to_pylist()}
+    classes = {cell.strip() for cell in cells.column(found[0]).unique().to_pylist()}
     return found[0] if names[found[0]] in classes else None
 
 
-def _ends_in_totals(cells: Any) -> bool:
-    """Whether the last row has a word such as "Total", in the first column that it fills."""
-    last = (column for column in cells if len(cells) > 2 and column[-1].as_py().strip())
-    if (column := next(last, None)) is None or not _TOTAL.fullmatch(column[-1].as_py().strip()):
+def _ends_in_totals(cells: Cells) -> bool:
+    """Whether the last row alone has a word such as "Total", in the first column that it fills."""
+    if len(cells.rows) < 3:
         return False
-    return column.index(column[-1]).as_py() == len(cells) - 1
+    last = [column[cells.rows[-1]].as_py() for column in cells.table]
+    column = next((index for index, cell in enumerate(last) if cell.strip()), 0)
+    if not _TOTAL.fullmatch(last[column].strip()):
+        return False
+    return cells.column(column).to_pylist().count(last[column]) == 1

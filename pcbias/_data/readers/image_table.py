@@ -10,6 +10,7 @@ from pcbias._base.errors import InputError
 from pcbias._base.words import count
 from pcbias._data.readers import columns
 from pcbias._data.readers.columns import Roles, key
+from pcbias._data.readers.header import positions
 from pcbias._data.readers.image_index import ImageIndex
 from pcbias._data.readers.images import names_an_image, pictures
 from pcbias._data.readers.listing import printable, some
@@ -25,6 +26,7 @@ _MASK = re.compile(r"mask|seg|thumb")
 _ABOUT = re.compile(
     r"(.+_)?(width|height|[xywh][012]?|[xy]_?(min|max)|channels|size|bytes|area|bbox|left|top)"
 )
+_DAY = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
 _PROBES = 50
 
 
@@ -101,7 +103,8 @@ def _image_roles(
     unused = [column for column in features(table, roles) if column not in found]
     if roles.label is None:
         rest = [c for c in (*roles.others, *unused) if c not in found and key(table.names[c])]
-        if data.label_column or len(rest) != 1 or not _repeats(table.text(rest[0])):
+        rest = [column for column in rest if len(set(table.text(column))) > 1]
+        if data.label_column or len(rest) != 1 or not _may_be_classes(table.text(rest[0])):
             raise columns.no_label(table, data.label_column)
         roles, unused = dataclasses.replace(roles, label=rest[0]), []
         notes.append(f"{table.title(rest[0])!r} is taken as the label, being the only choice.")
@@ -110,7 +113,7 @@ def _image_roles(
             f"the images are those in {table.title(found[0])!r}, and not in "
             f"{some(list(map(table.title, found[1:])))}. --columns NAME chooses."
         )
-    if unused:
+    if unused and not _is_box(table, unused):
         notes.append(
             f"the inputs are images, and not the numbers in {some(list(map(table.title, unused)))}."
             " --columns A,B chooses those instead."
@@ -119,9 +122,14 @@ def _image_roles(
     return dataclasses.replace(roles, inputs=[], others=others), notes
 
 
-def _repeats(cells: list[str]) -> bool:
-    """Classes do, and captions don't."""
-    return 2 * len(set(cells)) <= len(cells)
+def _is_box(table: Table, found: list[int]) -> bool:
+    """Four numbers with no header, as in Tiny ImageNet."""
+    return [table.names[column] for column in found] == positions(6)[2:]
+
+
+def _may_be_classes(cells: list[str]) -> bool:
+    """Classes repeat, as captions don't, and aren't dates."""
+    return 2 * len(set(cells)) <= len(cells) and not any(map(_DAY.match, set(cells)))
 
 
 def _paths(

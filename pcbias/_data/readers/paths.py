@@ -1,21 +1,24 @@
 """Works out what a path holds: arrays, tables, folders of classes, or images with a table."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
 from pcbias._base.errors import InputError
 from pcbias._data.readers import formats
 from pcbias._data.readers.image_folder import class_folders, read_classes
+from pcbias._data.readers.image_lists import ImageLists
 from pcbias._data.readers.images import is_image
 from pcbias._data.readers.listing import entries, some, walk
 from pcbias._data.readers.npz import read_npy_files, read_npz
 from pcbias._data.readers.part import Part, Unlabelled
-from pcbias._data.readers.splits import TRAIN, read_splits, split_of
-from pcbias._data.readers.tables import ImageLists, read_table, read_tables
+from pcbias._data.readers.splits import TEST, TRAIN, VALIDATION, read_splits, split_of
+from pcbias._data.readers.tables import read_table, read_tables
 from pcbias._spec.data import Data, refuse_table_options
 
 _TABLES = formats.USUAL + formats.OTHER
 _DEEPEST = 4  # Archives unpack into a folder or two of their own.
+_NO_CLASS = re.compile(r"images|imgs|masks|(.*_)?(images|part|shard)_?\d+", re.I)
 _REMEDIES = {
     (".pkl", ".pickle", ".joblib", ".pt", ".pth"): "pickled objects are never loaded",
     (".npy",): "it is one array, so give the folder that holds both x.npy and y.npy",
@@ -41,7 +44,7 @@ def read_path(path: Path, data: Data, split: str | None) -> list[Part]:
 
 def _read_folder(root: Path, data: Data) -> list[Part]:
     files = list(walk(root))
-    tables = [file for file in files if formats.ends_in(file, _TABLES)]
+    tables = formats.among(files, _TABLES)
     if not any(map(is_image, files)):
         return _read_without_images(root, files, tables, data)
 
@@ -66,8 +69,8 @@ def _read_folder(root: Path, data: Data) -> list[Part]:
 def _read_without_images(
     root: Path, files: list[Path], tables: list[Path], data: Data
 ) -> list[Part]:
-    arrays = [file for file in files if formats.ends_in(file, (".npy",))]
-    archives = [file for file in files if formats.ends_in(file, (".npz",))]
+    arrays = formats.among(files, (".npy",))
+    archives = formats.among(files, (".npz",))
     try:
         if tables:
             return read_tables(root, files, data)
@@ -133,19 +136,20 @@ def _read_beside_classes(
         return lists.read(nested, lambda inner: read_classes(root, _past_namesake(inner)))
 
     if data.label_column or data.columns or data.drop_incomplete:
-        if lists.training() or (splits and (lists.of("test") or lists.of("validation"))):
+        if lists.training() or (splits and (lists.of(TEST) or lists.of(VALIDATION))):
             return by_table()
-        if tables := [file for file in walk(root) if formats.ends_in(file, _TABLES)]:
+        if tables := formats.among(list(walk(root)), _TABLES):
             return read_tables(root, tables, data)
         refuse_table_options(str(root), data)
     try:
         files = lists.training()
         crossed = _cuts_across([lists.part(file) for file in files])
-        files = files or [f for f in entries(folder)[1] if formats.ends_in(f, formats.USUAL)]
-        why = (
-            files and f"and not from {some([f.name for f in files])}. --label-column NAME chooses."
-        )
+        files = files or formats.among(entries(folder)[1], formats.USUAL)
+        names = some([file.name for file in files])
+        why = names and f"and not from {names}. --label-column NAME takes them from a table."
     except InputError as error:
+        if any(_NO_CLASS.fullmatch(inner.name) for inner in _training_classes(folder, splits)):
+            raise
         crossed, why = False, f"since a table can't give them. {error}"
     if crossed:
         first, *rest = by_table()

@@ -25,6 +25,11 @@ def split_of(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def split_in_name(name: str) -> str | None:
+    """As `split_of`, and also for words that are run together, as in `trainLabels.csv`."""
+    return split_of(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
+
+
 def split_by_row(part: Part, splits: Sequence[str | None]) -> Part:
     """A part whose rows each belong to a split."""
     found = np.array(splits)

@@ -7,6 +7,7 @@ import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
+from pcbias._data import memory
 from pcbias._data.readers import columns
 from pcbias._data.readers.columns import Roles
 from pcbias._data.readers.listing import printable, some
@@ -24,6 +25,7 @@ def feature_part(table: Table, roles: Roles, data: Data) -> Part:
         raise columns.no_label(table, data.label_column)
     columns.check_inputs(table, roles, data)
     inputs = table.inputs(roles.inputs, roles.label)
+    _check_size(table, inputs, data)
     names = [table.title(column) for column in roles.inputs]
     if table.kinds[roles.inputs[0]] is Kind.IMAGE:
         shown, ids = f"the images in {names[0]!r}", table.image_names(roles.inputs[0])
@@ -95,6 +97,14 @@ def row_splits(table: Table, column: int, rows: np.ndarray) -> list[str | None]:
                 f"or add --leave-out {table.names[column]}."
             )
     return [known[cells[row]] for row in rows]
+
+
+def _check_size(table: Table, inputs: Numbers | Pictures, data: Data) -> None:
+    """Refuses a table before its labels are read, if not even half of it would fit."""
+    if isinstance(inputs, Numbers) and not (data.subsample or data.classes or data.image_size):
+        tenth, sizes = len(table) // 10, (inputs.shape, inputs.dtype.itemsize)
+        if memory.needed(*sizes, 4 * tenth, tenth) > memory.limit():
+            memory.check(str(table.path), *sizes, len(table) - 2 * tenth, 2 * tenth)
 
 
 def _empty_cells(inputs: Numbers, total: int) -> dict[int, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pcbias._base.errors import InputError, first_line
 from pcbias._data import memory
 
-_COPIES = 5  # A table's bytes, text and cells together take up to this many times its size.
+_COPIES = 6  # A table's text and cells take up to five times its size, and the rest needs room.
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # In order, where no byte-order mark says.
 
 
@@ -24,23 +24,27 @@ def read_text(path: Path) -> tuple[str, tuple[str, ...]]:
     return text, (note,) if decoded.original_encoding in _ENCODINGS[1:] else ()
 
 
-def check_size(path: Path, size: int) -> None:
-    if size * _COPIES > (have := memory.limit()):
-        raise InputError(
-            f"{path}: a table of text is read whole, and this one is over a fifth of the "
-            f"{have / 1e9:,.1f} GB of memory. Save it as Parquet, of which --subsample N reads "
-            "only a part."
-        )
+def largest_text() -> int:
+    return memory.limit() // _COPIES
+
+
+def too_large(path: Path) -> InputError:
+    return InputError(
+        f"{path}: a table of text is read whole, and this machine has memory for one of "
+        f"{largest_text() / 1e6:,.0f} MB. Save it as Parquet, of which --subsample N reads a part."
+    )
 
 
 def _content(path: Path) -> bytes:
     blocks: list[bytes] = []
     try:
-        check_size(path, path.stat().st_size)
+        if path.stat().st_size > (most := largest_text()):
+            raise too_large(path)
         with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
             while block := file.read(2**24):
                 blocks.append(block)
-                check_size(path, sum(map(len, blocks)))
+                if sum(map(len, blocks)) > most:
+                    raise too_large(path)
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or first_line(error)
         raise InputError(f"{path}: can't be read ({cause}). Give a readable table.") from error

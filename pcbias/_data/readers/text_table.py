@@ -4,7 +4,8 @@ import contextlib
 import functools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -28,32 +29,47 @@ _SAMPLE_CELLS = 200_000  # The first rows say what each column holds.
 _CODE = re.compile(r"[A-Z0-9]{1,3}")
 
 
+@dataclass(frozen=True)
+class Cells:
+    """Some rows of an Arrow table of strings. They are picked when read, which saves a copy."""
+
+    table: Any
+    rows: np.ndarray
+    lines: np.ndarray  # The line of the file on which each of `rows` starts.
+
+    def column(self, column: int) -> Any:
+        return self.table[column].take(self.rows)
+
+    def take(self, which: np.ndarray | slice, columns: Iterable[int]) -> list[Any]:
+        rows = self.rows[which]
+        low, high = (rows.min(), rows.max() + 1) if len(rows) else (0, 0)
+        return [self.table[column][low:high].take(rows - low) for column in columns]
+
+
 class TextTable(Table):
     def __init__(
         self,
         path: Path,
         names: list[str],
-        cells: Any,
-        lines: np.ndarray,
+        cells: Cells,
         notes: tuple[str, ...],
         semicolons: bool = False,
     ) -> None:
-        """`cells` is an Arrow table of strings, whose rows start on those `lines`."""
         self.path, self.names, self.notes = path, names, notes
-        self._cells, self._lines, self._semicolons = cells, lines, semicolons
-        first = cells[: max(20, _SAMPLE_CELLS // len(names))]
+        self._cells, self._semicolons = cells, semicolons
+        first = cells.take(slice(max(20, _SAMPLE_CELLS // len(names))), range(len(names)))
         self._sample = [[cell.strip() for cell in column.to_pylist()] for column in first]
         self.kinds = list(map(_kind, self._sample))
         self._notation = functools.cache(self._find_notation)
 
     def __len__(self) -> int:
-        return len(self._lines)
+        return len(self._cells.rows)
 
     def place(self, row: int) -> str:
-        return f"line {self._lines[row]}"
+        return f"line {self._cells.lines[row]}"
 
     def text(self, column: int) -> list[str]:
-        return [cell.strip() for cell in self._cells[column].to_pylist()]
+        return [cell.strip() for cell in self._cells.column(column).to_pylist()]
 
     def whole_numbers(self, column: int) -> np.ndarray | None:
         cells = self._sample[column]
@@ -68,7 +84,7 @@ class TextTable(Table):
         for cell in sorted(numbers):
             spellings[numbers[cell]].append(cell)
         # Codes such as 01 and 1 are different classes.
-        codes = any(sum(map(str.isdecimal, same)) > 1 for same in spellings.values())
+        codes = any(sum(map(_is_digits, same)) > 1 for same in spellings.values())
         numeric = None not in spellings and not codes and not all(map(str.isalpha, numbers))
 
         gaps = values & (MISSING | FAILED)
@@ -110,7 +126,7 @@ class TextTable(Table):
         def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
             for start in range(0, len(rows), block_rows(shape)):
                 here = rows[start : start + block_rows(shape)]
-                span = self._cells.select(columns)[here[0] : here[-1] + 1].take(here - here[0])
+                span = self._cells.take(here, columns)
                 cells = pa.concat_arrays([chunk for column in span for chunk in column.chunks])
                 x = _numbers(cells, notation).reshape(len(columns), -1).T
                 if len(bad := np.argwhere(np.isinf(x))):
@@ -124,7 +140,7 @@ class TextTable(Table):
         return find_notation({cell for column in columns for cell in self._sample[column]})
 
     def _bad_cell(self, row: int, column: int) -> InputError:
-        cell = self._cells[column][row].as_py()
+        cell = self._cells.column(column)[row].as_py()
         place = f"{self.where(row)}, column {self.names[column]!r}, is {cell[:40]!r}"
         if reads_two_ways(cell):
             return InputError(
@@ -135,6 +151,10 @@ class TextTable(Table):
             f"{place}, which isn't a finite number in the notation of the rest. Write a plain "
             "number there, or leave the column out with --leave-out NAME."
         )
+
+
+def _is_digits(cell: str) -> bool:
+    return cell.isascii() and cell.isdecimal()
 
 
 def _kind(cells: list[str]) -> Kind:

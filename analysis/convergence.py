@@ -79,6 +79,8 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         first, last = (inputs["spread"][:, step].std(axis=0).mean() for step in (0, -1))
         if id == "fig3c" and last > (1 - _LEAST_FALL) * first:
             doubt = "The networks have hardly moved, so no PC could lead."
+        if id.startswith("fig2") and ensemble.condition.depth != 2:
+            doubt = "The claim is about networks of two layers."
         for claim in (claim for claim in CLAIMS if claim.id == id):
             yield claim.judge([ensemble], inputs[claim.part], doubt=doubt)
         if len(ensemble.members) > 1 and id.startswith("fig2"):

@@ -124,7 +124,7 @@ def _conservation(
         yield FLOW.judge(level, [lda.drift(ensemble) for ensemble in level])
 
     def plain(c: Condition) -> bool:
-        return c.solver == "descent" and c.scatter == "random" and not c.imbalance
+        return _linear(c) and c.solver == "descent" and c.scatter == "random" and not c.imbalance
 
     by_time = defaultdict(list)
     for i, group in enumerate(evidence.groups("lr steps", plain, "trajectory")):

@@ -45,6 +45,8 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         real, shuffled = (ensemble.accuracy("train") for ensemble in ensembles)
         idle = claim is ALIKE and (real[:, -1] - real[:, 0]).mean() < _LEAST_GAIN
         doubt = "The networks have hardly learned, so neither could lead." if idle else ""
+        if not ensembles[0].condition.linear:
+            doubt = "The claim is about linear networks."
         yield claim.judge(ensembles, real[:, 1:], shuffled[:, 1:], doubt=doubt)
     if pairs:
         yield Picture("fig8", "Learning curves.", partial(_draw, pairs[:6]))

@@ -69,9 +69,9 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
             ensembles[0].condition.labels,
             [ensemble.condition.separable for ensemble in ensembles],
         )
-        yield FASTER[labels].judge(
-            ensembles, pcs, [ensemble.accuracy("train")[:, 1:] for ensemble in ensembles]
-        )
+        curves = [ensemble.accuracy("train")[:, 1:] for ensemble in ensembles]
+        doubt = "The claim is about CNNs." if ensembles[0].condition.dense else ""
+        yield FASTER[labels].judge(ensembles, pcs, curves, doubt=doubt)
         ensemble = ensembles[pcs.index(_QUOTED_PCS) if _QUOTED_PCS in pcs else -1]
         new = ensemble.read("accessibility", "label", split="train")[0]
         doubt = "" if _QUOTED_PCS in pcs else f"Ours is at {ensemble.condition.separable} PCs."

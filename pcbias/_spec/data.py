@@ -81,7 +81,9 @@ def _source(key: str, value: Any) -> object:
     elif isinstance(value, tuple | list):
         if len(value) == 2 and all(_indexed(v) and not isinstance(v, str) for v in value):
             return tuple(value)
-    elif _indexed(value) and not hasattr(value, "__array__") and not hasattr(value, "keys"):
+    elif (
+        _indexed(value) and not hasattr(value, "__array__") and not hasattr(value, "keys")
+    ) or hasattr(value, "collate_fn"):
         return value
     given = repr(value) if isinstance(value, str) else f"this {type(value).__name__}"
     raise InputError(

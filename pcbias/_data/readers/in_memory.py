@@ -20,6 +20,10 @@ def title(source: object) -> str:
 def read_in_memory(source: Any, split: str | None) -> Part:
     """`split` is None where the source is all that was given."""
     origin = title(source)
+    if hasattr(source, "collate_fn") and not hasattr(source, "__getitem__"):
+        raise InputError(
+            "A sweep makes its own batches. In place of a DataLoader, give its dataset."
+        )
     if not isinstance(source, tuple):
         return _read_dataset(origin, source, split)
     x, y = source[0], _labels(origin, source[1])

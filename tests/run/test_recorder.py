@@ -78,11 +78,11 @@ def test_no_run_is_lost_to_another_with_its_number(tmp_path, capsys):
     late = Recorder(
         model := network(), Data((X, Y)), name="mine", epochs=3, member=0, store=tmp_path
     )
-    recorded(tmp_path, seed=1, member=None)
+    recorded(tmp_path, seed=2, member=None)
     with pytest.warns(UserWarning, match="this one is 1"):
         loop(model, late.record)
     assert list(read(tmp_path, "members").member) == [0, 1]
-    recorded(tmp_path / "other", seed=2, member=0)
+    recorded(tmp_path / "other", seed=1, member=0)
     status, _, errors = call(capsys, "collect", tmp_path / "other", tmp_path)
     assert status == 1 and "1 recorded members weren't copied" in errors
 

@@ -4,34 +4,49 @@ Hacohen and Weinshall (Fig. 6a) find that two ensembles of deep linear networks 
 raw images, and that whitening removes most of the agreement. Whitening also changes the effective
 step size, so every preset has a learning-rate axis.
 
-Cost: `quick` takes under two minutes on two cores, and `cpu` about five. `paper` is for GPUs.
+Cost: `quick` takes under a minute on two cores, and `cpu` about two. `paper` takes about ten hours
+of one core, or less on a GPU.
 """
+
+from typing import Any
 
 from pcbias import Grid, Sweep
 
 WHITEN = ["none", "zca"]
 LABELS = ["real", "shuffled"]
-AMPLIFY = ["none", "top", "bottom"]
 
-LINEAR = {"model": "linear", "whiten": WHITEN, "amplify_strength": 3, "members": 20}
+LINEAR = {"model": "linear", "whiten": WHITEN, "amplify_to": 0.2, "members": 20}
 QUICK = LINEAR | {"dataset": "digits", "lr": [0.002, 0.02], "epochs": 30}
 CPU = LINEAR | {"dataset": "cats-and-dogs", "lr": [0.001, 0.01], "epochs": 10}
 PAPER = LINEAR | {"dataset": "cats-and-dogs", "lr": [0.0001, 0.001, 0.01], "epochs": 100}
 
-# The small presets vary the data at one architecture, and the architecture on the plain data.
+
+def amplified_or_not(**settings: Any) -> list[Grid]:
+    """A faint band is raised to a fifth of the variance, which is stable at every rate above.
+
+    The top band of raw cats and dogs holds 0.84 already, so it is raised to 0.9.
+    """
+    return [
+        Grid(**settings, amplify=["none", "bottom"]),
+        Grid(**settings | {"whiten": "none", "amplify_to": 0.9}, amplify="top"),
+        Grid(**settings | {"whiten": "zca"}, amplify="top"),
+    ]
+
+
+def small(settings: dict[str, Any]) -> list[Grid]:
+    """The data vary at one architecture, and the architecture on the plain data."""
+    return [
+        Grid(**settings, depth=2, width=128, labels=LABELS),
+        *amplified_or_not(**settings, depth=2, width=128),
+        Grid(**settings, depth=[2, 4], width=[32, 128]),
+    ]
+
+
 sweep = Sweep(
     "loc",
-    quick=[
-        Grid(**QUICK, depth=2, width=128, labels=LABELS),
-        Grid(**QUICK, depth=2, width=128, amplify=AMPLIFY),
-        Grid(**QUICK, depth=[2, 4], width=[32, 128]),
-    ],
-    cpu=[
-        Grid(**CPU, depth=2, width=128, labels=LABELS),
-        Grid(**CPU, depth=2, width=128, amplify=AMPLIFY),
-        Grid(**CPU, depth=[2, 4], width=[32, 128]),
-    ],
-    paper=Grid(**PAPER, depth=[2, 3, 5], width=[256, 1024], labels=LABELS, amplify=AMPLIFY),
+    quick=small(QUICK),
+    cpu=small(CPU),
+    paper=amplified_or_not(**PAPER, depth=[2, 3, 5], width=[256, 1024], labels=LABELS),
     measure=["convergence"],
 )
 

@@ -48,5 +48,7 @@ def test_a_wide_spread_of_conditions_keep_their_ids():
 @pytest.mark.parametrize("run", PINS["sweeps"])
 def test_the_built_in_sweeps_keep_their_ids(run):
     name, preset = run.split()
-    found = released.ids(main, "run", name, "--preset", preset, "--dataset", "digits")
+    # The LOC presets amplify to a share of the variance, unless they are given a strength.
+    strength = ["--set", "amplify_strength=3"] if name in ("loc", "paper") else []
+    found = released.ids(main, "run", name, "--preset", preset, "--dataset", "digits", *strength)
     assert found and found == PINS["sweeps"][run]

@@ -44,12 +44,21 @@ class Update(NamedTuple):
 
 
 def each_band(
-    f: Function, matrix: Value, rows: int, columns: int, body: Callable[[Value, Band], object]
+    f: Function,
+    matrix: Value,
+    rows: int,
+    columns: int,
+    body: Callable[[Value, Band], object],
+    backwards: bool = False,
 ) -> None:
-    """Call body(first row, band) down a matrix whose rows are adjacent."""
+    """Call body(first row, band) through a matrix whose rows are adjacent."""
 
     def band(first: Value, height: int) -> None:
-        starts = [f.at(f.at(matrix, first, columns), i, columns) for i in range(2 * height)]
+        first = f.before(rows - height, first) if backwards else first
+        following = range(-height, 0) if backwards else range(height, 2 * height)
+        starts = [
+            f.at(f.at(matrix, first, columns), i, columns) for i in (*range(height), *following)
+        ]
         body(first, Band(starts[:height], columns, starts[height:]))
 
     f.in_pieces(rows, HEIGHT, band)

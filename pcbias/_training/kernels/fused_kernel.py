@@ -73,16 +73,17 @@ class _Writer:
 
     def compile(self) -> Callable[..., None]:
         self._f.in_pieces(self._widths[-1], self._f.lanes, self._start_s)
-        if self._hidden:
-            self._down(len(self._hidden) - 1)
+        if self._hidden:  # In the order of `_up`, so that where a call starts changes no bit.
+            self._down(len(self._hidden) - 1, backwards=False)
         self._f.loop(self._steps, self._step)
         return self._f.compile()
 
     def _step(self, step: Value) -> None:
         f = self._f
         rate, keep = (f.load(f.at(f.at(self._factors, step, 2), i), 1) for i in range(2))
+        # Each pass starts at the rows where the last one ended, which are still in the cache.
         for layer in reversed(range(len(self._hidden) - 1)):
-            self._down(layer)
+            self._down(layer, backwards=True)
         clear(f, self._g[0], self._widths[0])
         f.loop(self._bands, functools.partial(self._read, step))
         for layer in range(len(self._hidden)):
@@ -111,12 +112,12 @@ class _Writer:
             f.store(address, f.multiply(f.subtract(outputs[k], f.equals(labels, k)), shares))
         add_rows(f, backward, self._delta, self._g[0])
 
-    def _down(self, layer: int) -> None:
+    def _down(self, layer: int, backwards: bool) -> None:
         def band(first: Value, band: Band) -> None:
             add_rows(self._f, band, self._from(self._s[layer + 1], first), self._s[layer])
 
         clear(self._f, self._s[layer], self._widths[layer])
-        self._each_band(layer, band)
+        self._each_band(layer, band, backwards)
 
     def _up(self, layer: int, rate: Value, keep: Value) -> None:
         f, last = self._f, layer == len(self._hidden) - 1
@@ -151,8 +152,11 @@ class _Writer:
         for address, row in zip(self._from(self._s[-1], column), rows, strict=False):
             f.store(address, row if self._shape.squared else f.subtract(row, rows[-1]))
 
-    def _each_band(self, layer: int, body: Callable[[Value, Band], None]) -> None:
-        each_band(self._f, self._hidden[layer], self._widths[layer + 1], self._widths[layer], body)
+    def _each_band(
+        self, layer: int, body: Callable[[Value, Band], None], backwards: bool = False
+    ) -> None:
+        columns, rows = self._widths[layer : layer + 2]
+        each_band(self._f, self._hidden[layer], rows, columns, body, backwards)
 
     def _from(self, vectors: Sequence[Value], column: Value) -> list[Value]:
         return [self._f.at(vector, column) for vector in vectors]

@@ -82,6 +82,9 @@ class Function:
             return _INTEGER(counter * stride)
         return self._code.mul(counter, _INTEGER(stride))
 
+    def before(self, end: int, counter: Value) -> Value:
+        return self._code.sub(_INTEGER(end), _integer(counter))
+
     def place(self, row: Value, length: Value, column: Value) -> Value:
         return self._code.add(self._code.mul(row, length), column)
 

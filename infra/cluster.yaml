@@ -21,7 +21,7 @@ available_node_types:
     resources: {CPU: 0}
     max_workers: 0
     node_config:
-      InstanceType: m6i.xlarge  # 4 vCPUs, 16 GiB
+      InstanceType: r6i.xlarge  # 4 vCPUs, 32 GiB
       ImageId: resolve:ssm:/aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
       BlockDeviceMappings:
         - DeviceName: /dev/sda1

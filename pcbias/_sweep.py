@@ -70,6 +70,7 @@ class Sweep:
         inline: bool = False,
         report: bool = True,
         progress: bool = True,
+        neighbours: bool = True,
         checkpoint_every: float = CHECKPOINT_EVERY,
         patience: float = PATIENCE,
         **settings: object,
@@ -78,7 +79,8 @@ class Sweep:
 
         Further keywords replace the grid's settings, as `--set` does, or give the data's options,
         such as `subsample`. `inline` trains in this process, with no Ray. `report=False` leaves the
-        report and MLflow as they are, and `progress=False` prints nothing.
+        report and MLflow as they are, and `progress=False` prints nothing. `neighbours=False`
+        leaves out the neighbour search, and so discriminability.
 
         Raises `InputError` for bad input, and `Error` if members could not be stored.
         """
@@ -90,7 +92,7 @@ class Sweep:
         checkpoint_every, patience = (POSITIVE.parse(*limit) for limit in limits.items())
         options = {key: settings.pop(key) for key in OPTIONS if key in settings}
         plan = plan_of(self, preset_or_default(preset), settings, options)
-        how = Execution(inline, checkpoint_every, patience, report)
+        how = Execution(inline, checkpoint_every, patience, report, neighbours)
         display = Display(say=print, meter=meter_for_here()) if progress else Display()
         outcome = run(plan, location_or_default(store), how, display)
         if outcome.error:

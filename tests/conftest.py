@@ -2,6 +2,7 @@ import os
 import pickle
 import subprocess
 import sys
+import tempfile
 
 import boto3
 import pytest
@@ -12,9 +13,11 @@ from damage import Undisturbed
 from helpers import SMALL, answers, free_port, pcbias, wait_until
 
 torch.set_num_threads(1)
+_CACHE = tempfile.TemporaryDirectory(prefix="cache-")
 for name in ("MLFLOW_TRACKING_URI", "PCBIAS_PRESET", "PCBIAS_STORE"):
     os.environ.pop(name, None)
 os.environ.update(
+    PCBIAS_CACHE=_CACHE.name,
     RAY_ADDRESS="local",  # Never a developer's own cluster.
     MLFLOW_DISABLE_TELEMETRY="true",
     MLFLOW_MODEL_CATALOG_URI="",

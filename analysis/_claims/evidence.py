@@ -14,6 +14,7 @@ from pcbias._base.words import least_to_most
 from pcbias._spec.naming import format_value
 from pcbias._spec.settings import DEFAULTS, RULES, Condition
 from pcbias._spec.user_code.code import short_name
+from pcbias._store.examples import is_filled
 from pcbias._store.ledger import Inventory
 from pcbias._store.schemas import SPLITS, to_array
 from pcbias._store.store import Store
@@ -33,6 +34,10 @@ from pcbias.analysis._stats.loc import loc_of
 
 _SIZES = ("model", "depth", "width", "widths", "filter_scale", "features", "lr", "epochs", "steps")
 Where = Callable[[Condition], object]
+
+
+class Unscored(InputError):
+    """A score from the data alone hasn't been computed."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -200,6 +205,10 @@ class Evidence:
 
     def example(self, column: str) -> np.ndarray:
         """A column of `examples` on the training split. A null among numbers is NaN."""
+        if not is_filled(self._examples[column]):
+            raise Unscored(
+                f"The store has no {column} yet. Run the sweep to its end, without --no-neighbours."
+            )
         return self._examples[column].to_numpy()
 
     def thumbnails(self, examples: Sequence[int]) -> list[bytes]:

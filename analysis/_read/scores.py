@@ -109,10 +109,16 @@ def condition_scores(
                 "members": pa.repeat(len(members), len(own)),
                 **moments[split].columns(),
                 **{key: own[key] for key in FROM_DATA[:2]},
-                "discriminability": to_array(own["neighbours_agree"])[:, :neighbours].mean(axis=1),
+                "discriminability": _share(own["neighbours_agree"], neighbours),
             }
         )
     return tables
+
+
+def _share(agree: pa.ChunkedArray, neighbours: int) -> pa.Array:
+    if agree.null_count:  # The search was left out.
+        return pa.nulls(len(agree), pa.float64())
+    return pa.array(to_array(agree)[:, :neighbours].mean(axis=1))
 
 
 def from_predictions(correct: np.ndarray) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ from pcbias._store.files import Damaged
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.schemas import SPLITS, stacked
 from pcbias._store.store import Store
-from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._claims.evidence import Evidence, Unscored
 from pcbias.analysis._claims.experiment import PAPERS, built_in_names, find
 from pcbias.analysis._read import statistics
 from pcbias.analysis._read.repeats import without_repeats
@@ -50,6 +50,8 @@ def compute(store: Store, studies: list[Study], inventory: Inventory, drawing: D
             except Damaged as error:  # Of the data's descriptions, which other studies don't need.
                 note = f"This can't be assessed without {error.path}."
                 assessments.append(Assessment(study, experiment.title, note))
+            except Unscored as error:
+                assessments.append(Assessment(study, experiment.title, str(error)))
         else:
             assessments.append(kept_assessment(study, store, inventory))
     for id, summary in summaries.items():

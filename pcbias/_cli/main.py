@@ -78,6 +78,13 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
     )
     run.add_argument("--inline", action="store_true", help="train in this process, with no Ray")
     run.add_argument(
+        "--no-neighbours",
+        "--no-neighbors",
+        dest="neighbours",
+        action="store_false",
+        help="leave out the neighbour search, whose time grows with the square of the examples",
+    )
+    run.add_argument(
         "--checkpoint-every",
         metavar="SECONDS",
         type=positive,

@@ -25,7 +25,9 @@ def command(options: Namespace) -> int:
         _list(plan, Store(options.store).survey() if Store.exists(options.store) else Inventory())
         return 0
 
-    how = Execution(options.inline, options.checkpoint_every, options.patience)
+    how = Execution(
+        options.inline, options.checkpoint_every, options.patience, neighbours=options.neighbours
+    )
     outcome = run(plan, options.store, how, Display(say, warn, meter_for_here()))
     names = {ensemble.id: plan.describe(ensemble) for ensemble in plan.ensembles}
     report.show_results(outcome.store, [study.only(names) for study in outcome.studies])

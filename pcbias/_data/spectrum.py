@@ -50,25 +50,43 @@ def log_spaced(last: int, count: int) -> np.ndarray:
 
 
 def decompose(x: np.ndarray, basis: str) -> Spectrum:
-    """The spectrum of float64 rows [n, q], through the smaller of their two Gram matrices."""
-    n, q = x.shape
-    mean = x.mean(axis=0) if basis == CENTRED else np.zeros(q)
+    """The spectrum of float64 rows [n, q]."""
+    return Gram(x).spectrum(basis)
 
-    def centred() -> Iterator[np.ndarray]:
-        """Pieces along the longer axis, which comes first, so that the data are never copied."""
-        size = max(256, _CHUNK // min(n, q))
-        for start in range(0, max(n, q), size):
+
+class Gram:
+    """The smaller of the two Gram matrices of centred rows. It gives the spectrum in each basis."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self._x, self._mean, self._wide = x, x.mean(axis=0), len(x) < x.shape[1]
+        self._centred = np.zeros((min(x.shape),) * 2)
+        for piece in self._pieces(self._mean):
+            self._centred += piece.T @ piece
+
+    def spectrum(self, basis: str) -> Spectrum:
+        x, centred = self._x, basis == CENTRED
+        values, vectors = np.linalg.eigh(self._centred if centred else self._uncentred())
+        kept = np.flatnonzero(values > values[-1] * max(x.shape) * np.finfo(np.float64).eps)[::-1]
+        directions = np.ascontiguousarray(vectors.T[kept])
+        if self._wide:
+            pieces = self._pieces(self._mean * centred)
+            directions = np.hstack([directions @ piece.T for piece in pieces])
+        for row in directions:
+            row *= np.sign(row[np.abs(row).argmax()]) / np.linalg.norm(row)
+        return Spectrum(values[kept] / len(x), directions)
+
+    def _uncentred(self) -> np.ndarray:
+        """The mean is added back, since taking it out of an uncentred matrix would lose digits."""
+        x, mean = self._x, self._mean
+        if not self._wide:
+            return self._centred + len(x) * np.outer(mean, mean)
+        along = x @ mean
+        return self._centred + along[:, None] + (along - mean @ mean)
+
+    def _pieces(self, origin: np.ndarray) -> Iterator[np.ndarray]:
+        """Along the longer axis, which comes first, so that the data are never copied."""
+        x = self._x
+        size = max(256, _CHUNK // min(x.shape))
+        for start in range(0, max(x.shape), size):
             part = slice(start, start + size)
-            yield (x[:, part] - mean[part]).T if n < q else x[part] - mean
-
-    gram = np.zeros((min(n, q),) * 2)
-    for piece in centred():
-        gram += piece.T @ piece
-    values, vectors = np.linalg.eigh(gram)
-    kept = np.flatnonzero(values > values[-1] * max(n, q) * np.finfo(np.float64).eps)[::-1]
-    directions = np.ascontiguousarray(vectors.T[kept])
-    if n < q:
-        directions = np.hstack([directions @ piece.T for piece in centred()])
-    for row in directions:
-        row *= np.sign(row[np.abs(row).argmax()]) / np.linalg.norm(row)
-    return Spectrum(values[kept] / n, directions)
+            yield (x[:, part] - origin[part]).T if self._wide else x[part] - origin

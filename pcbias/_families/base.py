@@ -70,6 +70,11 @@ class Cost(ABC):
     @abstractmethod
     def weight_bytes(self) -> float: ...
 
+    @property
+    def checkpoint_bytes(self) -> float:
+        c = self.condition
+        return self.weight_bytes * (3 if c.optimizer == "adamw" else 2 if c.momentum else 1)
+
     @abstractmethod
     def stack(self, on_gpu: bool) -> int:
         """How many members train together."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 from threadpoolctl import threadpool_limits
 
+from pcbias._base.errors import Error
 from pcbias._data.prepare import Prepared
 from pcbias._run.block import Message, TrialFailure, train_block
 from pcbias._run.plan import Plan
@@ -15,6 +16,7 @@ from pcbias._run.writer import ResultWriter
 from pcbias._spec.user_code.calling import seeded
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
+from pcbias._training.cards import obstacle
 
 _REPORT_EVERY = 0.2  # Seconds.
 
@@ -22,8 +24,12 @@ _REPORT_EVERY = 0.2  # Seconds.
 def train(
     plan: Plan, inventory: Inventory, store: Store, writer: ResultWriter, checkpoint_every: float
 ) -> None:
+    if (on_gpu := torch.cuda.is_available()) and (why := obstacle()):
+        raise Error(
+            f"This machine has a GPU, but {why}. To use its CPU, set CUDA_VISIBLE_DEVICES=."
+        )
     by_condition = defaultdict(list)
-    for block in plan.blocks(inventory, on_gpu=torch.cuda.is_available()):
+    for block in plan.blocks(inventory, on_gpu):
         by_condition[block.ensemble.id].append(block)
     writer.meter.stage("Training")
     for id, data in plan.prepare(store, inventory):
@@ -40,8 +46,9 @@ def _messages(
     block: Block, data: Prepared | None, writer: ResultWriter, checkpoint_every: float
 ) -> Iterator[Message]:
     device, checkpoint = "cuda" if block.gpus else "cpu", writer.checkpoint(block)
+    every = block.checkpoint_interval(checkpoint_every, at_once=1)
     try:
-        yield from train_block(block, data, device, checkpoint, checkpoint_every, _REPORT_EVERY)
+        yield from train_block(block, data, device, checkpoint, every, _REPORT_EVERY)
         return
     except Exception as error:
         failure = TrialFailure.of(error)
@@ -54,7 +61,8 @@ def _messages(
 def _as_on_a_worker() -> Iterator[None]:
     """One thread, so that sums round as they do under Ray. The caller's switches are put back."""
     matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-    threads, tf32 = torch.get_num_threads(), (matmul.allow_tf32, cudnn.allow_tf32)
+    threads = torch.get_num_threads()
+    switches = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
     try:
         torch.set_num_threads(1)
         # A user's network draws from the global generators, which `seeded` restores.
@@ -62,4 +70,4 @@ def _as_on_a_worker() -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(threads)
-        matmul.allow_tf32, cudnn.allow_tf32 = tf32
+        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = switches

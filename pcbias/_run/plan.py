@@ -51,6 +51,7 @@ class Plan:
         self.name, self._fetch = name, fetch
         self.datasets: dict[str, Dataset] = {}  # By fingerprint.
         self._found: dict[Data | None, tuple[str, Outline | None]] = {None: (NO_DATA_ID, None)}
+        self._preparer = functools.lru_cache(maxsize=1)(functools.partial(_preparer, self.datasets))
         capture, changes = Captures(), dataclasses.replace(changes, keep_synthetic=len(sweeps) > 1)
         requests = {sweep: expand(sweep.grids, changes, capture) for sweep in sweeps}
         sources = dict.fromkeys(request.data for own in requests.values() for request in own)
@@ -107,13 +108,20 @@ class Plan:
     def by_dataset(self, store: Store) -> Iterator[tuple[Preparer | None, list[PlannedEnsemble]]]:
         """The ensembles of each dataset and rule of standardisation, in `preparation_order`.
 
-        Their preparer works on the stored spectra.
+        Their preparer works on the stored spectra. The last is kept, with what it has prepared.
         """
         ordered = sorted(self.ensembles, key=lambda each: preparation_order(each.condition))
         for id, rule in dict.fromkeys(map(_source, self.ensembles)):
-            dataset, stored = self.datasets.get(id), functools.partial(_spectrum, store, id, rule)
-            preparer = Preparer(dataset, stored, rule) if dataset else None
+            preparer = self._preparer(store, id, rule) if id in self.datasets else None
             yield preparer, [ensemble for ensemble in ordered if _source(ensemble) == (id, rule)]
+
+    def to_prepare(self, inventory: Inventory) -> list[PlannedEnsemble]:
+        """Those with work left, in the order of `prepare`."""
+        left = [each for each in self.ensembles if each.lacking(inventory)]
+        sources = list(dict.fromkeys(map(_source, self.ensembles)))
+        return sorted(
+            left, key=lambda each: (sources.index(_source(each)), preparation_order(each.condition))
+        )
 
     def prepare(self, store: Store, inventory: Inventory) -> Iterator[tuple[str, Prepared | None]]:
         """The data of each condition with work left. Equal arrays come as one object, in a row."""
@@ -141,8 +149,11 @@ def _source(ensemble: PlannedEnsemble) -> tuple[str, str]:
     return ensemble.data_id, ensemble.condition.standardise
 
 
-def _spectrum(store: Store, data_id: str, rule: str, basis: str) -> Spectrum:
-    return store.spectrum(data_id, stored_name(basis, rule))
+def _preparer(datasets: dict[str, Dataset], store: Store, data_id: str, rule: str) -> Preparer:
+    def stored(basis: str) -> Spectrum:
+        return store.spectrum(data_id, stored_name(basis, rule))
+
+    return Preparer(datasets[data_id], stored, rule)
 
 
 def _resolved(sweep: Declaration, capture: Captures) -> list[Measurement]:

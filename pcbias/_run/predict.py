@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._measure.forecast import MEASUREMENT, store_forecast
+from pcbias._run.datasets import register_dataset
 from pcbias._run.plan import Plan
-from pcbias._run.register import register_condition, register_dataset
+from pcbias._run.register import register_condition
 from pcbias._run.units import PlannedEnsemble
 from pcbias._store.store import Store
 from pcbias._theory.forecast import Forecast
@@ -33,7 +34,7 @@ def require_theory(plan: Plan) -> None:
 def predict(plan: Plan, store: Store) -> Iterator[Prediction]:
     for preparer, ensembles in plan.by_dataset(store):
         assert preparer is not None
-        register_dataset(store, preparer.dataset, preparer.rule)
+        register_dataset(store, preparer)
         for ensemble in sorted(ensembles, key=plan.ensembles.index):
             found = store_forecast(store, preparer, ensemble.condition)
             register_condition(store, preparer, ensemble)

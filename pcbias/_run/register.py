@@ -1,27 +1,21 @@
 """What the head computes and stores before any training: all that needs no network."""
 
-import functools
-import itertools
 from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
-from pcbias._data.spectrum import CENTRED, UNCENTRED, decompose, stored_name
-from pcbias._data.transforms.standardise import standardise
+from pcbias._run.datasets import register_dataset
 from pcbias._run.plan import Plan
 from pcbias._run.rehearsal import rehearse
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.settings import BY_CHANNEL
 from pcbias._store.conditions import condition_row
-from pcbias._store.examples import dataset_table, examples_table, png, renamed
+from pcbias._store.examples import png
 from pcbias._store.ledger import Inventory
 from pcbias._store.schemas import build
 from pcbias._store.store import Store
-from pcbias._theory.example_scores import example_scores
 from pcbias.analysis._claims.experiment import PAPERS
 
 _SAMPLES = 8
@@ -32,10 +26,7 @@ def register(plan: Plan, store: Store, inventory: Inventory, say: Callable[[str]
     _refuse_borrowed_names(plan, store)
     for preparer, ensembles in plan.by_dataset(store):
         if preparer:
-            if not store.has("examples", preparer.dataset.id):
-                name = preparer.dataset.name
-                say(f"Finding the PCs and neighbours of {name}, once for this store...")
-            register_dataset(store, preparer.dataset, preparer.rule)
+            register_dataset(store, preparer)
             rehearse([each for each in ensembles if each.lacking(inventory)], preparer)
         for ensemble in ensembles:
             register_condition(store, preparer, ensemble)
@@ -60,6 +51,13 @@ def register(plan: Plan, store: Store, inventory: Inventory, say: Callable[[str]
             store.add_sweep(sweep.name, rows)
 
 
+def register_data(plan: Plan, store: Store) -> None:
+    """The slow part of `register`. It runs no user's code, so other work can go on beside it."""
+    for preparer, _ in plan.by_dataset(store):
+        if preparer and not store.has("examples", preparer.dataset.id):
+            register_dataset(store, preparer)
+
+
 def _refuse_borrowed_names(plan: Plan, store: Store) -> None:
     """A user's sweep and one of the papers' would be reported as one if they shared a name."""
     labels = {sweep.name: sweep.experiment.label for sweep in plan.asked if sweep.name in PAPERS}
@@ -69,32 +67,6 @@ def _refuse_borrowed_names(plan: Plan, store: Store) -> None:
                 f"{store.files.where()} holds another sweep named {row['sweep']}, which is a "
                 "built-in experiment's name. Rename yours, or use another store."
             )
-
-
-def register_dataset(store: Store, dataset: Dataset, rule: str = BY_CHANNEL) -> None:
-    """Its examples and its spectra: under the default standardisation, and under `rule`."""
-    row = dataset_table(dataset)
-    store.add("datasets", dataset.id, lambda: row)
-    if store.described("datasets", dataset.id)["names"] != row["names"]:
-        if store.has("examples", dataset.id):
-            now = renamed(store.described("examples", dataset.id), dataset)
-            store.replace("examples", dataset.id, now)
-        store.replace("datasets", dataset.id, row)
-    inputs = functools.lru_cache(maxsize=1)(functools.partial(standardise, dataset))
-
-    def add_spectrum(rule: str, basis: str) -> None:
-        name = stored_name(basis, rule)
-        store.add_spectrum(dataset.id, name, lambda _: decompose(inputs(rule)[0], basis))
-
-    # One at a time, since each may take a gigabyte.
-    for each, basis in itertools.product(dict.fromkeys([rule, BY_CHANNEL]), (CENTRED, UNCENTRED)):
-        add_spectrum(each, basis)
-
-    def examples() -> pa.Table:
-        scores = example_scores(dataset, inputs(BY_CHANNEL), store.spectrum(dataset.id, CENTRED))
-        return examples_table(dataset, scores)
-
-    store.add("examples", dataset.id, examples)
 
 
 def register_condition(store: Store, preparer: Preparer | None, ensemble: PlannedEnsemble) -> None:

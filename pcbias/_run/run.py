@@ -1,17 +1,20 @@
 """A run from its plan to its report. `Sweep.run` and `pcbias run` both call this."""
 
+import functools
 import time
 from dataclasses import dataclass
 
+from pcbias._base.background import in_background
 from pcbias._base.errors import Error, InputError
 from pcbias._base.termination import terminable
 from pcbias._base.version import code_hash
 from pcbias._base.words import clock, count
 from pcbias._run import checks, cpus
+from pcbias._run.datasets import score_examples
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display
 from pcbias._run.ray import cluster
-from pcbias._run.register import register
+from pcbias._run.register import register, register_data
 from pcbias._run.writer import ResultWriter
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
@@ -26,6 +29,7 @@ class Execution:
     checkpoint_every: float  # Seconds, as is the next.
     patience: float
     report: bool = True
+    neighbours: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,12 @@ def _run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome
     for fault in inventory.losses:
         display.warn(fault.in_words(store.files.where()))
     display.say(f"{plan.overview(inventory)} Code: {code_hash()}.")
+    if new := [each.name for id, each in plan.datasets.items() if not store.has("examples", id)]:
+        display.say(f"Finding the PCs of {', '.join(new)}...")
+    if new and plan.lacking(inventory) and not how.inline:
+        with in_background(functools.partial(cluster.load_ray, address)) as loading:
+            register_data(plan, store)
+            loading.result()
     register(plan, store, inventory, display.say)
 
     error = None
@@ -58,6 +68,8 @@ def _run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome
         writer = _train(plan, inventory, store, address, how, display)
         inventory = store.survey()
         error = _unfinished(plan.lacking(inventory), writer)
+    else:
+        _score(plan, store, how)
     try:
         _assess(plan, store, inventory)
     except InputError as fault:  # The report is still worth writing.
@@ -89,20 +101,28 @@ def _train(
     seconds = sum(len(each.lacking(inventory)) * each.cost.seconds for each in plan.ensembles)
     meter, started = display.meter(seconds, members), time.monotonic()
     writer = ResultWriter(store, meter, display.warn)
+    score = functools.partial(_score, plan, store, how)
     with meter.shown(), writer.watch.kept():
         if how.inline:
             from pcbias._run import inline
 
             inline.train(plan, inventory, store, writer, how.checkpoint_every)
+            score()
         else:
             meter.stage(f"Joining Ray at {address}" if address else "Starting Ray")
             with cluster.connected(address, writer.warn):
                 from pcbias._run.ray import executor
 
                 limits = how.checkpoint_every, how.patience
-                executor.train(plan, inventory, store, writer, address is not None, *limits)
+                executor.train(plan, inventory, store, writer, bool(address), *limits, score)
     display.say(f"Ran {count(members, 'member')} in {clock(time.monotonic() - started)}.")
     return writer
+
+
+def _score(plan: Plan, store: Store, how: Execution) -> None:
+    for preparer, _ in plan.by_dataset(store):
+        if preparer:
+            score_examples(store, preparer, how.neighbours)
 
 
 def _unfinished(lacking: int, writer: ResultWriter) -> Error | None:

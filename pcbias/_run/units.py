@@ -12,6 +12,9 @@ from pcbias._measure._measurement import Measurement
 from pcbias._spec.settings import NO_DATA_NAME, Condition
 from pcbias._store.ledger import Inventory
 
+_CHECKPOINT_BYTES_PER_SECOND = 8e6  # A fifteenth of what a cloud's plain disk writes.
+_SMALL = 1e7  # Bytes of a checkpoint that the head takes in its stride.
+
 
 @dataclass(frozen=True)
 class PlannedEnsemble:
@@ -76,6 +79,11 @@ class Block:
     @property
     def seconds(self) -> float:
         return len(self.members) * self.ensemble.cost.seconds
+
+    def checkpoint_interval(self, asked: float, at_once: int) -> float:
+        """Seconds. Longer than asked, if so many blocks' checkpoints would keep the head busy."""
+        size = len(self.members) * self.ensemble.cost.checkpoint_bytes
+        return max(asked, at_once * size / _CHECKPOINT_BYTES_PER_SECOND) if size > _SMALL else asked
 
     def with_more_room(self) -> list["Block"]:
         """The same work as two halves, or on a card of its own. Empty if neither is possible."""

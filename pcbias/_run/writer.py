@@ -8,7 +8,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable
 
-from pcbias._base.errors import Error
+from pcbias._base.errors import Error, first_line
 from pcbias._run.block import Message, TrialFailure, runs_users_code
 from pcbias._run.progress import Meter
 from pcbias._run.units import Block
@@ -43,8 +43,7 @@ class ResultWriter:
         if message.warning:
             self.warn(message.warning)
         if message.checkpoint is not None:
-            self._checkpoints.save(id, block.members, block.ensemble.tables, message.checkpoint)
-            self._deaths.pop(block, None)
+            self._keep(block, message.checkpoint)
         if message.results:
             self._store.ledger.commit(message.results)
             self._checkpoints.discard(id, block.members)
@@ -59,6 +58,15 @@ class ResultWriter:
         """The blocks that are to run again, longest first."""
         again, self._again = self._again, []
         return sorted(again, key=lambda block: -block.seconds)
+
+    def _keep(self, block: Block, checkpoint: bytes) -> None:
+        ensemble = block.ensemble
+        self._deaths.pop(block, None)
+        try:
+            self._checkpoints.save(ensemble.id, block.members, ensemble.tables, checkpoint)
+        except Error as error:  # It only saves time, and the next may get through.
+            cause = first_line(getattr(error.__cause__, "strerror", None) or error.__cause__)
+            self.warn(f"A checkpoint couldn't be saved ({cause}). Training goes on without it.")
 
     def _recover(self, block: Block, failure: TrialFailure) -> None:
         if failure.unfit:

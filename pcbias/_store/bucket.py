@@ -32,16 +32,24 @@ class Bucket(Files):
         try:
             self._s3 = fs.S3FileSystem(
                 endpoint_override=endpoint,
-                region=(region or "us-east-1") if endpoint else fs.resolve_s3_region(bucket),
+                region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
                 allow_delayed_open=True,  # A small file then takes one request, and not three.
             )
-            if self._s3.get_file_info(bucket).type == fs.FileType.NotFound:
-                raise FileNotFoundError("there is no such bucket")
+            self._check(bucket)
         except (OSError, pa.ArrowInvalid) as error:
             raise InputError(
                 f"Can't reach {self.where()}: {first_line(error)}. "
-                "Check the bucket's name, your AWS credentials and the network."
+                "Check the bucket's name and region, your AWS credentials and the network."
             ) from error
+
+    def _check(self, bucket: str) -> None:
+        try:
+            found = self._s3.get_file_info(bucket)
+        except OSError:  # A policy for one folder refuses questions about the whole bucket.
+            self.sizes("")
+            return
+        if found.type == fs.FileType.NotFound:
+            raise FileNotFoundError("there is no such bucket")
 
     def exists(self, name: str) -> bool:
         return self._s3.get_file_info(f"{self._path}/{name}").type != fs.FileType.NotFound

@@ -10,8 +10,9 @@ from PIL import Image
 
 from pcbias._data.dataset import Dataset
 from pcbias._spec.settings import digest
-from pcbias._store.schemas import SPLITS, build, from_rows
+from pcbias._store.schemas import SCHEMAS, SPLITS, build, from_rows
 
+CRITICAL, NEIGHBOURLY = ("critical_pc", "stable_pc"), ("discriminability", "neighbours_agree")
 _THUMBNAIL = (64, 64)
 
 
@@ -29,8 +30,8 @@ def dataset_table(dataset: Dataset) -> pa.Table:
     return from_rows("datasets", [row])
 
 
-def examples_table(dataset: Dataset, scores: Mapping[str, Mapping[str, Any]]) -> pa.Table:
-    """`scores` holds each split's columns that come from the data alone."""
+def examples_table(dataset: Dataset) -> pa.Table:
+    """The scores that come from the data alone are null, until `with_columns` fills them."""
     splits = {"train": (dataset.x_train, dataset.y_train), "test": (dataset.x_test, dataset.y_test)}
     low, high = float(dataset.x_train.min()), float(dataset.x_train.max())
     return pa.concat_tables(
@@ -45,18 +46,31 @@ def examples_table(dataset: Dataset, scores: Mapping[str, Mapping[str, Any]]) ->
             label=y,
             class_name=[dataset.classes[label] for label in y],
             thumbnail=[png(image, low, high) for image in x] if dataset.is_image else None,
-            **scores[split],
+            **dict.fromkeys(CRITICAL + NEIGHBOURLY),
         )
         for split, (x, y) in splits.items()
     )
 
 
+def as_columns(values: Mapping[str, Any]) -> pa.Table:
+    """Some columns of `examples`."""
+    schema = SCHEMAS["examples"]
+    return pa.table({key: pa.array(each, schema.field(key).type) for key, each in values.items()})
+
+
+def with_columns(examples: pa.Table, columns: pa.Table) -> pa.Table:
+    for key in columns.column_names:
+        examples = examples.set_column(examples.schema.get_field_index(key), key, columns[key])
+    return examples
+
+
+def is_filled(column: pa.ChunkedArray) -> bool:
+    return column.null_count < len(column)
+
+
 def renamed(examples: pa.Table, dataset: Dataset) -> pa.Table:
     """The same examples, under the names that their files and classes have now."""
-    for key, values in _names(dataset).items():
-        column = examples.schema.get_field_index(key)
-        examples = examples.set_column(column, key, pa.array(values, pa.string()))
-    return examples
+    return with_columns(examples, as_columns(_names(dataset)))
 
 
 def _names(dataset: Dataset) -> dict[str, list[str]]:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +14,8 @@ from pcbias._base.errors import InputError
 from pcbias._data.spectrum import Spectrum
 from pcbias._store import descriptions
 from pcbias._store.bucket import Bucket
+from pcbias._store.cache import cached
+from pcbias._store.examples import CRITICAL, NEIGHBOURLY, is_filled, with_columns
 from pcbias._store.files import Damaged, Files, T
 from pcbias._store.folder import Folder
 from pcbias._store.format import MARKER, in_schema, make_room, read_marker, write_marker
@@ -117,6 +119,15 @@ class Store:
     def described(self, table: str, id: str, columns: list[str] | None = None) -> pa.Table:
         return self.files.read_table(f"{table}/{id}.parquet", columns)
 
+    def has_scores(self, data_id: str, group: Sequence[str]) -> bool:
+        """Whether a group of the columns of `examples` has been computed."""
+        return is_filled(self.described("examples", data_id, list(group[:1]))[0])
+
+    def add_scores(self, data_id: str, columns: pa.Table) -> None:
+        with self.files.locked():
+            now = with_columns(self.described("examples", data_id), columns)
+            self.replace("examples", data_id, now)
+
     def has_forecast(self, id: str) -> bool:
         return self.has("forecasts", id) and self.has("forecast_pcs", id)
 
@@ -139,6 +150,10 @@ class Store:
             for path in source._paths(table):
                 if descriptions.is_sound(source.files, path):
                     self._add(path, functools.partial(source.files.read_table, path))
+        for id, group in itertools.product(source.datasets(), (CRITICAL, NEIGHBOURLY)):
+            theirs = source.has("examples", id) and source.has_scores(id, group)
+            if theirs and not self.has_scores(id, group):
+                self.add_scores(id, source.described("examples", id, list(group)))
 
     def add_sweep(self, name: str, rows: list[Row]) -> None:
         """Record what a sweep asks for. Its conditions from earlier runs stay part of it."""
@@ -154,11 +169,11 @@ class Store:
             if merged != before:
                 self.replace("sweeps", name, from_rows("sweeps", merged))
 
-    def add_spectrum(self, data_id: str, basis: str, compute: Callable[[str], Spectrum]) -> None:
+    def add_spectrum(self, data_id: str, basis: str, compute: Callable[[], Spectrum]) -> None:
         """Decompose a dataset once, so that members trained at any time share one basis."""
 
         def table() -> pa.Table:
-            found = compute(basis)
+            found = compute()
             return build(
                 "spectra",
                 found.rank,
@@ -169,7 +184,8 @@ class Store:
                 direction=found.directions,
             )
 
-        self._add(f"spectra/{data_id}-{basis}.parquet", table)
+        name = f"{data_id}-{basis}"
+        self.add("spectra", name, lambda: cached(f"spectra-{name}", table))
 
     def spectrum(self, data_id: str, basis: str, directions: bool = True) -> Spectrum:
         with self.files.parquet(f"spectra/{data_id}-{basis}.parquet") as file:

@@ -25,20 +25,19 @@ def neighbours_agree(
     return y[nearest(x, max(NEIGHBOUR_COUNTS), queries)] == labels[:, None]
 
 
-def example_scores(
+def critical_pc_scores(
     dataset: Dataset, inputs: tuple[np.ndarray, np.ndarray], centred: Spectrum
-) -> dict[str, dict[str, Any]]:
-    """Each split's columns of the `examples` table, from the standardised inputs."""
+) -> dict[str, np.ndarray]:
+    """Columns of the `examples` table, training split first, from the standardised inputs."""
+    classifier = LeastSquares.fit(inputs[0], dataset.y_train, len(dataset.classes), centred)
+    splits = zip(inputs, (dataset.y_train, dataset.y_test), strict=True)
+    first, stable = np.hstack([critical_pcs(classifier, x, y) for x, y in splits])
+    return {"critical_pc": np.ma.masked_equal(first, 0), "stable_pc": np.ma.masked_equal(stable, 0)}
+
+
+def neighbour_scores(dataset: Dataset, inputs: tuple[np.ndarray, np.ndarray]) -> dict[str, Any]:
+    """Likewise. A training example has one neighbour fewer to choose from than a test example."""
     train, test = (inputs[0], dataset.y_train), (inputs[1], dataset.y_test)
-    classifier = LeastSquares.fit(*train, len(dataset.classes), centred)
-    scores = {}
-    for split, examples in (("train", train), ("test", test)):
-        first, stable = critical_pcs(classifier, *examples)
-        agree = neighbours_agree(*train, others=test if split == "test" else None)
-        scores[split] = {
-            "critical_pc": np.ma.masked_equal(first, 0),
-            "stable_pc": np.ma.masked_equal(stable, 0),
-            "discriminability": agree[:, :NEIGHBOURS].mean(axis=1),
-            "neighbours_agree": agree,
-        }
-    return scores
+    splits = [neighbours_agree(*train), *([neighbours_agree(*train, test)] if len(test[1]) else [])]
+    shares = np.concatenate([agree[:, :NEIGHBOURS].mean(axis=1) for agree in splits])
+    return {"discriminability": shares, "neighbours_agree": [row for s in splits for row in s]}

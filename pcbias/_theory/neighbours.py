@@ -1,9 +1,9 @@
-"""Exact nearest neighbours, a tile of distances at a time."""
+"""Exact nearest neighbours, with ties that fall the same way on every machine."""
 
 import numpy as np
 
-_TILE = 2048
 _NUDGE = 1e-11  # Of a squared length: far above float64's rounding, and below any real difference.
+_WORK = 1e11  # Multiply-adds in one call to the library, which Ctrl-C must wait for.
 
 
 def nearest(x: np.ndarray, most: int, queries: np.ndarray | None = None) -> np.ndarray:
@@ -11,42 +11,22 @@ def nearest(x: np.ndarray, most: int, queries: np.ndarray | None = None) -> np.n
 
     With no queries they are the rows of x, and none is its own neighbour.
     """
+    from sklearn.neighbors import NearestNeighbors  # It is slow to import.
+
     own = queries is None
     queries = x if queries is None else queries
-    found = _Nearest(len(queries), min(most, len(x) - own))
-    half_norms = 0.5 * np.einsum("nq,nq->n", x, x)
     # Rounding would break ties differently on each machine. A fixed nudge to each row decides them
     # instead. It is random, since files are often in class order, and `RandomState` never changes.
-    half_norms += _NUDGE * (half_norms + half_norms.mean()) * np.random.RandomState(0).rand(len(x))
-    for top in range(0, len(queries), _TILE):
-        rows = slice(top, top + _TILE)
-        for left in range(top if own else 0, len(x), _TILE):
-            columns = slice(left, left + _TILE)
-            products = queries[rows] @ x[columns].T
-            if own and left == top:
-                np.fill_diagonal(products, -np.inf)
-            elif own:  # The tile across the diagonal has the same products.
-                found.offer(columns, top, half_norms[rows] - products.T)
-            found.offer(rows, left, half_norms[columns] - products)
-    return found.in_order()
-
-
-class _Nearest:
-    """The k nearest so far, by any number that rises with a query's distance."""
-
-    def __init__(self, queries: int, k: int) -> None:
-        self._distances = np.full((queries, k), np.inf)
-        self._indices = np.zeros((queries, k), np.intp)
-
-    def offer(self, queries: slice, first: int, distances: np.ndarray) -> None:
-        """Take these queries' distances to the rows from `first` on."""
-        k = self._indices.shape[1]
-        both = np.hstack([self._distances[queries], distances])
-        kept = np.argpartition(both, k - 1, axis=1)[:, :k]
-        earlier = np.take_along_axis(self._indices[queries], np.minimum(kept, k - 1), axis=1)
-        self._indices[queries] = np.where(kept < k, earlier, first + kept - k)
-        self._distances[queries] = np.take_along_axis(both, kept, axis=1)
-
-    def in_order(self) -> np.ndarray:
-        order = np.lexsort((self._indices, self._distances))
-        return np.take_along_axis(self._indices, order, axis=1)
+    norms = np.einsum("nq,nq->n", x, x)
+    nudges = _NUDGE * (norms + norms.mean()) * np.random.RandomState(0).rand(len(x))
+    search = NearestNeighbors(n_neighbors=min(most + own, len(x)), algorithm="brute")
+    search.fit(np.column_stack([x, np.sqrt(nudges)]))  # The queries are zero in that column.
+    parts = np.array_split(queries, int(len(queries) * len(x) * (x.shape[1] + 100) / _WORK) + 1)
+    found = np.vstack(
+        [search.kneighbors(np.pad(part, ((0, 0), (0, 1))), return_distance=False) for part in parts]
+    )
+    if not own:
+        return found
+    itself = found == np.arange(len(x))[:, None]
+    itself[:, -1] |= ~itself.any(axis=1)  # Copies of a row may have crowded it out.
+    return found[~itself].reshape(len(x), -1)

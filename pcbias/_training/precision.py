@@ -19,6 +19,13 @@ def apply_precision(condition: Condition, device: torch.device) -> None:
         raise InputError(f"precision={precision} needs an Ampere GPU or newer, not {name}.")
     # Left alone, cuDNN rounds float32 to TF32.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.benchmark = True  # Shapes repeat for the whole run, so timing them pays.
+
+
+def layout(condition: Condition, device: torch.device) -> torch.memory_format:
+    """oneDNN and tensor cores work with channels last. cuDNN's full-precision kernels don't."""
+    full = device.type == "cuda" and condition.precision in ("float32", "float64")
+    return torch.contiguous_format if full else torch.channels_last
 
 
 def autocast(

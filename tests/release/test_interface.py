@@ -49,6 +49,6 @@ def test_a_wide_spread_of_conditions_keep_their_ids():
 def test_the_built_in_sweeps_keep_their_ids(run):
     name, preset = run.split()
     # The LOC presets amplify to a share of the variance, unless they are given a strength.
-    strength = ["--set", "amplify_strength=3"] if name in ("loc", "paper") else []
+    strength = ["--set", "amplify_strength=3"] if name == "loc" else []
     found = released.ids(main, "run", name, "--preset", preset, "--dataset", "digits", *strength)
-    assert found and found == PINS["sweeps"][run]
+    assert found and sorted(found) == sorted(PINS["sweeps"][run])

@@ -202,6 +202,6 @@ def test_a_missing_description_is_named(tmp_path):
 def test_a_spectrum_is_read_back_whole_from_several_row_groups(tmp_path, monkeypatch):
     monkeypatch.setattr("pcbias._store.files._GROUP_BYTES", 2000)
     store, spectrum = Store(str(tmp_path), create=True), Preparer(images()).spectrum("centred")
-    store.add_spectrum("id", "centred", lambda _: spectrum)
+    store.add_spectrum("id", "centred", lambda: spectrum)
     assert pq.ParquetFile(tmp_path / "spectra/id-centred.parquet").num_row_groups > 3
     assert (store.spectrum("id", "centred").directions == spectrum.directions).all()

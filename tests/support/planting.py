@@ -16,8 +16,9 @@ import pyarrow as pa
 
 from helpers import images
 from pcbias._base.version import provenance
+from pcbias._data.prepare import Preparer
 from pcbias._measure import built_in
-from pcbias._run.register import register_dataset
+from pcbias._run.datasets import register_dataset, score_examples
 from pcbias._spec.settings import NO_DATA_ID, NO_DATA_NAME, Condition
 from pcbias._store.conditions import condition_row
 from pcbias._store.schemas import SPLITS, BlockResults, build
@@ -54,7 +55,8 @@ class Planted:
                 y_test=np.arange(len(data.y_test)) % classes,
                 classes=tuple(map(str, range(classes))),
             )
-        register_dataset(self.store, self.data)
+        register_dataset(self.store, preparer := Preparer(self.data))
+        score_examples(self.store, preparer)
         if columns:
             table = self.store.described("examples", self.data.id)
             for key, values in columns.items():

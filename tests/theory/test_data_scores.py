@@ -18,7 +18,10 @@ from pcbias._theory import neighbours
 
 def data_scores(dataset):
     preparer = Preparer(dataset)
-    return scores.example_scores(dataset, preparer.standardised, preparer.spectrum("centred"))
+    found = scores.critical_pc_scores(dataset, preparer.standardised, preparer.spectrum("centred"))
+    found |= scores.neighbour_scores(dataset, preparer.standardised)
+    splits = {"train": slice(len(dataset.y_train)), "test": slice(len(dataset.y_train), None)}
+    return {split: {key: found[key][rows] for key in found} for split, rows in splits.items()}
 
 
 def along_pcs(dataset):
@@ -50,8 +53,7 @@ def test_critical_pcs(n, monkeypatch):
     assert None in found["test"]["stable_pc"].tolist()
 
 
-def test_discriminability_leaves_the_example_out(monkeypatch):
-    monkeypatch.setattr(neighbours, "_TILE", 256)
+def test_discriminability_leaves_the_example_out():
     dataset = images(600, (1, 3, 3))
     found, (train, test), y = data_scores(dataset), Preparer(dataset).standardised, dataset.y_train
     expected = (nearest_labels(train, y, 50) == y[:, None]).mean(axis=1)
@@ -60,14 +62,19 @@ def test_discriminability_leaves_the_example_out(monkeypatch):
     np.testing.assert_array_equal(found["test"]["neighbours_agree"], among_train)
 
 
-@pytest.mark.parametrize(("n", "tile"), [(2, 4), (9, 4), (41, 1), (41, 8), (41, 20), (41, 64)])
-def test_neighbours_are_the_same_however_they_are_tiled(n, tile, monkeypatch):
-    monkeypatch.setattr(neighbours, "_TILE", tile)
+@pytest.mark.parametrize(("n", "work"), [(2, 1e11), (9, 3000), (41, 20_000), (41, 1e11)])
+def test_neighbours_are_the_same_however_the_queries_are_divided(n, work, monkeypatch):
+    monkeypatch.setattr(neighbours, "_WORK", work)
     x, queries = np.split(np.random.default_rng(n).normal(size=(n + 13, 3)), [n])
     expected = np.argsort(cdist(x, x), axis=1)[:, 1:13]
     np.testing.assert_array_equal(neighbours.nearest(x, 12), expected)
     expected = np.argsort(cdist(queries, x), axis=1)[:, :12]
     np.testing.assert_array_equal(neighbours.nearest(x, 12, queries), expected)
+
+
+def test_a_row_among_many_copies_is_not_its_own_neighbour():
+    found = neighbours.nearest(np.ones((30, 3)), 5)
+    assert found.shape == (30, 5) and (found != np.arange(30)[:, None]).all()
 
 
 def test_a_planted_stranger_has_no_discriminability():

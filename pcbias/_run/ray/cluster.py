@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib
 import logging
 import os
 import secrets
@@ -13,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest.mock import patch
 
-from pcbias._base.errors import Error, first_line
+from pcbias._base.errors import Error, InputError, first_line
 from pcbias._base.quiet import quieten
 from pcbias._base.scratch import scratch_folder
 from pcbias._run import cpus
@@ -28,9 +29,11 @@ def cluster_address() -> str | None:
     the live one that `ray start` joined here.
     """
     if _is_connected():
+        if sys.modules["ray"].util.client.ray.is_connected():
+            _direct("ray://")
         return sys.modules["ray"].get_runtime_context().gcs_address
     if address := os.environ.get("RAY_ADDRESS"):
-        return None if address == "local" else address
+        return None if address == "local" else _direct(address)
     temporary = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
     note = Path(os.environ.get("RAY_TMPDIR", temporary), "ray", "ray_current_cluster")
     try:
@@ -42,15 +45,30 @@ def cluster_address() -> str | None:
     return address
 
 
+def _direct(address: str) -> str:
+    if address.startswith("ray://"):
+        raise InputError(
+            "Ray Client (ray://) would run the scheduler on the cluster, where results can't reach "
+            "this store. Run the sweep on the head, with `ray submit` or `ray job submit`."
+        )
+    return address
+
+
+def load_ray(address: str | None) -> None:
+    """Import it, which takes seconds. It reads its switches on import."""
+    quieten()
+    if address is None:
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Binds everything to loopback.
+    importlib.import_module("ray.tune")
+
+
 @contextlib.contextmanager
 def connected(address: str | None, warn: Callable[[str], object]) -> Iterator[None]:
-    """Ray, for the length of the block. It reads its switches on import, so import it after."""
-    quieten()
+    """Ray, for the length of the block."""
+    load_ray(address)
     if _is_connected():  # The caller made that connection, so it stays open.
         yield
         return
-    if address is None:
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Binds everything to loopback.
     import ray
 
     with contextlib.ExitStack() as stack:
@@ -91,10 +109,13 @@ def _join(address: str) -> None:
             logging_level=logging.ERROR,
             log_to_driver=False,
         )
-    except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+    except (ConnectionError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        cause, remedy = first_line(error), "Start it"
+        if cause.startswith("Version mismatch"):  # Its later lines give both sides' versions.
+            cause, remedy = " ".join(str(error).split()), "Use the cluster's Ray and Python"
         raise Error(
-            f"Couldn't join the Ray cluster at {address}: {first_line(error)}. "
-            "Start it, or set RAY_ADDRESS=local to run on this machine."
+            f"Couldn't join the Ray cluster at {address}: {cause}. "
+            f"{remedy}, or set RAY_ADDRESS=local to run on this machine."
         ) from error
 
 
@@ -128,7 +149,9 @@ def _local_gpus(warn: Callable[[str], object]) -> int:
         return 0
     import torch
 
-    if not torch.cuda.is_available():
-        warn(f"torch {torch.__version__} can't use a GPU with this driver, so the CPU will train.")
+    from pcbias._training.cards import obstacle
+
+    if why := obstacle():
+        warn(f"This machine has a GPU, but {why}. So the CPU will train.")
         return 0
     return torch.cuda.device_count()

@@ -2,20 +2,20 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
-import numpy as np
 import ray
 
+from pcbias._base.background import in_background
 from pcbias._base.version import code_hash
 from pcbias._run.block import Message
 from pcbias._run.plan import Plan
 from pcbias._run.ray import tune_pass
 from pcbias._run.ray.capacity import find_capacity
-from pcbias._run.ray.trial import Job, SharedData
-from pcbias._run.units import Block
+from pcbias._run.ray.sharing import Supply
+from pcbias._run.ray.trial import Job
+from pcbias._run.units import Block, PlannedEnsemble
 from pcbias._run.writer import ResultWriter
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
@@ -31,33 +31,52 @@ def train(
     joined: bool,
     checkpoint_every: float,
     patience: float,
+    meanwhile: Callable[[], object],
 ) -> None:
-    """`joined` says that the cluster isn't one that this run started."""
+    """`joined` says that the cluster isn't one that this run started.
+
+    `meanwhile` is the head's own work, for when it has prepared the data.
+    """
     capacity = find_capacity(joined, writer.meter.stage, writer.warn)
-    blocks = plan.blocks(inventory, on_gpu=capacity.gpus > 0)
-    writer.meter.stage("Preparing the data")
-    shared = _share(plan, store, inventory)
+    blocks, order = plan.blocks(inventory, capacity.gpus > 0), plan.to_prepare(inventory)
+    with contextlib.ExitStack() as stack:
+        supply = stack.enter_context(contextlib.closing(Supply()))
+        prepared = plan.prepare(store, inventory)
+        # A user's transform may draw from the global generators, so nothing may run beside it.
+        if own := [i for i, each in enumerate(order, 1) if each.condition.transform != "none"]:
+            writer.meter.stage("Preparing the data")
+            supply.fill(prepared, own[-1])
 
-    def job(block: Block) -> Job:
-        saved = writer.checkpoint(block)
-        reference = None if saved is None else ray.put(saved)
-        return Job(block, shared.get(block.ensemble.id), reference, checkpoint_every, code_hash())
+        def on_the_head() -> None:
+            supply.fill(prepared)
+            meanwhile()
 
-    writer.meter.stage("Training")
-    while blocks:
-        slots = capacity.slots(min((block.gpus for block in blocks if block.gpus), default=0))
-        with _in_background(writer.receive) as receive:
-            tune_pass.run([job(block) for block in blocks], slots, patience, receive)
-        blocks = writer.take_retries()
+        def job(block: Block, slots: int) -> Job:
+            saved = writer.checkpoint(block)
+            reference = None if saved is None else ray.put(saved)
+            every = block.checkpoint_interval(checkpoint_every, min(slots, len(blocks)))
+            return Job(block, supply.shelf, reference, every, code_hash())
+
+        head = stack.enter_context(in_background(on_the_head))
+        writer.meter.stage("Training")
+        while blocks:
+            slots = capacity.slots(min((block.gpus for block in blocks if block.gpus), default=0))
+            jobs = [job(block, slots) for block in _as_ready(blocks, order, slots)]
+            with _in_order(writer.receive) as receive:
+                tune_pass.run(jobs, slots, patience, receive, head)
+            blocks = writer.take_retries()
+        head.result()
 
 
-def _share(plan: Plan, store: Store, inventory: Inventory) -> dict[str, SharedData]:
-    latest: dict[str, tuple[np.ndarray, Any]] = {}
-    return {id: SharedData.put(data, latest) for id, data in plan.prepare(store, inventory) if data}
+def _as_ready(blocks: list[Block], order: list[PlannedEnsemble], slots: int) -> list[Block]:
+    """In the order of their data, after those so long that they would hold up the end."""
+    places = {ensemble.id: i for i, ensemble in enumerate(order)}
+    long = sum(block.seconds for block in blocks) / slots / 10
+    return sorted(blocks, key=lambda b: -b.seconds if b.seconds > long else places[b.ensemble.id])
 
 
 @contextlib.contextmanager
-def _in_background(receive: tune_pass.Receiver) -> Iterator[tune_pass.Receiver]:
+def _in_order(receive: tune_pass.Receiver) -> Iterator[tune_pass.Receiver]:
     """Handle messages in order on a thread, so that workers don't wait for the disk."""
     waiting: deque[Future[None]] = deque()
 

@@ -7,46 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import ray
 from ray import tune
 
 from pcbias._base.version import code_hash
-from pcbias._data.prepare import Prepared
 from pcbias._run.block import Message, TrialFailure, train_block
+from pcbias._run.ray.sharing import from_shelf
 from pcbias._run.units import Block
 
 _REPORT_EVERY = 2.0  # Seconds.
-
-
-@dataclass(frozen=True)
-class SharedData:
-    """A `Prepared` whose arrays are references into Ray's object store."""
-
-    fields: dict[str, Any]
-    extras: dict[str, Any]
-
-    @classmethod
-    def put(cls, data: Prepared, latest: dict[str, tuple[np.ndarray, Any]]) -> "SharedData":
-        """`latest` has the last array of each name, so that one that repeats is put only once."""
-
-        def reference(name: str, value: Any) -> Any:
-            if not isinstance(value, np.ndarray):
-                return value
-            if name not in latest or latest[name][0] is not value:
-                latest[name] = value, ray.put(value)
-            return latest[name][1]
-
-        names = (field.name for field in dataclasses.fields(data) if field.name != "extras")
-        fields = {name: reference(name, getattr(data, name)) for name in names}
-        return cls(fields, {name: reference(name, array) for name, array in data.extras.items()})
-
-    def get(self) -> Prepared:
-        fields, extras = (
-            {k: ray.get(v) if isinstance(v, ray.ObjectRef) else v for k, v in part.items()}
-            for part in (self.fields, self.extras)
-        )
-        return Prepared(**fields, extras=extras)
 
 
 @dataclass(frozen=True)
@@ -54,7 +23,7 @@ class Job:
     """All that a worker needs."""
 
     block: Block
-    data: SharedData | None
+    shelf: Any  # Where its data will be.
     checkpoint: Any  # A reference, or None.
     checkpoint_every: float
     code: str
@@ -101,22 +70,27 @@ def _train(job: Job) -> Iterator[Message]:
             f"has code {code_hash()}, and the sweep began on {job.code}. "
             "Run the same command to go on with the new code."
         )
-    data = job.data.get() if job.data else None
+    device, ensemble = (
+        _device(job.block),
+        job.block.ensemble,
+    )  # torch loads while the head prepares.
+    data = from_shelf(job.shelf, ensemble.id) if ensemble.data else None
     saved = None if job.checkpoint is None else ray.get(job.checkpoint)
-    device = _device(job.block)
     yield from train_block(job.block, data, device, saved, job.checkpoint_every, _REPORT_EVERY)
 
 
 def _device(block: Block) -> str:
     import torch
 
+    from pcbias._training.cards import obstacle
+
     torch.set_num_threads(1)
     if not (cards := ray.get_gpu_ids()):
         return "cpu"
-    if not torch.cuda.is_available():  # Hours on a rented card's CPU would be worse than an error.
+    if why := obstacle():  # Hours on a rented card's CPU would be worse than an error.
         raise _Unfit(
-            f"has {block.gpus:g} of GPU {cards[0]}, but torch {torch.__version__} can't use CUDA "
-            "there. Update that node's driver, or start it with --num-gpus=0."
+            f"has {block.gpus:g} of GPU {cards[0]}, but {why}. Change that node's driver or its "
+            "build of torch, or start it with --num-gpus=0."
         )
     torch.cuda.empty_cache()  # The last trial's memory goes back to those that share the card.
     return "cuda"

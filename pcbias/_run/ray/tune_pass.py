@@ -8,6 +8,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import ray
@@ -22,8 +23,13 @@ from pcbias._run.units import Block
 Receiver = Callable[[Block, Message], None]
 
 
-def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None:
-    """Run the jobs in order. `receive` gets each message, with the block that sent it."""
+def run(
+    jobs: list[Job], slots: int, patience: float, receive: Receiver, head: Future[object]
+) -> None:
+    """Run the jobs in order. `receive` gets each message, with the block that sent it.
+
+    `head` is work that the jobs may wait for, so its failure ends the pass.
+    """
     os.environ.update(
         # Otherwise Tune itself restarts a trial on a drained node, without its newest checkpoint.
         RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE="1",
@@ -39,7 +45,7 @@ def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None
         tune.with_parameters(Trial, jobs=jobs),
         lambda trial: tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus[trial["job"]]}]),
     )
-    callback = TuneCallback([job.block for job in jobs], receive, patience)
+    callback = TuneCallback([job.block for job in jobs], receive, patience, head)
     with scratch_folder() as scratch:
         tuner = tune.Tuner(
             trainable,
@@ -65,11 +71,13 @@ def run(jobs: list[Job], slots: int, patience: float, receive: Receiver) -> None
 class TuneCallback(tune.Callback):
     """Takes messages out of Tune's hands as they arrive, so that the driver keeps none."""
 
-    def __init__(self, blocks: list[Block], receive: Receiver, patience: float) -> None:
-        self._blocks, self._receive, self._patience = blocks, receive, patience
+    def __init__(
+        self, blocks: list[Block], receive: Receiver, patience: float, head: Future[object]
+    ) -> None:
+        self._blocks, self._receive, self._patience, self._head = blocks, receive, patience, head
         self._running: set[int] = set()
         self._idle_since = time.monotonic()
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return tune.Callback, ()  # Tune pickles its callbacks for a restore that we never ask for.
@@ -90,6 +98,9 @@ class TuneCallback(tune.Callback):
         self._deliver(trial, Message(0.0, failure=failure))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
+        if self._head.done() and (error := self._head.exception()):
+            self.error = error
+            raise error
         if not self._running and time.monotonic() - self._idle_since > self._patience:
             self.error = Error(
                 f"No worker has taken a trial for {self._patience:g} seconds. `ray status` shows "

@@ -3,8 +3,9 @@
 from pcbias._base.errors import InputError
 from pcbias._base.version import provenance
 from pcbias._data.dataset import Dataset
+from pcbias._data.prepare import Preparer
+from pcbias._run.datasets import register_dataset, score_examples
 from pcbias._run.recording.history import History
-from pcbias._run.register import register_dataset
 from pcbias._spec.grid import MAX_MEMBERS
 from pcbias._spec.models import DEFAULT_EXPERIMENT
 from pcbias._spec.rules import WHOLE
@@ -34,7 +35,8 @@ class Member:
                 f"Member {number} of this run is in {store.files.where()} already. "
                 "Give another member, or another name or config if the training has changed."
             )
-        register_dataset(store, dataset)
+        register_dataset(store, preparer := Preparer(dataset))
+        score_examples(store, preparer)
         row = condition_row(condition, dataset.name, dataset.id)
         store.add("conditions", self._id, lambda: row)
         # Members may be numbered by their seeds, so the sweep asks for no particular count.

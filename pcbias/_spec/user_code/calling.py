@@ -40,7 +40,8 @@ def blamed(part: str, remedy: str = "") -> Iterator[None]:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "can't allocate memory")
+    # cuDNN and cuBLAS have words of their own for finding no room for a workspace.
+    signs = "out of memory", "can't allocate memory", "unable to find an engine", "_STATUS_ALLOC"
     return type(error).__name__.endswith("MemoryError") or any(s in str(error) for s in signs)
 
 

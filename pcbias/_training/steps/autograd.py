@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from pcbias._spec.settings import Condition
 from pcbias._training.optimisers import optimiser_for
-from pcbias._training.precision import autocast
+from pcbias._training.precision import autocast, layout
 from pcbias._training.steps.conv_linear import Linearised
 from pcbias._training.steps.faster_layers import with_faster_layers
 from pcbias._training.steps.learner import Learner, mean_loss
@@ -60,7 +60,8 @@ class BuiltinCnn(Autograd):
     def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
         device = next(network.parameters()).device
         self.generators = [torch.Generator("cuda" if device.type == "cuda" else "cpu")]
-        super().__init__(with_faster_layers(network, self.generators[0]), condition)
+        faster = with_faster_layers(network, self.generators[0], layout(condition, device))
+        super().__init__(faster, condition)
         if condition.model != "vgg19":  # Batch norm can't be read as a fixed linear map.
             self._map = Linearised(self._network, inputs)
 

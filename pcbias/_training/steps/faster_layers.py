@@ -19,7 +19,9 @@ class Dropout(nn.Dropout):
         return input * torch.empty_like(input).copy_(kept).div_(1 - self.p)
 
 
-def with_faster_layers(network: nn.Sequential, generator: torch.Generator) -> nn.Sequential:
+def with_faster_layers(
+    network: nn.Sequential, generator: torch.Generator, layout: torch.memory_format
+) -> nn.Sequential:
     """The same function of the same parameters."""
     layers: list[nn.Module] = []
     for layer in network:
@@ -33,5 +35,4 @@ def with_faster_layers(network: nn.Sequential, generator: torch.Generator) -> nn
             layers.append(type(layer)(inplace=True))
         else:
             layers.append(layer)
-    # oneDNN and cuDNN both work with channels last, and would otherwise transpose at every layer.
-    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    return nn.Sequential(*layers).to(memory_format=layout)

@@ -1,0 +1,39 @@
+"""Tables that take long to compute from a dataset, kept for every store on this machine."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable
+
+import pyarrow as pa
+
+from pcbias._base.defaults import cache_folder
+from pcbias._base.errors import Error
+from pcbias._spec.settings import NUMERICS_VERSION
+from pcbias._store.folder import Folder
+
+_WORTHWHILE = 1.0  # Seconds of computing.
+_MOST_BYTES = 8e9
+
+
+def cached(name: str, compute: Callable[[], pa.Table]) -> pa.Table:
+    """`name` must follow from the content. The cache only saves time, so its faults are misses."""
+    files, name = Folder(str(cache_folder() / "computed")), f"{name}-{NUMERICS_VERSION}.parquet"
+    with contextlib.suppress(Error, OSError):
+        table = files.read_table(name)
+        os.utime(files.where(name))
+        return table
+    started = time.monotonic()
+    table = compute()
+    if time.monotonic() - started > _WORTHWHILE:
+        with contextlib.suppress(Error, OSError), files.locked():
+            files.write_table(name, table)
+            _drop_least_used(files)
+    return table
+
+
+def _drop_least_used(files: Folder) -> None:
+    total = 0
+    for path in sorted(files.local.glob("*.parquet"), key=os.path.getmtime, reverse=True):
+        if (total := total + path.stat().st_size) > _MOST_BYTES:
+            path.unlink()

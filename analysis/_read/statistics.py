@@ -31,21 +31,25 @@ def analyse(
         members = inventory.measured(id, records)
         if members and id not in known and "predictions" in records:
             known[id] = summarise(ledger, id, members, condition)
-        states = inventory.counts(study.rows[id])
-        counts[id] = {
-            "sweep": study.sweep,
-            "condition": id,
-            "members": len(members),
-            "diverged": len(inventory.in_state(id, "diverged")),
-            REPEATED: len(inventory.in_state(id, REPEATED)),
-            "failed": states["failed"],
-            "missing": states["missing"],
-        }
+        counts[id] = count_row(study, id, inventory)
     summaries = {id: known[id] for id in study.conditions if id in known}
     between = correlations(
         study, summaries, lambda id: grouped_accessibility(ledger, id, summaries[id].members).means
     )
     return Statistics(study, summaries, effects(study, summaries), between, counts)
+
+
+def count_row(study: Study, id: str, inventory: Inventory) -> Row:
+    states = inventory.counts(study.rows[id])
+    return {
+        "sweep": study.sweep,
+        "condition": id,
+        "members": len(inventory.measured(id, study.conditions[id].traits.records)),
+        "diverged": len(inventory.in_state(id, "diverged")),
+        REPEATED: len(inventory.in_state(id, REPEATED)),
+        "failed": states["failed"],
+        "missing": states["missing"],
+    }
 
 
 def loc_row(id: str, summary: Summary, split: str) -> Row:

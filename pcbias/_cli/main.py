@@ -119,6 +119,10 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         "--quick", action="store_true", help="check the sizes of large files, and not every byte"
     )
 
+    status.add_argument(
+        "--watch", action="store_true", help="follow the runs that are writing to it, to their end"
+    )
+
     report = add("report", "write the statistics, figures and HTML report", on_store=True)
     report.add_argument(
         "--all-figures", action="store_true", help="draw every condition, however large the grid"

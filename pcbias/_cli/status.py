@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from pcbias._cli import display
 from pcbias._cli.display import say
+from pcbias._cli.watch import watch
 from pcbias._spec.naming import describe
 from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Inventory, Row
@@ -15,8 +16,10 @@ _MOST_NAMED = 20
 
 
 def command(options: Namespace) -> int:
+    if options.watch:
+        watch(options.store)
     store = Store(options.store)
-    inventory = store.survey(thorough=not options.quick)
+    inventory = store.survey(thorough=not (options.quick or options.watch))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     incomplete: dict[str, int] = {}
     for asked in store.sweeps():

@@ -27,6 +27,8 @@ def command(options: Namespace) -> int:
         say(f"MLflow is at {address}. Ctrl-C stops it.")
 
     if backend.is_server:
+        for sweep, id in experiments.items() if backend.uri.startswith("http") else ():
+            say(f"Sweep {sweep}: {runs_page(backend.name, id)}")
         say(f"MLflow is up to date at {backend.name}")
     else:
         serve(backend, options.port, announce)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from pcbias._base.words import clock
+from pcbias._run.units import Block
 
 _LOG_EVERY = 15.0  # Seconds between lines of progress, where there is no terminal to redraw.
 _REDRAW_EVERY = 0.25
@@ -21,9 +22,9 @@ class Meter:
     """One bar for a whole run, with blocks weighted by their expected time. This one is unseen."""
 
     def __init__(self, seconds: float, members: int) -> None:
-        self._total, self._members = seconds, members
-        self._parts: dict[object, float] = {}
-        self._stage, self._done, self._stored = "", 0.0, 0
+        self._total, self.members = seconds, members
+        self.parts: dict[Block, float] = {}
+        self.doing, self._done, self.members_stored = "", 0.0, 0
         self._first: tuple[float, float] | None = None
 
     @contextlib.contextmanager
@@ -31,31 +32,40 @@ class Meter:
         yield
 
     def stage(self, name: str) -> None:
-        self._stage = name
+        self.doing = name
         self._draw(new_stage=True)
 
-    def advance(self, key: object, seconds: float) -> None:
+    def advance(self, key: Block, seconds: float) -> None:
         """Set how much of one block's expected time is behind it."""
-        self._done += seconds - self._parts.get(key, 0)
-        self._parts[key] = seconds
+        self._done += seconds - self.parts.get(key, 0)
+        self.parts[key] = seconds
         self._first = self._first or (time.monotonic(), self._done)  # Leaves out start-up.
         self._draw()
 
     def stored(self, members: int) -> None:
-        self._stored += members
+        self.members_stored += members
         self._draw()
 
     @property
-    def _share(self) -> float:
+    def share(self) -> float:
         return self._done / self._total
 
     @property
+    def rate(self) -> float | None:
+        """The share of the work that is done in a second, once that can be told."""
+        if not self._first or (passed := time.monotonic() - self._first[0]) < 2:
+            return None
+        return max(0, self._done - self._first[1]) / self._total / passed or None
+
+    @property
+    def seconds_left(self) -> float | None:
+        return (rate := self.rate) and max(0, 1 - self.share) / rate
+
+    @property
     def _detail(self) -> str:
-        now, detail = time.monotonic(), f"{self._stored:,} of {self._members:,} members"
-        running = self._first and now - self._first[0] > 2 and self._stored < self._members
-        if self._first and running and self._done > self._first[1]:
-            rate = (self._done - self._first[1]) / (now - self._first[0])
-            detail += f", about {clock(max(0, self._total - self._done) / rate)} left"
+        detail = f"{self.members_stored:,} of {self.members:,} members"
+        if self.members_stored < self.members and (left := self.seconds_left) is not None:
+            detail += f", about {clock(left)} left"
         return detail
 
     def _draw(self, new_stage: bool = False) -> None:
@@ -71,7 +81,7 @@ class LogMeter(Meter):
 
     def _draw(self, new_stage: bool = False) -> None:
         if new_stage or time.monotonic() - self._logged > _LOG_EVERY:
-            line = f"{self._stage}..." if new_stage else f"{self._share:4.0%}  {self._detail}"
+            line = f"{self.doing}..." if new_stage else f"{self.share:4.0%}  {self._detail}"
             print(line, file=self._file, flush=True)
             self._logged = time.monotonic()
 
@@ -96,9 +106,9 @@ class TerminalMeter(Meter):
             yield
 
     def _draw(self, new_stage: bool = False) -> None:
-        self._bar.update(self._task, description=self._stage)
+        self._bar.update(self._task, description=self.doing)
         if self._first:
-            self._bar.update(self._task, total=1, completed=self._share, detail=self._detail)
+            self._bar.update(self._task, total=1, completed=self.share, detail=self._detail)
 
 
 class NotebookMeter(Meter):
@@ -112,7 +122,7 @@ class NotebookMeter(Meter):
         try:
             yield
         finally:
-            self.stage("Trained" if self._stored == self._members else "Stopped")
+            self.stage("Trained" if self.members_stored == self.members else "Stopped")
 
     def _draw(self, new_stage: bool = False) -> None:
         if new_stage or time.monotonic() - self._drawn > _REDRAW_EVERY:
@@ -120,8 +130,8 @@ class NotebookMeter(Meter):
             self._drawn = time.monotonic()
 
     def _content(self) -> dict[str, str]:
-        text = f"{self._stage}: {self._detail}"
-        bar = f'<progress value="{self._share:.3f}" style="width: 16em"></progress>'
+        text = f"{self.doing}: {self._detail}"
+        bar = f'<progress value="{self.share:.3f}" style="width: 16em"></progress>'
         return {"text/plain": text, "text/html": f"{bar} {html.escape(text)}"}
 
 

@@ -1,5 +1,6 @@
 """A run from its plan to its report. `Sweep.run` and `pcbias run` both call this."""
 
+import contextlib
 import functools
 import time
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from pcbias._base.version import code_hash
 from pcbias._base.words import clock, count
 from pcbias._run import checks, cpus
 from pcbias._run.datasets import score_examples
+from pcbias._run.heartbeat import heartbeat
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display
 from pcbias._run.ray import cluster
@@ -18,7 +20,7 @@ from pcbias._run.register import register, register_data
 from pcbias._run.writer import ResultWriter
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
-from pcbias._tracking import update_mlflow
+from pcbias._tracking.live import LiveTracking
 from pcbias.analysis._read.study import Study, find_studies
 from pcbias.analysis._report.folder import write_report
 
@@ -41,11 +43,17 @@ class Outcome:
 
 
 def run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
-    with terminable("Run the same sweep again to resume."), cpus.limited_threads():
-        return _run(plan, location, how, display)
+    with (
+        terminable("Run the same sweep again to resume."),
+        cpus.limited_threads(),
+        contextlib.closing(LiveTracking(location, how.report)) as live,
+    ):
+        return _run(plan, location, how, display, live)
 
 
-def _run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
+def _run(
+    plan: Plan, location: str, how: Execution, display: Display, live: LiveTracking
+) -> Outcome:
     plan.announce(display.say, display.warn)
     address = None if how.inline else cluster.cluster_address()
     if address is None:
@@ -65,7 +73,7 @@ def _run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome
 
     error = None
     if plan.lacking(inventory):
-        writer = _train(plan, inventory, store, address, how, display)
+        writer = _train(plan, inventory, store, address, how, display, live)
         inventory = store.survey()
         error = _unfinished(plan.lacking(inventory), writer)
     else:
@@ -80,7 +88,7 @@ def _run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome
     display.say("Updating the report and MLflow...")
     report = write_report(store)
     try:
-        update_mlflow(store, report)
+        live.finish(store, report)
     except Error as fault:  # MLflow is a view, so the sweep has still succeeded.
         display.warn(str(fault))
     ran = {(sweep.name, each.data_id) for sweep, own in plan.asked.items() for each in own.values()}
@@ -96,13 +104,14 @@ def _train(
     address: str | None,
     how: Execution,
     display: Display,
+    live: LiveTracking,
 ) -> ResultWriter:
     members = plan.lacking(inventory)
     seconds = sum(len(each.lacking(inventory)) * each.cost.seconds for each in plan.ensembles)
     meter, started = display.meter(seconds, members), time.monotonic()
     writer = ResultWriter(store, meter, display.warn)
     score = functools.partial(_score, plan, store, how)
-    with meter.shown(), writer.watch.kept():
+    with meter.shown(), writer.watch.kept(), heartbeat(plan, inventory, store, writer, live):
         if how.inline:
             from pcbias._run import inline
 

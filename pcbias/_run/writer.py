@@ -28,6 +28,8 @@ class ResultWriter:
         self.watch = Watch(self.warn)
         self.first_failure = ""  # The reason, once some members have failed for good.
         self.cause: Exception | None = None  # Its exception, if that was raised in this process.
+        self.workers: dict[Block, str] = {}  # Of the blocks that are training.
+        self.commits: Counter[str] = Counter()  # By condition.
         self._store, self._checkpoints = store, Checkpoints(store.files)
         self._deaths: Counter[Block] = Counter()
         self._again: list[Block] = []
@@ -38,6 +40,7 @@ class ResultWriter:
     def receive(self, block: Block, message: Message) -> None:
         id = block.ensemble.id
         self.watch.ended(block)  # The time that the store takes isn't the block's.
+        self.workers[block] = message.worker or "the head"
         if message.share:
             self.meter.advance(block, message.share * block.seconds)
         if message.warning:
@@ -50,7 +53,10 @@ class ResultWriter:
             self.meter.stored(len(block.members))
         if message.failure:
             self._recover(block, message.failure)
-        if not message.last and runs_users_code(block):
+        if message.last:
+            del self.workers[block]
+            self.commits[id] += 1
+        elif runs_users_code(block):
             name = f"A member of {short_name(block.ensemble.condition.model)} (condition {id})"
             self.watch.heard(block, name, message.worker)
 

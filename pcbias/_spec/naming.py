@@ -34,9 +34,9 @@ def varying(conditions: Sequence[Condition]) -> list[str]:
     for settings in each:
         for key, value in settings.items():
             values[key].add(value)
-    if "widths" in values and "width" in values:  # Two spellings of one axis.
-        values["widths"].add(None)
-        values["width"].add(None)
+    for spellings in (("width", "widths"), ("amplify_strength", "amplify_to")):  # Of one axis.
+        for key in spellings if values.keys() >= {*spellings} else ():
+            values[key].add(None)
     for key in (key for key in values if "." in key):  # A parameter may be left at None.
         own = (s for s in each if short_name(s.get("transform", "")) == key.partition(".")[0])
         values[key].update(settings.get(key) for settings in own)

@@ -103,6 +103,11 @@ class Inventory:
         found = Findings(defaultdict(dict, {**self.members, **changed}), self.faults, self.tables)
         return Inventory(lambda _: found)
 
+    def only(self, condition: str) -> "Inventory":
+        """One condition's members. If it is the first to be asked for, no other is surveyed."""
+        found = Findings(defaultdict(dict, {condition: self.members[condition]}))
+        return Inventory(lambda _: found)
+
     def has_examples(self, condition: Row) -> bool:
         """Whether the files that name its examples and classes have survived."""
         paths = (f"{table}/{condition['data_id']}.parquet" for table in ("datasets", "examples"))
@@ -125,8 +130,8 @@ class Inventory:
         )
 
     def troubles(self, condition: str) -> Iterator[tuple[str, str, str]]:
-        """For the members that diverged, and those that failed: state, which, and a reason."""
-        for state in ("diverged", "failed"):
+        """For the members that results leave out, by state: the state, which, and a reason."""
+        for state in ("diverged", "failed", "repeated"):
             if rows := self.in_state(condition, state):
                 yield state, spans([row["member"] for row in rows]), rows[0]["reason"]
 

@@ -8,8 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
+from pcbias._base.errors import Error, InputError
 from pcbias._store.store import Store
 
+PORTABLE = "mlflow-artifacts:/"  # Resolved by the server, so it survives a move of the store.
+VIEW = "pcbias"  # The name of the saved view of an experiment's table.
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _DATABASE, _SHOWN = "mlflow.db", "report-stamp.txt"
 
 
@@ -27,11 +31,16 @@ class Backend:
     def of(cls, store: Store) -> "Backend":
         folder = store.mlflow_folder()
         uri = os.environ.get("MLFLOW_TRACKING_URI")
+        if uri and (uri.startswith("file:") or not (":" in uri or uri == "databricks")):
+            raise InputError(
+                f"MLFLOW_TRACKING_URI names a folder, {uri}, and MLflow no longer writes to those. "
+                "Give a server's address or sqlite:///PATH, or unset it to use the store's own."
+            )
         return cls(uri or sqlite_uri(folder / _DATABASE), folder, own=not uri)
 
     @property
     def is_server(self) -> bool:
-        return not self.uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+        return not self.uri.startswith(_DATABASES)
 
     @property
     def name(self) -> str:
@@ -51,8 +60,15 @@ class Backend:
         if not (self.database.exists() and self.database.stat().st_size):
             return False
         try:
-            with contextlib.closing(sqlite3.connect(self.database, timeout=60)) as connection:
+            with contextlib.closing(sqlite3.connect(self.database, timeout=20)) as connection:
                 return connection.execute("PRAGMA quick_check").fetchall() == [("ok",)]
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                return False
+            raise Error(  # It is sound, for all we know, and must not be set aside.
+                f"MLflow wasn't updated, because another program has locked {self.database}. The "
+                "results are stored, and `pcbias ui` catches up."
+            ) from error
         except (sqlite3.DatabaseError, UnicodeError):
             return False
 

@@ -1,18 +1,17 @@
-"""What each MLflow run should hold, read from the report's tables."""
+"""What each MLflow run should hold, from rows like those of the report's tables."""
 
 import operator
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pcbias._spec.naming import format_value
 from pcbias._spec.settings import digest
+from pcbias._store.activity import Activity
 from pcbias._store.ledger import Row
-from pcbias._store.store import Store
 from pcbias.analysis._read.study import Study
-from pcbias.analysis._report.folder import figure_path, read_table
 
-FIGURES = ("condition.png", "sweep.png")
+TABLES = "loc", "progress", "series", "counts"
 _FINAL = {
     "r": "loc",
     "r_low": "loc_low",
@@ -20,43 +19,45 @@ _FINAL = {
     "r_fastest": "loc_fastest",
     "r_fastest_low": "loc_fastest_low",
     "r_fastest_high": "loc_fastest_high",
+    "r_forecast": "loc_forecast",
 }
 _BY_EPOCH = {"accuracy": "accuracy", "loss": "loss", "r": "loc_by_epoch"}
+_LONGEST_NAME = 230
 
 
 @dataclass(frozen=True)
 class RunView:
-    sweep: str
+    study: Study
     condition: str
     name: str
     params: dict[str, str]
     metrics: list[tuple[str, float, int]]  # Key, value and step.
     status: str
-    figures: dict[str, str]  # From each artifact's name to its path in the report.
+    progress: str
 
     @property
     def stamp(self) -> str:
-        """Changes when the run's numbers do, or it gains a parameter."""
-        return digest(
-            {"metrics": self.metrics, "status": self.status, "params": sorted(self.params)}
-        )
+        """Changes when the run's numbers do, or it gains a parameter. Rounding is no change."""
+        metrics = sorted((key, step, f"{value:.10g}") for key, value, step in self.metrics)
+        return digest({"metrics": metrics, "params": sorted(self.params)})
 
 
-def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
-    final, progress = (
-        _grouped(read_table(store, name), "condition") for name in ("loc", "progress")
-    )
-    series = _grouped(read_table(store, "series"), "sweep", "condition")
-    drawn = _grouped(read_table(store, "figures"), "sweep", "data_id")
-    counts = {(row["sweep"], row["condition"]): row for row in read_table(store, "counts")}
+def views(
+    studies: list[Study], tables: Mapping[str, list[Row]], running: Sequence[Activity]
+) -> Iterator[RunView]:
+    """For the conditions that have a row in `counts`."""
+    final, progress = (grouped(tables[name], "condition") for name in ("loc", "progress"))
+    series = grouped(tables["series"], "sweep", "condition")
+    counts = {(row["sweep"], row["condition"]): row for row in tables["counts"]}
     for study in studies:
+        names = _names(study)
         for id, condition in study.conditions.items():
-            if (count := counts.get((study.sweep, id))) is None:  # Newer than the report.
+            if (count := counts.get((study.sweep, id))) is None:
                 continue
             metrics = [(key, count[key], 0) for key in ("members", "diverged")]
             for row in final[id]:
                 prefix = "" if row["split"] == "train" else "test_"
-                metrics += [(prefix + key, row[column], 0) for column, key in _FINAL.items()]
+                metrics += [(prefix + key, row.get(column), 0) for column, key in _FINAL.items()]
                 if row["split"] == "train":
                     metrics += [(key, row[key], 0) for key in ("n_per_side", "n_for_95")]
             for row in progress[id]:
@@ -64,20 +65,31 @@ def views(store: Store, studies: list[Study]) -> Iterator[RunView]:
                 metrics += [(f"{split}_{k}", row[column], epoch) for column, k in _BY_EPOCH.items()]
             metrics += [(row["name"], row["value"], row["step"]) for row in series[study.sweep, id]]
             settings = {key: format_value(value) for key, value in condition.settings().items()}
-            figures = _figures(store, study, id, drawn[study.sweep, study.data_id])
-            yield RunView(
-                sweep=study.sweep,
-                condition=id,
-                name=f"{study.name(id)} on {study.label}"[:250],  # The UI shows only the start.
-                params=_of_the_data(study) | settings,
-                metrics=[metric for metric in metrics if metric[1] is not None],
-                status="FAILED"
-                if count["failed"]
-                else "RUNNING"
-                if count["missing"]
-                else "FINISHED",
-                figures={name: path for name, path in figures.items() if store.report.exists(path)},
-            )
+            found = [(key, float(value), step) for key, value, step in metrics if value is not None]
+            state = _state(id, count, study.rows[id]["members"], running)
+            yield RunView(study, id, names[id], _of_the_data(study) | settings, found, *state)
+
+
+def progress_tag(share: float) -> str:
+    return f"{int(share * 20 + 1e-6) * 5}%"
+
+
+def _state(id: str, count: Row, asked: int, running: Sequence[Activity]) -> tuple[str, str]:
+    """MLflow's status, and how much of the ensemble is trained."""
+    if not (left := count["missing"] + count["failed"]):
+        return "FINISHED", progress_tag(1)
+    share = 1 - left / max(asked, left)
+    if run := next((each for each in running if each.conditions.get(id, 1) < 1), None):
+        status = "RUNNING" if run.has_started(id) else "SCHEDULED"
+        return status, progress_tag(max(share, run.conditions[id]))
+    return "FAILED" if count["failed"] else "KILLED", progress_tag(share)
+
+
+def _names(study: Study) -> dict[str, str]:
+    """The settings come first, since the table shows only the start of a name."""
+    names = {id: f"{study.name(id)} on {study.label}"[:_LONGEST_NAME] for id in study.conditions}
+    alike = Counter(names.values())
+    return {id: name + f" {id}" * (alike[name] > 1) for id, name in names.items()}
 
 
 def _of_the_data(study: Study) -> dict[str, str]:
@@ -88,17 +100,8 @@ def _of_the_data(study: Study) -> dict[str, str]:
     return params
 
 
-def _figures(store: Store, study: Study, id: str, drawn: list[Row]) -> dict[str, str]:
-    """Where conditions are drawn one by one, its own figure or else the study's first. Else all."""
-    if any(row["condition"] for row in drawn):
-        if store.report.exists(own := f"{figure_path(study, 'condition', id)}.png"):
-            return {"condition.png": own}
-        return {"sweep.png": f"{figure_path(study, drawn[0]['name'])}.png"}
-    return {f"{row['name']}.png": f"{figure_path(study, row['name'])}.png" for row in drawn}
-
-
-def _grouped(rows: list[Row], *keys: str) -> dict[object, list[Row]]:
-    grouped, key = defaultdict(list), operator.itemgetter(*keys)
+def grouped(rows: list[Row], *keys: str) -> dict[object, list[Row]]:
+    found, key = defaultdict(list), operator.itemgetter(*keys)
     for row in rows:
-        grouped[key(row)].append(row)
-    return grouped
+        found[key(row)].append(row)
+    return found

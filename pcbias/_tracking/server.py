@@ -10,7 +10,7 @@ from collections.abc import Callable
 from http.client import HTTPConnection
 
 from pcbias._base.errors import Error, InputError, first_line
-from pcbias._tracking.backend import Backend
+from pcbias._tracking.backend import VIEW, Backend
 
 _HOST = "127.0.0.1"
 _GUARD = ["/bin/sh", "-c", "read _; kill -TERM 0"]
@@ -18,7 +18,8 @@ _GUARD = ["/bin/sh", "-c", "read _; kill -TERM 0"]
 
 def runs_page(address: str, experiment_id: str) -> str:
     """MLflow opens on its pages for language models unless the link says otherwise."""
-    return f"{address}/#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+    page = f"{address.rstrip('/')}/#/experiments/{experiment_id}/runs"
+    return f"{page}?workflowType=machine_learning&viewStateShareKey={VIEW}"
 
 
 def check_port(port: int) -> None:

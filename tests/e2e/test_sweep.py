@@ -46,7 +46,9 @@ def test_the_same_command_does_nothing_and_a_larger_one_only_what_is_new(swept, 
     assert {n: r.info.run_id for n, r in runs(store).items()} == {
         n: r.info.run_id for n, r in before.items()
     }
-    assert runs(store)["whiten=zca lr=0.02 (digits)"].data.metrics["n_per_side"] == 11
+    assert (
+        runs(store)["whiten=zca lr=0.02 on digits (1,438 of 8×8)"].data.metrics["n_per_side"] == 11
+    )
 
 
 TINY = sets(depth=2, width=4, whiten="none", labels="real", amplify="none", lr=0.01, epochs=1)

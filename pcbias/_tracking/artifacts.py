@@ -1,0 +1,111 @@
+"""The report's figures and findings in MLflow: a run's artifacts, and its description."""
+
+import hashlib
+import re
+import tempfile
+from pathlib import Path
+from urllib.parse import quote
+
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Run
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+
+from pcbias._store.store import Store
+from pcbias._tracking.backend import PORTABLE, Backend
+from pcbias._tracking.runs import RunView, grouped
+from pcbias.analysis._read.study import Study
+from pcbias.analysis._report.folder import figure_path, read_table
+
+NOTE, FIGURES_TAG, _NOTE_TAG = "mlflow.note.content", "pcbias.figures", "pcbias.note"
+_OWN_NAMES = "condition.png", "sweep.png"
+_LONGEST_TEXT, _MOST_SHOWN = 3000, 9  # A description may have 5,000 characters.
+
+
+class Artifacts:
+    def __init__(self, client: MlflowClient, backend: Backend, store: Store) -> None:
+        self._client, self._backend, self._report = client, backend, store.report
+        self._drawn, self._findings, self._claims = (
+            grouped(read_table(store, name), "sweep", "data_id")
+            for name in ("figures", "findings", "claims")
+        )
+        self._descriptions: dict[str, str] = {}
+
+    def attach(self, experiment: Experiment, run: Run, view: RunView) -> None:
+        study = view.study
+        if study.slug not in self._descriptions:
+            self._descriptions[study.slug] = self._words(study) + self._shared(experiment, study)
+        self._log_figures(run, view)
+        tags, text = run.data.tags, self._descriptions[study.slug]
+        untouched = NOTE not in tags or tags.get(_NOTE_TAG) == _hash(tags[NOTE].encode())
+        if untouched and text and text != tags.get(NOTE):  # A user's own description stays.
+            self._client.set_tag(run.info.run_id, _NOTE_TAG, _hash(text.encode()))
+            self._client.set_tag(run.info.run_id, NOTE, text)
+
+    def _words(self, study: Study) -> str:
+        key = study.sweep, study.data_id
+        lines = [row["lead"] for row in self._findings[key]]
+        lines += [f"{row['says']} {row['verdict'].capitalize()}." for row in self._claims[key]]
+        # A character reference is never read as Markdown or as HTML.
+        plain = (re.sub(r"[^\w .,=%:;'-]|_", lambda m: f"&#{ord(m[0])};", line) for line in lines)
+        return "".join(f"- {line}\n" for line in plain)[:_LONGEST_TEXT].rpartition("\n")[0]
+
+    def _shared(self, experiment: Experiment, study: Study) -> str:
+        """The sweep's figures lie once beside its runs. Returns the Markdown that shows them."""
+        rows = (row for row in self._drawn[study.sweep, study.data_id] if not row["condition"])
+        paths = [f"{figure_path(study, row['name'])}.png" for row in rows][:_MOST_SHOWN]
+        figures = self._read({Path(path).name: path for path in paths})
+        if not (figures and experiment.artifact_location.startswith(PORTABLE)):
+            return ""
+        folder = f"{experiment.artifact_location.removeprefix(PORTABLE).strip('/')}/figures"
+        if not self._backend.is_server:
+            _write(self._backend.artifacts / folder, figures)
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                _write(Path(scratch), figures)
+                get_artifact_repository(PORTABLE + folder, self._backend.uri).log_artifacts(scratch)
+        address = f"ajax-api/2.0/mlflow-artifacts/artifacts/{quote(folder)}"
+        return "".join(f"\n\n![]({address}/{name})" for name in figures)
+
+    def _own(self, view: RunView) -> dict[str, str]:
+        """Where conditions are drawn one by one, its own figure or else the first. Else all."""
+        study, drawn = view.study, self._drawn[view.study.sweep, view.study.data_id]
+        if not any(row["condition"] for row in drawn):
+            return {f"{row['name']}.png": f"{figure_path(study, row['name'])}.png" for row in drawn}
+        if self._report.exists(own := f"{figure_path(study, 'condition', view.condition)}.png"):
+            return {"condition.png": own}
+        return {"sweep.png": f"{figure_path(study, drawn[0]['name'])}.png"}
+
+    def _read(self, paths: dict[str, str]) -> dict[str, bytes]:
+        return {name: self._report.read(p) for name, p in paths.items() if self._report.exists(p)}
+
+    def _log_figures(self, run: Run, view: RunView) -> None:
+        figures = self._read(self._own(view))
+        stamp, uri = _hash(b"".join(figures.values())), run.info.artifact_uri
+        here = not self._backend.is_server and uri.startswith(PORTABLE)
+        folder = self._backend.artifacts / uri.removeprefix(PORTABLE)
+        if run.data.tags.get(FIGURES_TAG) == stamp and (not here or _holds(folder, figures)):
+            return
+        if here:
+            for name in _OWN_NAMES:  # One that is no longer drawn would show an older ensemble.
+                (folder / name).unlink(missing_ok=True)
+            _write(folder, figures)
+        else:
+            with tempfile.TemporaryDirectory() as scratch:
+                _write(Path(scratch), figures)
+                self._client.log_artifacts(run.info.run_id, scratch)
+        self._client.set_tag(run.info.run_id, FIGURES_TAG, stamp)
+
+
+def _hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _holds(folder: Path, files: dict[str, bytes]) -> bool:
+    paths = {folder / name: content for name, content in files.items()}
+    return all(path.is_file() and path.read_bytes() == content for path, content in paths.items())
+
+
+def _write(folder: Path, files: dict[str, bytes]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)

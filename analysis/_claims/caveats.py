@@ -30,6 +30,7 @@ _LEFT_OUT = (
 class Finding(NamedTuple):
     lead: str
     detail: str
+    axis: str | None = None  # The setting that it is about. Empty if it is about LOC at large.
 
 
 def caveats(analysis: Statistics) -> Iterator[Finding]:

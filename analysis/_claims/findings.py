@@ -66,7 +66,7 @@ def _agreement(analysis: Statistics) -> Iterator[Finding]:
         if len(finite) > 1:
             detail += f" in the median condition, and {max(finite):,} at worst"
         detail += "."
-    yield Finding(agreement_in_words([locs[id] for id in values]), detail)
+    yield Finding(agreement_in_words([locs[id] for id in values]), detail, "")
 
 
 def agreement_in_words(locs: list[Estimate]) -> str:
@@ -140,7 +140,9 @@ def _effect(analysis: Statistics, subject: str, effects: list[Effect]) -> Findin
         sentences.append(f"At matched training accuracy{some} it {change_in_words(matched)}.")
     elif all(effect.matched_accuracy is None for effect in effects):
         sentences.append("No training accuracy is common to both sides, so none can be matched.")
-    return Finding(f"{subject} {change_in_words([c for c, _ in changes])}.", " ".join(sentences))
+    return Finding(
+        f"{subject} {change_in_words([c for c, _ in changes])}.", " ".join(sentences), pair.axis
+    )
 
 
 def change_in_words(changes: list[Change]) -> str:

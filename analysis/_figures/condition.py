@@ -60,12 +60,10 @@ def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> 
     if found is None or values is None:
         blank(ax, "Linear networks only" if found else "Convergence not recorded")
         return
-    centres, _, sums = parts.pooled(values**2)
-    pooled = np.sqrt(sums)
-    rows = np.unique(np.linspace(1, len(found.steps) - 1, _MOST_STEPS).round().astype(int))
+    centres, rows, shares = shares_of_start(values)
     shades = matplotlib.colormaps[STEPS](np.linspace(0.9, 0, len(rows)))
-    for row, shade in zip(rows, shades, strict=True):
-        ax.plot(centres, pooled[row] / pooled[0], color=shade, label=f"{found.steps[row]:,}")
+    for step, share, shade in zip(found.steps[rows], shares, shades, strict=True):
+        ax.plot(centres, share, color=shade, label=f"{step:,}")
     parts.log_scale(ax, "x")
     ax.set_ylim(0, max(1.1, ax.get_ylim()[1]))
     label = "Spread of networks" if what == "spread" else "Distance from optimum"
@@ -80,6 +78,14 @@ def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> 
             handlelength=1,
             handletextpad=0.4,
         )
+
+
+def shares_of_start(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From [recorded steps, PCs]: the centres of pooled PCs, a few rows, and their values."""
+    centres, _, sums = parts.pooled(values**2)
+    rows = np.unique(np.linspace(1, len(values) - 1, _MOST_STEPS).round().astype(int))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return centres, rows, np.sqrt(sums[rows] / sums[0])
 
 
 def blank(ax: Axes, why: str) -> None:

@@ -41,8 +41,10 @@ def loc_by_axis(analysis: Statistics, fastest: bool) -> Figure:
     estimates = {
         id: s.train.fastest if fastest else s.train.loc for id, s in analysis.summaries.items()
     }
-    figure, axes = grid(len(study.headings), columns=3, size=(3.3, 2.9), sharey=True)
-    for ax, axis in zip(axes, study.headings, strict=True):
+    # A setting that only changes along with another has nothing to show by itself.
+    paired = list(dict.fromkeys(pair.axis for pair in study.pairs)) or study.headings
+    figure, axes = grid(len(paired), columns=3, size=(3.3, 2.9), sharey=True)
+    for ax, axis in zip(axes, paired, strict=True):
         _axis_panel(ax, analysis, axis, estimates)
     defined = [e for e in estimates.values() if e.r is not None]
     axes[0].set_ylim(min([0, *((e.low or e.r or 0) - 0.03 for e in defined)]), 1.03)

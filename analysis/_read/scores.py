@@ -1,7 +1,7 @@
 """Per-example scores, each a mean over members. docs/reference/scores.md defines them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,6 +31,7 @@ FROM_TRAINING = (
     "aum",
     "el2n",
 )
+HELD_OUT = ("held_out_accuracy", "held_out_confidence", "memorisation")
 FROM_DATA = ("critical_pc", "stable_pc", "discriminability")
 
 
@@ -79,17 +80,21 @@ def all_scores(store: Store, scope: Scope | None, neighbours: int) -> Iterator[p
 
 
 def condition_scores(
-    store: Store, condition: Row, members: list[int], neighbours: int = NEIGHBOURS
+    store: Store,
+    condition: Row,
+    members: list[int],
+    neighbours: int = NEIGHBOURS,
+    splits: Sequence[str] = SPLITS,
 ) -> dict[str, pa.Table]:
     """By split. Members are read a few at a time."""
     id = condition["condition"]
     moments = {split: _Moments() for split in SPLITS}
     labels = {}
     stored = ["label", *_STORED.values()]
-    for split, member in _each_member(store, "accessibility", id, members, stored):
+    for split, member in _each_member(store, "accessibility", id, members, stored, splits):
         labels[split] = member["label"]
         moments[split].add({name: member[column] for name, column in _STORED.items()})
-    for split, member in _each_member(store, "predictions", id, members, ["correct"]):
+    for split, member in _each_member(store, "predictions", id, members, ["correct"], splits):
         moments[split].add(from_predictions(member["correct"][1:]))
 
     columns = ["split", "example", "name", "class_name", *FROM_DATA[:2], "neighbours_agree"]
@@ -132,10 +137,10 @@ def from_predictions(correct: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _each_member(
-    store: Store, table: str, id: str, members: list[int], columns: list[str]
+    store: Store, table: str, id: str, members: list[int], columns: list[str], splits: Sequence[str]
 ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     for rows in store.ledger.read(table, id, members, ["member", "split", *columns]):
-        for split in SPLITS:
+        for split in splits:
             if len(own := rows.filter(pc.equal(rows["split"], split))):
                 count = len(pc.unique(own["member"]))
                 parts = (np.split(to_array(own[column]), count) for column in columns)

@@ -29,6 +29,7 @@ from pcbias.analysis._claims.outputs import (
 from pcbias.analysis._figures.style import render
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.folder import figure_path
+from pcbias.analysis._report.reuse import Reuse, results_of
 from pcbias.analysis._report.schemas import refuse_our_table_names
 
 _MOST_ALIKE = 6  # Figures of one name in a study, short of --all-figures.
@@ -93,13 +94,29 @@ def outputs(experiment: Experiment, evidence: Evidence) -> Iterator[tuple[Output
         yield item, item.name + f"-{number}" * (number > 1), number
 
 
-def assess(experiment: Experiment, evidence: Evidence, drawing: Drawing) -> Assessment:
-    study, results = evidence.study, []
+def drawn(reuse: Reuse, shows: object, path: str, draw: Any, **how: Any) -> dict[str, bytes]:
+    """A figure's files by suffix."""
+
+    def make() -> dict[str, bytes]:
+        return {f"{path}.{suffix}": file for suffix, file in render(draw, **how).items()}
+
+    return {name.rpartition(".")[2]: file for name, file in reuse.get([path, shows], make).items()}
+
+
+def assess(
+    experiment: Experiment, evidence: Evidence, drawing: Drawing, reuse: Reuse | None = None
+) -> Assessment:
+    study, inventory, results = evidence.study, evidence.inventory, []
+    scored = evidence.store.files.sizes("examples", study.data_id), evidence.store.forecasts()
+    whole = list(study.rows.values()), scored, results_of(study, inventory, study.conditions)
     found = Assessment(study, experiment.title)
 
     def draw(item: Picture | Card, name: str, caption: str, id: str | None, **how: Any) -> None:
-        files = {} if drawing is Drawing.NONE else render(item.draw, **how)
-        found.figures.append(Drawn(name, figure_path(study, name, id), caption, files, id))
+        path, files = figure_path(study, name, id), {}
+        if drawing is not Drawing.NONE:
+            shows = caption, results_of(study, inventory, [id]) if id else whole
+            files = drawn(reuse or Reuse(), shows, path, item.draw, **how)
+        found.figures.append(Drawn(name, path, caption, files, id))
 
     with explained(experiment):
         for item, name, number in outputs(experiment, evidence):

@@ -1,6 +1,7 @@
-"""Computes all that a report holds, and writes it to a store's `report` folder."""
+"""Computes all that a report holds."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -17,9 +18,11 @@ from pcbias.analysis._read.series import measured_series
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._read.summary import Summary
 from pcbias.analysis._report.assessment import Assessment, Drawing, assess
+from pcbias.analysis._report.explorer import explorer_files
 from pcbias.analysis._report.forecasts import Comparison, compare
 from pcbias.analysis._report.kept import kept_assessment
 from pcbias.analysis._report.page import Chapter, render_page
+from pcbias.analysis._report.reuse import Reuse
 from pcbias.analysis._report.schemas import SCHEMAS
 
 
@@ -29,16 +32,24 @@ class Content:
     assessments: list[Assessment]
     chapters: list[Chapter]
     comparisons: list[Comparison]
+    evidence: list[Evidence]  # Of each study.
+    inventory: Inventory
 
 
-def compute(store: Store, studies: list[Study], inventory: Inventory, drawing: Drawing) -> Content:
+def compute(
+    store: Store,
+    studies: list[Study],
+    inventory: Inventory,
+    drawing: Drawing,
+    reuse: Reuse | None = None,
+) -> Content:
     inventory = without_repeats(store.ledger, inventory, store.conditions())
     rows: dict[str, list[Row]] = defaultdict(list)
     summaries: dict[str, Summary] = {}
     assessments = []
-    for study in studies:
-        evidence = Evidence(store, study, inventory, summaries)
-        found = evidence.statistics
+    evidences = [Evidence(store, study, inventory, summaries) for study in studies]
+    for evidence in evidences:
+        study, found = evidence.study, evidence.statistics
         rows["effects"] += [statistics.effect_row(study.sweep, effect) for effect in found.effects]
         rows["correlations"] += statistics.correlation_rows(found)
         rows["counts"] += found.counts.values()
@@ -46,7 +57,7 @@ def compute(store: Store, studies: list[Study], inventory: Inventory, drawing: D
         if study.analysis in built_in_names():
             experiment = find(study.analysis)
             try:
-                assessments.append(assess(experiment, evidence, drawing))
+                assessments.append(assess(experiment, evidence, drawing, reuse))
             except Damaged as error:  # Of the data's descriptions, which other studies don't need.
                 note = f"This can't be assessed without {error.path}."
                 assessments.append(Assessment(study, experiment.title, note))
@@ -66,27 +77,30 @@ def compute(store: Store, studies: list[Study], inventory: Inventory, drawing: D
 
     chapters = _chapters([each for each in assessments if each.layout is None])
     rows["claims"] = [row for chapter in chapters for row in chapter.claims]
-    comparisons = compare(store, inventory, drawing)
+    comparisons = compare(store, inventory, drawing, reuse)
     rows["forecast"] = [row for comparison in comparisons for row in comparison.rows]
     further = defaultdict(list)
     for name, (_, table) in (item for chapter in chapters for item in chapter.tables.items()):
         further[name].append(table)
     tables = {name: stacked(parts) for name, parts in further.items()}
     tables |= {name: pa.Table.from_pylist(rows[name], schema) for name, schema in SCHEMAS.items()}
-    return Content(tables, assessments, chapters, comparisons)
+    return Content(tables, assessments, chapters, comparisons, evidences, inventory)
 
 
-def write(store: Store, content: Content, inventory: Inventory) -> None:
-    report = store.report
+def files_of(
+    store: Store, content: Content, drawing: Drawing, reuse: Reuse
+) -> Iterator[tuple[str, bytes]]:
+    """Each file's path and bytes, but for the tables."""
     figures = [figure for each in content.assessments for figure in each.figures]
-    for figure in figures + [each.figure for each in content.comparisons if each.figure]:
-        for suffix, file in figure.files.items():
-            report.write(f"{figure.path}.{suffix}", file)
-    for name, table in content.tables.items():
-        report.write_table(f"{name}.parquet", table)
+    figures += [each.figure for each in content.comparisons if each.figure]
+    yield from {f"{f.path}.{kind}": file for f in figures for kind, file in f.files.items()}.items()
+    explored = [each for each in content.evidence if each.statistics.summaries]
+    loc = content.tables["loc"].to_pylist()
+    yield from explorer_files(explored, loc, drawing is Drawing.ALL, reuse)
     laid_out = [each for each in content.assessments if each.layout]
-    page = render_page(content.chapters, content.comparisons, laid_out, inventory)
-    report.write("index.html", page.encode())
+    studies = [each.study for each in explored]
+    page = render_page(content.chapters, content.comparisons, laid_out, studies, content.inventory)
+    yield "index.html", page.encode()
 
 
 def _chapters(assessments: list[Assessment]) -> list[Chapter]:

@@ -13,8 +13,15 @@ from pcbias._store.files import Files, Refused
 from pcbias._store.inventory import Fault, Inventory, Row
 from pcbias._store.store import Store
 from pcbias.analysis._read.study import Study, find_studies
+from pcbias.analysis._report.reuse import Reuse
 
 _STAMP = "stamp.txt"  # What the folder shows, and a checksum of each of its files.
+_OURS = {
+    "": (".parquet", ".html"),
+    "figures": (".png", ".pdf"),
+    "conditions": (".png", ".pdf"),
+    "explorer": (".js", ".png", ".jpg"),
+}
 
 
 class Report(NamedTuple):
@@ -34,29 +41,48 @@ def write_report(store: Store, all_figures: bool = False) -> Report:
 def _update(store: Store, all_figures: bool) -> Report:
     with store.report.locked():
         written = _written(store.report)
+        there = _checksums(store.report)
         usable = written and written["all_figures"] >= all_figures
-        usable = usable and written["files"].items() <= _checksums(store.report).items()
+        usable = usable and written["files"].items() <= there.items()
         for thorough in (False, True):  # Every byte is checked only if there is work to do.
             inventory, studies = store.survey(thorough=thorough), find_studies(store)
             report = Report(studies, inventory.losses, stamp_of(store, studies, inventory))
             if usable and written["stamp"] == report.stamp:
                 return report
         store.report.write(_STAMP, b"")
-        _rebuild(store, studies, inventory, all_figures)
-        now = {"stamp": report.stamp, "all_figures": all_figures, "files": _checksums(store.report)}
-        store.report.write(_STAMP, json.dumps(now).encode())
+        reuse = Reuse(store.report, written.get("made"), there, [_code(), inventory.damaged])
+        files = _rebuild(store, studies, inventory, all_figures, reuse, there)
+        made = {key: {path: files[path] for path in paths} for key, paths in reuse.paths.items()}
+        now = {"stamp": report.stamp, "all_figures": all_figures, "files": files, "made": made}
+        store.report.write(_STAMP, json.dumps(now, sort_keys=True).encode())
     return report
 
 
-def _rebuild(store: Store, studies: list[Study], inventory: Inventory, all_figures: bool) -> None:
+def _rebuild(
+    store: Store,
+    studies: list[Study],
+    inventory: Inventory,
+    all_figures: bool,
+    reuse: Reuse,
+    there: dict[str, int],
+) -> dict[str, int]:
+    """Returns a checksum of each file."""
     # Matplotlib is slow to import.
     from pcbias.analysis._report.assessment import Drawing
-    from pcbias.analysis._report.content import compute, write
+    from pcbias.analysis._report.content import compute, files_of
 
-    content = compute(store, studies, inventory, Drawing.ALL if all_figures else Drawing.USUAL)
-    for path in _figures(store.report):  # Any that isn't drawn again would be out of date.
+    drawing, files = Drawing.ALL if all_figures else Drawing.USUAL, {}
+    content = compute(store, studies, inventory, drawing, reuse)
+    for path, file in files_of(store, content, drawing, reuse):
+        files[path] = zlib.crc32(file)
+        if there.pop(path, None) != files[path]:
+            store.report.write(path, file)
+    for name, table in content.tables.items():
+        store.report.write_table(f"{name}.parquet", table)
+        files[f"{name}.parquet"] = zlib.crc32(store.report.read(f"{name}.parquet"))
+    for path in (path for path in there if "/" in path and path not in files):  # Out of date.
         store.report.delete(path)
-    write(store, content, inventory)
+    return files
 
 
 def figure_path(study: Study, name: str, condition: str | None = None) -> str:
@@ -78,8 +104,9 @@ def stamp_of(store: Store, studies: list[Study], inventory: Inventory) -> str:
     files = (store.files.read(f"assessments/{id}.parquet") for id in store.assessments())
     kept = [hashlib.sha256(file).hexdigest() for file in files]
     asked = [(study.data, list(study.rows.values())) for study in studies], store.forecasts(), kept
+    scored = store.files.sizes("examples")  # The file grows as its scores are filled in.
     # A condition's row may hold a NaN, which `digest` refuses.
-    text = json.dumps([_code(), asked, members, inventory.damaged], sort_keys=True)
+    text = json.dumps([_code(), asked, scored, members, inventory.damaged], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -87,19 +114,23 @@ def _written(report: Files) -> dict[str, Any]:
     """Empty if the folder is unfinished, or if its stamp is spoilt."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         match json.loads(report.read(_STAMP)):
-            case {"stamp": str(), "all_figures": bool(), "files": dict()} as written:
+            case {
+                "stamp": str(),
+                "all_figures": bool(),
+                "files": dict(),
+                "made": dict(),
+            } as written:
                 return written
     return {}
 
 
-def _figures(report: Files) -> list[str]:
-    paths = (f"{folder}/{n}" for folder in ("figures", "conditions") for n in report.sizes(folder))
-    return [path for path in paths if path.endswith((".png", ".pdf"))]
-
-
 def _checksums(report: Files) -> dict[str, int]:
-    paths = [name for name in report.sizes("") if name.endswith((".parquet", ".html"))]
-    paths += _figures(report)
+    paths = [
+        f"{folder}/{name}".lstrip("/")
+        for folder, suffixes in _OURS.items()
+        for name in report.sizes(folder)
+        if name.endswith(suffixes)
+    ]
     checksums = report.each(lambda path: zlib.crc32(report.read(path)), paths)
     return dict(zip(paths, checksums, strict=True))
 
@@ -107,4 +138,7 @@ def _checksums(report: Files) -> dict[str, int]:
 @functools.cache
 def _code() -> str:
     folder = Path(__file__).parent.parent
-    return hash_files([*folder.rglob("*.py"), *folder.rglob("*.html")]) + code_hash()
+    return (
+        hash_files([p for kind in ("py", "html", "js", "css") for p in folder.rglob(f"*.{kind}")])
+        + code_hash()
+    )

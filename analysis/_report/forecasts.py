@@ -17,9 +17,10 @@ from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
 from pcbias.analysis._figures import parts
-from pcbias.analysis._figures.style import GREY, INK, colour, render, wrap
+from pcbias.analysis._figures.style import GREY, INK, colour, wrap
 from pcbias.analysis._read.summary import grouped_accessibility, read_convergence
-from pcbias.analysis._report.assessment import Drawing, Drawn
+from pcbias.analysis._report.assessment import Drawing, Drawn, drawn
+from pcbias.analysis._report.reuse import Reuse
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._stats.loc import ceiling, loc_of, reliability
@@ -36,7 +37,9 @@ class Comparison:
     figure: Drawn | None
 
 
-def compare(store: Store, inventory: Inventory, drawing: Drawing) -> list[Comparison]:
+def compare(
+    store: Store, inventory: Inventory, drawing: Drawing, reuse: Reuse | None = None
+) -> list[Comparison]:
     """Each forecast against every ensemble that has the same inputs, labels and loss."""
     forecasts = store.forecasts()
     described = store.conditions() if forecasts else {}
@@ -56,7 +59,9 @@ def compare(store: Store, inventory: Inventory, drawing: Drawing) -> list[Compar
         figure = None
         if drawing is Drawing.ALL or (drawing is Drawing.USUAL and len(found) < _MOST_DRAWN):
             caption = "Neighbouring PCs are pooled. A dot is a training example."
-            figure = Drawn("prediction", f"figures/prediction-{id}", caption, render(draw))
+            path = f"figures/prediction-{id}"
+            shows = title, rows, inventory.measured(id, ["convergence"])
+            figure = Drawn("prediction", path, caption, drawn(reuse or Reuse(), shows, path, draw))
         found.append(Comparison(id, title, draw, rows, figure))
     return found
 

@@ -1,4 +1,4 @@
-"""The self-contained HTML page."""
+"""The report's page. Its findings and figures need no other file, and `explorer/` adds the rest."""
 
 import base64
 import functools
@@ -54,6 +54,7 @@ def render_page(
     chapters: list[Chapter],
     comparisons: list[Comparison],
     laid_out: list[Assessment],
+    explored: list[Study],
     inventory: Inventory,
 ) -> str:
     folder = resources.files("pcbias.analysis._report")
@@ -80,6 +81,7 @@ def render_page(
         chapters=chapters,
         comparisons=comparisons,
         laid_out=laid_out,
+        explored=explored,
         losses=inventory.losses,
         labels={part.study.data_id: part.study.label for each in chapters for part in each.parts},
         version=VERSION,

@@ -79,7 +79,8 @@ def _state(id: str, count: Row, asked: int, running: Sequence[Activity]) -> tupl
     if not (left := count["missing"] + count["failed"]):
         return "FINISHED", progress_tag(1)
     share = 1 - left / max(asked, left)
-    if run := next((each for each in running if each.conditions.get(id, 1) < 1), None):
+    run = next((each for each in running if id in each.conditions), None)
+    if run and (count["missing"] or run.conditions[id] < 1):
         status = "RUNNING" if run.has_started(id) else "SCHEDULED"
         return status, progress_tag(max(share, run.conditions[id]))
     return "FAILED" if count["failed"] else "KILLED", progress_tag(share)

@@ -57,12 +57,13 @@ def test_what_whitening_does_depends_on_the_learning_rate(digits):
     assert abs(slow.change_matched) < abs(slow.change)
 
 
-def test_the_page_opens_with_findings_and_needs_no_other_file(digits):
+def test_the_page_opens_with_findings_and_its_figures_need_no_other_file(digits):
     page = (digits[0] / "report/index.html").read_text()
     assert page.index("Whitening lowers LOC") < page.index("<img")
-    assert all(
-        link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="(.*?)"', page)
-    )
+    links = re.findall(r'(?:src|href)="(.*?)"', page)
+    assert [link for link in links if not link.startswith(("data:", "#"))] == [
+        "explorer/explorer.js"
+    ]
     figures = {path.name.split("-", 2)[2] for path in (digits[0] / "report/figures").iterdir()}
     names = "loc loc-fastest progress accessibility curves convergence correlations data-map scores"
     assert figures == {f"{name}.{kind}" for name in names.split() for kind in ("png", "pdf")}

@@ -6,18 +6,17 @@ import shutil
 import boto3
 import pytest
 
-from helpers import call, snapshot
+from helpers import call, fill, snapshot
 from pcbias import Results
 from pcbias._store.store import Store
-from pcbias.analysis._report import assessment, content, forecasts
+from pcbias.analysis._report import assessment, content
 from pcbias.analysis._report.folder import write_report
 
 
 @pytest.fixture
 def store(undisturbed, tmp_path, monkeypatch):
     """Its reports have blanks for figures, which would take seconds to draw."""
-    for module in (assessment, forecasts):
-        monkeypatch.setattr(module, "render", lambda *_, **__: {"png": b"PNG", "pdf": b"PDF"})
+    monkeypatch.setattr(assessment, "render", lambda *_, **__: {"png": b"PNG", "pdf": b"PDF"})
     return shutil.copytree(undisturbed.whole, tmp_path / "store")
 
 
@@ -61,3 +60,17 @@ def test_a_read_only_bucket_is_reported_on(aws, store, tmp_path, capsys):
     (page,) = (tmp_path / "cache").rglob("index.html")
     assert f"Report: {page}" in output
     assert not s3.list_objects_v2(Bucket="archive", Prefix="study/report")["KeyCount"]
+
+
+def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
+    drawn = []
+    monkeypatch.setattr(assessment, "render", lambda *_, **__: drawn.append(1) or {"png": b"PNG"})
+
+    def draws(name, **settings):
+        drawn.clear()
+        write_report(fill(tmp_path, name, **{"width": 4, "epochs": 1, "members": 4} | settings)[0])
+        return len(drawn)
+
+    first = draws("one", lr=[0.1, 0.2, 0.3])
+    assert draws("other", lr=[0.4, 0.5, 0.6]) == first
+    assert draws("one", lr=0.1, members=6) == first - 2  # Two conditions keep their own figures.

@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint
+.PHONY: demo test test-cluster gpu-check lint
 
 demo:
 	infra/install.sh .venv
@@ -9,7 +9,12 @@ demo:
 test: lint
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
-# Real hosts in namespaces, killed processes and a full disk. Needs root, sshd, rsync and iproute2.
+# For a GPU host, with the Python that it has. DATASET is a name, or the path of a copy.
+gpu-check:
+	$(or $(PYTHON),python3) infra/gpu_check.py --dataset "$(or $(DATASET),cats-and-dogs)"
+
+# Real hosts in namespaces, killed processes and a full disk. Needs root, sshd, rsync and iproute2,
+# and for its Slurm test slurm-wlm.
 test-cluster:
 	infra/install.sh .venv dev
 	infra/install.sh .venv cluster
@@ -23,5 +28,5 @@ lint:
 	rm -rf build/shape && mkdir -p build/shape/pcbias
 	ln -s "$(CURDIR)"/pcbias/* "$(CURDIR)/analysis" "$(CURDIR)/sweeps" build/shape/pcbias/
 	cd build/shape && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p pcbias
-	$(BIN)/mypy infra
+	cd build/shape && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache ../../infra
 	cd build/shape && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache

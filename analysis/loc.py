@@ -11,7 +11,7 @@ from pcbias.analysis._script import main
 
 def _outputs(evidence: Evidence) -> Iterator[Output]:
     # Every run reads this file, and only a report should wait for Matplotlib.
-    from pcbias.analysis._figures import overview
+    from pcbias.analysis._figures import forecast, overview
     from pcbias.analysis._report.loc_section import LocSection
 
     study, found = evidence.study, findings(evidence)
@@ -21,6 +21,7 @@ def _outputs(evidence: Evidence) -> Iterator[Output]:
     if examples := overview.examples(evidence):
         yield from examples.pictures
         yield Rows("score_correlations", examples.correlations)
+    yield from forecast.outputs(evidence)
     yield Layout("loc.html", LocSection(evidence.statistics, found, examples))
 
 

@@ -12,12 +12,14 @@ from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
 from pcbias._spec.models import TORCHVISION
+from pcbias._spec.naming import varying
 from pcbias._spec.network import Network
 from pcbias._spec.settings import Condition
 from pcbias._spec.user_code.code import UserCode, capture, short_name
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.experiment import Experiment
+from pcbias.analysis._read.forecast import before_training
 from pcbias.analysis._read.scores import all_scores
 from pcbias.analysis._read.selection import Scope, Selection, latest_run
 from pcbias.analysis._read.tidy import stored_table, tidy
@@ -137,3 +139,16 @@ def results_of(plan: "Plan", store: Store) -> Results:
     results._experiments = {sweep.name: sweep.experiment for sweep in plan.asked}
     results._models = {each.condition.model: each.condition.model for each in plan.ensembles}
     return results
+
+
+def forecasts_of(plan: "Plan", store: Store, target: float) -> "pd.DataFrame":
+    import pandas as pd
+
+    axes = varying([each.condition for each in plan.ensembles])
+    return pd.DataFrame(
+        {"condition": each.id, "dataset": each.dataset}
+        | {axis: each.condition.settings().get(axis) for axis in axes}
+        | row
+        for each in plan.ensembles
+        for row in before_training(store, each.id, each.members, target)
+    )

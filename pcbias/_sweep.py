@@ -14,9 +14,11 @@ from pcbias._base.errors import InputError, unknown
 from pcbias._measure import built_in_names
 from pcbias._spec.data import OPTIONS
 from pcbias._spec.grid import PRESETS, Changes, Grid, checked_name
-from pcbias._spec.rules import POSITIVE, listed
+from pcbias._spec.rules import OPEN_SHARE, POSITIVE, listed
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from pcbias._measure._user import UserMeasurement
     from pcbias._results import Results
     from pcbias._run.plan import Plan
@@ -98,6 +100,30 @@ class Sweep:
         if outcome.error:
             raise outcome.error
         return results_of(plan, outcome.store)
+
+    def predict(
+        self,
+        preset: str | None = None,
+        store: str | os.PathLike[str] | None = None,
+        *,
+        target: float = 0.95,
+        progress: bool = True,
+        **settings: object,
+    ) -> "pd.DataFrame":
+        """Forecast each condition, as `pcbias predict SWEEP` does. Nothing is trained.
+
+        A row is a condition and a split. `members_needed` is the ensemble whose halves would reach
+        an LOC of `target`. The other arguments are those of `run`.
+        """
+        from pcbias._results import forecasts_of
+        from pcbias._run.forecast import forecast_sweep
+        from pcbias._run.progress import Display, meter_for_here
+
+        target = OPEN_SHARE.parse("target", target)
+        options = {key: settings.pop(key) for key in OPTIONS if key in settings}
+        plan = plan_of(self, preset_or_default(preset), settings, options)
+        display = Display(say=print, meter=meter_for_here()) if progress else Display()
+        return forecasts_of(plan, forecast_sweep(plan, location_or_default(store), display), target)
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:
         """Run the sweep with the options of `pcbias run`, and exit with its status."""

@@ -30,6 +30,8 @@ SLOWEST = [
     f"test_{name}.py"
     for name in (
         "paper",
+        "live",
+        "gpu_check",
         "manual",
         "sweep",
         "examples",

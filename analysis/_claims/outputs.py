@@ -95,6 +95,15 @@ class Card:
 
 
 @dataclass(frozen=True)
+class Gallery:
+    """Some rows of the scores, each with its `png`."""
+
+    title: str
+    about: str
+    examples: list[Row]
+
+
+@dataclass(frozen=True)
 class Series:
     """A curve for a condition's run in MLflow."""
 
@@ -120,4 +129,4 @@ class Layout:
     context: object
 
 
-Output = Result | Picture | Table | Card | Series | Rows | Layout
+Output = Result | Picture | Table | Card | Gallery | Series | Rows | Layout

@@ -13,7 +13,7 @@ from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, STEPS, colour
 from pcbias.analysis._read.statistics import columns
 from pcbias.analysis._read.summary import SplitSummary
-from pcbias.analysis._stats.groups import Groups
+from pcbias.analysis._stats.groups import Groups, mean_of_seen
 from pcbias.analysis._stats.interval import in_words
 from pcbias.analysis._stats.loc import Estimate
 
@@ -45,7 +45,7 @@ def halves(ax: Axes, scores: Groups, loc: Estimate, condition: Condition) -> Non
         blank(ax, "Needs two networks")
         return
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
-    first, second = scores.means[: 2 * half].reshape(2, half, -1).mean(axis=1)
+    first, second = map(mean_of_seen, scores.means[: 2 * half].reshape(2, half, -1))
     parts.dots(ax, first, second, color=colour(condition))
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
     label = f"LOC {in_words(columns('r', loc), 'r')}"
@@ -57,8 +57,10 @@ def halves(ax: Axes, scores: Groups, loc: Estimate, condition: Condition) -> Non
 def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> None:
     """`spread` or `distance` along the spectrum, as a share of its start, at a few steps."""
     values = getattr(found, what, None)
-    if found is None or values is None:
-        blank(ax, "Linear networks only" if found else "Convergence not recorded")
+    if found is None or values is None or np.isnan(values).all():
+        blank(
+            ax, "Linear networks only" if found and values is None else "Convergence not recorded"
+        )
         return
     centres, rows, shares = shares_of_start(values)
     shades = matplotlib.colormaps[STEPS](np.linspace(0.9, 0, len(rows)))

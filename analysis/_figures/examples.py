@@ -1,6 +1,5 @@
 """One condition's training examples: the data map, galleries, and the scores' correlations."""
 
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +7,7 @@ from matplotlib.figure import Figure
 
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
+from pcbias.analysis._claims.outputs import Gallery
 from pcbias.analysis._figures.parts import grid
 from pcbias.analysis._figures.style import INK, STEPS, wrap
 from pcbias.analysis._read.scores import FROM_DATA, FROM_TRAINING
@@ -16,13 +16,6 @@ from pcbias.analysis._stats.interval import pearson, ranks
 _SHOWN = 24
 _MOST_DOTS = 20_000
 _TRUSTED = 0.9  # Test accuracy.
-
-
-@dataclass(frozen=True)
-class Gallery:
-    title: str
-    about: str
-    examples: list[Row]
 
 
 def galleries(

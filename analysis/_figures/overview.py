@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias._base.words import count
 from pcbias._store.ledger import Row
 from pcbias.analysis._claims.evidence import Evidence
-from pcbias.analysis._claims.outputs import Card, Picture
+from pcbias.analysis._claims.outputs import Card, Gallery, Picture
 from pcbias.analysis._figures import examples as of_examples
 from pcbias.analysis._figures import study as figures
 from pcbias.analysis._read.compare import MOST_CORRELATED
 from pcbias.analysis._read.scores import condition_scores
-from pcbias.analysis._read.summary import grouped_accessibility, read_convergence
+from pcbias.analysis._read.summary import agreement, grouped_accessibility, read_convergence
 
 _MOST_IN_FOCUS = 7
 _MOST_CARDS = 48  # Each takes half a second. A larger study gets them for those in focus.
@@ -40,6 +41,9 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
     @functools.cache
     def details() -> dict[str, figures.Detail]:
         return {id: detail(id) for id in focus}
+
+    def last_agreement(id: str) -> np.ndarray:
+        return agreement(ledger, id, found.summaries[id].members, study.conditions[id])[-1]
 
     def card(id: str) -> Figure:
         title, own = (
@@ -78,6 +82,14 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
         "Learning curves. Test inputs are never amplified, and test labels never shuffled.",
         partial(figures.learning_curves, found, focus),
     )
+    if compared := [id for id in focus if found.summaries[id].bimodality][:4]:
+        yield Picture(
+            "agreement",
+            "TP-agreement. It is the share of networks that get an example right. If they learn "
+            "in one order it gathers at 0 and 1 (top, after the last epoch), and its bimodality "
+            "(bottom) lies below that of independent networks of the same accuracy, in grey.",
+            lambda: figures.agreement(found, {id: last_agreement(id) for id in compared}),
+        )
     if any(map(converged, focus)):
         yield Picture(
             "convergence",
@@ -101,7 +113,7 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
 
 class Examples(NamedTuple):
     condition: str
-    galleries: list[of_examples.Gallery]
+    galleries: list[Gallery]
     pictures: list[Picture]
     correlations: list[Row]
 

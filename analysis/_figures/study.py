@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from scipy.special import bdtr
 
 from pcbias._base.words import least_to_most
 from pcbias._measure.convergence import AlongPcs
@@ -169,6 +170,31 @@ def convergence(analysis: Statistics, details: dict[str, Detail]) -> Figure:
             top.set_ylabel("")
             bottom.set_ylabel("")
     _title(figure, analysis, list(details), "the compact matrix along the PCs, over N networks")
+    return figure
+
+
+def agreement(analysis: Statistics, last: dict[str, np.ndarray]) -> Figure:
+    """`last` has each condition's TP-agreement after its last epoch."""
+    figure, axes = grid(2 * len(last), columns=len(last), size=(2.6, 2.0))
+    for (id, shares), top, bottom in zip(last.items(), axes, axes[len(last) :], strict=False):
+        summary, shade = analysis.summaries[id], colour(analysis.study.conditions[id])
+        m = len(summary.members)
+        places, found = (
+            np.arange(m + 1),
+            np.bincount(np.rint(shares * m).astype(int), minlength=m + 1),
+        )
+        top.stairs(found / len(shares), (np.arange(m + 2) - 0.5) / m, color=shade, fill=True)
+        top.plot(places / m, np.diff(bdtr(places, m, shares.mean()), prepend=0), color=GREY)
+        top.set(
+            xlabel="TP-agreement", title=wrap(f"{_short_name(analysis, list(last), id)}, N={m}", 26)
+        )
+        measured, null = np.array(list(summary.bimodality.values())).T
+        bottom.plot(list(summary.bimodality), null, color=GREY)
+        bottom.plot(list(summary.bimodality), measured, color=shade, marker="o", markevery=[-1])
+        bottom.set(xlabel="Epoch", ylim=(0, None))
+    axes[0].set_ylabel("Share of examples")
+    axes[len(last)].set_ylabel("Bimodality")
+    _title(figure, analysis, list(last), "on the training split")
     return figure
 
 

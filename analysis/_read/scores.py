@@ -1,6 +1,7 @@
 """Per-example scores, each a mean over members. docs/reference/scores.md defines them."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,9 +13,11 @@ from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._spec.models import LEARNING_TABLES
 from pcbias._store.ledger import Row
-from pcbias._store.schemas import SPLITS, to_array
+from pcbias._store.schemas import SPLITS, to_array, widened
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS
+from pcbias.analysis._read import held_out
+from pcbias.analysis._read.moments import Moments
 from pcbias.analysis._read.repeats import without_repeats
 from pcbias.analysis._read.selection import Scope, latest_run
 
@@ -31,7 +34,6 @@ FROM_TRAINING = (
     "aum",
     "el2n",
 )
-HELD_OUT = ("held_out_accuracy", "held_out_confidence", "memorisation")
 FROM_DATA = ("critical_pc", "stable_pc", "discriminability")
 
 
@@ -72,8 +74,13 @@ def all_scores(store: Store, scope: Scope | None, neighbours: int) -> Iterator[p
             f"No classifier in {store.files.where()} has finished training, so there are no "
             "scores. `pcbias status` shows what it holds."
         )
+    # Columns that only some conditions have are null in the others.
+    rows = [conditions[id] for id in usable]
+    further = list(held_out.SCHEMA) * any(row.get("holdout") for row in rows)
+    if any(store.has("texts", id) for id in {row["data_id"] for row in rows}):
+        further.append(pa.field("text", pa.string()))
     return (
-        table
+        widened(table, pa.schema([*(f for f in table.schema if f not in further), *further]))
         for id, members in usable.items()
         for table in condition_scores(store, conditions[id], members, int(neighbours)).values()
     )
@@ -88,14 +95,17 @@ def condition_scores(
 ) -> dict[str, pa.Table]:
     """By split. Members are read a few at a time."""
     id = condition["condition"]
-    moments = {split: _Moments() for split in SPLITS}
+    moments: dict[str, dict[str, Moments]] = defaultdict(dict)
     labels = {}
-    stored = ["label", *_STORED.values()]
-    for split, member in _each_member(store, "accessibility", id, members, stored, splits):
-        labels[split] = member["label"]
-        moments[split].add({name: member[column] for name, column in _STORED.items()})
-    for split, member in _each_member(store, "predictions", id, members, ["correct"], splits):
-        moments[split].add(from_predictions(member["correct"][1:]))
+    stored = _each_member(store, "accessibility", id, members, ["label", *_STORED.values()], splits)
+    answers = _each_member(store, "predictions", id, members, ["correct"], splits)
+    for (split, member), (_, predictions) in zip(stored, answers, strict=True):
+        labels[split], unseen = member["label"], np.isnan(member["accessibility"])
+        found = {name: member[column] for name, column in _STORED.items()}
+        for name, values in (found | from_predictions(predictions["correct"][1:])).items():
+            if name not in moments[split]:
+                moments[split][name] = Moments(len(values))
+            moments[split][name].add(np.where(unseen, np.nan, values))
 
     columns = ["split", "example", "name", "class_name", *FROM_DATA[:2], "neighbours_agree"]
     examples = store.described("examples", condition["data_id"], columns)
@@ -103,6 +113,15 @@ def condition_scores(
     tables = {}
     for split, label in labels.items():
         own = examples.filter(pc.equal(examples["split"], split))
+        further: dict[str, pa.Array] = {}
+        if condition.get("holdout"):
+            learned = moments[split]["learned"] if split == "train" else None
+            further = held_out.held_out_scores(
+                store.ledger, id, members, split, label, classes, learned
+            )
+        if store.has("texts", condition["data_id"]):
+            texts = store.described("texts", condition["data_id"])
+            further["text"] = texts["text"].filter(pc.equal(texts["split"], split))
         tables[split] = pa.table(
             {
                 "condition": pa.repeat(id, len(own)),
@@ -112,9 +131,11 @@ def condition_scores(
                 "source_class": own["class_name"],
                 **{key: pa.repeat(str(condition[key]), len(own)) for key in ("dataset", "model")},
                 "members": pa.repeat(len(members), len(own)),
-                **moments[split].columns(),
+                **{k: v for n in FROM_TRAINING for k, v in moments[split][n].columns(n).items()},
+                "learned": moments[split]["learned"].columns("learned")["learned"],
                 **{key: own[key] for key in FROM_DATA[:2]},
                 "discriminability": _share(own["neighbours_agree"], neighbours),
+                **further,
             }
         )
     return tables
@@ -146,25 +167,3 @@ def _each_member(
                 parts = (np.split(to_array(own[column]), count) for column in columns)
                 for member in zip(*parts, strict=True):
                     yield split, dict(zip(columns, member, strict=True))
-
-
-class _Moments:
-    """Welford's running mean and sum of squared deviations, for each score."""
-
-    def __init__(self) -> None:
-        self._scores: dict[str, tuple[int, np.ndarray, np.ndarray]] = {}
-
-    def add(self, member: dict[str, np.ndarray]) -> None:
-        for name, values in member.items():
-            n, before, squares = self._scores.get(name) or (0, *np.zeros((2, len(values))))
-            mean = before + (values - before) / (n + 1)
-            self._scores[name] = n + 1, mean, squares + (values - before) * (values - mean)
-
-    def columns(self) -> dict[str, pa.Array]:
-        columns = {}
-        for name in FROM_TRAINING:
-            n, mean, squares = self._scores[name]
-            columns[name] = pa.array(mean)
-            error = np.sqrt(squares / max(n * (n - 1), 1))
-            columns[f"{name}_se"] = pa.array(error, mask=np.full(len(mean), n < 2))
-        return columns | {"learned": pa.array(self._scores["learned"][1])}

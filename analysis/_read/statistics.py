@@ -1,5 +1,6 @@
 """Everything that is computed about one study, and its rows in the report's tables."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -34,7 +35,7 @@ def analyse(
         counts[id] = count_row(study, id, inventory)
     summaries = {id: known[id] for id in study.conditions if id in known}
     between = correlations(
-        study, summaries, lambda id: grouped_accessibility(ledger, id, summaries[id].members).means
+        study, summaries, lambda id: grouped_accessibility(ledger, id, summaries[id].members).filled
     )
     return Statistics(study, summaries, effects(study, summaries), between, counts)
 
@@ -85,6 +86,11 @@ def progress_rows(id: str, summary: Summary) -> Iterator[Row]:
             row |= {"loss": s.loss[epoch], "accuracy": accuracy}
             if len(summary.members) > 1:
                 row |= {"accuracy_low": accuracy - half, "accuracy_high": accuracy + half}
+            if split == "train" and epoch in summary.bimodality:
+                found = zip(
+                    ("bimodality", "bimodality_null"), summary.bimodality[epoch], strict=True
+                )
+                row |= {key: value for key, value in found if not math.isnan(value)}
             yield row | columns("r", s.so_far.get(epoch, Estimate(0)))
 
 

@@ -13,7 +13,8 @@ from pcbias._measure.convergence import AlongPcs
 from pcbias._spec.settings import Condition
 from pcbias._store.ledger import Ledger
 from pcbias._store.schemas import SPLITS, to_array
-from pcbias.analysis._stats.groups import Groups
+from pcbias.analysis._stats.agreement import bimodality, null_bimodality
+from pcbias.analysis._stats.groups import Groups, mean_of_seen
 from pcbias.analysis._stats.health import caveat, share_a_start
 from pcbias.analysis._stats.interval import half_width
 from pcbias.analysis._stats.loc import Estimate, fastest_of, loc_of, reliability
@@ -39,6 +40,7 @@ class Summary:
     accessibility: np.ndarray  # The mean over members, on the training split.
     caveat: str | None  # Why its LOC shouldn't be quoted, if there is a reason.
     shared_start: bool
+    bimodality: dict[int, tuple[float, float]]  # Of TP-agreement, and its null, at some epochs.
 
     @property
     def train(self) -> SplitSummary:
@@ -55,16 +57,23 @@ def summarise(ledger: Ledger, id: str, members: list[int], condition: Condition)
     if epochs > _MOST_EPOCHS:
         sampled = log_spaced(epochs, _MOST_EPOCHS)
     counts: dict[str, Groups] = {}  # Of correct answers so far, as [sampled epochs, n].
-    total, done = np.zeros((), np.int64), 0
+    total, seen_by, right, done = np.zeros((), np.int64), np.zeros((), np.int64), np.zeros(()), 0
+    masks = each_seen(ledger, id, members) if condition.holdout else itertools.repeat(None)
     for table in ledger.read("predictions", id, members, ["member", "split", "correct"]):
         for split in pc.unique(table["split"]).to_pylist():
             correct = _by_member(table, split, "correct", epochs + 1)  # [members, epochs + 1, n]
             if split not in counts:
-                counts[split] = Groups.empty(len(members), (len(sampled), correct.shape[2]), epochs)
+                partial = split == "train" and bool(condition.holdout)
+                shape = len(sampled), correct.shape[2]
+                counts[split] = Groups.empty(len(members), shape, epochs, partial)
             for place, own in enumerate(correct, done):
-                running = np.cumsum(own[1:], axis=0, dtype=np.min_scalar_type(epochs))
-                counts[split].add(place, running[sampled - 1])
-                total = total + running[-1] if split == "train" else total
+                seen = next(masks) if split == "train" else None
+                own = own if seen is None else own & seen
+                running = _running_counts(own, sampled, np.min_scalar_type(epochs))
+                counts[split].add(place, running, seen)
+                if split == "train":
+                    total, right = total + running[-1], right + own[sampled]
+                    seen_by = seen_by + (1 if seen is None else seen)
         done += len(correct)
     curves = read_curves(ledger, id, members, epochs)
 
@@ -81,8 +90,37 @@ def summarise(ledger: Ledger, id: str, members: list[int], condition: Condition)
             accuracy_half_width=half_width(accuracy),
         )
     why = caveat(*curves["train"], read_labels(ledger, id, members), condition.loss)
-    mean = total / (len(members) * epochs)
-    return Summary(members, splits, mean, why, share_a_start(*curves["train"]))
+    mean = mean_of_seen(total[None] / (np.where(seen_by, seen_by, np.nan) * epochs))
+    # Under `holdout` the examples have differing numbers of networks, which the null can't match.
+    compared = sampled if len(members) > 1 and not condition.holdout else ()
+    two_modes = {
+        int(epoch): (bimodality(right[i]), null_bimodality(curves["train"][1][:, epoch]))
+        for i, epoch in enumerate(compared)
+    }
+    return Summary(members, splits, mean, why, share_a_start(*curves["train"]), two_modes)
+
+
+def _running_counts(correct: np.ndarray, epochs: np.ndarray, kind: np.dtype) -> np.ndarray:
+    """From [epochs + 1, n], the correct answers from epoch 1 to each of these."""
+    counts = np.zeros((len(epochs) + 1, correct.shape[1]), kind)
+    for i, (start, stop) in enumerate(itertools.pairwise([0, *epochs]), 1):
+        counts[i] = counts[i - 1] + correct[start + 1 : stop + 1].sum(axis=0, dtype=kind)
+    return counts[1:]
+
+
+def each_seen(ledger: Ledger, id: str, members: list[int]) -> Iterator[np.ndarray]:
+    """Whether each member trained on each example."""
+    return (~np.isnan(scores) for scores in each_accessibility(ledger, id, members))
+
+
+def agreement(ledger: Ledger, id: str, members: list[int], condition: Condition) -> np.ndarray:
+    """TP-agreement [epochs + 1, n] on the training split, among the members that saw an example."""
+    right, seen_by, masks = np.zeros((), np.int32), np.zeros(()), each_seen(ledger, id, members)
+    for table in ledger.read("predictions", id, members, ["member", "split", "correct"]):
+        for own in _by_member(table, "train", "correct", condition.epochs + 1):
+            seen = next(masks) if condition.holdout else np.True_
+            right, seen_by = right + (own & seen), seen_by + seen
+    return right / np.where(seen_by, seen_by, np.nan)
 
 
 def read_curves(
@@ -108,7 +146,7 @@ def read_labels(ledger: Ledger, id: str, members: list[int]) -> np.ndarray:
 
 
 def each_accessibility(ledger: Ledger, id: str, members: list[int]) -> Iterator[np.ndarray]:
-    """Each member's scores on the training split."""
+    """Each member's scores on the training split. Those that it was never shown are NaN."""
     for table in ledger.read("accessibility", id, members, ["member", "split", "accessibility"]):
         scores = to_array(table["accessibility"].filter(pc.equal(table["split"], "train")))
         yield from scores.reshape(len(pc.unique(table["member"])), -1)
@@ -122,9 +160,10 @@ def read_accessibility(ledger: Ledger, id: str, members: list[int]) -> np.ndarra
 def grouped_accessibility(ledger: Ledger, id: str, members: list[int]) -> Groups:
     """The same in bounded memory, however many the members are."""
     scores = each_accessibility(ledger, id, members)
-    groups = Groups.empty(len(members), (first := next(scores)).shape)
+    partial = bool(np.isnan(first := next(scores)).any())
+    groups = Groups.empty(len(members), first.shape, partial=partial)
     for place, own in enumerate(itertools.chain([first], scores)):
-        groups.add(place, own)
+        groups.add(place, own, ~np.isnan(own) if partial else None)
     return groups
 
 

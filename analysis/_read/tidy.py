@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,12 +13,15 @@ from pcbias._data import memory
 from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
 from pcbias._measure import built_in, built_in_names
 from pcbias._measure._measurement import Tidy, exploded
+from pcbias._spec.models import LEARNING_TABLES
 from pcbias._spec.naming import in_order, varying
 from pcbias._spec.rules import listed
 from pcbias._spec.settings import BY_CHANNEL
 from pcbias._spec.user_code.code import short_name
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
+from pcbias.analysis._read.repeats import without_repeats
 from pcbias.analysis._read.selection import Selection
+from pcbias.analysis._read.summary import agreement
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,6 +40,8 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table] | None:
     if name == "members":
         found = (sorted(selection.inventory.members[id].items()) for id in ids)
         return [from_rows(name, [row for own in found for _, row in own])]
+    if name == "agreement":
+        return _agreement(selection)
     if name in DESCRIPTIONS and name != "assessments":
         if "condition" not in SCHEMAS[name].names:
             ids = list(dict.fromkeys(row["data_id"] for row in selection.rows.values()))
@@ -47,6 +53,17 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table] | None:
         return files or [SCHEMAS[name].empty_table()]
     table = _version(name, selection)
     return None if table is None else _by_member(table, selection)
+
+
+def _agreement(selection: Selection) -> Iterator[pa.Table]:
+    ledger = selection.store.ledger
+    inventory = without_repeats(ledger, selection.inventory, selection.rows)
+    for id, condition in selection.conditions.items():
+        if members := inventory.measured(id, LEARNING_TABLES):
+            shares = agreement(ledger, id, members, condition)
+            epoch, example = np.indices(shares.shape, np.int32).reshape(2, -1)
+            columns = {"epoch": epoch, "example": example, "agreement": shares.ravel()}
+            yield pa.table({"condition": pa.repeat(id, shares.size), **columns})
 
 
 def _version(name: str, selection: Selection) -> str | None:

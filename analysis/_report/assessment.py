@@ -18,6 +18,7 @@ from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.outputs import (
     Card,
+    Gallery,
     Layout,
     Output,
     Picture,
@@ -59,6 +60,7 @@ class Assessment:
     figures: list[Drawn] = field(default_factory=list)
     tables: dict[str, tuple[str, pa.Table]] = field(default_factory=dict)  # With their captions.
     rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
+    galleries: list[Gallery] = field(default_factory=list)
     layout: Layout | None = None
 
     def add_table(self, name: str, caption: str, table: pa.Table) -> None:
@@ -107,7 +109,9 @@ def assess(
     experiment: Experiment, evidence: Evidence, drawing: Drawing, reuse: Reuse | None = None
 ) -> Assessment:
     study, inventory, results = evidence.study, evidence.inventory, []
-    scored = evidence.store.files.sizes("examples", study.data_id), evidence.store.forecasts()
+    files = evidence.store.files
+    foreseen = sorted(name for name in files.sizes("loc_forecasts") if name[:16] in study.rows)
+    scored = files.sizes("examples", study.data_id), foreseen
     whole = list(study.rows.values()), scored, results_of(study, inventory, study.conditions)
     found = Assessment(study, experiment.title)
 
@@ -144,6 +148,8 @@ def assess(
                     found.rows["series"] += [keys | {"step": s, "value": v} for s, v in points]
                 case Rows():
                     found.rows[item.table] += item.rows
+                case Gallery():
+                    found.galleries.append(item)
                 case Layout():
                     found.layout = item
     found.claims = list(_claim_rows(experiment, results, study.sweep))

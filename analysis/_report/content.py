@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from pcbias._store.files import Damaged
 from pcbias._store.ledger import Inventory, Row
-from pcbias._store.schemas import SPLITS, stacked
+from pcbias._store.schemas import stacked
 from pcbias._store.store import Store
 from pcbias.analysis._claims.evidence import Evidence, Unscored
 from pcbias.analysis._claims.experiment import PAPERS, built_in_names, find
-from pcbias.analysis._read import statistics
+from pcbias.analysis._read import forecast, statistics
 from pcbias.analysis._read.repeats import without_repeats
 from pcbias.analysis._read.series import measured_series
 from pcbias.analysis._read.study import Study
@@ -66,7 +66,10 @@ def compute(
         else:
             assessments.append(kept_assessment(study, store, inventory))
     for id, summary in summaries.items():
-        rows["loc"] += [statistics.loc_row(id, summary, s) for s in SPLITS if s in summary.splits]
+        stored = forecast.stored(store, id)
+        for split in summary.splits:
+            beside = forecast.beside_result(stored, summary, split)
+            rows["loc"].append(statistics.loc_row(id, summary, split) | beside)
         rows["progress"] += statistics.progress_rows(id, summary)
     for assessment in assessments:
         study = assessment.study
@@ -99,7 +102,9 @@ def files_of(
     yield from explorer_files(explored, loc, drawing is Drawing.ALL, reuse)
     laid_out = [each for each in content.assessments if each.layout]
     studies = [each.study for each in explored]
-    page = render_page(content.chapters, content.comparisons, laid_out, studies, content.inventory)
+    page = render_page(
+        content.chapters, content.comparisons, laid_out, studies, content.inventory, loc
+    )
     yield "index.html", page.encode()
 
 

@@ -104,7 +104,8 @@ def stamp_of(store: Store, studies: list[Study], inventory: Inventory) -> str:
     files = (store.files.read(f"assessments/{id}.parquet") for id in store.assessments())
     kept = [hashlib.sha256(file).hexdigest() for file in files]
     asked = [(study.data, list(study.rows.values())) for study in studies], store.forecasts(), kept
-    scored = store.files.sizes("examples")  # The file grows as its scores are filled in.
+    # A file of `examples` grows as its scores are filled in.
+    scored = store.files.sizes("examples"), store.files.sizes("loc_forecasts")
     # A condition's row may hold a NaN, which `digest` refuses.
     text = json.dumps([_code(), asked, scored, members, inventory.damaged], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -82,7 +82,7 @@ def _predicted(store: Store, id: str) -> np.ndarray:
 def _row(store: Store, inventory: Inventory, id: str, other: str, condition: Condition) -> Row:
     predicted = _predicted(store, id)
     groups = grouped_accessibility(store.ledger, other, _members(inventory, other))
-    r = Interval.correlation(lambda s: interval.pearson(s.mean(axis=0), predicted), groups.means)
+    r = Interval.correlation(lambda s: interval.pearson(s.mean(axis=0), predicted), groups.filled)
     most = ceiling(reliability(loc_of(groups), groups.members))
     keys = {"forecast": id, "condition": other, "settings": _name(condition)}
     return keys | {"members": groups.members, "ceiling": most} | interval.as_columns("r", r)
@@ -107,7 +107,7 @@ def _draw(
     predicted = _predicted(store, id)
     for ax, row in zip(axes, rows, strict=True):
         other = row["condition"]
-        scores = grouped_accessibility(store.ledger, other, _members(inventory, other)).means
+        scores = grouped_accessibility(store.ledger, other, _members(inventory, other)).filled
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
         parts.dots(ax, predicted, scores.mean(axis=0))
         r = interval.in_words(row, "r")

@@ -1,6 +1,7 @@
 """The main results in a few small tables, for a terminal or a notebook."""
 
 import html
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from pcbias.analysis._claims.claim import tally
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._stats.interval import in_words, of_optional
 
-_MOST_ROWS = 40
+_MOST_ROWS, _MOST_RANKED = 40, 10
 Read = Callable[[str], list[Row]]  # One of the report's tables, by its name.
 
 
@@ -27,8 +28,11 @@ def overview(studies: list[Study], read: Read) -> Iterator[Listing]:
     findings = read("findings")
     for study in studies:
         own = (r for r in findings if (r["sweep"], r["data_id"]) == (study.sweep, study.data_id))
-        if leads := [row["lead"] for row in own]:
-            yield _loc(study, results, leads)
+        if not (leads := [row["lead"] for row in own]):
+            continue
+        yield (
+            _audit(study, read, leads) if study.analysis == "audit" else _loc(study, results, leads)
+        )
     ran = {(study.sweep, data_id) for study in studies for data_id in (study.data_id, None)}
     if claims := [row for row in read("claims") if (row["sweep"], row["data_id"]) in ran]:
         rows = [
@@ -41,6 +45,24 @@ def overview(studies: list[Study], read: Read) -> Iterator[Listing]:
         header = ["Claim", "Part", "Data", "Verdict", "Paper", "Ours"]
         remark = f"{tally(claims)}. The report gives each one's rule and scale."
         yield Listing("Claims, with 95% intervals", header, rows, 4, [remark])
+
+
+def _audit(study: Study, read: Read, leads: list[str]) -> Listing:
+    audited = any(c.holdout for c in study.conditions.values()) and "no audit" not in leads[0]
+    own = (
+        row for row in (read("audit") if audited else ()) if row["condition"] in study.conditions
+    )
+    rows = [
+        [
+            row["name"],
+            row["class_name"],
+            row["suggested_class"],
+            f"{row['held_out_confidence']:.3f}",
+        ]
+        for row in itertools.islice(own, _MOST_RANKED)
+    ]
+    header = ["Example", "Label", "Suggested", "Confidence in the label"]
+    return Listing(f"Sweep {study.title}: the least likely labels", header, rows, 3, leads)
 
 
 def _loc(study: Study, results: dict[str, Row], leads: list[str]) -> Listing:

@@ -56,6 +56,7 @@ def render_page(
     laid_out: list[Assessment],
     explored: list[Study],
     inventory: Inventory,
+    loc: list[Row],
 ) -> str:
     folder = resources.files("pcbias.analysis._report")
     environment = jinja2.Environment(
@@ -82,6 +83,7 @@ def render_page(
         comparisons=comparisons,
         laid_out=laid_out,
         explored=explored,
+        forecasts={row["condition"]: row for row in loc if row["split"] == "train"},
         losses=inventory.losses,
         labels={part.study.data_id: part.study.label for each in chapters for part in each.parts},
         version=VERSION,

@@ -19,12 +19,16 @@ def with_interval(*names: str) -> str:
 
 SCHEMAS = {
     "loc": _schema(
-        "condition split r_note r_fastest_note caveat",
+        "condition split r_note r_fastest_note caveat forecast_note",
         "members n_per_side n_fastest_per_side n_fastest_choosers n_for_99 "
         + with_interval("n_for_95"),
-        with_interval("r", "r_fastest") + " accuracy",
+        with_interval("r", "r_fastest") + " accuracy r_forecast accuracy_forecast order_forecast",
     ),
-    "progress": _schema("condition split", "epoch", with_interval("accuracy", "r") + " loss"),
+    "progress": _schema(
+        "condition split",
+        "epoch",
+        with_interval("accuracy", "r") + " loss bimodality bimodality_null",
+    ),
     "effects": _schema(
         "sweep axis baseline condition",
         "n_per_side",
@@ -42,6 +46,11 @@ SCHEMAS = {
         "paper measured low high",
     ),
     "forecast": _schema("forecast condition settings", "members", with_interval("r") + " ceiling"),
+    "order_account": _schema(
+        "sweep condition",
+        "members",
+        with_interval("spectrum", "neighbours", "kernel", "together", "left") + " ceiling",
+    ),
     "score_correlations": _schema("condition score_a score_b", "examples", "r"),
     "series": _schema("sweep condition name", "step", "value"),
     "figures": _schema("sweep dataset data_id name condition caption"),

@@ -19,13 +19,17 @@ class Groups:
     sums: np.ndarray  # [groups, ...]
     size: int
     members: int
+    seen: np.ndarray | None = None  # Under `holdout`: each group's members that saw an example.
 
     @classmethod
-    def empty(cls, members: int, shape: tuple[int, ...], most: int | None = None) -> "Groups":
+    def empty(
+        cls, members: int, shape: tuple[int, ...], most: int | None = None, partial: bool = False
+    ) -> "Groups":
         """To be filled by `add`. With `most`, the values are counts up to that."""
         size = math.ceil(members / MOST_GROUPS)
         kind = np.float64 if most is None else np.min_scalar_type(most * size)
-        return cls(np.zeros((members // size, *shape), kind), size, members)
+        seen = np.zeros((members // size, shape[-1]), int) if partial else None
+        return cls(np.zeros((members // size, *shape), kind), size, members, seen)
 
     @classmethod
     def of(cls, values: np.ndarray) -> "Groups":
@@ -34,15 +38,32 @@ class Groups:
         whole = values[: len(values) // size * size]
         return cls(whole.reshape(-1, size, *values.shape[1:]).sum(axis=1), size, len(values))
 
-    def add(self, place: int, values: np.ndarray) -> None:
+    def add(self, place: int, values: np.ndarray, seen: np.ndarray | None = None) -> None:
         """The values of the member at this place in the ensemble."""
         if (group := place // self.size) < len(self.sums):
-            self.sums[group] += values
+            self.sums[group] += values if seen is None else np.where(seen, values, 0)
+            if self.seen is not None:
+                self.seen[group] += seen
 
     def __getitem__(self, index: int) -> "Groups":
         """One entry of each member's first axis."""
-        return Groups(self.sums[:, index], self.size, self.members)
+        return Groups(self.sums[:, index], self.size, self.members, self.seen)
 
     @property
     def means(self) -> np.ndarray:
-        return self.sums / self.size
+        """NaN where none of a group saw an example."""
+        return self.sums / (
+            self.size if self.seen is None else np.where(self.seen, self.seen, np.nan)
+        )
+
+    @property
+    def filled(self) -> np.ndarray:
+        """For statistics of the whole ensemble's mean, which this filling leaves as it is."""
+        means = self.means
+        return means if self.seen is None else np.where(np.isnan(means), mean_of_seen(means), means)
+
+
+def mean_of_seen(scores: np.ndarray) -> np.ndarray:
+    """Over the first axis. An example that none saw gets the mean of all."""
+    seen = (~np.isnan(scores)).sum(axis=0)
+    return np.where(seen, np.nansum(scores, axis=0) / np.maximum(seen, 1), np.nanmean(scores))

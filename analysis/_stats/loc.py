@@ -85,12 +85,16 @@ def _fastest(scores: np.ndarray) -> Estimate:
     if side == 0 or size < 3:
         return Estimate(side, note="it needs 3 networks and 13 examples")
     # Accessibility has many ties. They are broken at random, since files are often in class order.
-    tie_break = np.random.default_rng(0).random(examples) * 1e-9 * np.ptp(scores)
+    seen = ~np.isnan(scores)
+    tie_break = np.random.default_rng(0).random(examples) * 1e-9 * np.ptp(scores[seen])
     orders, by_example = _rotations(networks), np.ascontiguousarray(scores.T)
     compared, choosing = orders[:, : 2 * side], np.argsort(orders, axis=1) >= 2 * side
     parts = []
     for some in np.array_split(choosing, math.ceil(len(orders) * scores.size / _CHUNK)):
-        chosen = np.argpartition(some @ scores + tie_break, -size, axis=1)[:, -size:]
+        totals = some @ np.nan_to_num(scores)
+        if not seen.all():
+            totals /= np.maximum(some @ seen.astype(float), 1)
+        chosen = np.argpartition(totals + tie_break, -size, axis=1)[:, -size:]
         parts.append(_covariance(by_example[chosen].mT))
     rows, columns = compared[:, :, None], compared[:, None, :]
     covariances = np.concatenate(parts)[np.arange(len(orders))[:, None, None], rows, columns]
@@ -172,9 +176,24 @@ def _independent(scores: np.ndarray) -> np.ndarray:
 
 def _covariance(scores: np.ndarray) -> np.ndarray:
     """From [..., networks, examples] to [..., networks, networks]."""
+    if np.isnan(scores).any():
+        return _covariance_where_seen(scores)
     centred = scores - scores[..., :1]  # Exactly zero for a network whose scores are all tied.
     centred -= centred.mean(axis=-1, keepdims=True)
     return centred @ centred.mT / scores.shape[-1]
+
+
+def _covariance_where_seen(scores: np.ndarray) -> np.ndarray:
+    """Each pair's is over the examples that both saw. A pair that shares none gets the mean."""
+    seen = (~np.isnan(scores)).astype(float)
+    values, both = np.nan_to_num(scores), seen @ seen.mT
+    sums, known = values @ seen.mT, both > 1
+    covariance = (values @ values.mT - sums * sums.mT / np.maximum(both, 1)) / np.maximum(
+        both - 1, 1
+    )
+    pairs = known & ~np.eye(scores.shape[-2], dtype=bool)
+    total, count = ((each * pairs).sum(axis=(-2, -1), keepdims=True) for each in (covariance, 1.0))
+    return np.where(known, covariance, total / np.where(count, count, np.nan))
 
 
 @functools.lru_cache(maxsize=64)

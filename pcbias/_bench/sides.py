@@ -16,6 +16,7 @@ from pcbias._families import family_of
 from pcbias._families.classifier import networks_of
 from pcbias._spec.settings import Condition
 from pcbias._training.ensemble import Ensemble
+from pcbias._training.precision import autocast
 
 Answers = list[Tensor]
 
@@ -56,7 +57,9 @@ def loop(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
                 network.train()
                 for batch in torch.randperm(len(x), device=device).split(c.batch_size):
                     optimiser.zero_grad()
-                    functional.cross_entropy(network(x[batch]), y[batch]).backward()
+                    with autocast(c, x.device):
+                        loss = functional.cross_entropy(network(x[batch]), y[batch])
+                    loss.backward()
                     optimiser.step()
             with clock.phase("record"):
                 correct += _correct(network.eval(), splits, c)
@@ -85,7 +88,8 @@ def vmap(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
             orders = torch.stack([torch.randperm(len(x), device=device) for _ in range(members)])
             for batch in orders.split(c.batch_size, dim=1):
                 optimiser.zero_grad()
-                logits = each_its_own(parameters, x[batch]).mT
+                with autocast(c, x.device):
+                    logits = each_its_own(parameters, x[batch]).mT.to(x.dtype)
                 (members * functional.cross_entropy(logits, y[batch])).backward()
                 optimiser.step()
         with clock.phase("record"):
@@ -112,7 +116,8 @@ def _sgd(parameters: Iterable[Tensor], c: Condition) -> torch.optim.SGD:
 @torch.no_grad()
 def _correct(forward: Callable[[Tensor], Tensor], splits: list[Tensor], c: Condition) -> Answers:
     rows = 1000 if c.dense else 500 if splits[0].is_cuda else 100
-    return [
-        (torch.cat([forward(chunk).argmax(-1) for chunk in x.split(rows)], -1) == y).cpu()
-        for x, y in (splits[:2], splits[2:])
-    ]
+    with autocast(c, splits[0].device):
+        return [
+            (torch.cat([forward(chunk).argmax(-1) for chunk in x.split(rows)], -1) == y).cpu()
+            for x, y in (splits[:2], splits[2:])
+        ]

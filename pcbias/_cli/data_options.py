@@ -26,6 +26,12 @@ def add(command: argparse.ArgumentParser) -> None:
         default=None,
         help="drop a table's rows that lack a value, a label or an image",
     )
+    data.add_argument(
+        "--encoder",
+        metavar="NAME|PATH",
+        help="train on the embeddings of this frozen Hugging Face model",
+    )
+    data.add_argument("--text-column", metavar="NAME", help="the column of texts for the encoder")
 
 
 def given(options: Namespace) -> dict[str, object]:

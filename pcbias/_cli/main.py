@@ -66,13 +66,8 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         run.set_defaults(sweep=sweep)
     else:
         run.add_argument("sweep", metavar="SWEEP", help="a built-in sweep's name, or a .py file")
-    run.add_argument(
-        "--preset",
-        metavar="|".join(PRESETS),
-        default=preset_or_default(),
-        help="the size of the study (default: $PCBIAS_PRESET, else quick)",
-    )
-    _add_condition_options(run, store, "fix a setting, or make it an axis of the grid")
+    _add_preset(run)
+    _add_condition_options(run, store)
     run.add_argument(
         "--dry-run", action="store_true", help="list the conditions and their size, and stop"
     )
@@ -99,8 +94,13 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         help="how long to wait when no worker takes a trial (default: %(default)s)",
     )
 
-    predict = add("predict", "predict a linear network's order of learning, with no training")
-    _add_condition_options(predict, store, "a setting of the linear network")
+    predict = add("predict", "forecast a sweep, or one linear network, with no training")
+    predict.add_argument("sweep", nargs="?", metavar="SWEEP", help="as for run")
+    _add_preset(predict)
+    _add_condition_options(predict, store)
+    predict.add_argument(
+        "--target", metavar="LOC", default=0.95, help="count the members for this (default: 0.95)"
+    )
     predict.add_argument("--out", metavar="FILE", help=f"each example's accessibility, {_FORMATS}")
 
     scores = add("scores", "write every example's scores under every condition", on_store=True)
@@ -150,13 +150,22 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
     return parser
 
 
-def _add_condition_options(command: argparse.ArgumentParser, store: str, about_set: str) -> None:
+def _add_preset(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "--preset",
+        metavar="|".join(PRESETS),
+        default=preset_or_default(),
+        help="the size of the study (default: $PCBIAS_PRESET, else quick)",
+    )
+
+
+def _add_condition_options(command: argparse.ArgumentParser, store: str) -> None:
     command.add_argument("--store", metavar="DIR|URI", default=store, help=_STORE_HELP)
     command.add_argument(
         "--set",
         metavar="KEY=V[,V...]",
         action="append",
         default=[],
-        help=f"{about_set}; repeatable",
+        help="fix a setting, or make it an axis of the grid; repeatable",
     )
     data_options.add(command)

@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import numpy as np
 
-from pcbias._cli import data_options, display, sweep_files
+from pcbias._cli import data_options, display, predict_sweep, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export
 from pcbias._data.spectrum import log_spaced
@@ -22,6 +22,8 @@ _SHOWN_PCS = 8
 
 
 def command(options: Namespace) -> int:
+    if options.sweep:
+        return predict_sweep.command(options)
     path = destination(options.out) if options.out else None
     overrides = sweep_files.overrides(options.set, options.dataset)
     sweep = Sweep("predict", quick=Grid())

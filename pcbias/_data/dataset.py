@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +62,24 @@ class Dataset:
     def outline(self) -> Outline:
         sizes = len(self.classes), len(self.y_train), len(self.y_test)
         return Outline(self.name, self.shape, *sizes)
+
+    @property
+    def one_scale(self) -> bool:
+        """Whether its features are in one unit, which standardising must keep."""
+        return False
+
+    @property
+    def pictures(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """What a gallery shows of each split."""
+        return (self.x_train, self.x_test) if self.is_image else None
+
+    @property
+    def texts(self) -> Sequence[str] | None:
+        """What it shows in their place, training split first."""
+        return None
+
+    def complete(self, say: Callable[[str], object]) -> None:
+        """Do any slow work that its inputs are waiting for, and tell of its progress."""
 
     def example_names(self, split: str) -> list[str]:
         """Each example's file or row in the source."""

@@ -6,6 +6,7 @@ from pathlib import Path
 from pcbias._base.errors import InputError
 from pcbias._data import built_in
 from pcbias._data.dataset import Dataset, Outline
+from pcbias._data.encoders import files
 from pcbias._data.readers.assemble import assemble
 from pcbias._data.readers.in_memory import read_in_memory, title
 from pcbias._data.readers.listing import printable
@@ -43,6 +44,10 @@ def at_hand(data: Data | str) -> bool:
     """Whether it can be loaded without a download."""
     data = _described(data)
     return not _is_built_in(data) or built_in.at_hand(data.source)
+
+
+def encoder_at_hand(data: Data) -> bool:
+    return not data.encoder or files.at_hand(str(data.encoder))
 
 
 def missing(data: Data | str) -> str | None:

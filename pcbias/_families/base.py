@@ -49,7 +49,7 @@ class Cost(ABC):
 
     @property
     def steps_per_epoch(self) -> int:
-        return math.ceil(self.data.train / self.condition.batch_size)
+        return math.ceil(self.condition.rows_seen(self.data.train) / self.condition.batch_size)
 
     @property
     @abstractmethod

@@ -32,6 +32,7 @@ class Setup:
     members: Sequence[int]
     networks: Sequence["nn.Module"]  # As users know them. They are up to date between epochs.
     diverged: Mapping[int, str]  # By member, so far.
+    seen: np.ndarray | None = None  # Under `holdout`: whether each member trains on a row [M, n].
 
     def one_hot(self) -> "Tensor":
         """The training labels [n, K], in float64."""

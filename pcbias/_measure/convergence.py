@@ -1,9 +1,11 @@
 """The compact matrix along the raw data's PCs, and its distance from the optimum.
 
-The compact matrix is the product of a network's layers, with any activations left out.
+The compact matrix is the product of a network's layers, with any activations left out. For other
+networks it is the Jacobian of the logits in the input, averaged over a few examples.
 """
 
 import math
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -18,11 +20,16 @@ from pcbias._data.transforms.labels import labels_key
 from pcbias._measure._measurement import Measurement
 from pcbias._measure._probe import Probe
 from pcbias._spec.settings import Condition
+from pcbias._spec.user_code.code import short_name
 from pcbias._store.schemas import per_step, to_array
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from pcbias._families.base import Cost
     from pcbias._training.steps.learner import Learner
+
+_PROBE = 64  # Training examples, evenly spaced through the split.
 
 
 class Convergence(Probe):
@@ -30,7 +37,26 @@ class Convergence(Probe):
 
     def after_step(self, step: int, learner: "Learner") -> None:
         if self._due(step):
-            self._add(step=step, weights=learner.compact().detach().clone())
+            self._add(step=step, weights=self._read(learner).detach().clone())
+
+    def rehearse(self, learner: "Learner") -> None:
+        if self._read(learner).isnan().all():
+            name = short_name(self._setup.condition.model)
+            text = f"No gradient reaches the inputs of {name}, so its convergence will be NaN."
+            warnings.warn(text, stacklevel=1)
+
+    def _read(self, learner: "Learner") -> "Tensor":
+        c, x = self._setup.condition, self._setup.x["train"]
+        # Batch norm makes VGG-19's linear approximation depend on the batch.
+        if c.dense or c.model in ("stvgg", "linear-stvgg"):
+            return learner.compact()
+        return learner.jacobian(x[np.unique(np.linspace(0, len(x) - 1, _PROBE).astype(int))])
+
+    def _due(self, step: int) -> bool:
+        c = self._setup.condition
+        if not c.convergence_every:
+            return super()._due(step)
+        return not step % c.convergence_every or step == self._setup.steps_per_epoch * c.epochs
 
     def _finish(self, columns: dict[str, Any]) -> dict[str, Any]:
         extras, pixels = self._setup.data.extras, columns["weights"]  # [rows, K, q]
@@ -102,7 +128,7 @@ def _extras(c: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
         return optimum(x, y, len(preparer.dataset.classes), c.loss, c.has_biases, span)
 
     extras = {"basis": preparer.spectrum(UNCENTRED).directions}
-    if c.linear:
+    if c.linear and not c.holdout:
         key = "optimum", steps_of(c), c.dtype, labels_key(c), c.loss, c.has_biases
         extras["optimum"] = preparer.once(key, solve)
     return extras
@@ -111,14 +137,13 @@ def _extras(c: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
 def _disk(cost: "Cost") -> float:
     data, steps = cost.data, cost.steps_per_epoch * cost.condition.epochs
     rank = min(data.train, math.prod(data.shape))
-    return 3.7 * (math.log2(steps) + 2.5) * (data.classes + 1) * rank
+    every = cost.condition.convergence_every
+    return 3.7 * ((steps / every if every else math.log2(steps)) + 2.5) * (data.classes + 1) * rank
 
 
 MEASUREMENT = Measurement(
     "convergence",
     Convergence,
-    # Batch norm makes VGG-19's linear approximation depend on the batch.
-    suits=lambda c: c.dense or c.model in ("stvgg", "linear-stvgg"),
     extras=_extras,
     disk=_disk,
     tidy=_tidy,

@@ -51,7 +51,7 @@ class Evolution(Probe):
             self._add(step=step, weights=self._weights(learner), eq4=eq4, eq5=eq5)
         terms = zip(self._scales.beta, above(learner.layers()), strict=True)
         a = torch.stack([float(beta) * s @ s.mT for beta, s in terms]).sum(0).double()
-        lr = self._setup.condition.lr_at(step)
+        lr = self._setup.condition.lr_at(step, self._setup.steps_per_epoch)
         self._carried = {
             "eq4": eq4 - lr * self._scales.gain * (self._d * eq4 - self._m),
             "eq5": eq5 - lr * a @ (self._d * eq5 - self._m),

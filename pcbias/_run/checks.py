@@ -11,6 +11,7 @@ from pcbias._data.dataset import Outline
 from pcbias._families import family_of
 from pcbias._families.base import Family, too_few_pcs
 from pcbias._measure._measurement import Measurement
+from pcbias._measure.held_out import members_to_cover
 from pcbias._run.units import PlannedEnsemble
 from pcbias._spec.naming import describe, varying
 from pcbias._spec.settings import RULES, Condition
@@ -18,11 +19,17 @@ from pcbias._spec.user_code.code import short_name
 from pcbias.analysis._claims.experiment import PAPERS, Experiment
 
 
-def validate(condition: Condition, data: Outline | None) -> Condition:
+def validate(condition: Condition, data: Outline | None, members: int) -> Condition:
     """Check a condition against its data. Every batch size from n up is the same full batch."""
     family_of(condition).validate(condition, data)
     if data is None:
         return condition
+    if condition.holdout and members < (needed := members_to_cover(condition, data.train)):
+        raise InputError(
+            f"With holdout={condition.holdout:g}, it takes {needed:,} members for every example to "
+            f"be both seen and held out, and there {'is' if members == 1 else 'are'} {members:,}. "
+            "Raise members, or bring holdout nearer to 0.5."
+        )
     return dataclasses.replace(condition, batch_size=min(condition.batch_size, data.train))
 
 
@@ -52,6 +59,11 @@ def of_sweep(
     """Too few members for the experiment, and measurements that can't be taken everywhere."""
     if not ensembles:
         return
+    if experiment.label in PAPERS and any(each.condition.holdout for each in ensembles):
+        raise InputError(
+            f"The claims of {experiment.label} are about networks that see every example. Leave "
+            "holdout out, or use it in another sweep."
+        )
     if caution := experiment.caution(min(ensemble.members for ensemble in ensembles)):
         yield caution
     axes = varying([ensemble.condition for ensemble in ensembles])

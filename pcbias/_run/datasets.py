@@ -17,6 +17,7 @@ from pcbias._store.examples import (
     dataset_table,
     examples_table,
     renamed,
+    texts_table,
 )
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import critical_pc_scores, neighbour_scores
@@ -41,6 +42,8 @@ def register_dataset(store: Store, preparer: Preparer) -> None:
         for basis in (CENTRED, UNCENTRED):  # One at a time, since each may take a gigabyte.
             compute = functools.partial(decomposed, rule, basis)
             store.add_spectrum(dataset.id, stored_name(basis, rule), compute)
+    if dataset.texts:
+        store.add("texts", dataset.id, lambda: texts_table(dataset))
     store.add("examples", dataset.id, lambda: examples_table(dataset))
 
 

@@ -133,12 +133,18 @@ class Plan:
         if request.data and request.data not in self._found:
             self._found[request.data] = self._find(request.data)
         data_id, outline = self._found[request.data]
-        condition = checks.validate(request.condition, outline)
-        suited = tuple(each for each in measurements if each.suits(condition))
+        condition = checks.validate(request.condition, outline, request.members)
+        wanted = dict.fromkeys([*measurements, built_in("held_out")])
+        suited = tuple(each for each in wanted if each.suits(condition))
         id = condition.identity(data_id)
         return PlannedEnsemble(id, data_id, outline, condition, request.members, suited)
 
     def _find(self, data: Data) -> tuple[str, Outline]:
+        if not (self._fetch or loading.encoder_at_hand(data)):
+            raise InputError(
+                f"The encoder {data.encoder} isn't on this machine, and a dry run downloads "
+                "nothing. Run the sweep itself."
+            )
         if not (self._fetch or loading.at_hand(data)):
             return repr(data), loading.outline(data)
         dataset = loading.load(data)

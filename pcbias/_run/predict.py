@@ -27,7 +27,8 @@ def require_theory(plan: Plan) -> None:
     if not all(MEASUREMENT.suits(ensemble.condition) for ensemble in plan.ensembles):
         raise InputError(
             "The theory is of model=linear under plain SGD. "
-            "Leave out bias, momentum, weight_decay, optimizer, flip and crop."
+            "Leave out bias, momentum, weight_decay, optimizer, schedule, warmup, holdout, "
+            "flip and crop, or name a sweep to forecast."
         )
 
 

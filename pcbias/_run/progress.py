@@ -10,9 +10,9 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from pcbias._base.words import clock
-from pcbias._run.units import Block
 
 _LOG_EVERY = 15.0  # Seconds between lines of progress, where there is no terminal to redraw.
 _REDRAW_EVERY = 0.25
@@ -21,9 +21,9 @@ _REDRAW_EVERY = 0.25
 class Meter:
     """One bar for a whole run, with blocks weighted by their expected time. This one is unseen."""
 
-    def __init__(self, seconds: float, members: int) -> None:
-        self._total, self.members = seconds, members
-        self.parts: dict[Block, float] = {}
+    def __init__(self, seconds: float, members: int, unit: str = "member") -> None:
+        self._total, self.members, self._unit = seconds, members, unit
+        self.parts: dict[Any, float] = {}
         self.doing, self._done, self.members_stored = "", 0.0, 0
         self._first: tuple[float, float] | None = None
 
@@ -35,7 +35,7 @@ class Meter:
         self.doing = name
         self._draw(new_stage=True)
 
-    def advance(self, key: Block, seconds: float) -> None:
+    def advance(self, key: object, seconds: float) -> None:
         """Set how much of one block's expected time is behind it."""
         self._done += seconds - self.parts.get(key, 0)
         self.parts[key] = seconds
@@ -63,7 +63,7 @@ class Meter:
 
     @property
     def _detail(self) -> str:
-        detail = f"{self.members_stored:,} of {self.members:,} members"
+        detail = f"{self.members_stored:,} of {self.members:,} {self._unit}s"
         if self.members_stored < self.members and (left := self.seconds_left) is not None:
             detail += f", about {clock(left)} left"
         return detail
@@ -122,7 +122,7 @@ class NotebookMeter(Meter):
         try:
             yield
         finally:
-            self.stage("Trained" if self.members_stored == self.members else "Stopped")
+            self.stage("Done" if self.members_stored == self.members else "Stopped")
 
     def _draw(self, new_stage: bool = False) -> None:
         if new_stage or time.monotonic() - self._drawn > _REDRAW_EVERY:

@@ -63,6 +63,8 @@ def _run(
     for fault in inventory.losses:
         display.warn(fault.in_words(store.files.where()))
     display.say(f"{plan.overview(inventory)} Code: {code_hash()}.")
+    for dataset in plan.datasets.values() if plan.lacking(inventory) else ():
+        dataset.complete(display.say)
     if new := [each.name for id, each in plan.datasets.items() if not store.has("examples", id)]:
         display.say(f"Finding the PCs of {', '.join(new)}...")
     if new and plan.lacking(inventory) and not how.inline:

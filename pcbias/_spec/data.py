@@ -8,8 +8,8 @@ from typing import Any
 
 from pcbias._base.errors import InputError
 
-_LATER = ("columns", "leave_out", "drop_incomplete")  # The fields that the first release lacked.
-TABLE_OPTIONS = ("label_column", *_LATER)
+TABLE_OPTIONS = ("label_column", "columns", "leave_out", "drop_incomplete", "text_column")
+_LATER = (*TABLE_OPTIONS[1:], "encoder")  # The fields that the first release lacked.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -31,6 +31,8 @@ class Data:
     columns: Sequence[str] = ()  # The table's columns to use as inputs. Empty chooses by rule.
     leave_out: Sequence[str] = ()  # The table's columns to ignore.
     drop_incomplete: bool = False  # Whether to drop rows that lack a value, a label or an image.
+    encoder: str | os.PathLike[str] | None = None  # A frozen model whose embeddings are the inputs.
+    text_column: str | None = None  # The table's column of texts for it.
 
     def __post_init__(self) -> None:
         checked = {
@@ -44,6 +46,8 @@ class Data:
             "columns": _names("columns", self.columns),
             "leave_out": _names("leave_out", self.leave_out),
             "drop_incomplete": _switch("drop_incomplete", self.drop_incomplete),
+            "encoder": _text("encoder", _spelled(self.encoder)),
+            "text_column": _text("text_column", self.text_column),
         }
         for key, value in checked.items():
             object.__setattr__(self, key, value)
@@ -109,6 +113,10 @@ def _source(key: str, value: Any) -> object:
         f"A dataset's {key} can't be {given}. Give a built-in name, a path, an (inputs, labels) "
         "pair, or a torch Dataset that has a length."
     )
+
+
+def _spelled(value: object) -> object:
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else value
 
 
 def _indexed(value: object) -> bool:

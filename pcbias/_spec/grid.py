@@ -59,6 +59,8 @@ def expand(grids: Sequence[Grid], changes: Changes, capture: Captures) -> list[R
     for grid in grids:
         kept = changes.keep_synthetic and grid._axes["dataset"] == [_SYNTHETIC]
         axes = grid._axes | given | ({"dataset": [_SYNTHETIC]} if kept else {})
+        if "whiten_power" in axes:
+            axes.setdefault("whiten", ["zca"])
         for point in _points(axes, capture):
             data, members = point.pop("dataset"), point.pop("members")
             point["transform"], parameters = point["transform"]

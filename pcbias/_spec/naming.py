@@ -6,7 +6,12 @@ from collections.abc import Iterable, Sequence
 from pcbias._spec.settings import BY_CHANNEL, DEFAULTS, RULES, Condition
 from pcbias._spec.user_code.code import short_name
 
-_UNSAID = ("transform", "none"), ("standardise", BY_CHANNEL)
+_UNSAID = (
+    ("transform", "none"),
+    ("standardise", BY_CHANNEL),
+    ("whiten_power", 1),
+    ("schedule", "steps"),
+)
 
 
 def format_value(value: object) -> str:

@@ -84,6 +84,8 @@ NON_NEGATIVE = Rule(float, "a number, 0 or more", lambda v: v >= 0)
 FACTOR = Rule(float, "a factor, 1 or more", lambda v: v >= 1)
 SHARE = Rule(float, "a share above 0 and at most 1", lambda v: 0 < v <= 1)
 BELOW_ONE = Rule(float, "a number from 0 up to, but not including, 1", lambda v: 0 <= v < 1)
+UP_TO_ONE = Rule(float, "a number from 0 to 1", lambda v: 0 <= v <= 1)
+OPEN_SHARE = Rule(float, "a number above 0 and below 1", lambda v: 0 < v < 1)
 FLAG = Rule(bool, "true or false")
 WIDTHS = Rule(
     str,

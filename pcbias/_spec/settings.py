@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import cos, pi
 from typing import Any
 
 from pcbias._base.errors import InputError, unknown
@@ -19,6 +20,7 @@ from pcbias._spec.rules import (
     NON_NEGATIVE,
     POSITIVE,
     SHARE,
+    UP_TO_ONE,
     WHOLE,
     WIDTHS,
     Rule,
@@ -34,6 +36,7 @@ NUMERICS_VERSION = 1
 NO_DATA_ID, NO_DATA_NAME = "e0569ce52df6aee7", "random-scatter"
 
 BY_CHANNEL = "channel"  # The default of `standardise`, under which the data-only scores are taken.
+_SAME_NETWORKS = "epochs", "precision", "convergence_every"
 
 
 def _setting(default: Value, rule: Rule) -> Any:
@@ -67,6 +70,7 @@ class Condition:
     whiten: str = _of_data("none", choice("none", "zca"))
     whiten_eps: float = _of_data(1e-5, NON_NEGATIVE.within_float32().when(lambda c: c.whitened))
     whiten_rank: int = _of_data(0, WHOLE.when(lambda c: c.whitened))
+    whiten_power: float = _of_data(1.0, UP_TO_ONE.when(lambda c: c.whitened))
     labels: str = _of_data("real", choice("real", "shuffled"))
     separable: int = _of_data(0, WHOLE)
     label_noise: float = _of_data(0.0, BELOW_ONE)
@@ -77,19 +81,23 @@ class Condition:
         10.0, FACTOR.within_float32().when(lambda c: c.amplified and not c.amplify_to)
     )
     amplify_to: float = _of_data(0.0, BELOW_ONE.when(lambda c: c.amplified and c.amplify_to))
+    holdout: float = _setting(0.0, BELOW_ONE)
     flip: bool = _setting(False, FLAG)
     crop: int = _setting(0, WHOLE)
 
     loss: str = _setting("cross-entropy", choice("cross-entropy", "squared"))
     optimizer: str = _setting("sgd", choice("sgd", "adamw"))
     lr: float = _setting(0.001, POSITIVE)
-    lr_decay: float = _setting(1.0, FACTOR)
+    schedule: str = _setting("steps", choice("steps", "cosine", "linear"))
+    warmup: int = _setting(0, WHOLE)
+    lr_decay: float = _setting(1.0, FACTOR.when(lambda c: c.schedule == "steps"))
     lr_decay_every: int = _setting(600, COUNT.when(lambda c: c.lr_decay != 1))
     momentum: float = _setting(0.0, BELOW_ONE.when(lambda c: c.optimizer == "sgd"))
     weight_decay: float = _setting(0.0, NON_NEGATIVE)
     batch_size: int = _of_data(100, COUNT)
     epochs: int = _setting(10, COUNT)
     precision: str = _setting("float32", choice("float32", "float64", "tf32", "bfloat16"))
+    convergence_every: int = _setting(0, WHOLE)
 
     scatter: str = _setting("random", choice("random", "pixels", "pcs"))
     features: int = _setting(5, COUNT.when(lambda c: c.scatter != "pixels"))
@@ -155,13 +163,27 @@ class Condition:
         return digest({**self.changed(), "data": data_id, "numerics": NUMERICS_VERSION})
 
     def entropy(self, data_id: str) -> int:
-        """The root of its members' seeds. More epochs or another precision leave it as it is."""
-        kept = {k: v for k, v in self.changed().items() if k not in ("epochs", "precision")}
-        return int(digest({**kept, "data": data_id}), 16)
+        """The root of its members' seeds. More epochs or another precision leave it as it is.
 
-    def lr_at(self, step: int) -> float:
+        Under `holdout` so do other data, or a label would reach the members that never see it.
+        """
+        kept = {k: v for k, v in self.changed().items() if k not in _SAME_NETWORKS}
+        return int(digest({**kept, "data": None if self.holdout else data_id}), 16)
+
+    def lr_at(self, step: int, per_epoch: int) -> float:
         """The learning rate once `step` steps have been taken."""
-        return self.lr * self.lr_decay ** -(step // self.lr_decay_every)
+        rate = self.lr * self.lr_decay ** -(step // self.lr_decay_every)
+        if step < self.warmup:
+            return rate * (step + 1) / self.warmup
+        if self.schedule == "steps":
+            return rate
+        passed = (step - self.warmup) / max(1, self.epochs * per_epoch - self.warmup)
+        return rate * (1 - passed if self.schedule == "linear" else (1 + cos(pi * passed)) / 2)
+
+    def rows_seen(self, examples: int) -> int:
+        """How many of the training examples each member trains on."""
+        held = min(max(1, round(self.holdout * examples)), examples - 1) if self.holdout else 0
+        return examples - held
 
     def check_device(self, on_gpu: bool) -> None:
         if self.precision == "tf32" and not on_gpu:
@@ -194,8 +216,9 @@ class Condition:
     @property
     def plain_descent(self) -> bool:
         """Whether it is what the theory describes: a product of matrices, and nothing added."""
-        extras = self.bias, self.momentum, self.weight_decay, self.flip, self.crop
-        return self.model == "linear" and self.optimizer == "sgd" and not any(extras)
+        extras = self.bias, self.momentum, self.weight_decay, self.flip, self.crop, self.holdout
+        steady = self.optimizer == "sgd" and self.schedule == "steps" and not self.warmup
+        return self.model == "linear" and steady and not any(extras)
 
     @property
     def dtype(self) -> str:

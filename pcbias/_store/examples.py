@@ -14,6 +14,7 @@ from pcbias._store.schemas import SCHEMAS, SPLITS, build, from_rows
 
 CRITICAL, NEIGHBOURLY = ("critical_pc", "stable_pc"), ("discriminability", "neighbours_agree")
 _THUMBNAIL = (64, 64)
+_TEXT = 500  # Characters that are kept of each.
 
 
 def dataset_table(dataset: Dataset) -> pa.Table:
@@ -32,8 +33,13 @@ def dataset_table(dataset: Dataset) -> pa.Table:
 
 def examples_table(dataset: Dataset) -> pa.Table:
     """The scores that come from the data alone are null, until `with_columns` fills them."""
-    splits = {"train": (dataset.x_train, dataset.y_train), "test": (dataset.x_test, dataset.y_test)}
-    low, high = float(dataset.x_train.min()), float(dataset.x_train.max())
+    splits = {"train": dataset.y_train, "test": dataset.y_test}
+    thumbnails: dict[str, list[bytes]] = {}
+    if pictures := dataset.pictures:
+        low, high = float(pictures[0].min()), float(pictures[0].max())
+        thumbnails = {
+            s: [png(x, low, high) for x in own] for s, own in zip(SPLITS, pictures, strict=True)
+        }
     return pa.concat_tables(
         build(
             "examples",
@@ -45,11 +51,18 @@ def examples_table(dataset: Dataset) -> pa.Table:
             name=dataset.example_names(split),
             label=y,
             class_name=[dataset.classes[label] for label in y],
-            thumbnail=[png(image, low, high) for image in x] if dataset.is_image else None,
+            thumbnail=thumbnails.get(split),
             **dict.fromkeys(CRITICAL + NEIGHBOURLY),
         )
-        for split, (x, y) in splits.items()
+        for split, y in splits.items()
     )
+
+
+def texts_table(dataset: Dataset) -> pa.Table:
+    sizes = len(dataset.y_train), len(dataset.y_test)
+    split, example = np.repeat(SPLITS, sizes), np.concatenate([np.arange(n) for n in sizes])
+    starts = [text[:_TEXT] for text in dataset.texts or ()]
+    return build("texts", sum(sizes), data_id=dataset.id, split=split, example=example, text=starts)
 
 
 def as_columns(values: Mapping[str, Any]) -> pa.Table:

@@ -72,10 +72,20 @@ SCHEMAS: dict[str, pa.Schema] = {
         discriminability=_DOUBLE,
         neighbours_agree=pa.list_(pa.bool_()),
     ),
+    "texts": _schema(data_id=_TEXT, split=_TEXT, example=_INT, text=_TEXT),
     "samples": _schema(condition=_TEXT, example=_INT, image=pa.binary()),
     "forecasts": _schema(condition=_TEXT, split=_TEXT, example=_INT, accessibility=_DOUBLE),
     "forecast_pcs": _schema(
         condition=_TEXT, pc=_INT, eigenvalue=_DOUBLE, epochs_to_converge=_DOUBLE, remaining=_DOUBLE
+    ),
+    "loc_forecasts": _schema(
+        condition=_TEXT,
+        method=_TEXT,
+        split=_TEXT,
+        outside=_TEXT,
+        r_single=_DOUBLE,
+        accuracy=_DOUBLE,
+        accessibility=pa.list_(_FLOAT),
     ),
     "spectra": _schema(
         data_id=_TEXT,

@@ -46,8 +46,8 @@ def forecast(condition: Condition, data: Prepared, spectrum: Spectrum) -> Foreca
             f"Under the squared loss, lr={condition.lr:g} diverges along the top PC. "
             f"Use an lr below {2 / rates.max():.3g}."
         )
-    descent = _Descent(condition, rates, saturates=softmax)
     per_epoch = math.ceil(n / condition.batch_size)
+    descent = _Descent(condition, rates, per_epoch, saturates=softmax)
     remaining = np.stack([descent.left(e * per_epoch) for e in range(1, condition.epochs + 1)])
 
     targets = np.eye(data.classes)[data.y_train] - softmax / data.classes
@@ -83,6 +83,7 @@ class _Descent:
 
     condition: Condition
     rates: np.ndarray
+    per_epoch: int
     saturates: bool  # A softmax can't overshoot without bound, so such a PC settles in one step.
 
     def left(self, steps: int) -> np.ndarray:
@@ -104,7 +105,7 @@ class _Descent:
         return steps
 
     def _factor(self, step: int) -> np.ndarray:
-        factor = 1 - self.condition.lr_at(step) * self.rates
+        factor = 1 - self.condition.lr_at(step, self.per_epoch) * self.rates
         return np.maximum(factor, 0) if self.saturates else factor
 
 

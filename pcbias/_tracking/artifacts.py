@@ -64,7 +64,7 @@ class Artifacts:
                 _write(Path(scratch), figures)
                 get_artifact_repository(PORTABLE + folder, self._backend.uri).log_artifacts(scratch)
         address = f"ajax-api/2.0/mlflow-artifacts/artifacts/{quote(folder)}"
-        return "".join(f"\n\n![]({address}/{name})" for name in figures)
+        return "".join(f'\n\n<img width="640" src="{address}/{name}">' for name in figures)
 
     def _own(self, view: RunView) -> dict[str, str]:
         """Where conditions are drawn one by one, its own figure or else the first. Else all."""

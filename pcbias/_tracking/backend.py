@@ -14,6 +14,7 @@ from pcbias._store.store import Store
 PORTABLE = "mlflow-artifacts:/"  # Resolved by the server, so it survives a move of the store.
 VIEW = "pcbias"  # The name of the saved view of an experiment's table.
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_LOCKED_FOR = 20.0  # Seconds to wait for a lock on the database.
 _DATABASE, _SHOWN = "mlflow.db", "report-stamp.txt"
 
 
@@ -60,7 +61,9 @@ class Backend:
         if not (self.database.exists() and self.database.stat().st_size):
             return False
         try:
-            with contextlib.closing(sqlite3.connect(self.database, timeout=20)) as connection:
+            with contextlib.closing(
+                sqlite3.connect(self.database, timeout=_LOCKED_FOR)
+            ) as connection:
                 return connection.execute("PRAGMA quick_check").fetchall() == [("ok",)]
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:

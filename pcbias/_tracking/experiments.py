@@ -15,7 +15,7 @@ from pcbias._tracking.backend import PORTABLE, VIEW, Backend
 from pcbias.analysis._read.study import Study
 
 _OWNER, _ID = "pcbias.store", "store-id.txt"
-_METRICS = "loc", "loc_low", "loc_high", "loc_forecast", "n_per_side", "test_accuracy"
+_METRICS = "loc", "n_per_side", "loc_low", "loc_high", "loc_forecast", "test_accuracy"
 
 
 def experiment_for(
@@ -56,6 +56,14 @@ def _table(studies: list[Study]) -> str:
     """MLflow's table shows no setting and no metric, unless a saved view lists them."""
     axes = {"dataset": None} if len(studies) > 1 else {}
     axes |= dict.fromkeys(axis for study in studies for axis in study.headings)
-    columns = [f"params.`{axis}`" for axis in axes] + [f"metrics.`{key}`" for key in _METRICS]
-    columns.append("tags.`progress`")
-    return json.dumps({"selectedColumns": columns, "orderByAsc": True})
+    metrics = [f"metrics.`{key}`" for key in _METRICS]
+    columns = [
+        *metrics[:2],
+        *(f"params.`{axis}`" for axis in axes),
+        *metrics[2:],
+        "tags.`progress`",
+    ]
+    widths = {column: max(72, 28 + 7 * len(column.partition("`")[2])) for column in columns}
+    order = [*columns, "runDateAndNestInfo", "duration"]
+    view = {"selectedColumns": columns, "columnOrder": order, "columnWidths": widths}
+    return json.dumps(view | {"orderByAsc": True})

@@ -17,7 +17,7 @@ from pcbias._tracking import sync
 from pcbias._tracking.backend import Backend
 from pcbias._tracking.live import DONE, FAULT
 from pcbias._tracking.runs import progress_tag, views
-from pcbias.analysis._read import statistics
+from pcbias.analysis._read import forecast, statistics
 from pcbias.analysis._read.repeats import without_repeats
 from pcbias.analysis._read.series import measured_series
 from pcbias.analysis._read.study import Study, find_studies
@@ -78,7 +78,12 @@ class Follower:
         members = inventory.measured(id, condition.traits.records)
         if members and "predictions" in condition.traits.records:
             summary = summarise(ledger, id, members, condition)
-            tables["loc"] = [statistics.loc_row(id, summary, split) for split in summary.splits]
+            stored = forecast.stored(self._store, id)
+            tables["loc"] = [
+                statistics.loc_row(id, summary, split)
+                | forecast.beside_result(stored, summary, split)
+                for split in summary.splits
+            ]
             tables["progress"] = list(statistics.progress_rows(id, summary))
         return tables
 

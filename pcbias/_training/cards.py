@@ -21,7 +21,7 @@ def obstacle() -> str | None:
             functional.conv2d(
                 (square @ square)[None, None], square[None, None, :3, :3]
             ).sum().item()
-        except RuntimeError as error:
+        except (RuntimeError, AssertionError) as error:
             if "engine" not in str(error) and out_of_memory(error):  # The card is only busy.
                 raise
             return f"torch {torch.__version__} can't run its kernels there ({first_line(error)})"

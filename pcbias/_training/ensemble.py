@@ -71,8 +71,10 @@ class Ensemble:
         self._y = labels["train"]
         identity = torch.eye(data.classes).to(self._x["train"])
         self._batches = Batches(self._x["train"], labels["train"], data, condition, sampler)
+        seen = {"train": sampler.seen(self._seeds)}
         self._recorders = {
-            split: SplitRecorder(split, y, identity[:, y], condition) for split, y in labels.items()
+            split: SplitRecorder(split, y, identity[:, y], condition, seen.get(split))
+            for split, y in labels.items()
         }
         self._diverged: dict[int, str] = {}
         setup = Setup(
@@ -84,6 +86,7 @@ class Ensemble:
             self._members,
             [on_examples(network) for network in networks],
             self._diverged,
+            seen["train"],
         )
         self._probes = {each.name: each.probe(setup) for each in measurements if each.probe}
         self._epoch = 0
@@ -151,7 +154,7 @@ class Ensemble:
         c, first = self._condition, self._epoch * self._steps_per_epoch
         if not isinstance(self.learner, GathersRows):
             for step, batch in enumerate(self._batches.epoch(self._epoch + 1, self._seeds), first):
-                self._step(*batch, c.lr_at(step))
+                self._step(*batch, c.lr_at(step, self._steps_per_epoch))
                 yield step + 1
             return
         rows, start = self._batches.rows(self._epoch + 1, self._seeds), 0
@@ -159,7 +162,9 @@ class Ensemble:
             read = any(probe.reads_at(first + stop) for probe in self._probes.values())
             if read or stop in (self._steps_per_epoch, start + _MOST_STEPS):
                 own = rows[:, start * c.batch_size : stop * c.batch_size]
-                rates = [c.lr_at(first + step) for step in range(start, stop)]
+                rates = [
+                    c.lr_at(first + step, self._steps_per_epoch) for step in range(start, stop)
+                ]
                 self.learner.take_steps(self._x["train"], self._y, own, rates)
                 yield first + (start := stop)
 

@@ -23,7 +23,17 @@ _UNPACKED = 2**22  # The most answers that are unpacked from bits to bytes at on
 class SplitRecorder:
     """Which examples are correct, the curves and per-example statistics, on one split."""
 
-    def __init__(self, split: str, y: Tensor, targets: Tensor, condition: Condition) -> None:
+    def __init__(
+        self,
+        split: str,
+        y: Tensor,
+        targets: Tensor,
+        condition: Condition,
+        seen: np.ndarray | None = None,
+    ) -> None:
+        """With `seen` [M, n], a member's curves and statistics are of its own rows alone."""
+        self._seen = seen
+        self._unseen = None if seen is None else torch.from_numpy(~seen).to(y.device)
         self._split, self._y, self._targets = split, y, targets  # [n], and one-hot [K, n]
         self._condition = condition
         # Flat indices are several times quicker than gather and scatter along the classes.
@@ -49,7 +59,11 @@ class SplitRecorder:
         self._correct[epoch] = np.packbits(correct, axis=1)
         log_p = self._own(logits.log_softmax(1))
         squared = self._condition.loss == "squared"
-        loss = mean_loss(logits, self._targets, "squared") if squared else -log_p.mean(1)
+        if self._unseen is None:
+            loss = mean_loss(logits, self._targets, "squared") if squared else -log_p.mean(1)
+        else:
+            each = 0.5 * (logits - self._targets).square().sum(1) if squared else -log_p
+            loss = each.masked_fill(self._unseen, 0).sum(1) / (~self._unseen).sum(1)
         self._losses[epoch] = loss.cpu().numpy()
         if epoch == 0:
             self._sums = logits.new_zeros(3, *margin.shape, dtype=torch.float64)
@@ -83,11 +97,22 @@ class SplitRecorder:
             by_epoch = {**keys[part].repeated(records), "split": self._split, "epoch": epoch}
             flat = correct.reshape(-1, n)
             predictions.append(build("predictions", len(epoch), **by_epoch, correct=flat))
-            accuracy.append(np.bitwise_count(packed[rows[part]]).sum(axis=2).ravel() / n)
+            accuracy.append(self._accuracy(packed[rows[part]], rows[part]).ravel())
             accessibility.append(correct[:, 1:].sum(1, np.int32).ravel() / (records - 1))
         p, p_squared, margin = (self._sums[:, rows] / (records - 1)).cpu().numpy()
         epoch = np.tile(np.arange(records), members)
         by_epoch = {**keys.repeated(records), "split": self._split, "epoch": epoch}
+        scores = {
+            "accessibility": np.concatenate(accessibility),
+            "confidence": p.ravel(),
+            "variability": np.sqrt(np.maximum(p_squared - p * p, 0)).ravel(),
+            "margin": margin.ravel(),
+            "el2n": self._el2n[rows].cpu().numpy().ravel(),
+        }
+        if self._seen is not None:
+            scores = {
+                key: np.ma.array(v, mask=~self._seen[rows].ravel()) for key, v in scores.items()
+            }
         return {
             "predictions": pa.concat_tables(predictions),
             "curves": build(
@@ -105,13 +130,16 @@ class SplitRecorder:
                 split=self._split,
                 example=np.tile(np.arange(n), members),
                 label=np.tile(self._y.cpu().numpy(), members),
-                accessibility=np.concatenate(accessibility),
-                confidence=p.ravel(),
-                variability=np.sqrt(np.maximum(p_squared - p * p, 0)).ravel(),
-                margin=margin.ravel(),
-                el2n=self._el2n[rows].cpu().numpy().ravel(),
+                **scores,
             ),
         }
+
+    def _accuracy(self, packed: np.ndarray, rows: list[int]) -> np.ndarray:
+        """From these members' answers [M, epochs + 1, bytes]."""
+        if self._seen is None:
+            return np.bitwise_count(packed).sum(axis=2) / len(self._y)
+        seen = self._seen[rows][:, None]
+        return np.bitwise_count(packed & np.packbits(seen, axis=2)).sum(axis=2) / seen.sum(axis=2)
 
     def _reserve(self, members: int) -> None:
         """Room for every epoch. Small arrays kept among large temporary ones fragment the heap."""

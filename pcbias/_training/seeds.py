@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_INIT, _ORDER, _DROPOUT, _FLIP, _CROP = range(5)
+_INIT, _ORDER, _DROPOUT, _FLIP, _CROP, _SHARES = range(6)
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,9 @@ class Seeds:
 
     def order(self, epoch: int, examples: int) -> np.ndarray:
         return self._stream(_ORDER, epoch).permutation(examples)
+
+    def shares(self, examples: int) -> np.ndarray:
+        return self._stream(_SHARES, 0).permutation(examples)
 
     def dropout(self, epoch: int) -> int:
         return int(self._stream(_DROPOUT, epoch).integers(2**63))

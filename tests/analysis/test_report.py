@@ -66,6 +66,7 @@ def test_the_page_opens_with_findings_and_its_figures_need_no_other_file(digits)
     ]
     figures = {path.name.split("-", 2)[2] for path in (digits[0] / "report/figures").iterdir()}
     names = "loc loc-fastest progress accessibility curves convergence correlations data-map scores"
+    names += " agreement"
     assert figures == {f"{name}.{kind}" for name in names.split() for kind in ("png", "pdf")}
 
 

@@ -102,7 +102,7 @@ class Host:
 
 
 @contextlib.contextmanager
-def network(folder, *names):
+def network(folder, *names, shared_code=False):
     """A laptop and the named hosts, which it can log in to with `folder/key`."""
     subprocess.run(
         ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True
@@ -117,6 +117,7 @@ def network(folder, *names):
         for host in hosts[1:]:
             host.plug_into(laptop)
             host.serve_ssh(folder / "key")
-            if host.name == "worker":  # Its only copy of the code must be the one that Ray ships.
+            # Its only copy of the code must be the one that Ray ships.
+            if host.name == "worker" and not shared_code:
                 host.run(f"mount -t tmpfs none {shlex.quote(str(ROOT / 'pcbias'))}")
         yield hosts

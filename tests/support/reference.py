@@ -51,6 +51,8 @@ def plain_loop(c, data, member):
     else:
         optimiser = torch.optim.SGD(groups, lr=c.lr, momentum=c.momentum)
     schedule = torch.optim.lr_scheduler.StepLR(optimiser, c.lr_decay_every, 1 / c.lr_decay)
+    if c.schedule != "steps" or c.warmup:
+        schedule = _torchs_schedule(optimiser, c, -(-len(data.y_train) // c.batch_size) * c.epochs)
     x, y = torch.tensor(data.x_train), torch.tensor(data.y_train)
     history = [network.eval()(x.clone()).detach()]
     for epoch in range(1, c.epochs + 1):
@@ -74,6 +76,16 @@ def plain_loop(c, data, member):
             schedule.step()
         history.append(network.eval()(x.clone()).detach())
     return torch.stack(history)
+
+
+def _torchs_schedule(optimiser, c, steps):
+    kinds = torch.optim.lr_scheduler
+    rising = kinds.LinearLR(optimiser, 1 / c.warmup, 1, c.warmup - 1)
+    if c.schedule == "cosine":
+        falling = kinds.CosineAnnealingLR(optimiser, steps - c.warmup)
+    else:
+        falling = kinds.LinearLR(optimiser, 1, 0, steps - c.warmup)
+    return kinds.SequentialLR(optimiser, [rising, falling], [c.warmup])
 
 
 def augmented(image, crop, down, across, mirrored):

@@ -1,6 +1,11 @@
-"""What only a GPU can check. These need only torch, numpy, scipy, pyarrow and pytest."""
+"""What only a GPU can check. These need only torch, numpy, scipy, pyarrow and pytest.
+
+`make gpu-check` sets PCBIAS_TEST_DEVICE. With `cuda` a missing GPU is a failure, and with `cpu` the
+tests that can do without one run, which keeps them in working order.
+"""
 
 import dataclasses
+import os
 
 import numpy as np
 import pytest
@@ -9,11 +14,15 @@ import torch
 from pcbias._bench.cases import CASES
 from pcbias._bench.compare import compare
 from pcbias._families import trainer_for
+from pcbias._measure.convergence import MEASUREMENT
 from pcbias._spec.settings import Condition
+from pcbias._training.cards import obstacle
 from pcbias._training.steps.replay import Replay
 from reference import final_logits, noise, resumed
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+DEVICE = os.environ.get("PCBIAS_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else None)
+pytestmark = pytest.mark.skipif(not DEVICE, reason="needs a CUDA GPU")
+cuda_only = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA GPU")
 
 WITHOUT_DROPOUT = [
     {"widths": "400x400", "bias": True, "weight_decay": 0.01, "flip": True, "crop": 2},
@@ -32,7 +41,7 @@ def condition(settings, precision="float64"):
     return Condition.of(**schedule | settings, precision=precision)
 
 
-def trained(c, members=(0, 1), device="cuda"):
+def trained(c, members=(0, 1), device=DEVICE):
     return final_logits(trainer_for(c, noise(c), members, device), noise(c), device)
 
 
@@ -44,16 +53,27 @@ def assert_close(found, expected):
 def test_a_gpu_gives_the_cpus_results(settings):
     c = condition(settings)
     data = noise(c)
-    if c.model != "vgg19":
-        data = dataclasses.replace(data, measure=("convergence",), basis=np.eye(5, 768))
-    cpu, gpu = (trainer_for(c, data, (0, 1), device) for device in ("cpu", "cuda"))
-    assert_close(final_logits(gpu, data, "cuda"), final_logits(cpu, data))
+    data, measure = dataclasses.replace(data, extras={"basis": np.eye(5, 768)}), [MEASUREMENT]
+    cpu, gpu = (trainer_for(c, data, (0, 1), device, measure) for device in ("cpu", DEVICE))
+    assert_close(final_logits(gpu, data, DEVICE), final_logits(cpu, data))
     found, expected = gpu.results().tables, cpu.results().tables
     assert found["predictions"].equals(expected["predictions"])
     np.testing.assert_allclose(found["curves"]["loss"], expected["curves"]["loss"], atol=1e-6)
-    if data.measure:
-        weights = (tables["convergence"]["weights"].to_pylist() for tables in (found, expected))
-        np.testing.assert_allclose(*weights, atol=1e-5)
+    weights = (tables["convergence"]["weights"].to_pylist() for tables in (found, expected))
+    np.testing.assert_allclose(*weights, atol=1e-5)
+
+
+@pytest.mark.parametrize("settings", [*WITHOUT_DROPOUT, {"width": 16, "holdout": 0.25}])
+def test_float32_follows_float64(settings):
+    """Real runs are in float32, which takes other kernels."""
+    brief = settings | {"epochs": 5}
+    found, expected = trained(condition(brief, "float32")), trained(condition(brief), device="cpu")
+    assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+@cuda_only
+def test_the_card_is_found_usable():
+    assert obstacle() is None
 
 
 @pytest.mark.parametrize("settings", WITHOUT_DROPOUT[:3])
@@ -62,6 +82,7 @@ def test_a_last_batch_of_one_example(settings):
     assert_close(trained(c), trained(c, device="cpu"))
 
 
+@cuda_only
 @pytest.mark.parametrize("settings", MODELS)
 def test_graphs_equal_ordinary_steps(settings):
     c = condition(settings)
@@ -76,9 +97,10 @@ def test_a_member_depends_neither_on_its_block_nor_on_a_stop(settings):
     c = condition(settings)
     together = trained(c, (0, 1, 2))
     assert_close(trained(c, [2])[0], together[2])
-    assert_close(final_logits(resumed(c, noise(c), (0, 1, 2), "cuda"), noise(c), "cuda"), together)
+    assert_close(final_logits(resumed(c, noise(c), (0, 1, 2), DEVICE), noise(c), DEVICE), together)
 
 
+@cuda_only
 @pytest.mark.parametrize("settings", MODELS)
 def test_steps_never_wait_for_the_gpu(settings):
     c = condition(settings | {"lr_decay": 1}, "float32")
@@ -93,6 +115,7 @@ def test_steps_never_wait_for_the_gpu(settings):
         torch.cuda.set_sync_debug_mode("default")
 
 
+@cuda_only
 @pytest.mark.parametrize("precision", ["tf32", "bfloat16"])
 @pytest.mark.parametrize("settings", [{"width": 256}, {"model": "mlp", "width": 256}, MODELS[3]])
 def test_reduced_precision_is_the_same_run_rounded(settings, precision):
@@ -106,6 +129,7 @@ def test_reduced_precision_is_the_same_run_rounded(settings, precision):
     assert precision == "tf32" or not torch.equal(reduced, full)  # cuBLAS may decline TF32.
 
 
+@cuda_only
 @pytest.mark.parametrize("case", [case for case in CASES if case.device == "cuda"])
 def test_the_benchmarks_gpu_cases_run(case):
     brief = dataclasses.replace(case.condition, epochs=2)

@@ -6,15 +6,14 @@ import zlib
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from pcbias._spec.naming import format_value
 from pcbias._store.ledger import Row
-from pcbias._store.schemas import to_array
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._figures.condition import shares_of_start
-from pcbias.analysis._read.scores import FROM_DATA, FROM_TRAINING, HELD_OUT, condition_scores
-from pcbias.analysis._read.summary import read_convergence
+from pcbias.analysis._read import held_out
+from pcbias.analysis._read.scores import FROM_DATA, FROM_TRAINING, condition_scores
+from pcbias.analysis._read.summary import agreement, read_convergence
 from pcbias.analysis._stats.interval import Interval, of_optional
 
 
@@ -86,18 +85,14 @@ def of_condition(evidence: Evidence, id: str, listed: bool) -> dict[str, bytes]:
 def _examples(evidence: Evidence, id: str, members: list[int], epochs: list[int]) -> Row:
     store, condition = evidence.store, evidence.study.conditions[id]
     table = condition_scores(store, evidence.study.rows[id], members, splits=["train"])["train"]
-    names = (*FROM_TRAINING, *HELD_OUT, *FROM_DATA[::2])
+    names = (*FROM_TRAINING, *held_out.NUMBERS, *FROM_DATA[::2])
     kept = (n for n in names if n in table.column_names and table[n].null_count < len(table))
-    correct = np.zeros((len(epochs), len(table)), np.int32)
-    for rows in store.ledger.read("predictions", id, members, ["member", "split", "correct"]):
-        own = to_array(rows["correct"].filter(pc.equal(rows["split"], "train")))
-        by_member = own.reshape(-1, condition.epochs + 1, len(table))
-        correct += by_member[:, epochs].sum(axis=0, dtype=np.int32)
-    most = min(len(members), 255)  # A byte holds the count exactly, in all but huge ensembles.
+    shares = agreement(store.ledger, id, members, condition)[epochs].T
+    most = 255 if condition.holdout else min(len(members), 255)  # So that a byte holds it.
     return {
         "label": packed(table["label"].to_numpy()),
         "scores": {name: packed(table[name].to_numpy()) for name in kept},
-        "correct": packed(np.rint(correct.T * (most / len(members))), "u1"),
+        "correct": packed(np.rint(np.nan_to_num(shares) * most), "u1"),
         "of": most,
     }
 

@@ -29,7 +29,7 @@ function examplesView(study, root, paired) {
     if (sheet?.ids !== ids.join()) sheet = sheetOf(study, examples, ids, found);
     if (!classes) {
       classes = menu("class", "Class", [["", "all"], ...examples.classes.map((name, i) => [`${i}`, name])], "", { page: null });
-      filters.append(element("label", {}, "Name or class holds", search), classes.node);
+      filters.append(element("label", {}, "Search", search), classes.node);
     }
     if (document.activeElement !== search) search.value = state.get("q") ?? "";
     const filtered = matching(sheet, state.get("sort"), state.get("q") ?? "", classes.read(state));
@@ -44,7 +44,7 @@ function examplesView(study, root, paired) {
     const turn = (id, text, to) => button(id, text, () => to >= 1 && to <= pages && go({ page: to }));
     refill(pager, turn("previous", "Previous", page - 1), turn("next", "Next", page + 1), `Page ${page} of ${pages}`);
     gallery.replaceChildren(...selected.slice(0, MOST_PICTURES).map(i =>
-      element("li", {}, picture(sheet, i), element("b", {}, sheet.classOf(i)), element("span", {}, examples.names[i]))));
+      element("li", {}, picture(sheet, i), element("b", {}, sheet.classOf(i)), element("span", {}, examples.texts?.[i] ?? examples.names[i]))));
     status.textContent = `${counted(rows.length, "example")} of ${examples.names.length.toLocaleString("en")} listed, and ${selected.length.toLocaleString("en")} selected.`;
     about.textContent = (paired ? `Accessibility correlates at ${decimals(pearson(x.values, y.values, filtered))} between the two. ` : "") +
       "Drag a box, click a dot, or tick rows of the table to select training examples." +
@@ -69,9 +69,10 @@ function sheetOf(study, examples, ids, found) {
     shown = ["accessibility_A", "accessibility_B"];
   }
   const texts = [column("name", examples.names), column("class", examples.names.map((_, i) => classOf(i)))];
+  if (examples.texts) texts.push(column("text", examples.texts));
   if (b && b.label.some((label, i) => label !== a.label[i])) texts.push(column("class_B", Array.from(b.label, label => examples.classes[label])));
   const [x, y] = shown.map(key => numbers.find(each => each.key === key));
-  const words = examples.names.map((name, i) => `${name}\n${classOf(i)}`.toLowerCase());
+  const words = examples.names.map((name, i) => `${name}\n${classOf(i)}\n${examples.texts?.[i] ?? ""}`.toLowerCase());
   const columns = [column("example", examples.names.map((_, i) => i)), ...texts, ...numbers];
   return { ids: ids.join(), file: study.examples, examples, found, classOf, columns, texts, x, y, words, orders: new Map() };
 }
@@ -96,7 +97,7 @@ function togglePick(example) {
 }
 
 function exampleTable(sheet, rows, picked, sort) {
-  const align = column => (sheet.texts.includes(column) ? "" : "n");
+  const align = column => (column.key === "text" ? "long" : sheet.texts.includes(column) ? "" : "n");
   const headings = sheet.columns.map(column => {
     const { key, title } = column, onclick = () => go({ sort: sort === key ? `-${key}` : key, page: null });
     const ariaSort = sort === key ? "ascending" : sort === `-${key}` ? "descending" : null;

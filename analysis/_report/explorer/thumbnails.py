@@ -17,6 +17,8 @@ def example_files(store: Store, data_id: str) -> dict[str, bytes]:
     table, name = table.filter(pc.equal(table["split"], "train")), f"examples-{data_id}"
     classes = store.described("datasets", data_id)["classes"][0].as_py()
     about = {"names": table["name"].to_pylist(), "classes": classes, "sheets": None}
+    if store.has("texts", data_id):
+        about["texts"] = store.described("texts", data_id)["text"][: len(table)].to_pylist()
     files = {}
     if not table["thumbnail"].null_count:
         first = Image.open(io.BytesIO(table["thumbnail"][0].as_py()))

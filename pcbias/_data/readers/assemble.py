@@ -8,6 +8,8 @@ import numpy as np
 from pcbias._base.errors import InputError
 from pcbias._data import selection
 from pcbias._data.dataset import Dataset
+from pcbias._data.encoders.dataset import EncodedDataset
+from pcbias._data.encoders.originals import read_originals
 from pcbias._data.readers.classes import number_classes
 from pcbias._data.readers.gather import Chosen, gather
 from pcbias._data.readers.listing import some
@@ -44,18 +46,24 @@ def assemble(name: str, parts: Sequence[Part], data: Data) -> Dataset:
         splits = [split[selection.subsample(labels[split], data.subsample)] for split in splits]
 
     chosen = [_by_part(parts, split) for split in splits]
-    x_train, x_test = gather(chosen[0], chosen[1], data.image_size, notes)
-    if (x_train.min(axis=0) == x_train.max(axis=0)).all():
-        raise InputError(f"{origin}: every training example is the same. Check how it was saved.")
     y_train, y_test = (np.searchsorted(kept, labels[split]) for split in splits)
     names: dict[str, Sequence[str]] = {
         split: [part.name(row) for part, own in found for row in own.tolist()]
         for split, found in zip(("train", "test"), chosen, strict=True)
     }
-    told = tuple(f"{name}: {note}" for note in dict.fromkeys(notes))
     summary = tuple(f"{name}: {part.summary}" for part in parts[:1] if part.summary)
     kept_names = tuple(classes[label] for label in kept)
-    return Dataset(name, x_train, y_train, x_test, y_test, kept_names, names, told, summary)
+
+    def told() -> tuple[str, ...]:
+        return tuple(f"{name}: {note}" for note in dict.fromkeys(notes))
+
+    if data.encoder or data.text_column:
+        originals = read_originals(chosen[0], chosen[1], data, notes)
+        return EncodedDataset(name, originals, y_train, y_test, kept_names, names, told(), summary)
+    x_train, x_test = gather(chosen[0], chosen[1], data.image_size, notes)
+    if (x_train.min(axis=0) == x_train.max(axis=0)).all():
+        raise InputError(f"{origin}: every training example is the same. Check how it was saved.")
+    return Dataset(name, x_train, y_train, x_test, y_test, kept_names, names, told(), summary)
 
 
 def _wanted(data: Data, parts: Sequence[Part], classes: list[str]) -> Sequence[str | int]:

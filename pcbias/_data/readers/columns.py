@@ -65,7 +65,7 @@ def assign(table: Table, data: Data) -> Roles:
     """The roles by name and content, unless `data` gives them."""
     left_out = named(table, data.leave_out)
     free = [column for column in range(len(table.names)) if column not in left_out]
-    chosen = named(table, data.columns)
+    chosen = named(table, [data.text_column] if data.text_column else data.columns)
     label = _find_label(table, data.label_column, [c for c in free if c not in chosen])
     keys = {column: key(table.names[column]) for column in free if column != label}
     split = next((column for column, name in keys.items() if name == "split"), None)
@@ -76,6 +76,10 @@ def assign(table: Table, data: Data) -> Roles:
         for column in offered
         if table.kinds[column] is Kind.NUMBER and (data.columns or _is_feature(table, column))
     ]
+    if data.text_column:
+        return Roles(
+            label, sorted(chosen)[:1], [], split, [c for c in identifiers if c not in chosen]
+        )
     used = {*inputs, split}
     return Roles(label, inputs, [c for c in offered if c not in used], split, identifiers)
 
@@ -93,7 +97,9 @@ def named(table: Table, asked: Sequence[str]) -> set[int]:
 
 
 def check_names(table: Table, data: Data) -> None:
-    for option, names in (("--columns", data.columns), ("--leave-out", data.leave_out)):
+    given = {"--columns": data.columns, "--leave-out": data.leave_out}
+    given["--text-column"] = [data.text_column] if data.text_column else []
+    for option, names in given.items():
         if lacking := [name for name in names if not named(table, [name])]:
             raise InputError(
                 f"{table.path}: no column is named {some(lacking)}; it has {_listed(table)}. "
@@ -130,7 +136,8 @@ def check_inputs(table: Table, roles: Roles, data: Data) -> None:
         raise InputError(
             f"{table.path}: it has no column of numbers or images to learn from, only "
             f"{some(table.names, 8)}. Encode the features as numbers, or choose them with "
-            "--columns A,B. If it lists images, give the folder that holds them and the table."
+            "--columns A,B. If it lists images, give the folder that holds them and the table. "
+            "For texts, use --text-column NAME with --encoder."
         )
     names = Counter(table.names[column].strip() for column in roles.inputs)
     if twice := [name for name, n in names.items() if n > 1]:

@@ -82,7 +82,7 @@ def _check_values(x: np.ndarray, part: Part, rows: np.ndarray) -> None:
 
 
 def _pictures(chosen: Chosen, train: int, asked: int | None, notes: list[str]) -> np.ndarray:
-    found = [(part, _as_pictures(part), rows) for part, rows in chosen]
+    found = [(part, as_pictures(part), rows) for part, rows in chosen]
     total = _count(chosen)
     # A few headers come first, so that a million files are refused without opening them all.
     for step in dict.fromkeys((math.ceil(total / _PROBES), 1)):
@@ -118,9 +118,10 @@ def _pictures(chosen: Chosen, train: int, asked: int | None, notes: list[str]) -
     return x
 
 
-def _as_pictures(part: Part) -> Pictures:
+def as_pictures(part: Part) -> Pictures:
     if isinstance(x := part.inputs, Pictures):
         return x
+    assert isinstance(x, Numbers)
     if x.shape[1:] == (1, 1):
         raise InputError(
             f"{part.origin}: it holds rows of features, and the rest of the data holds images. "

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,12 +61,20 @@ class Pictures:
     decode: Callable[[np.ndarray, int | None], Iterable[np.ndarray]]
 
 
+@dataclass(frozen=True)
+class Texts:
+    cells: Sequence[str]
+
+
+Inputs = Numbers | Pictures | Texts
+
+
 @dataclass(frozen=True, eq=False)
 class Part:
     """A file, a folder or an array of examples. A dataset is made from one or more."""
 
     origin: str
-    inputs: Numbers | Pictures
+    inputs: Inputs
     labels: np.ndarray  # Whole numbers or strings.
     test: np.ndarray  # Whether the source puts each row in the test split.
     name: Callable[[int], str]  # A row's name in the scores.
@@ -87,16 +95,21 @@ class Part:
 
     def only(self, kept: np.ndarray) -> "Part":
         """Those ascending rows, under the names that they had."""
-        x = self.inputs
         return dataclasses.replace(
             self,
-            inputs=dataclasses.replace(x, blocks=lambda rows: x.blocks(kept[rows]))
-            if isinstance(x, Numbers)
-            else Pictures(
-                lambda rows: x.headers(kept[rows]), lambda rows, size: x.decode(kept[rows], size)
-            ),
+            inputs=_only(self.inputs, kept),
             labels=self.labels[kept],
             test=self.test[kept],
             name=lambda row: self.name(kept[row]),
             where=lambda row: self.where(kept[row]),
         )
+
+
+def _only(x: Inputs, kept: np.ndarray) -> Inputs:
+    if isinstance(x, Texts):
+        return Texts([x.cells[row] for row in kept])
+    if isinstance(x, Numbers):
+        return dataclasses.replace(x, blocks=lambda rows: x.blocks(kept[rows]))
+    return Pictures(
+        lambda rows: x.headers(kept[rows]), lambda rows, size: x.decode(kept[rows], size)
+    )

@@ -11,7 +11,7 @@ from pcbias._data import memory
 from pcbias._data.readers import columns
 from pcbias._data.readers.columns import Roles
 from pcbias._data.readers.listing import printable, some
-from pcbias._data.readers.part import Numbers, Part, Pictures, Unlabelled
+from pcbias._data.readers.part import Inputs, Numbers, Part, Pictures, Texts, Unlabelled
 from pcbias._data.readers.splits import split_by_row, split_of
 from pcbias._data.readers.table import Kind, Table
 from pcbias._spec.data import Data
@@ -24,17 +24,24 @@ def feature_part(table: Table, roles: Roles, data: Data) -> Part:
     if roles.label is None:
         raise columns.no_label(table, data.label_column)
     columns.check_inputs(table, roles, data)
-    inputs = table.inputs(roles.inputs, roles.label)
-    _check_size(table, inputs, data)
-    names = [table.title(column) for column in roles.inputs]
-    if table.kinds[roles.inputs[0]] is Kind.IMAGE:
-        shown, ids = f"the images in {names[0]!r}", table.image_names(roles.inputs[0])
+    names, ids = [table.title(column) for column in roles.inputs], list[str]()
+    inputs: Inputs
+    empty: Gaps = {}
+    if data.text_column:
+        inputs, shown = Texts(table.text(roles.inputs[0])), f"the texts in {names[0]!r}"
+        empty = {
+            row: "has an empty text" for row, cell in enumerate(inputs.cells) if not cell.strip()
+        }
     else:
-        shown, ids = f"{count(len(names), 'column')}: {some(names, 12)}", []
+        _check_size(table, inputs := table.inputs(roles.inputs, roles.label), data)
+        shown = f"{count(len(names), 'column')}: {some(names, 12)}"
+        if table.kinds[roles.inputs[0]] is Kind.IMAGE:
+            shown, ids = f"the images in {names[0]!r}", table.image_names(roles.inputs[0])
     offered = (cells for found in ([ids], map(table.text, roles.identifiers)) for cells in found)
     ids = next((cells for cells in offered if len(set(cells) - {""}) == len(table)), [])
-    part, rows = labelled(table, roles, data, inputs, shown, ids)
-    part = part.noting(*columns.doubts_on_inputs(table, roles, data))
+    part, rows = labelled(table, roles, data, inputs, shown, ids, empty)
+    if not data.text_column:
+        part = part.noting(*columns.doubts_on_inputs(table, roles, data))
     return part if roles.split is None else split_by_row(part, row_splits(table, roles.split, rows))
 
 
@@ -42,14 +49,14 @@ def labelled(
     table: Table,
     roles: Roles,
     data: Data,
-    inputs: Numbers | Pictures,
+    inputs: Inputs,
     shown: str,
     names: Sequence[str],
     lacking: Gaps | None = None,
 ) -> tuple[Part, np.ndarray]:
     """The complete rows, and their numbers. `shown` describes the inputs, and `names` the rows."""
     assert roles.label is not None
-    labels = table.labels(roles.label, roles.inputs)
+    labels = table.labels(roles.label, [] if isinstance(inputs, Texts) else roles.inputs)
     if labels.missing.all():
         raise Unlabelled(f"{table.path}: its labels are all missing. Give every row a label.")
     unlabelled = dict.fromkeys(np.flatnonzero(labels.missing).tolist(), "has an empty label")

@@ -1,6 +1,7 @@
 """Both splits' inputs, as some transforms have left them."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -67,6 +68,8 @@ class Inputs:
 
         It is exact in the centred basis. Amplifying leaves the uncentred one only roughly right.
         """
+        if basis == UNCENTRED and self._projected and not self._centred:
+            return self.uncentred()
         spectrum = self._spectrum(CENTRED if self._centred else basis)
         for rescaling, _ in self._waiting:
             spectrum = rescaling.rescaled(spectrum)
@@ -79,15 +82,23 @@ class Inputs:
         return decompose(self.training_rows("float64"), UNCENTRED)
 
     @property
-    def _centred(self) -> bool:
+    def _projected(self) -> bool:
         return any(rescaling.projects for rescaling, _ in self._waiting)
+
+    @property
+    def _mean_left(self) -> float:
+        return math.prod(each.mean_left for each, _ in self._waiting if each.projects)
+
+    @property
+    def _centred(self) -> bool:
+        return not self._mean_left
 
     def _training_split(self) -> TrainingSplit:
         train = self._splits[0]
         return TrainingSplit(
             x=lambda: self.training_rows("float64").reshape(-1, *self._shape),
             labels=self._labels,
-            mean=lambda: np.zeros(train.shape[1]) if self._centred else train.mean(axis=0),
+            mean=lambda: self._mean_left * train.mean(axis=0),
             spectrum=lambda: self.span(CENTRED),
         )
 

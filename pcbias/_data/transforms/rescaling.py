@@ -17,15 +17,18 @@ class Rescaling:
     # Whether the output is made of those PCs alone, and so is centred. If not, they are scaled
     # about the mean, and the rest of an example is left as it is.
     projects: bool
+    mean_left: float = 0.0  # The share of the mean that is put back after such a projection.
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         rows = x.reshape(len(x), -1)
         centred = rows - self.train.mean
         if self._merged is not None:
-            return (centred @ self._merged).reshape(x.shape)
-        directions, factors = self._factors
-        scaled = (centred @ directions.T * factors) @ directions
-        return (scaled if self.projects else rows + scaled).reshape(x.shape)
+            scaled = centred @ self._merged
+        else:
+            directions, factors = self._factors
+            scaled = (centred @ directions.T * factors) @ directions
+        scaled += self.mean_left * self.train.mean if self.projects else rows
+        return scaled.reshape(x.shape)
 
     def rescaled(self, spectrum: Spectrum) -> Spectrum:
         gains = self.gains(spectrum.eigenvalues)

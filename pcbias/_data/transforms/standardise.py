@@ -26,7 +26,8 @@ def standardise(dataset: Dataset, rule: str = BY_CHANNEL) -> tuple[np.ndarray, n
         test -= mean
         variance = np.einsum("nchw,nchw->c", train, train) / train[:, 0].size
         varies = train.max(axis=(0, 2, 3)) != train.min(axis=(0, 2, 3))
-        spread = np.sqrt(np.where(varies, variance if rule == BY_CHANNEL else variance.mean(), 1))
+        apart = rule == BY_CHANNEL and not dataset.one_scale
+        spread = np.sqrt(np.where(varies, variance if apart else variance.mean(), 1))
         train /= spread[:, None, None]
         test /= spread[:, None, None]
     elif max(-train.min(), train.max()) > LARGEST:
@@ -39,7 +40,7 @@ def standardise(dataset: Dataset, rule: str = BY_CHANNEL) -> tuple[np.ndarray, n
 
 def flattening_warning(dataset: Dataset) -> str | None:
     """Uncorrelated features, such as PCA's, are whitened by giving each a variance of one."""
-    if dataset.is_image:
+    if dataset.is_image or dataset.one_scale:
         return None
     rows = np.random.default_rng(0).permutation(len(dataset.x_train))[:_SAMPLE]
     x = dataset.x_train[np.sort(rows), :, 0, 0].astype(np.float64)

@@ -1,13 +1,22 @@
 """ZCA whitening: every PC gets a variance of one, and the axes stay the pixels'."""
 
+import numpy as np
+
 from pcbias._data.transforms.rescaling import Rescaling
 from pcbias._data.transforms.training_split import TrainingSplit
 from pcbias._spec.transform import transform
 
 
 @transform
-def whiten(train: TrainingSplit, *, whiten_eps: float, whiten_rank: int) -> Rescaling:
-    """PCs beyond the numerical rank, or beyond `whiten_rank`, are dropped."""
-    return Rescaling(
-        train, lambda values: (values[: whiten_rank or None] + whiten_eps) ** -0.5, projects=True
-    )
+def whiten(
+    train: TrainingSplit, *, whiten_eps: float, whiten_rank: int, whiten_power: float
+) -> Rescaling:
+    """PCs beyond the numerical rank, or beyond `whiten_rank`, are dropped.
+
+    A power under 1 goes part of the way, with the mean too. At 0 the training split is unchanged.
+    """
+
+    def gains(eigenvalues: np.ndarray) -> np.ndarray:
+        return (eigenvalues[: whiten_rank or None] + whiten_eps) ** (-whiten_power / 2)
+
+    return Rescaling(train, gains, projects=True, mean_left=1 - whiten_power)

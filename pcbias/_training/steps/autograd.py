@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._spec.settings import Condition
+from pcbias._spec.user_code.calling import seeded
 from pcbias._training.optimisers import optimiser_for
 from pcbias._training.precision import autocast, layout
 from pcbias._training.steps.conv_linear import Linearised
@@ -31,6 +32,18 @@ class Autograd(Learner):
 
     def logits(self, x: Tensor) -> Tensor:
         return self._evaluate(self._network, x).T[None]
+
+    def jacobian(self, x: Tensor) -> Tensor:
+        """A backward pass for each class. It is NaN if no gradient reaches the inputs."""
+        # The network may draw at random, and training must go on as if it hadn't.
+        with seeded(0), torch.enable_grad():
+            x = x.detach().requires_grad_()
+            totals = self._forward(self._network.eval(), x).sum(0)
+            rows = x.new_full((len(totals), x.shape[1]), torch.nan)
+            for k, total in enumerate(totals) if totals.requires_grad else ():
+                (found,) = torch.autograd.grad(total, x, retain_graph=True, allow_unused=True)
+                rows[k] = rows[k] if found is None else found.mean(0)
+        return rows[None]
 
     def flush(self) -> list[Tensor]:
         frozen = (p for p in self._network.parameters() if not p.requires_grad)

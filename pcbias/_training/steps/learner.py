@@ -53,6 +53,10 @@ class Learner(ABC):
         """The product of the layers [M, K, q], with any activations left out."""
         raise TypeError("the network isn't a chain of layers")
 
+    def jacobian(self, x: Tensor) -> Tensor:
+        """The logits' derivative in the input [M, K, q], in eval mode, as a mean over rows x."""
+        raise TypeError("the network has a compact matrix")
+
     def layers(self) -> list[Tensor]:
         """A dense network's weights [M, out, in], first layer first. This flushes nothing."""
         raise TypeError("the network isn't dense")

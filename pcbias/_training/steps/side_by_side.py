@@ -29,6 +29,9 @@ class SideBySide(Learner):
     def logits(self, x: Tensor) -> Tensor:
         return torch.cat(self._each(lambda _, member: member.logits(x)))
 
+    def jacobian(self, x: Tensor) -> Tensor:
+        return torch.cat([member.jacobian(x) for member in self._members])
+
     def compact(self) -> Tensor:
         return torch.cat(self._each(lambda _, member: member.compact()))
 

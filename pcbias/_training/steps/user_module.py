@@ -33,6 +33,12 @@ class UserModule(Autograd):
         torch.manual_seed(seed)
         seed_python_and_numpy(seed)
 
+    def jacobian(self, x: Tensor) -> Tensor:
+        try:
+            return super().jacobian(x)
+        except InputError:  # It may hand its input to numpy, which a gradient forbids.
+            return x.new_full((1, self.logits(x).shape[1], x.shape[1]), torch.nan)
+
     def flush(self) -> list[Tensor]:
         return self._optimiser.state  # `NetworkState` has the rest, and `forward` may add to it.
 

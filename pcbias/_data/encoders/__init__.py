@@ -1,0 +1,1 @@
+"""Frozen pretrained models, whose embeddings stand in for images or texts."""

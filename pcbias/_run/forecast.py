@@ -1,0 +1,158 @@
+"""Forecasts every condition of a sweep. It trains nothing, and reads nothing of any member."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Hashable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from pcbias._data.prepare import Preparer
+from pcbias._data.spectrum import chunk_rows
+from pcbias._data.transforms import steps_of
+from pcbias._families.classifier import networks_of
+from pcbias._run import cpus
+from pcbias._run.datasets import register_dataset
+from pcbias._run.plan import Plan
+from pcbias._run.progress import Display
+from pcbias._run.register import register_condition
+from pcbias._run.units import PlannedEnsemble
+from pcbias._spec.settings import Condition
+from pcbias._store.ledger import Row
+from pcbias._store.schemas import from_rows
+from pcbias._store.store import Store
+from pcbias._theory import scope
+from pcbias._theory.imagined import Imagined, Mobility, Problem, class_basis, follow
+from pcbias._theory.scales import scales
+from pcbias.analysis._stats.groups import Groups
+from pcbias.analysis._stats.loc import loc_of, rescale
+
+TABLE = "loc_forecasts"
+_NETWORKS = 12  # Imagined ones. Spearman-Brown carries their LOC to any other number.
+
+
+def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
+    """Stores the forecasts that are lacking."""
+    plan.announce(display.say, display.warn)
+    store = Store(location, create=True)
+    left = [each for each in plan.ensembles if not store.has(TABLE, each.id)]
+    display.say(
+        f"{plan.name}: {len(plan.ensembles) - len(left):,} forecasts stored, {len(left):,} to make."
+    )
+    if not left:
+        return store
+    for dataset in plan.datasets.values():
+        dataset.complete(display.say)
+    meter, wanted = display.meter(len(left), len(left), "condition"), {each.id for each in left}
+    with cpus.limited_threads(), meter.shown():
+        meter.stage("Forecasting")
+        for preparer, ensembles in plan.by_dataset(store):
+            forecaster = _Forecaster(preparer) if preparer else None
+            if preparer:
+                register_dataset(store, preparer)
+            for each in (each for each in ensembles if each.id in wanted):
+                register_condition(store, preparer, each)
+                store.add(TABLE, each.id, functools.partial(_table, each, forecaster))
+                meter.advance(each.id, 1)
+                meter.stored(1)
+    return store
+
+
+def _table(ensemble: PlannedEnsemble, forecaster: "_Forecaster | None") -> pa.Table:
+    c = ensemble.condition
+    if (why := scope.obstacle(c, ensemble.data)) or forecaster is None:
+        rows: list[Row] = [{"method": scope.method_for(c), "split": "train", "outside": why}]
+    else:
+        rows = list(forecaster.rows(c))
+    return from_rows(TABLE, [{"condition": ensemble.id} | row for row in rows])
+
+
+class _Forecaster:
+    """Conditions come in `preparation_order`, so only the latest features are kept."""
+
+    def __init__(self, preparer: Preparer) -> None:
+        self._preparer, self._classes = preparer, len(preparer.dataset.classes)
+        self._latest: dict[str, tuple[Hashable, tuple[np.ndarray, ...]]] = {}
+
+    def rows(self, c: Condition) -> Iterator[Row]:
+        """The forecast comes first. A network that needs the kernel gets the spectrum's too."""
+        # Its own stream, which no member of the condition shares.
+        rng = np.random.default_rng([c.entropy(self._preparer.dataset.id), *b"forecast"])
+        if scope.method_for(c) == scope.KERNEL:
+            yield from self._by_kernel(c, rng)
+            hidden = {} if c.dense else {"depth": 1}
+            c = dataclasses.replace(c, model="linear", **hidden)  # type: ignore[arg-type]
+        yield from self._by_spectrum(c, rng)
+
+    def _by_spectrum(self, c: Condition, rng: np.random.Generator) -> Iterator[Row]:
+        (features,) = self._kept("features", (steps_of(c), c.dtype), lambda: self._features(c))
+        labels, inputs = self._preparer.labels(c), self._preparer.rows(c)[0].shape[1]
+        problem = Problem(features, np.concatenate(labels), len(labels[0]), self._classes)
+        start = scales(c, inputs, self._classes)
+        shape = _NETWORKS, len(class_basis(c, self._classes)), inputs
+        weights = rng.standard_normal(shape) * start.variance**0.5
+        mobility = Mobility.of(c, inputs, self._classes)
+        # What lies outside the span never moves. It is pooled, so that W keeps its size.
+        rank = features.shape[1] - 1
+        weights = np.dstack([weights[:, :, :rank], np.linalg.norm(weights[:, :, rank:], axis=2)])
+        return self._rows(c, scope.SPECTRUM, problem, start.gain, weights, mobility, rng)
+
+    def _by_kernel(self, c: Condition, rng: np.random.Generator) -> Iterator[Row]:
+        def make() -> tuple[np.ndarray, ...]:
+            from pcbias._training.tangent import tangent_kernel  # Only these wait for torch.
+
+            own = np.random.default_rng(list(b"kernel"))
+            data = self._preparer.prepare(c)
+            kernel, logits = tangent_kernel(networks_of(c), c, data, _NETWORKS, own)
+            values, vectors = np.linalg.eigh(kernel)
+            return (vectors * np.sqrt(np.maximum(values, 0))).astype("f4"), logits
+
+        network = c.model, c.hidden, c.bias, c.init, c.filter_scale
+        features, logits = self._kept("kernel", (steps_of(c), c.dtype, network), make)
+        labels, basis = self._preparer.labels(c)[0], class_basis(c, self._classes)
+        problem = Problem(features, labels, len(labels), self._classes)
+        weights = np.zeros((_NETWORKS, len(basis), len(labels)))
+        return self._rows(c, scope.KERNEL, problem, 1, weights, Mobility(1), rng, basis @ logits)
+
+    def _rows(
+        self,
+        c: Condition,
+        method: str,
+        problem: Problem,
+        gain: float,
+        weights: np.ndarray,
+        mobility: Mobility,
+        rng: np.random.Generator,
+        offsets: np.ndarray | None = None,
+    ) -> Iterator[Row]:
+        n = problem.training
+        top = np.einsum("np,np->p", *[problem.features[:n]] * 2).max() / n
+        outside = scope.doubt(c, n, gain * top / (1 if c.loss == "squared" else self._classes))
+        found = follow(c, problem, weights, mobility, rng, offsets)
+        for split, rows in (("train", slice(n)), ("test", slice(n, None))):
+            if found.correct[:, rows].size:
+                yield {"method": method, "split": split, "outside": outside} | _summary(found, rows)
+
+    def _features(self, c: Condition) -> tuple[np.ndarray]:
+        """Both splits along the PCs, and a last column of zeros for what lies outside them."""
+        directions = self._preparer.inputs(c).uncentred().directions.astype("f4")
+        x = np.concatenate(self._preparer.rows(c), dtype="f4")
+        parts = np.array_split(x, -(-len(x) // chunk_rows(x)))
+        return (np.vstack([np.pad(part @ directions.T, ((0, 0), (0, 1))) for part in parts]),)
+
+    def _kept(
+        self, name: str, key: Hashable, make: Callable[[], tuple[np.ndarray, ...]]
+    ) -> tuple[np.ndarray, ...]:
+        if name not in self._latest or self._latest[name][0] != key:
+            self._latest.pop(name, None)
+            self._latest[name] = key, make()
+        return self._latest[name][1]
+
+
+def _summary(found: Imagined, rows: slice) -> Row:
+    scores = found.accessibility[:, rows]
+    return {
+        "r_single": rescale(loc_of(Groups.of(scores)), 1).r,
+        "accuracy": float(found.correct[:, rows].mean()),
+        "accessibility": scores.mean(axis=0),
+    }

@@ -1,0 +1,159 @@
+"""Imagined networks: random starts that are followed along the PCs, with no layers and no batches.
+
+Each is only its weights along the PCs, which the true loss drives. A step covers half an epoch or
+more, and is exact for a quadratic loss whose curvature is the spectrum.
+
+The layers enter through `Mobility`. docs/reference/forecasts.md derives it from their balance.
+
+Shapes: M networks, C = the classes (less one, under cross-entropy), P PCs, n examples.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import helmert
+
+from pcbias._spec.settings import Condition
+from pcbias._theory.scales import initial_variance, scales
+
+_FIRST_EPOCH = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # The layers rebalance early, and fast.
+_HALVED_EPOCHS = 10  # These take two steps each, and later ones one.
+
+
+@dataclass(frozen=True)
+class Mobility:
+    """The factor on the learning rate: `a + even` in any direction, and `a + balance` more along W.
+
+    The upper layers' own gain `a` follows from the size of W, since `a·(a + balance)` stays
+    `coupling·|W|²` for a row of it.
+    """
+
+    even: float
+    balance: float = 0.0
+    coupling: float = 0.0
+
+    @classmethod
+    def of(cls, condition: Condition, inputs: int, classes: int) -> "Mobility":
+        if condition.depth == 1:
+            return cls(1.0)
+        start = scales(condition, inputs, classes)
+        gains, hidden = (start.alpha * start.beta)[1:], np.array(condition.hidden)
+        first = initial_variance(condition.init, inputs, hidden[0], True, False)
+        coupling = float(gains @ np.cumsum(1 / hidden)) / first
+        return cls(float(gains.sum()), coupling * inputs * first - start.alpha[0], coupling)
+
+    def at(self, squared_row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each network, the gain in any direction, and the further gain along its rows."""
+        root = np.sqrt(self.balance**2 + 4 * self.coupling * squared_row)
+        return self.even + (root - self.balance) / 2, (root + self.balance) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Features [n, P] are uncorrelated over the training rows, which come first."""
+
+    features: np.ndarray
+    labels: np.ndarray  # [n]
+    training: int
+    classes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Imagined:
+    accessibility: np.ndarray  # [M, n]
+    correct: np.ndarray  # [M, n], after the last epoch.
+
+
+def class_basis(condition: Condition, classes: int) -> np.ndarray:
+    """Orthonormal rows [C, K]. A softmax ignores the mean of the logits."""
+    return (np.eye(classes) if condition.loss == "squared" else helmert(classes)).astype("f4")
+
+
+def follow(
+    c: Condition,
+    problem: Problem,
+    weights: np.ndarray,
+    mobility: Mobility,
+    rng: np.random.Generator,
+    offsets: np.ndarray | None = None,
+) -> Imagined:
+    """From weights [M, C, P], and any logits [M, C, n] that are added to theirs."""
+    x, n, basis = problem.features, problem.training, class_basis(c, problem.classes)
+    spectrum = np.einsum("np,np->p", x[:n], x[:n]) / n
+    targets = np.eye(problem.classes, dtype="f4")[:, problem.labels]
+    per_epoch, w = math.ceil(n / c.batch_size), weights.astype("f4")
+
+    def logits_of(weights: np.ndarray) -> np.ndarray:
+        found = (weights.reshape(-1, x.shape[1]) @ x.T).reshape(*weights.shape[:2], -1)
+        return basis.T @ (found if offsets is None else found + offsets)
+
+    logits, total = logits_of(w), np.zeros((len(w), len(x)))
+    for epoch in range(c.epochs):
+        rates = [
+            c.lr_at(epoch * per_epoch + s, per_epoch) / (1 - c.momentum) for s in range(per_epoch)
+        ]
+        for share in _shares(epoch):
+            errors, curvature = _errors(logits[:, :, :n], targets[:, :n], c.loss)
+            errors = basis @ errors
+            gradient = (errors.reshape(-1, n) @ x[:n] / n).reshape(w.shape)
+            w = w + _step(w, gradient, curvature[:, None] * spectrum, mobility, share * sum(rates))
+            logits = logits_of(w)
+        if per_epoch > 1:
+            gain = mobility.at(_squared_row(w))[0][:, None]
+            noise = (errors**2).mean(axis=(1, 2)) / curvature / c.batch_size
+            pace = sum(rates) * gain * curvature[:, None] * spectrum
+            # Shuffling cancels the batches' noise by the epoch's end, but for the quickest PCs.
+            uncancelled = 1 - np.tanh(pace / 2 + 1e-6) / (pace / 2 + 1e-6)
+            spread = np.sqrt(rates[-1] * gain * noise[:, None] / 2 * np.maximum(uncancelled, 0))
+            read = logits_of(
+                w + (spread[:, None] * rng.standard_normal(w.shape, "f4")).astype("f4")
+            )
+        else:
+            read = logits
+        correct = (read * targets).sum(axis=1) > np.where(targets, -np.inf, read).max(axis=1)
+        total += correct
+    return Imagined(total / c.epochs, correct)
+
+
+def _shares(epoch: int) -> Iterator[float]:
+    marks = _FIRST_EPOCH if epoch == 0 else (0, 0.5, 1) if epoch < _HALVED_EPOCHS else (0, 1)
+    return (b - a for a, b in itertools.pairwise(marks))
+
+
+def _errors(logits: np.ndarray, targets: np.ndarray, loss: str) -> tuple[np.ndarray, np.ndarray]:
+    """The loss's gradient in the logits, and each network's mean curvature there."""
+    if loss == "squared":
+        return logits - targets, np.ones(len(logits))
+    p = np.exp(logits - logits.max(axis=1, keepdims=True))
+    p /= p.sum(axis=1, keepdims=True)
+    classes = len(targets)
+    curvature = (1 - (p * p).sum(axis=1)).mean(axis=1) / (classes - 1)
+    # The floor keeps a long step stable, when the few examples that are left have large inputs.
+    return p - targets, np.maximum(curvature, 0.5 / classes)
+
+
+def _squared_row(w: np.ndarray) -> np.ndarray:
+    return np.einsum("mcp,mcp->m", w, w, dtype=np.float64) / w.shape[1]
+
+
+def _step(
+    w: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, mobility: Mobility, time: float
+) -> np.ndarray:
+    """Solves δ = −time · (gradient + ψ · curvature · δ) · (gain + further · VᵀV).
+
+    V spans the rows of w. With this ψ, and no further gain, it is the exponential's step.
+    """
+    gain, further = (time * each[:, None] for each in mobility.at(_squared_row(w)))
+    z = np.maximum(gain * curvature, 1e-6)
+    damping = (curvature * (-1 / np.expm1(-z) - 1 / z))[:, None]
+    inverse = 1 / (1 + gain[:, None] * damping)
+    change = -gain[:, None] * gradient * inverse
+    if mobility.coupling:
+        rows = np.linalg.qr(w.mT.astype(np.float64))[0].mT
+        system = np.eye(rows.shape[1]) / further[:, None] + (rows * damping * inverse) @ rows.mT
+        along = np.linalg.solve(system, rows @ (gradient * inverse).mT).mT
+        change -= along @ rows * inverse
+    return change.astype("f4")

@@ -1,0 +1,138 @@
+"""Members that never see some rows, the scores that they give, and the audit of labels."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from helpers import call, images, quickly, read, train
+from pcbias import Data, Grid, InputError, Sweep
+from pcbias._measure.held_out import members_to_cover
+from pcbias._spec.settings import Condition
+from pcbias._training.samplers import sampler_for
+from pcbias._training.seeds import Seeds
+from pcbias.analysis._stats.groups import Groups
+from pcbias.analysis._stats.loc import fastest_of, loc_of
+from pcbias.sweeps.audit import sweep as audit
+
+
+@pytest.mark.parametrize("holdout", [0.01, 0.3, 0.5, 0.9])
+def test_a_few_members_both_see_and_hold_out_every_example(holdout):
+    c = Condition.of(holdout=holdout)
+    sampler = sampler_for(c, np.zeros(101))
+    seeds = [Seeds(1, member) for member in range(members_to_cover(c, 101))]
+    seen = sampler.seen(seeds)
+    assert seen.any(axis=0).all() and not seen.all(axis=0).any()
+    assert set(seen.sum(axis=1)) == {101 - round(101 * holdout)}
+    assert sorted(sampler.rows(seeds[1], 3)) == list(np.flatnonzero(seen[1]))
+
+
+@pytest.mark.parametrize("model", [{"epochs": 30}, {"model": "mlp"}, {"batch_size": 999}])
+def test_a_held_out_label_never_reaches_the_weights(model):
+    def member(data):
+        settings = {"width": 5, "holdout": 0.3, "batch_size": 10, "epochs": 3, "lr": 0.05} | model
+        tables = train(data, measure=["weights", "held_out"], **settings).tables
+        held = tables["held_out"].to_pandas().query("split == 'train'").example
+        return tables["weights"]["bytes"], tables["curves"]["loss"], held.to_numpy()
+
+    def relabelled(rows):
+        y = data.y_train.copy()
+        y[rows] = (y[rows] + 1) % 3
+        return dataclasses.replace(data, y_train=y)
+
+    weights, loss, held = member(data := images())
+    assert member(relabelled(held))[:2] == (weights, loss)
+    assert member(relabelled(np.setdiff1d(range(60), held)[:1]))[0] != weights
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """Two clusters. The first six rows are lone examples, each with a mark of its own."""
+    rng = np.random.default_rng(0)
+    y = np.arange(300) % 2
+    x = np.hstack([rng.normal(size=(300, 2)) + 6 * y[:, None], np.eye(300, 6)])
+    y[:6] = 1 - y[:6]
+    data = Data((x[:250], y[:250]), test=(x[250:], y[250:]))
+    grid = Grid(dataset=data, depth=1, holdout=0.3, lr=0.5, epochs=30, batch_size=25, members=12)
+    store = tmp_path_factory.mktemp("planted")
+    return store, quickly(Sweep("s", quick=grid), store)
+
+
+def test_rare_examples_are_memorised_and_typical_ones_are_not(planted):
+    scores = planted[1].scores().query("split == 'train'")
+    assert scores.memorisation[:6].min() > 0.9 and scores.memorisation[6:].abs().mean() < 0.01
+    assert list(np.flatnonzero(scores.flagged)) == list(range(6))
+    assert (scores.suggested_class != scores.class_name)[:6].all()
+
+
+def test_seen_and_unseen_predictions_are_never_mixed(planted):
+    store, results = planted
+    held = read(store, "held_out").query("split == 'train'").set_index(["member", "example"])
+    rows = results.table("predictions", split="train").query("epoch > 0")
+    rows = rows.set_index(["member", "example"])
+    seen, unseen = rows.drop(held.index), rows.query("epoch == 30").loc[held.index]
+    scores = results.scores().query("split == 'train'")
+    np.testing.assert_allclose(scores.accessibility, seen.groupby("example").correct.mean())
+    np.testing.assert_allclose(scores.held_out_accuracy, unseen.groupby("example").correct.mean())
+    confidence = held.confidence.astype(float).groupby("example")
+    np.testing.assert_allclose(scores.held_out_confidence_se, confidence.sem(), atol=1e-9)
+    curves = read(store, "curves").query("split == 'train' and epoch > 0")
+    np.testing.assert_allclose(curves.accuracy, seen.groupby(["member", "epoch"]).correct.mean())
+    agreement = results.table("agreement").query("epoch > 0").agreement
+    np.testing.assert_allclose(agreement, seen.groupby(["epoch", "example"]).correct.mean())
+
+
+@pytest.mark.parametrize("holdout", [0.3, 0.5])
+@pytest.mark.parametrize("signal", [0, 1])
+def test_loc_over_seen_examples_is_that_of_networks_that_see_all(holdout, signal):
+    rng = np.random.default_rng(0)
+    scores = signal * rng.normal(size=6000) + 2 * rng.normal(size=(12, 6000))
+    seen = sampler_for(Condition.of(holdout=holdout), scores[0]).seen(
+        [Seeds(0, m) for m in range(12)]
+    )
+    groups = Groups.empty(12, (6000,), partial=True)
+    for member in range(12):
+        groups.add(member, scores[member], seen[member])
+    assert loc_of(groups).r == pytest.approx(6 * signal / (6 * signal + 4), abs=0.04)
+    assert signal or abs(fastest_of(groups).r) < 0.06
+
+
+def test_too_few_members_are_refused_before_anything_is_written(tmp_path):
+    with pytest.raises(InputError, match="takes 10 members"):
+        quickly(audit, tmp_path / "s", holdout=0.1, members=9)
+    assert not list(tmp_path.iterdir())
+
+
+def clusters(apart, wrong):
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=600)
+    table = pd.DataFrame(apart * np.eye(4, 10)[y] + rng.normal(size=(600, 10))).add_prefix("x")
+    return table.assign(label=np.where((y == 0) & (np.arange(600) < wrong), 1, y)), y
+
+
+def test_the_audit_ranks_planted_wrong_labels_in_every_row_of_a_table(tmp_path, capsys):
+    table, truth = clusters(apart=6, wrong=150)
+    table.to_csv(tmp_path / "t.csv", index=False)
+    quickly(audit, tmp_path / "s", dataset=tmp_path / "t.csv", members=8)
+    status, output, _ = call(capsys, "report", tmp_path / "s")
+    ranked, wrong = (
+        read(tmp_path / "s", "report/audit.parquet"),
+        np.flatnonzero(table.label != truth),
+    )
+    assert status == 0 and len(ranked) == 600 and "of 1 for 0" in output
+    assert set(ranked.name[: len(wrong)]) == {f"row {row}" for row in wrong}
+    assert set(ranked.suggested_class[: len(wrong)]) == {"0"}
+    rate = read(tmp_path / "s", "report/audit_rates.parquet").noise_rate.item()
+    assert rate == pytest.approx(len(wrong) / 600, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("apart", "says"), [(0, "too weak"), (1, "too weak"), (6, "Few labels are wrong")]
+)
+def test_the_audit_says_when_its_flags_mean_little(apart, says, tmp_path):
+    table, _ = clusters(apart, wrong=0)
+    data = Data((table.drop(columns="label").to_numpy(), table.label.to_numpy()))
+    with pytest.warns(UserWarning):  # Of the test split that is made.
+        results = quickly(audit, tmp_path, dataset=data, members=8)
+    assert says in results.table("findings").lead[0]

@@ -1,0 +1,70 @@
+"""infra/slurm.sbatch under a real Slurm, on two nodes that are separate hosts."""
+
+import shutil
+import time
+
+import pytest
+
+from helpers import ROOT, assert_same_results, read, wait_until
+from hosts import needs_root, network
+from mlflow_runs import runs
+
+_PROGRAMS = "slurmctld", "slurmd", "munged"
+_HERE = all(shutil.which(name, path="/usr/sbin:/usr/bin") for name in _PROGRAMS)
+pytestmark = [needs_root, pytest.mark.skipif(not _HERE, reason="needs slurm-wlm and munge")]
+
+CONFIG = """
+ClusterName=test
+SlurmctldHost=laptop
+SlurmUser=root
+AuthInfo=socket=/run/munge.socket,cred_expire=10
+StateSaveLocation={folder}/state
+SlurmdSpoolDir=/run/spool
+SlurmctldLogFile={folder}/controller.log
+SlurmdLogFile={folder}/%n.log
+ProctrackType=proctrack/linuxproc
+SelectType=select/cons_tres
+SchedulerParameters=sched_interval=2
+MpiDefault=none
+ReturnToService=2
+NodeName=head,worker CPUs=1
+PartitionName=all Nodes=ALL Default=YES
+"""
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    """A function that runs a command where jobs are submitted."""
+    folder = tmp_path_factory.mktemp("slurm")
+    (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
+    (folder / "munge.key").write_bytes(bytes(range(128)))
+    prefix = f"export SLURM_CONF={folder}/slurm.conf; cd {folder}"
+    munged = "munged --force --key-file munge.key --socket /run/munge.socket --pid-file /run/m.pid"
+    munged += " --log-file /run/m.log --seed-file /run/m.seed 2> /dev/null"
+    with network(folder, "head", "worker", shared_code=True) as (laptop, *nodes):
+        for host, daemon in zip((laptop, *nodes), ("slurmctld", "slurmd", "slurmd"), strict=True):
+            host.run(f"{prefix}; {munged.replace('munge.key', f'{folder}/munge.key')}; {daemon}")
+        wait_until(lambda: "2 idle" in laptop.run(f"{prefix}; sinfo -h -o '%D %t'"))
+        yield lambda script: laptop.run(f"{prefix}; {script}")
+
+
+def test_a_job_requeues_itself_near_its_limit_and_resumes(slurm, slow, undisturbed, gate, tmp_path):
+    store, log = tmp_path / "store", tmp_path / "job.log"
+    sweep = " ".join(map(str, [*slow, "--store", store]))
+    options = f"--parsable --nodes 2 --cpus-per-task 1 --time 30 --output {log}"
+    job = slurm(f"cd {tmp_path}; sbatch {options} {ROOT}/infra/slurm.sbatch {sweep}").strip()
+    gate.wait(store)
+    slurm(f"scontrol update job {job} TimeLimit=3")  # Slurm's own warning is now due.
+    wait_until(lambda: "back in the queue" in log.read_text(), 180)
+    gate.open()
+    wait_until(lambda: slurm(f"squeue -h -j {job} -o %t").strip() == "PD")
+    time.sleep(11)  # For the first run's credential to expire.
+    slurm(f"scontrol update job {job} TimeLimit=30 StartTime=now")
+    wait_until(lambda: not slurm("squeue -h").strip(), 300)
+
+    output = log.read_text()
+    assert "ExitCode=0:0" in slurm(f"scontrol show job {job}") and "Traceback" not in output, output
+    assert output.count("Joining Ray") == 2 and "12 stored, 24 to train" in output
+    assert set(read(store, "members").host) == {"head", "worker"}
+    assert_same_results(store, undisturbed, exact=True)
+    assert {run.info.status for run in runs(store).values()} == {"FINISHED"}

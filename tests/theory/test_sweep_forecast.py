@@ -1,0 +1,124 @@
+"""Forecasts of whole sweeps, the account of the order, and bimodality."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import integrate, linalg, stats
+
+from helpers import call, quickly, read, sets
+from pcbias import Data, Grid, Results, Sweep
+from pcbias._families.classifier import networks_of
+from pcbias._spec.settings import Condition
+from pcbias._theory.imagined import Mobility, Problem, follow
+from pcbias._training import tangent
+from pcbias.analysis._stats.account import explained
+from pcbias.analysis._stats.agreement import bimodality, null_bimodality
+from reference import noise
+
+RNG = np.random.default_rng(0)
+X = (np.linalg.qr(RNG.normal(size=(400, 6)))[0] * 20 * [3, 2, 1, 0.5, 0.3, 0.1]).astype("f4")
+Y = (X[:, 0] + 8 * X[:, 4] > 0).astype(int)
+
+
+def test_one_layer_under_the_squared_loss_follows_the_matrix_exponential():
+    c = Condition.of(depth=1, loss="squared", lr=0.2, batch_size=400, epochs=15)
+    start = np.random.default_rng(1).normal(size=(3, 2, 6))
+    found = follow(c, Problem(X, Y, 400, 2), start, Mobility.of(c, 6, 2), RNG)
+    best = np.linalg.lstsq(X, np.eye(2)[Y])[0].T
+    paths = (best + (start - best) @ linalg.expm(-0.2 * t * X.T @ X / 400) for t in range(1, 16))
+    expected = np.mean([(w @ X.T).argmax(axis=1) == Y for w in paths], axis=0)
+    assert np.abs(found.accessibility - expected).mean() < 1e-4
+
+
+def test_the_balance_gives_a_narrow_networks_gradient_flow():
+    """Two layers with one hidden unit and one output, for which the closed form is exact."""
+    c = Condition.of(lr=0.05, batch_size=400, epochs=20)
+    first, top, signs = np.random.default_rng(1).normal(size=6) * 0.6, 1.2, (1 - 2 * Y) * 2**0.5
+
+    def flow(_, state):
+        gradient = -(signs / (1 + np.exp(signs * (X @ state[1:]) * state[0]))) @ X / 400
+        return -0.05 * np.array([gradient @ state[1:], *(state[0] * gradient)])
+
+    path = integrate.solve_ivp(flow, (0, 20), [top, *first], t_eval=range(1, 21), rtol=1e-8).y
+    expected = (signs * (X @ (path[0] * path[1:])).T > 0).mean(axis=0)
+
+    def error(mobility):
+        found = follow(c, Problem(X, Y, 400, 2), (top * first)[None, None], mobility, RNG)
+        return np.abs(found.accessibility[0] - expected).mean()
+
+    balanced = error(Mobility(even=0, balance=first @ first - top**2, coupling=1))
+    assert balanced < 0.005 and error(Mobility(top**2 + first @ first / 6)) > 4 * balanced
+
+
+@pytest.mark.parametrize("folded", [2**14, 1500])
+def test_a_linear_layers_tangent_kernel_is_the_datas_gram_matrix(folded, monkeypatch):
+    monkeypatch.setattr(tangent, "_FOLDED", folded)
+    c = Condition.of(depth=1, bias=True)
+    kernel, logits = tangent.tangent_kernel(networks_of(c), c, data := noise(c), 4, RNG)
+    error = np.abs(kernel - data.x_train @ data.x_train.T - 1).max() / 768
+    assert error < (0.1 if folded < 2307 else 1e-5) and logits.shape == (4, 3, 20)
+
+
+def test_forecasts_come_before_training_and_meet_its_results(tmp_path):
+    common = {"dataset": Data("digits", subsample=400), "width": 64, "lr": 0.01, "members": 16}
+    grids = [
+        Grid(**common, model=["linear", "mlp"], whiten=["none", "zca"], epochs=20),
+        Grid(**common, optimizer="adamw", epochs=1),
+        Grid(**common | {"lr": 2}, depth=1, epochs=1),
+    ]
+    sweep, state = Sweep("s", quick=grids), torch.get_rng_state()
+    before = sweep.predict(store=tmp_path, progress=False).query("split == 'train'")
+    assert not (tmp_path / "members").exists() and torch.equal(state, torch.get_rng_state())
+    assert list(before.method[:4]) == ["spectrum"] * 2 + ["kernel"] * 2
+    assert list(before.outside[4:]) == [
+        "the theory is of SGD",
+        "a step overshoots along the top PC",
+    ]
+    results = quickly(sweep, tmp_path)
+    loc = results.table("loc", split="train").set_index("condition").loc[before.condition]
+    np.testing.assert_allclose(loc.r_forecast, before.r_forecast)
+    assert (loc.r - loc.r_forecast)[:4].abs().mean() < 0.08 and loc.order_forecast[:4].min() > 0.6
+    account = results.table("order_account", model="mlp", whiten="none").iloc[0]
+    assert account.together >= max(account.spectrum, account.kernel, account.neighbours) - 0.01
+    assert account.left_low < account.left < account.left_high
+    assert results.figure("forecast").axes[0].get_xlabel() == "Forecast LOC"
+
+
+def test_the_command_forecasts_a_trained_sweep_as_it_does_an_untrained_one(tmp_path, capsys):
+    options = ["--subsample", 100, *sets(width=8, depth=2, amplify="none", labels="real", epochs=2)]
+    options += sets(lr=0.02, members=4)
+    assert call(capsys, "run", "loc", "--inline", "--store", tmp_path / "a", *options)[0] == 0
+    for store in "ab":
+        out = ["--out", tmp_path / f"{store}.csv", "--store", tmp_path / store]
+        status, output, _ = call(capsys, "predict", "loc", *options, *out)
+        assert status == 0 and "Members for 0.95" in output
+    pd.testing.assert_frame_equal(*(pd.read_csv(tmp_path / f"{store}.csv") for store in "ab"))
+    assert read(tmp_path / "a", "report/loc.parquet").r_forecast.notna().all()
+    assert "An account of the order" in (tmp_path / "a/report/index.html").read_text()
+    assert len(Results(tmp_path / "b").table("loc_forecasts")) == 4
+
+
+def test_the_account_finds_planted_shares_however_noisy_the_members():
+    rng = np.random.default_rng(0)
+    a, b, rest = np.linalg.qr(rng.normal(size=(4000, 3)))[0].T * 4000**0.5
+    scores = 0.5**0.5 * a + 0.2**0.5 * b + 0.3**0.5 * rest + 2 * rng.normal(size=(12, 4000))
+    for predictors, share in (([a], 0.5), ([3 * b + 1], 0.2), ([a, b, a + b], 0.7)):
+        found = explained(scores, np.array(predictors))
+        assert found.low < share < found.high and found.high - found.low < 0.15
+
+
+def test_bimodality_of_a_shared_order_and_of_independent_networks(tmp_path):
+    rng, accuracies = np.random.default_rng(0), np.linspace(0.3, 0.9, 10)
+    independent = (rng.random((10, 200_000)) < accuracies[:, None]).mean(axis=0)
+    assert bimodality(independent) == pytest.approx(null_bimodality(accuracies), abs=0.03)
+    assert null_bimodality(np.full(10, 0.7)) == pytest.approx(2 - 2 / 10)
+    assert bimodality((rng.random(100) < 0.7) * 1.0) == pytest.approx(0, abs=1e-9)
+
+    grid = Grid(width=8, lr=0.05, epochs=3, members=6)
+    results = quickly(Sweep("s", quick=grid), tmp_path, subsample=200)
+    shares = results.table("predictions", split="train", epoch=3).groupby("example").correct.mean()
+    np.testing.assert_allclose(results.table("agreement", epoch=3).agreement, shares)
+    expected = stats.kurtosis(shares, fisher=False) - stats.skew(shares) ** 2 - 1
+    found = results.table("progress", split="train", epoch=3).bimodality.item()
+    assert found == pytest.approx(expected)

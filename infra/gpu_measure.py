@@ -25,7 +25,8 @@ def grid(tiny: bool, dataset: str, scratch: Path) -> dict[str, Any]:
     part = {"whiten": "none", "labels": "real", "amplify": "none", "lr": 0.001}
     lengths, store = [1, 2] if tiny else [2, 10], str(scratch / "store")
     quietly: dict[str, Any] = {"report": False, "progress": False, "neighbours": False}
-    sweep.run("paper", store, inline=True, **quietly, **whole | part | {"epochs": lengths})
+    settings: dict[str, Any] = {**whole, **part, "epochs": lengths}
+    sweep.run("paper", store, inline=True, **quietly, **settings)
     opened, seconds = Store(store), {}
     for id, members in opened.survey().members.items():
         row = opened.conditions([id])[id]
@@ -56,9 +57,8 @@ def layouts(tiny: bool) -> dict[str, float]:
         c = Condition.of(model="stvgg", precision=precision, filter_scale=0.1 if tiny else 1)
         apply_precision(c, device)
         torch.backends.cudnn.benchmark = tuned
-        network = build(c, (3, 32, 32), 5, np.random.default_rng(0)).to(
-            device, memory_format=layout
-        )
+        network = build(c, (3, 32, 32), 5, np.random.default_rng(0)).to(device)
+        network.to(memory_format=layout)
         for passes in (1, 1) if tiny else (10, 50):  # The first round warms up.
             started = time.perf_counter()
             for _ in range(passes):

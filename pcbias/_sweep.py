@@ -1,4 +1,4 @@
-"""Sweeps: named grids of conditions, in three presets.
+"""Sweeps: named grids of conditions, in up to four presets.
 
 This is the top of the library. It checks a declaration, and hands plain values down to a run.
 """
@@ -43,6 +43,7 @@ class Sweep:
         *,
         quick: Grid | Sequence[Grid] = (),
         cpu: Grid | Sequence[Grid] = (),
+        overnight: Grid | Sequence[Grid] = (),
         paper: Grid | Sequence[Grid] = (),
         measure: "Sequence[str | UserMeasurement] | UserMeasurement" = (),
         analysis: "str | Experiment" = "loc",
@@ -53,7 +54,7 @@ class Sweep:
         self._measure = _checked_measurements(measure)
         if not isinstance(analysis, str):
             _checked_measurements(analysis.measure)
-        given = zip(PRESETS, (quick, cpu, paper), strict=True)
+        given = zip(PRESETS, (quick, cpu, overnight, paper), strict=True)
         self._presets: dict[str, list[Grid]] = {k: listed(grids) for k, grids in given if grids}
         grids = [grid for preset in self._presets.values() for grid in preset]
         if not grids or not all(isinstance(grid, Grid) for grid in grids):
@@ -168,9 +169,10 @@ def plan_of(
 
     declarations = []
     for part in sweep._parts:
-        if preset not in part._presets:
+        # In a suite, an experiment that `cpu` decides has nothing to add overnight.
+        decided = preset == "overnight" and part is not sweep and preset not in part._presets
+        if (grids := part._presets.get("cpu" if decided else preset)) is None:
             raise unknown(f"preset of {part.name}", preset, part._presets)
-        grids = part._presets[preset]
         declarations.append(Declaration(part.name, grids, part.measure, part._experiment))
     return Plan(sweep.name, declarations, Changes(settings, options or {}), fetch)
 

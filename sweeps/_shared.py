@@ -32,5 +32,10 @@ VGG_QUICK: Settings = {"model": "vgg19", "filter_scale": 0.0625, "epochs": 6, "m
 VGG_CPU = VGG_QUICK | {"dataset": CIFAR10, "filter_scale": 0.125, "epochs": 10}
 VGG_PAPER: Settings = {"model": "vgg19", "dataset": "cifar10", "epochs": 100, "members": 20}
 
+# Overnight, an ensemble is about twice the size at which its interval on `cpu` would clear its
+# rule's bound. Networks that had hardly learned train for longer too.
+MAMMALS_OVERNIGHT = MAMMALS_CPU | {"members": 40}
+VGG_OVERNIGHT = VGG_CPU | {"epochs": 40, "members": 16}
+
 # A low, constant rate, at which st-VGG and its linear twin can be compared.
 SLOW: Settings = {"lr": 0.005, "lr_decay": 1, "weight_decay": 0}

@@ -20,6 +20,14 @@ sweep = Sweep(
         Grid(**shared.STVGG_CPU | LINEAR_CNN, dataset=shared.CIFAR10),
         Grid(**shared.STVGG_CPU, dataset=shared.PETS),
     ],
+    overnight=[
+        Grid(**shared.TWO_LAYERS_CPU, model=DENSE, members=10),
+        Grid(**shared.TWO_LAYERS_CPU | {"width": 1024}, depth=5, whiten=WHITEN, members=10),
+        Grid(
+            **shared.STVGG_CPU | LINEAR_CNN | {"epochs": 60, "members": 16}, dataset=shared.CIFAR10
+        ),
+        Grid(**shared.STVGG_CPU | {"members": 24}, dataset=shared.PETS),
+    ],
     paper=[
         Grid(**shared.TWO_LAYERS_PAPER, model=DENSE, members=10),
         Grid(**shared.TWO_LAYERS_PAPER, depth=5, whiten=WHITEN, members=10),

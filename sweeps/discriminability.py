@@ -16,6 +16,14 @@ sweep = Sweep(
         Grid(**shared.VGG_CPU),
         Grid(**shared.STVGG_CPU | {"epochs": 10}, dataset=Data("cifar100", subsample=5000)),
     ],
+    overnight=[
+        Grid(**shared.MAMMALS_OVERNIGHT),
+        Grid(**shared.VGG_OVERNIGHT),
+        Grid(
+            **shared.STVGG_CPU | {"epochs": 50, "members": 12},
+            dataset=Data("cifar100", subsample=5000),
+        ),
+    ],
     paper=[
         Grid(**shared.STVGG_PAPER, dataset="small-mammals"),
         Grid(**shared.VGG_PAPER),

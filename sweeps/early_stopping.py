@@ -24,6 +24,7 @@ sweep = Sweep(
     "early_stopping",
     quick=both_ends(shared.STVGG_QUICK, 2000),
     cpu=both_ends(shared.STVGG_CPU | {"dataset": FEW, "epochs": 60, "members": 4}, 500),
+    overnight=both_ends(shared.STVGG_CPU | {"dataset": FEW, "epochs": 120, "members": 32}, 500),
     paper=both_ends(shared.STVGG_PAPER | {"dataset": "cifar10", "members": 10}, 2000),
     analysis="early_stopping",
 )

@@ -18,6 +18,10 @@ sweep = Sweep(
         Grid(**THEORY_CPU, depth=5, width=[64, 256, 1024]),
         Grid(**FIG1, epochs=100, members=4),
     ],
+    overnight=[
+        Grid(**THEORY_CPU | {"members": 14}, depth=5, width=[64, 256, 1024]),
+        Grid(**FIG1, epochs=100, members=4),
+    ],
     paper=[
         Grid(**THEORY_PAPER, depth=5, width=[256, 1024, 4096]),
         Grid(**FIG1, epochs=400, members=10),

@@ -22,6 +22,10 @@ sweep = Sweep(
         Grid(**shared.TWO_LAYERS_CPU),
         Grid(**shared.TWO_LAYERS_CPU | {"dataset": ["small-mammals", shared.PETS], "epochs": 15}),
     ],
+    overnight=[
+        Grid(**shared.STVGG_CPU | TWINS | {"members": 24}, dataset="small-mammals"),
+        Grid(**shared.STVGG_CPU | {"members": 24}, dataset=shared.PETS),
+    ],
     paper=[
         Grid(**shared.STVGG_PAPER | TWINS, dataset="small-mammals"),
         Grid(**shared.STVGG_PAPER, dataset="cats-and-dogs"),

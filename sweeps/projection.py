@@ -10,6 +10,7 @@ sweep = Sweep(
     "projection",
     quick=[Grid(**shared.STVGG_QUICK), Grid(**shared.VGG_QUICK)],
     cpu=[Grid(**shared.MAMMALS_CPU), Grid(**shared.VGG_CPU)],
+    overnight=[Grid(**shared.MAMMALS_OVERNIGHT), Grid(**shared.VGG_OVERNIGHT)],
     paper=[Grid(**shared.STVGG_PAPER, dataset="small-mammals"), Grid(**shared.VGG_PAPER)],
     analysis="projection",
 )

@@ -9,6 +9,7 @@ sweep = Sweep(
     "random_labels",
     quick=Grid(**shared.TWO_LAYERS_QUICK, **AXES),
     cpu=Grid(**shared.TWO_LAYERS_CPU, **AXES),
+    overnight=Grid(**shared.TWO_LAYERS_CPU, **AXES | {"members": 200}),
     paper=Grid(**shared.TWO_LAYERS_PAPER, **AXES),
     analysis="random_labels",
 )

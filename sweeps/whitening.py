@@ -19,6 +19,10 @@ sweep = Sweep(
         # With fewer images than dimensions, whitening them all would make them orthogonal.
         Grid(**shared.VGG_CPU, whiten=WHITEN, whiten_rank=400),
     ],
+    overnight=[
+        Grid(**shared.TWO_LAYERS_CPU | {"lr": [0.001, 0.01]}, whiten=WHITEN, members=80),
+        Grid(**shared.VGG_OVERNIGHT, whiten=WHITEN, whiten_rank=400),
+    ],
     paper=[
         Grid(**shared.TWO_LAYERS_PAPER | {"lr": [0.0001, 0.001]}, whiten=WHITEN),
         Grid(**shared.VGG_PAPER, whiten=WHITEN),

@@ -1,6 +1,5 @@
 """One condition's training examples: the data map, galleries, and the scores' correlations."""
 
-
 import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure

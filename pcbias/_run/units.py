@@ -69,6 +69,18 @@ class PlannedEnsemble:
 
 
 @dataclass(frozen=True)
+class Spacing:
+    """Of checkpoints. It is wider than was asked for, if they would keep the head busy."""
+
+    asked: float  # Seconds.
+    at_once: int = 1  # Blocks that send them.
+
+    def seconds(self, size: float) -> float:
+        needed = self.at_once * size / _CHECKPOINT_BYTES_PER_SECOND
+        return max(self.asked, needed) if size > _SMALL else self.asked
+
+
+@dataclass(frozen=True)
 class Block:
     """Members of one ensemble that train together. Ray Tune schedules a block as one trial."""
 
@@ -80,10 +92,9 @@ class Block:
     def seconds(self) -> float:
         return len(self.members) * self.ensemble.cost.seconds
 
-    def checkpoint_interval(self, asked: float, at_once: int) -> float:
-        """Seconds. Longer than asked, if so many blocks' checkpoints would keep the head busy."""
-        size = len(self.members) * self.ensemble.cost.checkpoint_bytes
-        return max(asked, at_once * size / _CHECKPOINT_BYTES_PER_SECOND) if size > _SMALL else asked
+    @property
+    def checkpoint_bytes(self) -> float:
+        return len(self.members) * self.ensemble.cost.checkpoint_bytes
 
     def with_more_room(self) -> list["Block"]:
         """The same work as two halves, or on a card of its own. Empty if neither is possible."""

@@ -17,7 +17,7 @@ from pcbias._spec.settings import RULES, Condition, parse
 from pcbias._spec.transform import Transform
 from pcbias._spec.user_code.code import Captures, UserCode
 
-PRESETS = ("quick", "cpu", "paper")
+PRESETS = ("quick", "cpu", "overnight", "paper")
 MAX_CONDITIONS = 100_000
 MAX_MEMBERS = 100_000
 _SYNTHETIC = Data("flower")

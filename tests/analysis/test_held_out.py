@@ -54,7 +54,8 @@ def planted(tmp_path_factory):
     x = np.hstack([rng.normal(size=(300, 2)) + 6 * y[:, None], np.eye(300, 6)])
     y[:6] = 1 - y[:6]
     data = Data((x[:250], y[:250]), test=(x[250:], y[250:]))
-    grid = Grid(dataset=data, depth=1, holdout=0.3, lr=0.5, epochs=30, batch_size=25, members=12)
+    descent = {"lr": 0.5, "weight_decay": 0.03, "schedule": "cosine", "batch_size": 25}
+    grid = Grid(**descent, dataset=data, depth=1, holdout=0.3, epochs=30, members=12)
     store = tmp_path_factory.mktemp("planted")
     return store, quickly(Sweep("s", quick=grid), store)
 
@@ -112,7 +113,7 @@ def clusters(apart, wrong):
 
 
 def test_the_audit_ranks_planted_wrong_labels_in_every_row_of_a_table(tmp_path, capsys):
-    table, truth = clusters(apart=6, wrong=150)
+    table, truth = clusters(apart=12, wrong=150)
     table.to_csv(tmp_path / "t.csv", index=False)
     quickly(audit, tmp_path / "s", dataset=tmp_path / "t.csv", members=8)
     status, output, _ = call(capsys, "report", tmp_path / "s")

@@ -58,9 +58,9 @@ def sweeping(folder, **environment):
 
 def states(where):
     """Each run's status, by its rate."""
-    if isinstance(where, str) or (where / "mlflow/mlflow.db").exists():
-        if client(where).get_experiment_by_name("live"):
-            return {r.data.params.get("lr"): r.info.status for r in runs(where, "live").values()}
+    made = isinstance(where, str) or (where / "mlflow/mlflow.db").exists()
+    if made and client(where).get_experiment_by_name("live"):
+        return {r.data.params.get("lr"): r.info.status for r in runs(where, "live").values()}
     return {}
 
 

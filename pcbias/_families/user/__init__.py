@@ -15,6 +15,10 @@ class UserCost(ClassifierCost):
         _, height, width = self.data.shape
         return _GUESS.scaled(1, max(height * width / 32**2, 0.25))
 
+    @property
+    def checkpoint_bytes(self) -> float:
+        return 0  # The guess may be far too large. The first checkpoint will tell.
+
 
 class User(Classifier):
     cost = UserCost

@@ -1,0 +1,59 @@
+"""The head's share of time on checkpoints of the `paper` preset's size, as in cluster.md.
+
+Run `python tests/benchmarks/checkpoints.py STORE`. Eight trials each send one checkpoint of the
+largest block that a GPU would train, through Ray Tune, and the head stores it.
+"""
+
+import sys
+import time
+from concurrent.futures import Future
+
+import numpy as np
+
+from pcbias._run.block import Message
+from pcbias._run.progress import Meter
+from pcbias._run.ray import cluster
+from pcbias._run.writer import ResultWriter
+from pcbias._store.ledger import Inventory
+from pcbias._store.store import Store
+from pcbias._sweep import CHECKPOINT_EVERY, plan_of
+from pcbias.sweeps.loc import sweep
+
+TRIALS = 8
+
+
+if __name__ == "__main__":
+    blocks = plan_of(sweep, "paper", {}, fetch=False).blocks(Inventory(), on_gpu=True)
+    blocks.sort(key=lambda block: -len(block.members) * block.ensemble.cost.checkpoint_bytes)
+    blocks = [type(block)(block.ensemble, block.members, 0) for block in blocks[:TRIALS]]
+    writer, storing = ResultWriter(Store(sys.argv[1], create=True), Meter(1, 1), print), []
+
+    def receive(block, message):
+        started, busy = time.monotonic(), time.thread_time()
+        writer.receive(block, message)
+        storing.append(time.monotonic() - started - (time.thread_time() - busy))
+
+    with cluster.connected(None, print):
+        from pcbias._run.ray import executor, tune_pass  # Once Ray's switches are set.
+        from pcbias._run.ray.trial import Job, Trial
+
+        class Sender(Trial):
+            def reset_config(self, config):
+                block = self._jobs[config["job"]].block
+                size = int(len(block.members) * block.ensemble.cost.checkpoint_bytes)
+                self._checkpoint = np.random.default_rng().bytes(size)
+                return True
+
+            def step(self):
+                return {"done": True, "message": Message(0.5, checkpoint=self._checkpoint)}
+
+        tune_pass.Trial = Sender
+        jobs = [Job(block, None, None, 0, "") for block in blocks]
+        started = time.process_time()
+        with executor._in_order(receive) as handle:
+            tune_pass.run(jobs, TRIALS, 600, handle, Future())
+        busy = time.process_time() - started + sum(storing)
+    size = len(blocks[0].members) * blocks[0].ensemble.cost.checkpoint_bytes
+    every = blocks[0].checkpoint_interval(CHECKPOINT_EVERY, TRIALS)
+    print(f"{len(storing)} of {size / 1e6:.0f} MB: {busy:.1f} s of CPU and of waiting for the disk")
+    print(f"They come every {every:.0f} s, so that is {busy / every:.1%} of the head's time")

@@ -1,0 +1,81 @@
+"""How soon the report's views are usable, and how soon a filter answers, as in report.md.
+
+Run `python tests/benchmarks/explorer.py FOLDER`. It makes two stores there, and needs Chromium.
+"""
+
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "support"))
+
+from browser import Report, chromium
+from pcbias import Data, Grid, Sweep
+from pcbias._store.store import Store
+from pcbias.analysis._report.folder import write_report
+from pcbias.sweeps.loc import sweep as loc
+
+# From the change of address until the browser has drawn the frame that follows the update.
+CHANGE = """async change => {
+    const started = performance.now();
+    go(change);
+    while (document.body.dataset.shown !== location.hash) await new Promise(r => setTimeout(r));
+    await new Promise(r => requestAnimationFrame(() => setTimeout(r)));
+    return (performance.now() - started) / 1000;
+}"""
+
+
+def made(store, sweep, preset, **settings):
+    sweep.run(
+        preset, store, inline=True, report=False, progress=False, neighbours=False, **settings
+    )
+    write_report(Store(str(store)))
+    size = sum(path.stat().st_size for path in (store / "report").rglob("*"))
+    print(f"{store.name}: {size / 1e6:.0f} MB")
+    return store
+
+
+def measure(browser, store, view, changes):
+    report, started = Report(browser, store), time.monotonic()
+    page = report.open(view=view)
+    opened = time.monotonic() - started
+    times = [page.evaluate(CHANGE, change) for change in changes]
+    filtered = (
+        f"median {statistics.median(times):.2f} s, slowest {max(times):.2f} s" if times else ""
+    )
+    print(f"  {view}: usable in {opened:.2f} s. {filtered}")
+    report.close()
+
+
+if __name__ == "__main__":
+    folder, rng = Path(sys.argv[1]).absolute(), np.random.default_rng(0)
+    grid = made(
+        folder / "216 conditions",
+        loc,
+        "paper",
+        dataset="digits",
+        width=[8, 16],
+        epochs=3,
+        members=4,
+    )
+    y = rng.integers(10, size=51_000)
+    x = (rng.integers(200, size=(51_000, 8, 8, 3)) + 5 * y[:, None, None, None]).astype(np.uint8)
+    data = Data((x[1000:], y[1000:]), test=(x[:1000], y[:1000]))
+    two = Sweep("many", quick=Grid(dataset=data, width=8, lr=[0.001, 0.01], members=4))
+    many = made(folder / "50,000 examples", two, "quick")
+    by_setting = [{"not.whiten": "zca"}, {"not.whiten": None}, {"x": "depth"}, {"colour": "lr"}] * 2
+    by_example = [{"class": 3}, {"class": None}, {"q": "1"}, {"q": "12"}, {"q": None}]
+    by_example += [{"sort": "example"}, {"box": "0,0.5,0,0.5"}, {"box": None}]
+    with chromium() as browser:
+        for store, views in (
+            (grid, ["findings", "grid"]),
+            (many, ["findings", "examples", "compare"]),
+        ):
+            print(store.name)
+            for view in views:
+                measure(
+                    browser, store, view, {"findings": [], "grid": by_setting}.get(view, by_example)
+                )

@@ -59,7 +59,7 @@ def lead_of_top_pcs(jacobians: np.ndarray) -> float:
 BIAS = Claim(
     "pc-bias",
     says="Networks come to agree on the top PCs of the raw data before the bottom ones.",
-    statistic="The final Jacobians' agreement on the top 5% of the PCs, less that on the lower half",
+    statistic="The Jacobians' final agreement on the top 5% of PCs, less the lower half's",
     measure=lambda jacobians: Interval.jackknife(lead_of_top_pcs, jacobians),
     accept=above(0.05),
 )

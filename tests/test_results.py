@@ -75,6 +75,9 @@ def test_every_table_and_figure_can_be_had_and_nothing_is_written(store):
         "samples",
         "claims",
         "series",
+        "loc_forecasts",
+        "order_account",
+        "texts",
     }:
         assert len(results.table(name)), name
     assert list(results.table("members", lr=1e30).state) == ["diverged"] * 8

@@ -10,7 +10,7 @@ from pcbias._data.prepare import Prepared
 from pcbias._families import trainer_for
 from pcbias._families.base import Resumable, Trainer
 from pcbias._measure import built_in_names
-from pcbias._run.units import Block
+from pcbias._run.units import Block, Spacing
 from pcbias._spec.user_code.calling import out_of_memory
 from pcbias._spec.user_code.code import UserCode, short_name
 from pcbias._store.schemas import BlockResults
@@ -52,10 +52,10 @@ def train_block(
     data: Prepared | None,
     device: str,
     checkpoint: bytes | None,
-    checkpoint_every: float,
+    spacing: Spacing,
     report_every: float,
 ) -> Iterator[Message]:
-    """The intervals are in seconds. The last message has the results."""
+    """`report_every` is in seconds. The last message has the results."""
     ensemble = block.ensemble
 
     def build() -> Trainer:
@@ -69,10 +69,14 @@ def train_block(
         del trainer  # It may be half restored, and two may not fit in memory.
         trainer = build()
     reported = saved = time.monotonic()
+    every = spacing.seconds(block.checkpoint_bytes)
     for share in trainer:
-        if trainer.between_epochs and time.monotonic() - saved > checkpoint_every:
+        if trainer.between_epochs and time.monotonic() - saved > every:
             assert isinstance(trainer, Resumable)
-            yield _checkpoint(trainer, share, short_name(ensemble.condition.model))
+            message = _checkpoint(trainer, share, short_name(ensemble.condition.model))
+            every = spacing.seconds(len(message.checkpoint or b""))
+            yield message
+            del message  # It may be as large as the networks.
             reported = saved = time.monotonic()
         elif time.monotonic() - reported > report_every:
             yield Message(share)

@@ -24,11 +24,10 @@ from pcbias._store.store import Store
 from pcbias._theory import scope
 from pcbias._theory.imagined import Imagined, Mobility, Problem, class_basis, follow
 from pcbias._theory.scales import scales
-from pcbias.analysis._stats.groups import Groups
-from pcbias.analysis._stats.loc import loc_of, rescale
 
 TABLE = "loc_forecasts"
-_NETWORKS = 12  # Imagined ones. Spearman-Brown carries their LOC to any other number.
+# Each start is followed with its opposite, which takes most of the noise out of their mean.
+_STARTS = 8
 
 
 def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
@@ -89,13 +88,15 @@ class _Forecaster:
         labels, inputs = self._preparer.labels(c), self._preparer.rows(c)[0].shape[1]
         problem = Problem(features, np.concatenate(labels), len(labels[0]), self._classes)
         start = scales(c, inputs, self._classes)
-        shape = _NETWORKS, len(class_basis(c, self._classes)), inputs
+        shape = _STARTS, len(class_basis(c, self._classes)), inputs
         weights = rng.standard_normal(shape) * start.variance**0.5
         mobility = Mobility.of(c, inputs, self._classes)
         # What lies outside the span never moves. It is pooled, so that W keeps its size.
         rank = features.shape[1] - 1
         weights = np.dstack([weights[:, :, :rank], np.linalg.norm(weights[:, :, rank:], axis=2)])
-        return self._rows(c, scope.SPECTRUM, problem, start.gain, weights, mobility, rng)
+        return self._rows(
+            c, scope.SPECTRUM, problem, start.gain, np.vstack([weights, -weights]), mobility, rng
+        )
 
     def _by_kernel(self, c: Condition, rng: np.random.Generator) -> Iterator[Row]:
         def make() -> tuple[np.ndarray, ...]:
@@ -103,7 +104,7 @@ class _Forecaster:
 
             own = np.random.default_rng(list(b"kernel"))
             data = self._preparer.prepare(c)
-            kernel, logits = tangent_kernel(networks_of(c), c, data, _NETWORKS, own)
+            kernel, logits = tangent_kernel(networks_of(c), c, data, _STARTS, own)
             values, vectors = np.linalg.eigh(kernel)
             return (vectors * np.sqrt(np.maximum(values, 0))).astype("f4"), logits
 
@@ -111,8 +112,10 @@ class _Forecaster:
         features, logits = self._kept("kernel", (steps_of(c), c.dtype, network), make)
         labels, basis = self._preparer.labels(c)[0], class_basis(c, self._classes)
         problem = Problem(features, labels, len(labels), self._classes)
-        weights = np.zeros((_NETWORKS, len(basis), len(labels)))
-        return self._rows(c, scope.KERNEL, problem, 1, weights, Mobility(1), rng, basis @ logits)
+        weights = np.zeros((2 * _STARTS, len(basis), len(labels)))
+        # A start that never varies, as a pretrained one, has no opposite.
+        offsets = basis @ np.vstack([logits, -logits if np.ptp(logits, axis=0).any() else logits])
+        return self._rows(c, scope.KERNEL, problem, 1, weights, Mobility(1), rng, offsets)
 
     def _rows(
         self,
@@ -151,8 +154,10 @@ class _Forecaster:
 
 def _summary(found: Imagined, rows: slice) -> Row:
     scores = found.accessibility[:, rows]
+    covariance, start = np.cov(scores), np.arange(len(scores)) % _STARTS
+    shared, whole = covariance[start[:, None] != start].mean(), covariance.diagonal().mean()
     return {
-        "r_single": rescale(loc_of(Groups.of(scores)), 1).r,
+        "r_single": float(np.clip(shared / whole, 0, 1)) if whole > 1e-15 else None,
         "accuracy": float(found.correct[:, rows].mean()),
         "accessibility": scores.mean(axis=0),
     }

@@ -11,7 +11,7 @@ from pcbias._base.errors import Error
 from pcbias._data.prepare import Prepared
 from pcbias._run.block import Message, TrialFailure, train_block
 from pcbias._run.plan import Plan
-from pcbias._run.units import Block
+from pcbias._run.units import Block, Spacing
 from pcbias._run.writer import ResultWriter
 from pcbias._spec.user_code.calling import seeded
 from pcbias._store.ledger import Inventory
@@ -46,9 +46,10 @@ def _messages(
     block: Block, data: Prepared | None, writer: ResultWriter, checkpoint_every: float
 ) -> Iterator[Message]:
     device, checkpoint = "cuda" if block.gpus else "cpu", writer.checkpoint(block)
-    every = block.checkpoint_interval(checkpoint_every, at_once=1)
     try:
-        yield from train_block(block, data, device, checkpoint, every, _REPORT_EVERY)
+        yield from train_block(
+            block, data, device, checkpoint, Spacing(checkpoint_every), _REPORT_EVERY
+        )
         return
     except Exception as error:
         failure = TrialFailure.of(error)

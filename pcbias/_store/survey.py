@@ -17,6 +17,10 @@ from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS
 
 _DESCRIBE_AGAIN = "Running its sweep or its forecast, or making its Recorder, writes it again."
 _ASSESS_AGAIN = "Running the sweep from its file writes it again."
+_REMEDIES = {
+    "assessments": _ASSESS_AGAIN,
+    "loc_forecasts": "`pcbias predict SWEEP` writes it again.",
+}
 _FORECAST = "forecasts", "forecast_pcs"
 
 
@@ -125,7 +129,7 @@ class _Survey:
 
         verdicts = zip(large, self._files.each(is_sound, large), strict=True)
         for path in (*listing.unsound, *(path for path, sound in verdicts if not sound)):
-            remedy = _ASSESS_AGAIN if path.startswith("assessments/") else _DESCRIBE_AGAIN
+            remedy = _REMEDIES.get(path.partition("/")[0], _DESCRIBE_AGAIN)
             self._faults.append(Fault("Damaged", path, remedy))
 
         listed = {row["condition"] for row in listing.asked}

@@ -14,12 +14,12 @@ from helpers import fill, images, quickly, read, save
 from pcbias import Data, Grid, Results, Sweep, experiment
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
-from pcbias._tracking.runs import views
+from pcbias._tracking.runs import TABLES, views
 from pcbias.analysis import Claim, Estimate, Interval, above, loc_between_halves
 from pcbias.analysis._claims.findings import agreement_in_words, change_in_words
 from pcbias.analysis._figures.examples import _of_the_hardest
 from pcbias.analysis._read.compare import Change
-from pcbias.analysis._report.folder import write_report
+from pcbias.analysis._report.folder import read_table, write_report
 from pcbias.analysis._stats.health import caveat
 from pcbias.analysis._stats.loc import ceiling, reliability
 
@@ -172,7 +172,8 @@ def test_variants_of_a_dataset_have_headings_and_runs_of_their_own(tmp_path):
     data = [Data("digits", **options) for options in variants]
     store, _ = fill(tmp_path, measure=(), dataset=data, width=2, members=1, epochs=1, lr=1e30)
     studies = write_report(store).studies
-    titles, runs = [study.title for study in studies], list(views(store, studies))
+    tables = {name: read_table(store, name) for name in TABLES}
+    titles, runs = [study.title for study in studies], list(views(studies, tables, []))
     assert titles[:2] == ["test on digits (50 of 8×8)", "test on digits (50 of 4×4)"]
     assert len(set(titles)) == len({run.name for run in runs}) == 5
     assert all(title in (tmp_path / "report/index.html").read_text() for title in titles)
@@ -181,5 +182,7 @@ def test_variants_of_a_dataset_have_headings_and_runs_of_their_own(tmp_path):
 
 def test_a_measurement_that_some_conditions_lack_is_named_before_training(tmp_path):
     grid = Grid(model=["linear", dense], dataset=Data("digits", subsample=20), epochs=1, members=4)
-    with pytest.warns(match="convergence doesn't suit 1 of the 2 conditions of s, such as model="):
-        quickly(Sweep("s", quick=grid, measure=["convergence"]), tmp_path)
+    with pytest.warns(
+        match="gradient_scale doesn't suit 1 of the 2 conditions of s, such as model="
+    ):
+        quickly(Sweep("s", quick=grid, measure=["gradient_scale"]), tmp_path, width=4)

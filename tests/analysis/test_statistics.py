@@ -121,7 +121,8 @@ def test_intervals_from_groups_of_networks_cover_the_truth():
     draw, rng = world("structured", 0.06), np.random.default_rng(0)
     truth = true_loc(draw, 405, False, rng, repeats=50)
     found = [loc_between_halves(draw(405, rng)) for _ in range(40)]
-    assert np.mean([each.r for each in found]) == pytest.approx(truth, abs=0.015)
+    error = np.std([each.r for each in found]) * (1 / 40 + 1 / 50) ** 0.5  # Of both means.
+    assert np.mean([each.r for each in found]) == pytest.approx(truth, abs=3 * error)
     assert np.mean([each.low < truth < each.high for each in found]) >= 0.85
 
 

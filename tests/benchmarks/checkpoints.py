@@ -13,6 +13,7 @@ import numpy as np
 from pcbias._run.block import Message
 from pcbias._run.progress import Meter
 from pcbias._run.ray import cluster
+from pcbias._run.units import Spacing
 from pcbias._run.writer import ResultWriter
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
@@ -24,7 +25,7 @@ TRIALS = 8
 
 if __name__ == "__main__":
     blocks = plan_of(sweep, "paper", {}, fetch=False).blocks(Inventory(), on_gpu=True)
-    blocks.sort(key=lambda block: -len(block.members) * block.ensemble.cost.checkpoint_bytes)
+    blocks.sort(key=lambda block: -block.checkpoint_bytes)
     blocks = [type(block)(block.ensemble, block.members, 0) for block in blocks[:TRIALS]]
     writer, storing = ResultWriter(Store(sys.argv[1], create=True), Meter(1, 1), print), []
 
@@ -40,7 +41,7 @@ if __name__ == "__main__":
         class Sender(Trial):
             def reset_config(self, config):
                 block = self._jobs[config["job"]].block
-                size = int(len(block.members) * block.ensemble.cost.checkpoint_bytes)
+                size = int(block.checkpoint_bytes)
                 self._checkpoint = np.random.default_rng().bytes(size)
                 return True
 
@@ -53,7 +54,7 @@ if __name__ == "__main__":
         with executor._in_order(receive) as handle:
             tune_pass.run(jobs, TRIALS, 600, handle, Future())
         busy = time.process_time() - started + sum(storing)
-    size = len(blocks[0].members) * blocks[0].ensemble.cost.checkpoint_bytes
-    every = blocks[0].checkpoint_interval(CHECKPOINT_EVERY, TRIALS)
+    size = blocks[0].checkpoint_bytes
+    every = Spacing(CHECKPOINT_EVERY, TRIALS).seconds(size)
     print(f"{len(storing)} of {size / 1e6:.0f} MB: {busy:.1f} s of CPU and of waiting for the disk")
     print(f"They come every {every:.0f} s, so that is {busy / every:.1%} of the head's time")

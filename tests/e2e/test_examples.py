@@ -78,7 +78,7 @@ def test_the_measurement_reaches_parquet_and_mlflow(store):
     (folder,) = store.glob("effective_rank@*")
     rows = read(store, folder.name).merge(read(store, "conditions"), on="condition")
     assert len(rows) == 2 * 4 * 16 * 3 and rows.query("layer == 3")["rank"].between(1, 10).all()
-    run = runs(store, "effective-rank")["model=mlp (digits)"]
+    run = runs(store, "effective-rank")["model=mlp on digits (1,438 of 8×8)"]
     history = client(store).get_metric_history(run.info.run_id, "effective_rank/rank/layer_2")
     expected = rows.query("model == 'mlp' and layer == 2").groupby("epoch")["rank"].mean()
     assert {point.step: point.value for point in history} == pytest.approx(expected.to_dict())
@@ -89,5 +89,5 @@ def test_the_claim_and_the_figure_reach_the_report(store):
     assert list(claims.part) == ["label_noise=0.2", "label_noise=0.5"] and claims.measured[1] > 0
     page = (store / "report/index.html").read_text()
     assert page.index("Scoreboard") < page.index("Wrong labels slow") < page.index("-noise.pdf")
-    run = runs(store, "label-noise")["label_noise=0.5 (digits)"]
+    run = runs(store, "label-noise")["label_noise=0.5 on digits (1,438 of 8×8)"]
     assert list(store.glob(f"mlflow/artifacts/label-noise/{run.info.run_id}/artifacts/noise.png"))

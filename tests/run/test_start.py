@@ -11,6 +11,7 @@ from pcbias import Error, Grid, InputError, Results, Sweep
 from pcbias._data import loading, spectrum
 from pcbias._data.prepare import Preparer
 from pcbias._run import datasets
+from pcbias._run.units import Spacing
 from pcbias._spec.user_code.calling import out_of_memory
 from pcbias._store import cache
 from pcbias._store.checkpoints import Checkpoints
@@ -80,8 +81,10 @@ def test_every_amplified_band_of_the_loc_presets_matters(preset):
 def test_large_checkpoints_are_spaced_by_their_size():
     blocks = plan_of(loc, "paper", {"dataset": "digits"}).blocks(Inventory(), on_gpu=True)
     size = 4 * len(blocks[0].members) * (64 * 1024 + 3 * 1024**2 + 1024 * 10)
-    assert 64 * size / blocks[0].checkpoint_interval(120, at_once=64) < 12.5e6
-    assert blocks[-1].checkpoint_interval(120, at_once=64) == 120
+    assert (
+        blocks[0].checkpoint_bytes == size and 64 * size / Spacing(120, 64).seconds(size) < 12.5e6
+    )
+    assert Spacing(0.1, 64).seconds(1e6) == 0.1
 
 
 def test_a_checkpoint_that_cant_be_saved_stops_nothing(tmp_path, monkeypatch):

@@ -5,7 +5,6 @@ import pytest
 
 from helpers import quickly
 from pcbias import Data, Grid, InputError, Sweep
-from pcbias._spec.grid import PRESETS
 from pcbias._spec.settings import DEFAULTS, RULES, Condition
 from pcbias._sweep import plan_of
 from pcbias.sweeps.loc import sweep as loc
@@ -38,6 +37,11 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "whiten": "none",
         "whiten_eps": 1e-05,
         "whiten_rank": 0,
+        "whiten_power": 1.0,
+        "holdout": 0.0,
+        "schedule": "steps",
+        "warmup": 0,
+        "convergence_every": 0,
         "labels": "real",
         "label_seed": 0,
         "amplify": "none",
@@ -106,12 +110,12 @@ def test_spellings_and_idle_settings_do_not(a, b):
 def test_only_non_linear_cnns_have_a_recipe():
     for model in ("linear", "mlp", "linear-stvgg"):
         c = Condition.of(model=model)
-        assert (c.momentum, c.weight_decay, c.lr_at(10**6)) == (0, 0, c.lr)
+        assert (c.momentum, c.weight_decay, c.lr_at(10**6, 10)) == (0, 0, c.lr)
     stvgg = Condition.of(model="stvgg", lr=0.9)
-    assert [stvgg.lr_at(step) for step in (0, 599, 600)] == pytest.approx([0.9, 0.9, 0.5])
+    assert [stvgg.lr_at(step, 10) for step in (0, 599, 600)] == pytest.approx([0.9, 0.9, 0.5])
 
 
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", ["quick", "cpu", "paper"])
 def test_each_loc_preset_varies_all_six_axes(preset):
     conditions = [each.condition for each in plan_of(loc, preset, {}, fetch=False).ensembles]
     for axis in ("depth", "width", "whiten", "labels", "amplify", "lr"):

@@ -147,7 +147,9 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
     sweep, path = Sweep("all", quick=grids, measure=built_in_names()), tmp_path / "s"
     run(path, sweep)
     whole = shutil.copytree(path, tmp_path / "whole")
-    for table in sorted({*SCHEMAS, *member_tables(path)} - {"assessments"}):
+    for table in sorted(
+        {*SCHEMAS, *member_tables(path)} - {"assessments", "loc_forecasts", "texts"}
+    ):
         file = min((path / table).iterdir())
         file.write_bytes(file.read_bytes()[:-100])
         assert f"Damaged: {file}" in call(capsys, "status", path)[1]

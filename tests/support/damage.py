@@ -66,7 +66,7 @@ def record(store, seed, **options):
 
 def status_of(store):
     with contextlib.redirect_stdout(io.StringIO()) as output:
-        assert status.command(Namespace(store=str(store), quick=False)) == 0
+        assert status.command(Namespace(store=str(store), quick=False, watch=False)) == 0
     return output.getvalue()
 
 

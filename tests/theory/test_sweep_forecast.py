@@ -79,7 +79,8 @@ def test_forecasts_come_before_training_and_meet_its_results(tmp_path):
     loc = results.table("loc", split="train").set_index("condition").loc[before.condition]
     np.testing.assert_allclose(loc.r_forecast, before.r_forecast)
     # Both sides are small ensembles, so each LOC here is known to about 0.1.
-    assert (loc.r - loc.r_forecast)[:4].abs().mean() < 0.15 and loc.order_forecast[:4].min() > 0.6
+    assert (loc.r - loc.r_forecast)[:4].abs().mean() < 0.15
+    assert loc.order_forecast[loc.whiten == "none"][:2].min() > 0.8
     account = results.table("order_account", model="mlp", whiten="none").iloc[0]
     assert account.together >= max(account.spectrum, account.kernel, account.neighbours) - 0.01
     assert account.left_low < account.left < account.left_high

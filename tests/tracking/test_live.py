@@ -168,7 +168,7 @@ def test_the_link_opens_on_settings_and_loc_with_the_findings_a_click_away(serve
         page.goto(runs_page(server, id))
         page.get_by_role("gridcell", name="zca", exact=True).first.wait_for(timeout=90_000)
         for name in ("whiten", "lr", "loc", "n_per_side"):
-            box = page.get_by_role("columnheader", name=name, exact=True).bounding_box()
+            box = page.get_by_role("columnheader", name=name, exact=True).first.bounding_box()
             assert box["x"] + box["width"] < 1100  # MLflow's own panel takes the rest.
         page.click("a:has-text('whiten=zca lr=0.02')")
         page.get_by_text("members diverged").wait_for()

@@ -15,7 +15,7 @@ from pcbias._run.ray import tune_pass
 from pcbias._run.ray.capacity import find_capacity
 from pcbias._run.ray.sharing import Supply
 from pcbias._run.ray.trial import Job
-from pcbias._run.units import Block, PlannedEnsemble
+from pcbias._run.units import Block, PlannedEnsemble, Spacing
 from pcbias._run.writer import ResultWriter
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
@@ -54,8 +54,8 @@ def train(
         def job(block: Block, slots: int) -> Job:
             saved = writer.checkpoint(block)
             reference = None if saved is None else ray.put(saved)
-            every = block.checkpoint_interval(checkpoint_every, min(slots, len(blocks)))
-            return Job(block, supply.shelf, reference, every, code_hash())
+            spacing = Spacing(checkpoint_every, min(slots, len(blocks)))
+            return Job(block, supply.shelf, reference, spacing, code_hash())
 
         head = stack.enter_context(in_background(on_the_head))
         writer.meter.stage("Training")

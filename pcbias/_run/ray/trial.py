@@ -13,7 +13,7 @@ from ray import tune
 from pcbias._base.version import code_hash
 from pcbias._run.block import Message, TrialFailure, train_block
 from pcbias._run.ray.sharing import from_shelf
-from pcbias._run.units import Block
+from pcbias._run.units import Block, Spacing
 
 _REPORT_EVERY = 2.0  # Seconds.
 
@@ -25,7 +25,7 @@ class Job:
     block: Block
     shelf: Any  # Where its data will be.
     checkpoint: Any  # A reference, or None.
-    checkpoint_every: float
+    spacing: Spacing
     code: str
 
 
@@ -76,7 +76,7 @@ def _train(job: Job) -> Iterator[Message]:
     )  # torch loads while the head prepares.
     data = from_shelf(job.shelf, ensemble.id) if ensemble.data else None
     saved = None if job.checkpoint is None else ray.get(job.checkpoint)
-    yield from train_block(job.block, data, device, saved, job.checkpoint_every, _REPORT_EVERY)
+    yield from train_block(job.block, data, device, saved, job.spacing, _REPORT_EVERY)
 
 
 def _device(block: Block) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import ray
+from threadpoolctl import threadpool_limits
 
 from pcbias._base.background import in_background
 from pcbias._base.version import code_hash
@@ -48,8 +49,10 @@ def train(
             supply.fill(prepared, own[-1])
 
         def on_the_head() -> None:
-            supply.fill(prepared)
-            meanwhile()
+            # Here the workers have every core, and a library's threads would spin against them.
+            with threadpool_limits(None if joined else 1):
+                supply.fill(prepared)
+                meanwhile()
 
         def job(block: Block, slots: int) -> Job:
             saved = writer.checkpoint(block)

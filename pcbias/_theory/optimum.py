@@ -1,6 +1,7 @@
 """The best linear classifier, which linear networks are expected to converge to."""
 
 import numpy as np
+from scipy.linalg import helmert
 from scipy.optimize import minimize
 
 from pcbias._data.spectrum import Spectrum
@@ -9,7 +10,8 @@ from pcbias._data.spectrum import Spectrum
 # added to the loss. Unlike a penalty on weights, it treats all PCs alike, and whitening leaves
 # the optimal classifier as it was.
 LOGIT_PENALTY = 1e-3
-_CHUNK = 128  # Rows that stay in the cache between the two products that read them.
+_CACHED = 2**17  # Numbers that stay in the cache between the two products that read them.
+_LEAST_ROWS = 32
 _FEW_CLASSES = 5
 
 
@@ -25,30 +27,36 @@ def optimum(
 
     scale = span.eigenvalues**-0.5
     targets = np.eye(classes)[:, y]
-    buffer = np.empty((_CHUNK, x.shape[1]))
+    # Under cross-entropy the best logits sum to zero, which leaves one vector fewer to find.
+    free = np.eye(classes) if loss == "squared" else helmert(classes)
+    chunk = max(_CACHED // x.shape[1], _LEAST_ROWS, 2 * len(free))
+    buffer = np.empty((chunk, x.shape[1]))
     centre = x.mean(axis=0, dtype=np.float64) if bias else np.zeros(x.shape[1])
 
     def weights(theta: np.ndarray) -> np.ndarray:
-        return _times(theta.reshape(classes, -1)[:, :-1] * scale, span.directions)
+        return _times(theta.reshape(len(free), -1)[:, :-1] * scale, span.directions)
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
         w = weights(theta)
-        offset = theta.reshape(classes, -1)[:, -1] - w @ centre
-        total, d_weights, d_offset = 0.0, np.zeros_like(w), np.zeros(classes)
-        for start in range(0, len(x), _CHUNK):
-            part, rows = slice(start, start + _CHUNK), buffer[: len(x) - start]
+        offset = theta.reshape(len(free), -1)[:, -1] - w @ centre
+        total, d_weights, d_offset = 0.0, np.zeros_like(w), np.zeros(len(free))
+        for start in range(0, len(x), chunk):
+            part, rows = slice(start, start + chunk), buffer[: len(x) - start]
             rows[:] = x[part]
-            value, delta = _loss(_times(w, rows.T) + offset[:, None], targets[:, part], loss)
+            logits = free.T @ (_times(w, rows.T) + offset[:, None])
+            value, d_logits = _loss(logits, targets[:, part], loss)
+            delta = free @ d_logits
             total += value
             d_weights += _times(delta, rows)
             d_offset += delta.sum(axis=1)
         along = _times(d_weights - np.outer(d_offset, centre), span.directions.T) * scale
         return total / len(x), np.column_stack([along, d_offset * bias]).ravel() / len(x)
 
-    start = np.zeros(classes * (span.rank + 1))
+    start = np.zeros(len(free) * (span.rank + 1))
     options = {"gtol": 1e-7, "ftol": 0, "maxiter": 2000}
     with threadpool_limits(1):  # Threads only slow products this small.
-        return weights(minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x)
+        best = minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+        return free.T @ weights(best)
 
 
 def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:

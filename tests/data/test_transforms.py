@@ -121,7 +121,16 @@ def test_shuffled_labels_belong_to_the_dataset():
 
 @pytest.mark.parametrize("n", [20, 200])
 @pytest.mark.parametrize("bias", [False, True])
-@pytest.mark.parametrize("data", [{}, {"whiten": "zca"}, {"amplify": "top", "labels": "shuffled"}])
+@pytest.mark.parametrize(
+    "data",
+    [
+        {},
+        {"whiten": "zca"},
+        {"whiten": "zca", "whiten_power": 0.5, "whiten_rank": 5},
+        {"amplify": "top", "labels": "shuffled"},
+        {"amplify": "bottom", "amplify_to": 0.9},
+    ],
+)
 def test_the_squared_optimum_is_least_squares(n, bias, data):
     found = prepare(images(n), convergence=True, loss="squared", bias=bias, **data)
     x = found.x_train - bias * found.x_train.mean(axis=0)
@@ -138,6 +147,15 @@ def test_the_cross_entropy_optimum_is_logistic_regression(bias, classes, monkeyp
     np.testing.assert_allclose(
         found.extras["optimum"], fit.fit(found.x_train, found.y_train).coef_, atol=1e-3
     )
+
+
+def test_the_optimum_of_amplified_data_is_sought_in_units_of_their_own_variance():
+    preparer = Preparer(images(200))
+    inputs = preparer.inputs(Condition.of(amplify="bottom", amplify_to=0.999))
+    span = inputs.span("uncentred")
+    white = inputs.training_rows("float64") @ span.directions.T / np.sqrt(span.eigenvalues)
+    # The mean alone stands out, and one direction costs the solver only a few steps.
+    np.testing.assert_allclose(np.linalg.eigvalsh(white.T @ white / 200)[:-1], 1, atol=1e-8)
 
 
 def test_separable_data_have_a_finite_optimum_that_separates_them():

@@ -66,10 +66,10 @@ class Inputs:
     def span(self, basis: str) -> Spectrum:
         """The PCs of the training split, and the variance along them.
 
-        It is exact in the centred basis. Amplifying leaves the uncentred one only roughly right.
+        After a rescaling that leaves a mean, the uncentred basis is only one that spans the rows.
         """
-        if basis == UNCENTRED and self._projected and not self._centred:
-            return self.uncentred()
+        if basis == UNCENTRED and self._waiting and not self._centred:
+            return _reaching(self.span(CENTRED), self._training_split().mean, len(self._labels))
         spectrum = self._spectrum(CENTRED if self._centred else basis)
         for rescaling, _ in self._waiting:
             spectrum = rescaling.rescaled(spectrum)
@@ -80,10 +80,6 @@ class Inputs:
         if self._centred or not self._waiting:
             return self.span(UNCENTRED)
         return decompose(self.training_rows("float64"), UNCENTRED)
-
-    @property
-    def _projected(self) -> bool:
-        return any(rescaling.projects for rescaling, _ in self._waiting)
 
     @property
     def _mean_left(self) -> float:
@@ -114,6 +110,16 @@ class Inputs:
             raise InputError("its map gave values that are NaN, infinite or too large for float32")
         # A copy, since the map may write its next answer into the same array.
         return np.array(found, np.float64, order="C").reshape(rows.shape)
+
+
+def _reaching(centred: Spectrum, mean: np.ndarray, n: int) -> Spectrum:
+    """The centred PCs of n rows, and the part of their mean that those leave out."""
+    rest = mean - centred.directions @ mean @ centred.directions
+    size = rest @ rest
+    if size <= (centred.eigenvalues.max() + mean @ mean) * max(n, len(mean)) * np.finfo(float).eps:
+        return centred
+    directions = np.vstack([centred.directions, rest / np.sqrt(size)])
+    return Spectrum(np.append(centred.eigenvalues, size), directions)
 
 
 def _applied(rescalings: list[Rescaling], x: np.ndarray, dtype: str) -> np.ndarray:

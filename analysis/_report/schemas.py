@@ -1,4 +1,4 @@
-"""The tables that every report has. docs/reference/statistics.md says what they mean."""
+"""The tables that every report has. docs/reference/report.md says what they mean."""
 
 import pyarrow as pa
 

@@ -24,7 +24,9 @@ from pcbias.analysis._read.study import Study, find_studies
 from pcbias.analysis._read.summary import summarise
 
 _LEAST_REST, _MOST_REST = 1.0, 30.0  # Seconds between passes.
-_REST_PER_WORK = 4
+# Resting twenty times as long as it worked holds it to a twentieth of a core. It is more eager
+# until MLflow has a first result.
+_REST_PER_WORK, _REST_PER_WORK_AT_FIRST = 20, 4
 
 
 class Follower:
@@ -34,6 +36,11 @@ class Follower:
         self._shown: dict[str, tuple[int, str]] = {}  # Commits and progress, by condition.
         self._members: dict[str, int] = {}  # Behind the numbers that MLflow has.
         self._unfinished: set[str] = set()
+
+    def rest(self, worked: float) -> float:
+        """Seconds to wait, after a pass that took so many."""
+        factor = _REST_PER_WORK if any(self._members.values()) else _REST_PER_WORK_AT_FIRST
+        return min(_MOST_REST, max(_LEAST_REST, factor * worked))
 
     def catch_up(self, ended: bool = False) -> None:
         """What fails to reach MLflow stays out of date, and so is tried again."""
@@ -97,7 +104,7 @@ def main(location: str, token: str) -> None:
         started = time.monotonic()
         with contextlib.suppress(Error, OSError):
             follower.catch_up()
-        rest = min(_MOST_REST, max(_LEAST_REST, _REST_PER_WORK * (time.monotonic() - started)))
+        rest = follower.rest(time.monotonic() - started)
     try:
         if stamp := sys.stdin.readline().strip():
             sync.sync(store)

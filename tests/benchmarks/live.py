@@ -1,0 +1,48 @@
+"""What live tracking adds to a sweep's time, and when the first LOC arrives, as in watching.md.
+
+Run `python tests/benchmarks/live.py FOLDER [ROUNDS]`. A round runs one sweep of 24 conditions
+twice: followed live, and with MLflow written only at the end.
+"""
+
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+from pcbias import Grid, Sweep
+from pcbias._store.store import Store
+from pcbias._tracking.live import LiveTracking
+
+AXES = {"whiten": ["none", "zca"], "depth": [2, 3, 4], "width": [32, 128], "lr": [0.002, 0.02]}
+SWEEP = Sweep("live", quick=Grid(**AXES, dataset="digits", epochs=100, members=60))
+
+
+def has_loc(store):
+    for path in store.glob("mlflow/*.db"):
+        with suppress(sqlite3.OperationalError), closing(sqlite3.connect(path)) as database:
+            return bool(database.execute("select 1 from latest_metrics where key='loc'").fetchone())
+    return False
+
+
+def timed(store, how):
+    started, first = time.monotonic(), None
+    run = subprocess.Popen([sys.executable, __file__, "--one", store, how])
+    while run.poll() is None:
+        time.sleep(0.2)
+        if first is None and has_loc(store):
+            first = sum(map(len, Store(str(store)).survey().members.values()))
+    assert run.returncode == 0
+    print(f"{how}: {time.monotonic() - started:.1f} s. First LOC at {first} of 1,440 members")
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "--one":
+        if sys.argv[3] != "live":
+            LiveTracking.start = lambda self: None
+        SWEEP.run(store=sys.argv[2], progress=False)
+    else:
+        for number in range(int(sys.argv[2]) if sys.argv[2:] else 3):
+            for how in ("live", "at the end")[:: (-1) ** number]:
+                timed(Path(sys.argv[1], f"{how} {number}"), how)

@@ -1,6 +1,6 @@
 // The training examples under one condition, or under two side by side.
 
-const PAGE = 50, MOST_DOTS = 2000, MOST_PICTURES = 24, MOST_CURVES = 7;
+const PAGE = 50, MOST_DOTS = 1500, MOST_PICTURES = 24, MOST_CURVES = 7;
 
 function examplesView(study, root, paired) {
   const options = study.conditions.filter(c => c.detailed).map(c => [c.id, c.name]);

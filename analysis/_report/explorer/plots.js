@@ -14,8 +14,9 @@ function plot(node, traces, x, y, layout = {}) {
   const axis = ({ title, ...rest }) => ({
     title: { text: literal(title) }, automargin: true, zeroline: false, gridcolor: "#eee", ...rest,
   });
+  // The margins fit the usual labels, since Plotly draws everything again if it has to widen them.
   const whole = {
-    xaxis: axis(x), yaxis: axis(y), margin: { l: 10, r: 10, t: 30, b: 10 }, hovermode: "closest", dragmode: false,
+    xaxis: axis(x), yaxis: axis(y), margin: { l: 64, r: 10, t: 30, b: 54 }, hovermode: "closest", dragmode: false,
     font: { family: "system-ui, sans-serif", size: 12 }, showlegend: traces.some(trace => trace.name), ...layout,
     legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", itemclick: false, itemdoubleclick: false, ...layout.legend },
   };

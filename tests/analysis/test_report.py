@@ -128,6 +128,6 @@ def test_odd_studies_are_reported_and_users_text_stays_text(tmp_path, capsys):
     status, output, _ = call(capsys, "report", tmp_path / "s")
     page = (tmp_path / "s/report/index.html").read_text()
     assert status == 0 and "<script>$\\x$ [bold]é" in output
-    assert page.count("<script>") == 1 and "&lt;script&gt;" in page
+    assert "<script>$" not in page and "&lt;script&gt;" in page
     assert "No condition has an LOC" in page and "2 members diverged" in page
     assert not re.search(r"(?<!loss was )\b(nan|None)\b", re.sub(r'"data:.*?"', "", page) + output)

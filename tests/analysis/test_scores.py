@@ -89,7 +89,7 @@ def test_scores_point_at_the_file(photos):
 
 def test_the_gallery_shows_it_and_keeps_names_as_text(photos):
     page = (photos / "report/index.html").read_text()
-    assert page.count("<script>") == 1
+    assert page.count("<script>") == 2  # The page's own.
     hardest = re.search(r'labels worth checking.*?<li title="(.*?)"><img src="data:', page, re.S)
     assert hardest[1] == "&lt;script&gt;/é 7.png"
     table = read(photos, "report/score_correlations.parquet").set_index(["score_a", "score_b"])

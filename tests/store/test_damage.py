@@ -15,8 +15,9 @@ from pcbias import Grid, Results, Sweep
 from pcbias._store import seal
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
-from pcbias._tracking.runs import views
+from pcbias._tracking.runs import TABLES, views
 from pcbias.analysis._read.study import find_studies
+from pcbias.analysis._report.folder import read_table
 
 
 @pytest.fixture
@@ -158,7 +159,8 @@ def test_nan_or_infinity_among_old_settings_stops_no_command(tmp_path, capsys, m
     for arguments in (["status"], ["report"], ["scores", "--out", tmp_path / "scores.csv"]):
         assert call(capsys, arguments[0], old, *arguments[1:])[0] == 0
     opened = Store(str(old))
-    assert len({view.stamp for view in views(opened, find_studies(opened))}) > 1
+    tables = {name: read_table(opened, name) for name in TABLES}
+    assert len({view.stamp for view in views(find_studies(opened), tables, [])}) > 1
     assert call(capsys, "collect", old, tmp_path / "new")[0] == 0
     damage.train(old)
     assert math.inf in list(read(old, "conditions").amplify_strength)

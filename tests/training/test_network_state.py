@@ -12,7 +12,7 @@ from torch import nn
 
 from pcbias._families import trainer_for
 from pcbias._run.block import train_block
-from pcbias._run.units import Block, PlannedEnsemble
+from pcbias._run.units import Block, PlannedEnsemble, Spacing
 from reference import final_logits, noise, own
 
 SHAPE = (1, 4, 4)
@@ -144,7 +144,7 @@ def test_so_do_torchs_layers_with_state_of_their_own(layer):
 
 def messages(c, data, checkpoint=None):
     block = Block(PlannedEnsemble("id", data.data_id, None, c, 1, ()), (0,), 0.0)
-    return list(train_block(block, data, "cpu", checkpoint, 0, 1e9))
+    return list(train_block(block, data, "cpu", checkpoint, Spacing(0), 1e9))
 
 
 def test_a_network_that_cannot_be_saved_trains_without_checkpoints_and_says_so():

@@ -84,7 +84,9 @@ def test_kill_9_of_a_worker(store, slow, gate):
     with running(store, slow) as sweep:
         gate.wait(store)
         victims = wait_until(
-            lambda: [p for p in descendants(sweep.pid) if title(p).startswith("ray::Trial")]
+            lambda: [
+                p for p in descendants(sweep.pid) if title(p).startswith("ray::ResourceTrainable")
+            ]
         )
         os.kill(victims[0], signal.SIGKILL)
         gate.open()
@@ -121,7 +123,8 @@ def test_ctrl_c(store, slow, gate):
 @needs_root
 def test_a_full_disk(store, slow, tmp_path):
     (small := tmp_path / "small").mkdir()
-    script = 'mount -t tmpfs -o size=1500k none small; "$@"; s=$?; cp -r small/store full; exit $s'
+    # MLflow's database takes a megabyte of it, which leaves room for a block or two.
+    script = 'mount -t tmpfs -o size=2800k none small; "$@"; s=$?; cp -r small/store full; exit $s'
     sweep = [sys.executable, "-m", "pcbias", "run", "--store", small / "store", *slow]
     sweep += ["--checkpoint-every", "999"]  # So that it is a commit that meets the full disk.
     command = ["unshare", "--mount", "bash", "-c", script, "bash", *sweep]

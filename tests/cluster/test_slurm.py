@@ -1,7 +1,9 @@
 """infra/slurm.sbatch under a real Slurm, on two nodes that are separate hosts."""
 
 import shutil
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -38,7 +40,8 @@ def slurm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
     (folder / "slurm.conf").write_text(CONFIG.format(folder=folder))
     (folder / "munge.key").write_bytes(bytes(range(128)))
-    prefix = f"export SLURM_CONF={folder}/slurm.conf; cd {folder}"
+    active = f"PATH={Path(sys.executable).parent}:$PATH"
+    prefix = f"export {active} SLURM_CONF={folder}/slurm.conf; cd {folder}"
     munged = "munged --force --key-file munge.key --socket /run/munge.socket --pid-file /run/m.pid"
     munged += " --log-file /run/m.log --seed-file /run/m.seed 2> /dev/null"
     with network(folder, "head", "worker", shared_code=True) as (laptop, *nodes):
@@ -58,8 +61,9 @@ def test_a_job_requeues_itself_near_its_limit_and_resumes(slurm, slow, undisturb
     wait_until(lambda: "back in the queue" in log.read_text(), 180)
     gate.open()
     wait_until(lambda: slurm(f"squeue -h -j {job} -o %t").strip() == "PD")
+    slurm(f"scontrol update job {job} TimeLimit=30")
     time.sleep(11)  # For the first run's credential to expire.
-    slurm(f"scontrol update job {job} TimeLimit=30 StartTime=now")
+    slurm(f"scontrol update job {job} StartTime=now || true")  # It may have started by itself.
     wait_until(lambda: not slurm("squeue -h").strip(), 300)
 
     output = log.read_text()

@@ -1,9 +1,11 @@
 """What live tracking adds to a sweep's time, and when the first LOC arrives, as in watching.md.
 
 Run `python tests/benchmarks/live.py FOLDER [ROUNDS]`. A round runs one sweep of 24 conditions
-twice: followed live, and with MLflow written only at the end.
+twice: followed live, and with MLflow written only at the end. Whole times are noisy, so it also
+gives the CPU time of the tracking itself.
 """
 
+import os
 import sqlite3
 import subprocess
 import sys
@@ -37,10 +39,18 @@ def timed(store, how):
     print(f"{how}: {time.monotonic() - started:.1f} s. First LOC at {first} of 1,440 members")
 
 
+def counted_finish(self, *arguments, finish=LiveTracking.finish):
+    """The follower ends here, so all its time is counted. Without one, this does the writing."""
+    before = sum(os.times()[:4])
+    finish(self, *arguments)
+    print(f"Tracking took {sum(os.times()[:4]) - before:.1f} s of CPU")
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "--one":
         if sys.argv[3] != "live":
             LiveTracking.start = lambda self: None
+        LiveTracking.finish = counted_finish
         SWEEP.run(store=sys.argv[2], progress=False)
     else:
         for number in range(int(sys.argv[2]) if sys.argv[2:] else 3):

@@ -1,8 +1,9 @@
 """What live tracking adds to a sweep's time, and when the first LOC arrives, as in watching.md.
 
-Run `python tests/benchmarks/live.py FOLDER [ROUNDS]`. A round runs one sweep of 24 conditions
-twice: followed live, and with MLflow written only at the end. Whole times are noisy, so it also
-gives the CPU time of the tracking itself.
+Run `python tests/benchmarks/live.py FOLDER [ROUNDS [DATASET]]`. A round runs one sweep twice:
+followed live, and with MLflow written only at the end. Whole times are noisy, so it also gives the
+CPU time of the tracking itself. The sweep has 24 conditions on digits or, given a dataset, is the
+`cpu` preset of LOC.
 """
 
 import os
@@ -16,6 +17,7 @@ from pathlib import Path
 from pcbias import Grid, Sweep
 from pcbias._store.store import Store
 from pcbias._tracking.live import LiveTracking
+from pcbias.sweeps import loc
 
 AXES = {"whiten": ["none", "zca"], "depth": [2, 3, 4], "width": [32, 128], "lr": [0.002, 0.02]}
 SWEEP = Sweep("live", quick=Grid(**AXES, dataset="digits", epochs=100, members=60))
@@ -30,13 +32,13 @@ def has_loc(store):
 
 def timed(store, how):
     started, first = time.monotonic(), None
-    run = subprocess.Popen([sys.executable, __file__, "--one", store, how])
+    run = subprocess.Popen([sys.executable, __file__, "--one", store, how, *sys.argv[3:]])
     while run.poll() is None:
         time.sleep(0.2)
         if first is None and has_loc(store):
             first = sum(map(len, Store(str(store)).survey().members.values()))
     assert run.returncode == 0
-    print(f"{how}: {time.monotonic() - started:.1f} s. First LOC at {first} of 1,440 members")
+    print(f"{how}: {time.monotonic() - started:.1f} s. First LOC at {first} members")
 
 
 def counted_finish(self, *arguments, finish=LiveTracking.finish):
@@ -51,7 +53,10 @@ if __name__ == "__main__":
         if sys.argv[3] != "live":
             LiveTracking.start = lambda self: None
         LiveTracking.finish = counted_finish
-        SWEEP.run(store=sys.argv[2], progress=False)
+        if sys.argv[4:]:
+            loc.sweep.run("cpu", sys.argv[2], progress=False, dataset=sys.argv[4])
+        else:
+            SWEEP.run(store=sys.argv[2], progress=False)
     else:
         for number in range(int(sys.argv[2]) if sys.argv[2:] else 3):
             for how in ("live", "at the end")[:: (-1) ** number]:

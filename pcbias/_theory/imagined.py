@@ -10,8 +10,8 @@ Shapes: M networks, C = the classes (less one, under cross-entropy), P PCs, n ex
 
 import itertools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import helmert
@@ -21,6 +21,7 @@ from pcbias._theory.scales import initial_variance, scales
 
 _FIRST_EPOCH = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # The layers rebalance early, and fast.
 _HALVED_EPOCHS = 10  # These take two steps each, and later ones one.
+_WEAR_POINTS = 1000
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,14 @@ class Mobility:
     """The factor on the learning rate: `a + even` in any direction, and `a + balance` more along W.
 
     The upper layers' own gain `a` follows from the size of W, since `a·(a + balance)` stays
-    `coupling·|W|²` for a row of it.
+    `coupling·|W|²` for a row of it. `even` is the layers above the first, which see the inputs only
+    through the widths below them, and so wear out.
     """
 
     even: float
     balance: float = 0.0
     coupling: float = 0.0
+    layers: tuple[tuple[float, int], ...] = ()  # Each one's part of `even`, and its inputs.
 
     @classmethod
     def of(cls, condition: Condition, inputs: int, classes: int) -> "Mobility":
@@ -43,7 +46,28 @@ class Mobility:
         gains, hidden = (start.alpha * start.beta)[1:], np.array(condition.hidden)
         first = initial_variance(condition.init, inputs, hidden[0], True, False)
         coupling = float(gains @ np.cumsum(1 / hidden)) / first
-        return cls(float(gains.sum()), coupling * inputs * first - start.alpha[0], coupling)
+        balance = coupling * inputs * first - start.alpha[0]
+        return cls(float(gains.sum()), balance, coupling, tuple(zip(gains, hidden, strict=True)))
+
+    def wear(self, spectrum: np.ndarray) -> Callable[[float, float], "Mobility"]:
+        """The mean mobility between two times, which are sums of rate times curvature.
+
+        m random features fit what a ridge regression with at most m degrees of freedom does. Its
+        progress τ follows from the time t: τ = t · Σ gain · Π (1 − freedom(τ) / m).
+        """
+        if not self.layers or not spectrum.any():
+            return lambda start, end: self
+        gains, widths = np.transpose(self.layers)
+        progress = np.geomspace(1e-9, 1e9, _WEAR_POINTS) / spectrum.sum()
+        freedom = np.array([(1 - 1 / (1 + tau * spectrum)).sum() for tau in progress])
+        room = np.cumprod(np.maximum(1 - freedom[:, None] / widths, 1e-12), axis=1)
+        times = progress / (room @ gains)
+
+        def between(start: float, end: float) -> Mobility:
+            before, after = np.interp([start, end], times, progress)
+            return replace(self, even=(after - before) / (end - start)) if end > start else self
+
+        return between
 
     def at(self, squared_row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each network, the gain in any direction, and the further gain along its rows."""
@@ -91,6 +115,7 @@ def follow(
         return basis.T @ (found if offsets is None else found + offsets)
 
     logits, total = logits_of(w), np.zeros((len(w), len(x)))
+    worn, clock = mobility.wear(spectrum.astype(np.float64)), 0.0
     for epoch in range(c.epochs):
         rates = [
             c.lr_at(epoch * per_epoch + s, per_epoch) / (1 - c.momentum) for s in range(per_epoch)
@@ -99,7 +124,9 @@ def follow(
             errors, curvature = _errors(logits[:, :, :n], targets[:, :n], c.loss)
             errors = basis @ errors
             gradient = (errors.reshape(-1, n) @ x[:n] / n).reshape(w.shape)
-            w = w + _step(w, gradient, curvature[:, None] * spectrum, mobility, share * sum(rates))
+            time = share * sum(rates)
+            before, clock = clock, clock + time * float(curvature.mean())
+            w = w + _step(w, gradient, curvature[:, None] * spectrum, worn(before, clock), time)
             logits = logits_of(w)
         if per_epoch > 1:
             gain = mobility.at(_squared_row(w))[0][:, None]

@@ -51,6 +51,27 @@ def test_the_balance_gives_a_narrow_networks_gradient_flow():
     assert balanced < 0.005 and error(Mobility(top**2 + first @ first / 6)) > 4 * balanced
 
 
+@pytest.mark.parametrize("time", [0.01, 1, 100])
+def test_a_layer_wears_out_as_a_regression_on_random_features_does(time):
+    rng, spectrum, width = np.random.default_rng(2), 30 / np.arange(1, 301), 40
+    features = rng.normal(size=(20, width, 300)) * np.sqrt(spectrum / width)
+    left = np.linalg.inv(np.eye(300) + time * features.mT @ features).mean(axis=0).diagonal()
+    worn = Mobility(1, layers=((1, width),)).wear(spectrum)(0, time)
+    assert np.abs(1 / (1 + time * worn.even * spectrum) - left).mean() < 0.01
+
+
+def test_the_forecast_follows_a_deep_narrow_network_on_whitened_data(tmp_path):
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(1500, 400))
+    data = Data((x, (x[:, 0] + rng.normal(size=len(x)) > 0).astype(int)), name="white")
+    grid = Grid(dataset=data, whiten="zca", depth=4, width=16, lr=0.01, epochs=10, members=20)
+    sweep = Sweep("narrow", quick=grid)
+    sweep.predict(store=tmp_path, progress=False)
+    results = sweep.run(store=tmp_path, inline=True, report=False, progress=False)
+    row = results.table("loc", split="train").iloc[0]
+    assert row.accuracy_forecast == pytest.approx(row.accuracy, abs=0.03)
+
+
 @pytest.mark.parametrize("folded", [2**14, 1500])
 def test_a_linear_layers_tangent_kernel_is_the_datas_gram_matrix(folded, monkeypatch):
     monkeypatch.setattr(tangent, "_FOLDED", folded)

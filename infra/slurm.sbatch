@@ -24,6 +24,8 @@ head=$(getent ahostsv4 "$head" | awk 'NR == 1 {print $1}')
 export RAY_ADDRESS=$head:$port RAY_USAGE_STATS_ENABLED=0 RAY_AUTH_MODE=token
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN
+# Slurm ends every node at once, so a node that tried to drain would wait for a head that is gone.
+export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
 scratch=/tmp/pcbias-job-$SLURM_JOB_ID  # Ray's sockets need a short path, the same on every node.
 
 # start_ray NODE OPTIONS...: a step that holds one node's share of the job.

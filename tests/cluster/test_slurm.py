@@ -59,6 +59,7 @@ def test_a_job_requeues_itself_near_its_limit_and_resumes(slurm, slow, undisturb
     gate.wait(store)
     slurm(f"scontrol update job {job} TimeLimit=3")  # Slurm's own warning is now due.
     wait_until(lambda: "back in the queue" in log.read_text(), 180)
+    kept = len(read(store, "members"))
     gate.open()
     wait_until(lambda: slurm(f"squeue -h -j {job} -o %t").strip() == "PD")
     slurm(f"scontrol update job {job} TimeLimit=30")
@@ -68,7 +69,8 @@ def test_a_job_requeues_itself_near_its_limit_and_resumes(slurm, slow, undisturb
 
     output = log.read_text()
     assert "ExitCode=0:0" in slurm(f"scontrol show job {job}") and "Traceback" not in output, output
-    assert output.count("Joining Ray") == 2 and "12 stored, 24 to train" in output
+    assert output.count("Joining Ray") == 2
+    assert 0 < kept < 36 and f"{kept} stored, {36 - kept} to train" in output
     assert set(read(store, "members").host) == {"head", "worker"}
     assert_same_results(store, undisturbed, exact=True)
     assert {run.info.status for run in runs(store).values()} == {"FINISHED"}

@@ -21,7 +21,7 @@ from pcbias._theory.scales import initial_variance, scales
 
 _FIRST_EPOCH = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # The layers rebalance early, and fast.
 _HALVED_EPOCHS = 10  # These take two steps each, and later ones one.
-_WEAR_POINTS = 1000
+_WEAR_POINTS = 1000  # At which the upper layers' progress is solved, to interpolate between.
 
 
 @dataclass(frozen=True)

@@ -67,8 +67,7 @@ def test_the_forecast_follows_a_deep_narrow_network_on_whitened_data(tmp_path):
     grid = Grid(dataset=data, whiten="zca", depth=4, width=16, lr=0.01, epochs=10, members=20)
     sweep = Sweep("narrow", quick=grid)
     sweep.predict(store=tmp_path, progress=False)
-    results = sweep.run(store=tmp_path, inline=True, report=False, progress=False)
-    row = results.table("loc", split="train").iloc[0]
+    row = quickly(sweep, tmp_path).table("loc", split="train").iloc[0]
     assert row.accuracy_forecast == pytest.approx(row.accuracy, abs=0.03)
 
 

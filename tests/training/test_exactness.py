@@ -152,10 +152,9 @@ def test_bfloat16_is_autocast(model, monkeypatch):
     """The weights are far nearer to those of a loop under autocast than to float32's."""
     # st-VGG's ELU works in place, and so takes its gradient from its rounded output.
     monkeypatch.setattr(torch.nn.ELU.__init__, "__defaults__", (1.0, True))
-    # A processor with no bfloat16 of its own rounds differently in each layout.
-    monkeypatch.setattr(
-        "pcbias._training.steps.autograd.layout", lambda *_: torch.contiguous_format
-    )
+    if not torch.ops.mkldnn._is_mkldnn_bf16_supported():  # Then each layout rounds differently.
+        layout = "pcbias._training.steps.autograd.layout"
+        monkeypatch.setattr(layout, lambda *_: torch.contiguous_format)
     settings = {"model": model, "width": 16, "lr": 0.05, "epochs": 1, "batch_size": 10, **NARROW}
     c, full = Condition.of(**settings, precision="bfloat16"), Condition.of(**settings)
     data = noise(c)

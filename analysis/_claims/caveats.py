@@ -73,8 +73,13 @@ def caveats(analysis: Statistics) -> Iterator[Finding]:
 
 def white_already(evidence: Evidence, condition: Condition) -> str:
     """Why whitening this condition's data tests nothing. Empty if it does test something."""
-    data, basis = evidence.study.data, stored_name(CENTRED, condition.standardise)
-    if condition.transformed or not evidence.store.has("spectra", f"{data['data_id']}-{basis}"):
+    return "" if condition.transformed else white_under(evidence, condition.standardise)
+
+
+def white_under(evidence: Evidence, rule: str) -> str:
+    """The same for the data under a rule of standardisation. It reads their whole spectrum."""
+    data, basis = evidence.study.data, stored_name(CENTRED, rule)
+    if not evidence.store.has("spectra", f"{data['data_id']}-{basis}"):
         return ""
     values = evidence.store.spectrum(data["data_id"], basis, directions=False).eigenvalues
     # Constant features don't count, and with few examples the rank doesn't show how many they are.
@@ -83,4 +88,4 @@ def white_already(evidence: Evidence, condition: Condition) -> str:
         return ""
     why = "The standardised data are as good as white already, so whitening has nothing to remove."
     remedy = " If the features' own scales matter, keep them with standardise=global."
-    return why + remedy * (condition.standardise == BY_CHANNEL)
+    return why + remedy * (rule == BY_CHANNEL)

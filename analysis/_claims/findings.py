@@ -4,6 +4,7 @@ A direction is claimed only where intervals show one, the words follow the size,
 unstable conditions are left out.
 """
 
+import functools
 import math
 import statistics
 from collections import Counter, defaultdict
@@ -13,7 +14,7 @@ from pcbias._base.words import count, least_to_most
 from pcbias._spec.naming import choices, describe, format_value
 from pcbias._spec.rules import Value
 from pcbias._spec.settings import BY_CHANNEL
-from pcbias.analysis._claims.caveats import Finding, caveats, white_already
+from pcbias.analysis._claims.caveats import Finding, caveats, white_under
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._read.compare import Change, Effect
 from pcbias.analysis._read.statistics import Statistics
@@ -92,13 +93,14 @@ def _degree(loc: Estimate) -> str:
 
 def _settings(evidence: Evidence) -> Iterator[Finding]:
     analysis, study = evidence.statistics, evidence.study
+    white = functools.cache(functools.partial(white_under, evidence))
     for axis in sorted(study.axes, key=lambda axis: not choices(axis)):
         steps: dict[tuple[Value, Value], list[Effect]] = {}
         untested = ""
         for effect in (effect for effect in analysis.effects if effect.pair.axis == axis):
             ends = (effect.pair.baseline, effect.pair.condition)
             before, after = (study.conditions[id] for id in ends)
-            if axis == "whiten" and (why := white_already(evidence, before)):
+            if axis == "whiten" and not before.transformed and (why := white(before.standardise)):
                 untested = why
             elif effect.final and not any(analysis.summaries[id].caveat for id in ends):
                 steps.setdefault((before[axis], after[axis]), []).append(effect)

@@ -90,8 +90,11 @@ class Card:
     """One condition's own figure. Unless it is `essential`, it waits for --all-figures."""
 
     condition: str
-    draw: Callable[[], "Figure"]
+    read: Callable[[], Callable[[], "Figure"]]  # What it gives needs no store, and can be pickled.
     essential: bool
+
+    def draw(self) -> "Figure":
+        return self.read()()
 
 
 @dataclass(frozen=True)

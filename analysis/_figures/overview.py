@@ -1,7 +1,7 @@
 """Chooses what the LOC experiment draws of a study. A new figure of LOC is listed here."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -38,20 +38,20 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
         along = read_convergence(ledger, id, members, study.conditions[id]) if members else None
         return figures.Detail(scores, along)
 
-    @functools.cache
+    in_focus = functools.cache(detail)
+
     def details() -> dict[str, figures.Detail]:
-        return {id: detail(id) for id in focus}
+        return {id: in_focus(id) for id in focus}
 
     def last_agreement(id: str) -> np.ndarray:
         return agreement(ledger, id, found.summaries[id].members, study.conditions[id])[-1]
 
-    def card(id: str) -> Figure:
-        title, own = (
-            f"{study.label}: {study.name(id)}",
-            details()[id] if id in focus else detail(id),
-        )
-        return figures.card(title, study.conditions[id], found.summaries[id], own)
+    def card(id: str) -> Callable[[], Figure]:
+        title, own = f"{study.label}: {study.name(id)}", in_focus(id) if id in focus else detail(id)
+        return partial(figures.card, title, study.conditions[id], found.summaries[id], own)
 
+    for id in ids:  # First, so that they can be drawn beside the rest.
+        yield Card(id, partial(card, id), essential=len(ids) <= _MOST_CARDS or id in focus)
     yield Picture(
         "loc",
         "LOC along each axis. A point is a condition, on the training split. Grey lines join "
@@ -107,8 +107,6 @@ def pictures(evidence: Evidence) -> Iterator[Picture | Card]:
             "brackets. correlations.parquet has these ceilings, and the intervals.",
             partial(figures.correlations, found),
         )
-    for id in ids:
-        yield Card(id, partial(card, id), essential=len(ids) <= _MOST_CARDS or id in focus)
 
 
 class Examples(NamedTuple):

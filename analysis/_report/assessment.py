@@ -2,9 +2,10 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -29,6 +30,7 @@ from pcbias.analysis._claims.outputs import (
 )
 from pcbias.analysis._figures.style import render
 from pcbias.analysis._read.study import Study
+from pcbias.analysis._report.cards import Files, card_drawer
 from pcbias.analysis._report.folder import figure_path
 from pcbias.analysis._report.reuse import Reuse, results_of
 from pcbias.analysis._report.schemas import refuse_our_table_names
@@ -96,11 +98,11 @@ def outputs(experiment: Experiment, evidence: Evidence) -> Iterator[tuple[Output
         yield item, item.name + f"-{number}" * (number > 1), number
 
 
-def drawn(reuse: Reuse, shows: object, path: str, draw: Any, **how: Any) -> dict[str, bytes]:
-    """A figure's files by suffix."""
+def drawn(reuse: Reuse, shows: object, path: str, render: Callable[[], Files]) -> Files:
+    """A figure's files, which are rendered unless the report has them."""
 
     def make() -> dict[str, bytes]:
-        return {f"{path}.{suffix}": file for suffix, file in render(draw, **how).items()}
+        return {f"{path}.{suffix}": file for suffix, file in render().items()}
 
     return {name.rpartition(".")[2]: file for name, file in reuse.get([path, shows], make).items()}
 
@@ -115,29 +117,30 @@ def assess(
     whole = list(study.rows.values()), scored, results_of(study, inventory, study.conditions)
     found = Assessment(study, experiment.title)
 
-    def draw(item: Picture | Card, name: str, caption: str, id: str | None, **how: Any) -> None:
-        path, files = figure_path(study, name, id), {}
-        if drawing is not Drawing.NONE:
-            shows = caption, results_of(study, inventory, [id]) if id else whole
-            files = drawn(reuse or Reuse(), shows, path, item.draw, **how)
-        found.figures.append(Drawn(name, path, caption, files, id))
+    reuse, cards = reuse or Reuse(), []
 
-    with explained(experiment):
+    def draw(item: Picture, name: str) -> None:
+        path, files = figure_path(study, name), {}
+        if drawing is not Drawing.NONE:
+            files = drawn(reuse, (item.caption, whole), path, partial(render, item.draw))
+        found.figures.append(Drawn(name, path, item.caption, files))
+
+    def start(card: Card) -> None:
+        id = card.condition
+        listed = Drawn("condition", figure_path(study, "condition", id), study.name(id), {}, id)
+        shows = listed.caption, results_of(study, inventory, [id])
+        kept = partial(drawn, reuse, shows, listed.path)
+        cards.append((listed, None if drawing is Drawing.NONE else drawer.start(card, kept)))
+
+    with explained(experiment), card_drawer(len(study.conditions)) as drawer:
         for item, name, number in outputs(experiment, evidence):
             match item:
                 case Result():
                     results.append(item)
                 case Picture() if drawing is not Drawing.USUAL or number <= _MOST_ALIKE:
-                    draw(item, name, item.caption, None)
+                    draw(item, name)
                 case Card() if drawing is not Drawing.USUAL or item.essential:
-                    draw(
-                        item,
-                        "condition",
-                        study.name(item.condition),
-                        item.condition,
-                        dpi=100,
-                        pdf=False,
-                    )
+                    start(item)
                 case Table():
                     refuse_our_table_names("its table", item.name)
                     rows = as_arrow(item, sweep=study.sweep, dataset=study.dataset)
@@ -152,6 +155,9 @@ def assess(
                     found.galleries.append(item)
                 case Layout():
                     found.layout = item
+        found.figures += [
+            replace(each, files=made.result()) if made else each for each, made in cards
+        ]
     found.claims = list(_claim_rows(experiment, results, study.sweep))
     return found
 

@@ -17,7 +17,7 @@ from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
 from pcbias.analysis._figures import parts
-from pcbias.analysis._figures.style import GREY, INK, colour, wrap
+from pcbias.analysis._figures.style import GREY, INK, colour, render, wrap
 from pcbias.analysis._read.summary import grouped_accessibility, read_convergence
 from pcbias.analysis._report.assessment import Drawing, Drawn, drawn
 from pcbias.analysis._report.reuse import Reuse
@@ -61,7 +61,8 @@ def compare(
             caption = "Neighbouring PCs are pooled. A dot is a training example."
             path = f"figures/prediction-{id}"
             shows = title, rows, inventory.measured(id, ["convergence"])
-            figure = Drawn("prediction", path, caption, drawn(reuse or Reuse(), shows, path, draw))
+            files = drawn(reuse or Reuse(), shows, path, partial(render, draw))
+            figure = Drawn("prediction", path, caption, files)
         found.append(Comparison(id, title, draw, rows, figure))
     return found
 

@@ -100,9 +100,11 @@ def _fastest(scores: np.ndarray) -> Estimate:
     covariances = np.concatenate(parts)[np.arange(len(orders))[:, None, None], rows, columns]
     correlations = _correlations(covariances, side, 8)  # [choices, divisions]
 
-    total, count = np.zeros((2, networks, networks))
-    np.add.at(total, (rows, columns), covariances)
-    np.add.at(count, (rows, columns), 1)
+    places = (rows * networks + columns).ravel()
+    total, count = (
+        np.bincount(places, weights, networks**2).reshape(networks, networks)
+        for weights in (covariances.ravel(), None)
+    )
     if not count.all():
         return _estimate(correlations, None, side)
     # The pooled covariances carry the noise of the networks compared. What they leave unexplained

@@ -157,7 +157,9 @@ class Range:
         return [only(found, holders)] if (holders := self.holders(table)) else []
 
     def _write(self, table: str, parts: list[pa.Table]) -> None:
-        path, merged = f"{table}/{self.name}", stacked(parts).sort_by("member")
+        path, merged = f"{table}/{self.name}", stacked(parts)
+        if pc.any(pc.less(merged["member"][1:], merged["member"][:-1])).as_py():
+            merged = merged.sort_by("member")
         self.sizes[table], self._seals[table] = self._files.write_table(path, merged)
 
     def _read_record(self) -> None:

@@ -184,8 +184,10 @@ class Ensemble:
             probe.after_step(step, self.learner)
 
     def _record_epoch(self, epoch: int) -> None:
+        squared = self._condition.loss == "squared"
+        logits = self.learner.logits if squared else self.learner.shifted_logits
         for split, recorder in self._recorders.items():
-            recorder.record(self.learner.logits(self._x[split]))
+            recorder.record(logits(self._x[split]))
             first, loss = recorder.losses[0], recorder.losses[-1]
             limit = BLOW_UP * np.maximum(first, 1.0) if split == "train" else np.inf
             for row in np.flatnonzero(~(loss < limit)):

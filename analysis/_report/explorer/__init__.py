@@ -6,6 +6,7 @@ is a script that hands one value to `pcbias.provide`.
 
 import functools
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 
 from pcbias._store.ledger import Row
@@ -18,6 +19,7 @@ _SCRIPTS = "core", "plots", "grid", "examples", "main"
 _MOST_EXAMPLES = 200_000
 # Of one study, short of --all-figures. A larger one has details for its central conditions.
 _MOST_ROWS, _MOST_DETAILED, _MOST_IN_FOCUS = 5_000_000, 500, 7
+_READERS = 2  # Threads. Each holds a file of members in memory.
 
 
 def explorer_files(
@@ -37,12 +39,19 @@ def explorer_files(
         if not everything and (len(ids) > _MOST_DETAILED or len(ids) * examples > _MOST_ROWS):
             ids = study.focus(ids, _MOST_IN_FOCUS)
         yield data.script(f"study-{study.slug}", data.of_study(evidence, loc, ids, listed))
-        scored = store.files.sizes("examples", study.data_id)
         if listed and study.data_id not in written:
             make = functools.partial(example_files, store, study.data_id)
             yield from reuse.get(["examples", study.data], make).items()
-        for id in (id for id in ids if id not in written):
-            shows = "details", id, listed, scored, results_of(study, inventory, [id])
-            details = functools.partial(data.of_condition, evidence, id, listed)
-            yield from reuse.get(shows, details).items()
+        scored = store.files.sizes("examples", study.data_id)
+        details = functools.partial(_details, evidence, listed, scored, reuse)
+        with ThreadPoolExecutor(_READERS) as threads:
+            for files in threads.map(details, (id for id in ids if id not in written)):
+                yield from files.items()
         written |= {study.data_id, *ids}
+
+
+def _details(
+    evidence: Evidence, listed: bool, scored: object, reuse: Reuse, id: str
+) -> dict[str, bytes]:
+    shows = "details", id, listed, scored, results_of(evidence.study, evidence.inventory, [id])
+    return reuse.get(shows, functools.partial(data.of_condition, evidence, id, listed))

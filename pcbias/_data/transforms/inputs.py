@@ -15,13 +15,14 @@ from pcbias._spec.settings import digest
 from pcbias._spec.user_code.calling import blamed, seeded
 
 Splits = tuple[np.ndarray, np.ndarray]  # Training and test, as flat rows [n, q].
+_MOST_KEPT = 4e8  # Bytes of whitened rows that are kept for the amplifications that follow.
 
 
 class Inputs:
     """Arrays in float64, and rescalings that are still to be applied to them.
 
     A rescaling waits until the rows are wanted, and then takes them a few at a time. So whitening
-    and amplifying together need no float64 copy of the data.
+    and amplifying together need no float64 copy of large data.
     """
 
     def __init__(
@@ -35,6 +36,8 @@ class Inputs:
         """`shape` is an example's. `spectrum(basis)` is that of `splits`, if it is known."""
         self._splits, self._shape, self._labels, self._waiting = splits, shape, labels, waiting
         self._spectrum = spectrum or functools.cache(lambda basis: decompose(splits[0], basis))
+        # How many of the waiting rescalings have their result kept, and that result.
+        self._kept: tuple[int, Callable[[], Splits]] = 0, lambda: splits
 
     def then(self, step: Step) -> "Inputs":
         """Fit a transform on these inputs, and apply it."""
@@ -43,8 +46,7 @@ class Inputs:
         with blamed(f"The transform {step}"), seeded(seed):
             fitted = transform(self._training_split(), **dict(step.arguments))
             if isinstance(fitted, Rescaling):
-                waiting = *self._waiting, (fitted, step)
-                return Inputs(self._splits, self._shape, self._labels, self._spectrum, waiting)
+                return self._rescaled(fitted, step)
             if not callable(fitted):
                 raise InputError(
                     f"it must return a function of the examples, not a {type(fitted).__name__}"
@@ -57,8 +59,8 @@ class Inputs:
         return Inputs((train, test), self._shape, self._labels)
 
     def rows(self, dtype: str) -> Splits:
-        for_test = [rescaling for rescaling, step in self._waiting if not step.training_only]
-        return self.training_rows(dtype), _applied(for_test, self._splits[1], dtype)
+        done, splits = self._kept
+        return _both(self._waiting[done:], splits(), dtype)
 
     def training_rows(self, dtype: str, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
         return _applied([each for each, _ in self._waiting], self._splits[0][chosen], dtype)
@@ -88,6 +90,15 @@ class Inputs:
     @property
     def _centred(self) -> bool:
         return not self._mean_left
+
+    def _rescaled(self, rescaling: Rescaling, step: Step) -> "Inputs":
+        waiting = *self._waiting, (rescaling, step)
+        after = Inputs(self._splits, self._shape, self._labels, self._spectrum, waiting)
+        after._kept = self._kept
+        if rescaling.projects and sum(x.nbytes for x in self._splits) <= _MOST_KEPT:
+            result = functools.partial(_both, waiting, self._splits, "float64")
+            after._kept = len(waiting), functools.cache(result)
+        return after
 
     def _training_split(self) -> TrainingSplit:
         train = self._splits[0]
@@ -120,6 +131,12 @@ def _reaching(centred: Spectrum, mean: np.ndarray, n: int) -> Spectrum:
         return centred
     directions = np.vstack([centred.directions, rest / np.sqrt(size)])
     return Spectrum(np.append(centred.eigenvalues, size), directions)
+
+
+def _both(waiting: Sequence[tuple[Rescaling, Step]], splits: Splits, dtype: str) -> Splits:
+    train = _applied([rescaling for rescaling, _ in waiting], splits[0], dtype)
+    for_test = [rescaling for rescaling, step in waiting if not step.training_only]
+    return train, _applied(for_test, splits[1], dtype)
 
 
 def _applied(rescalings: list[Rescaling], x: np.ndarray, dtype: str) -> np.ndarray:

@@ -9,6 +9,8 @@ import numpy as np
 from pcbias._data.spectrum import Spectrum
 from pcbias._data.transforms.training_split import TrainingSplit
 
+_FEW_ROWS = 16  # They don't repay the merging of two products into one.
+
 
 @dataclass(frozen=True, eq=False)
 class Rescaling:
@@ -22,7 +24,7 @@ class Rescaling:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         rows = x.reshape(len(x), -1)
         centred = rows - self.train.mean
-        if self._merged is not None:
+        if len(rows) > _FEW_ROWS and self._merged is not None:
             scaled = centred @ self._merged
         else:
             directions, factors = self._factors
@@ -49,5 +51,6 @@ class Rescaling:
         """With many examples, one product a row is cheaper than two."""
         directions, factors = self._factors
         if self.projects and len(self.train.labels) > 2 * directions.shape[1]:
-            return directions.T * factors @ directions
+            root = directions.T * np.sqrt(factors)  # BLAS does half of a symmetric product.
+            return root @ root.T
         return None

@@ -10,9 +10,11 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
+from unittest.mock import patch
 
 import ray
 from ray import tune
+from ray.air._internal import usage
 
 from pcbias._base.errors import Error, first_line
 from pcbias._base.scratch import scratch_folder
@@ -60,7 +62,12 @@ def run(
             ),
         )
         try:
-            with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
+            with (
+                open(os.devnull, "w") as nowhere,
+                contextlib.redirect_stdout(nowhere),
+                # For usage statistics that are off, it would spend seconds on importing MLflow.
+                patch.object(usage, "tag_callbacks", lambda callbacks: False),
+            ):
                 tuner.fit()
         except (tune.TuneError, ray.exceptions.RayError) as error:
             raise callback.error or Error(

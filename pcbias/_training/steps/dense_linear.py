@@ -50,6 +50,14 @@ class DenseLinear(Learner):
         products, bias = self._down()
         return affine(products[0], bias, x)
 
+    def shifted_logits(self, x: Tensor) -> Tensor:
+        """With two classes, their difference takes half the work."""
+        if self._identity.shape[1] > 2:
+            return self.logits(x)
+        products, bias = self._down()
+        lead = affine(products[0].diff(dim=1), None if bias is None else bias.diff(dim=1), x)
+        return torch.cat([torch.zeros_like(lead), lead], 1)
+
     def compact(self) -> Tensor:
         return self._down()[0][0]
 

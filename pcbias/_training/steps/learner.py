@@ -29,6 +29,10 @@ class Learner(ABC):
     def logits(self, x: Tensor) -> Tensor:
         """Every member's logits [M, K, n] in eval mode, for the same rows x [n, q]."""
 
+    def shifted_logits(self, x: Tensor) -> Tensor:
+        """The same, or with a number added to all of an example's, which no softmax sees."""
+        return self.logits(x)
+
     @abstractmethod
     def flush(self) -> list[Tensor]:
         """Finish any work that was put off, and return every tensor that later steps depend on."""

@@ -8,6 +8,10 @@ from pcbias import Grid, Sweep
 from pcbias.sweeps import _shared as shared
 
 TWINS = shared.SLOW | {"model": ["linear-stvgg", "stvgg"]}
+DENSE_CPU = [
+    Grid(**shared.TWO_LAYERS_CPU),
+    Grid(**shared.TWO_LAYERS_CPU | {"dataset": ["small-mammals", shared.PETS], "epochs": 15}),
+]
 
 sweep = Sweep(
     "learning_order",
@@ -19,12 +23,12 @@ sweep = Sweep(
     cpu=[
         Grid(**shared.STVGG_CPU | TWINS, dataset="small-mammals"),
         Grid(**shared.STVGG_CPU, dataset=shared.PETS),
-        Grid(**shared.TWO_LAYERS_CPU),
-        Grid(**shared.TWO_LAYERS_CPU | {"dataset": ["small-mammals", shared.PETS], "epochs": 15}),
+        *DENSE_CPU,
     ],
     overnight=[
         Grid(**shared.STVGG_CPU | TWINS | {"members": 24}, dataset="small-mammals"),
         Grid(**shared.STVGG_CPU | {"members": 24}, dataset=shared.PETS),
+        *DENSE_CPU,
     ],
     paper=[
         Grid(**shared.STVGG_PAPER | TWINS, dataset="small-mammals"),

@@ -4,20 +4,23 @@ Matplotlib holds the interpreter's lock, so threads alone would gain nothing.
 """
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
+from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.outputs import Card
 from pcbias.analysis._figures.style import render
 
 Files = dict[str, bytes]  # By suffix.
-FEWEST = 12  # Cards. Fewer don't repay the start of a process.
+_FEWEST = 12  # Cards. Fewer don't repay the start of a process.
 _MOST_HELPERS = 4  # Each holds one condition's scores.
-_render = functools.partial(render, dpi=100, pdf=False)
+
+
+def _render(draw: Callable[[], Figure]) -> Files:
+    return render(draw, dpi=100, pdf=False)
 
 
 class CardDrawer:
@@ -41,7 +44,7 @@ class CardDrawer:
 @contextlib.contextmanager
 def card_drawer(cards: int) -> Iterator[CardDrawer]:
     """No process starts until a card has to be drawn."""
-    if cards < FEWEST or not (helpers := min(cpu_count() - 1, _MOST_HELPERS)):
+    if cards < _FEWEST or not (helpers := min(cpu_count() - 1, _MOST_HELPERS)):
         yield CardDrawer()
         return
     # One thread more, which reads the next card meanwhile.

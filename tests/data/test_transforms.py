@@ -11,6 +11,7 @@ from helpers import images, save
 from pcbias import Grid, Sweep
 from pcbias._data import loading
 from pcbias._data.prepare import Preparer
+from pcbias._data.transforms import inputs
 from pcbias._data.transforms.standardise import standardise
 from pcbias._spec.settings import Condition
 from pcbias._sweep import plan_of
@@ -177,3 +178,15 @@ def test_a_band_is_amplified_to_its_share_and_the_rest_is_left(whiten, end, shar
     assert preparer.amplified_variance(c) == pytest.approx(share)
     np.testing.assert_allclose(new[~inside], old[~inside])
     np.testing.assert_array_equal(after.x_test, before.x_test)
+
+
+def test_keeping_the_whitened_rows_changes_no_bit(monkeypatch):
+    def rows():
+        preparer = Preparer(images(300))
+        ends = ("none", "top", "bottom")
+        return [x for end in ends for x in preparer.rows(Condition.of(whiten="zca", amplify=end))]
+
+    kept = rows()
+    monkeypatch.setattr(inputs, "_MOST_KEPT", 0)
+    for found, expected in zip(kept, rows(), strict=True):
+        np.testing.assert_array_equal(found, expected)

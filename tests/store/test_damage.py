@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import damage
-from helpers import ROOT, call, quickly, read, snapshot
+from helpers import ROOT, blank_figures, call, quickly, read, snapshot
 from pcbias import Grid, Results, Sweep
 from pcbias._store import seal
 from pcbias._store.checkpoints import Checkpoints
@@ -148,7 +148,7 @@ def test_a_file_of_the_first_release_is_checked_by_its_pages(tmp_path):
 
 
 def test_nan_or_infinity_among_old_settings_stops_no_command(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("pcbias.analysis._report.assessment.render", lambda *_, **__: {"png": b""})
+    blank_figures(monkeypatch)
     shutil.unpack_archive(ROOT / "tests/release/format-1.zip", old := tmp_path / "old")
     for path in old.glob("conditions/*"):
         rows = pq.read_table(path)

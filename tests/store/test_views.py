@@ -5,18 +5,18 @@ import shutil
 
 import boto3
 import pytest
+from matplotlib.figure import Figure
 
-from helpers import call, fill, snapshot
+from helpers import blank_figures, call, fill, snapshot
 from pcbias import Results
 from pcbias._store.store import Store
-from pcbias.analysis._report import assessment, content
+from pcbias.analysis._report import assessment, cards, content
 from pcbias.analysis._report.folder import write_report
 
 
 @pytest.fixture
 def store(undisturbed, tmp_path, monkeypatch):
-    """Its reports have blanks for figures, which would take seconds to draw."""
-    monkeypatch.setattr(assessment, "render", lambda *_, **__: {"png": b"PNG", "pdf": b"PDF"})
+    blank_figures(monkeypatch)
     return shutil.copytree(undisturbed.whole, tmp_path / "store")
 
 
@@ -63,8 +63,7 @@ def test_a_read_only_bucket_is_reported_on(aws, store, tmp_path, capsys):
 
 
 def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
-    drawn = []
-    monkeypatch.setattr(assessment, "render", lambda *_, **__: drawn.append(1) or {"png": b"PNG"})
+    drawn = blank_figures(monkeypatch)
 
     def draws(name, **settings):
         drawn.clear()
@@ -74,3 +73,16 @@ def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
     first = draws("one", lr=[0.1, 0.2, 0.3])
     assert draws("other", lr=[0.4, 0.5, 0.6]) == first
     assert draws("one", lr=0.1, members=6) == first - 2  # Two conditions keep their own figures.
+
+
+def test_cards_that_another_process_draws_are_the_same(tmp_path, monkeypatch):
+    blank_figures(monkeypatch, [assessment])
+    monkeypatch.setattr(cards, "cpu_count", lambda: 2)
+    store, _ = fill(tmp_path, width=4, epochs=1, members=4, lr=[0.1, 0.2])
+    write_report(store)
+    here = snapshot(tmp_path / "report/conditions")
+    shutil.rmtree(tmp_path / "report")
+    monkeypatch.setattr(cards, "_FEWEST", 2)
+    monkeypatch.setattr(Figure, "savefig", None)  # So this process can't have drawn them.
+    write_report(store)
+    assert len(set(here.values())) == 2 and snapshot(tmp_path / "report/conditions") == here

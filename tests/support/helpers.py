@@ -24,6 +24,7 @@ from pcbias._run.units import PlannedEnsemble
 from pcbias._spec.settings import Condition
 from pcbias._store.schemas import to_array
 from pcbias._store.store import Store
+from pcbias.analysis._report import assessment, cards
 
 ROOT = Path(__file__).parents[2]
 
@@ -109,6 +110,19 @@ def run(location, sweep, **settings):
         with warnings.catch_warnings(action="ignore"):
             quickly(sweep, location, **settings)
         return Store(str(location)), [call.args[0] for call in spy.call_args_list]
+
+
+def blank_figures(monkeypatch, drawers=(assessment, cards)):
+    """Figures take seconds to draw. Returns a list that grows by one with each blank."""
+    drawn = []
+
+    def blank(draw, pdf=True, **_):
+        drawn.append(draw)
+        return {"png": b"PNG"} | ({"pdf": b"PDF"} if pdf else {})
+
+    for module in drawers:
+        monkeypatch.setattr(module, "render", blank)
+    return drawn
 
 
 def member_tables(store):

@@ -116,6 +116,20 @@ def test_stacked_mlps(optimiser):
     check(Stacked, images(), (0, 1, 2), model="mlp", depth=3, width=9, bias=True, **optimiser)
 
 
+@pytest.mark.parametrize("bias", [False, True])
+def test_two_classes_are_recorded_as_the_plain_loop_would(bias):
+    dataset, settings = images(classes=2), {"width": 7, "bias": bias}
+    found = check(DenseLinear, dataset, **settings).results().tables
+    c = Condition.of(lr=0.01, epochs=3, batch_size=16, precision="float64", **settings)
+    logits, y = plain_loop(c, Preparer(dataset).prepare(c), 3), torch.tensor(dataset.y_train)
+    curves, answers = (
+        found[t].to_pandas().query("split == 'train'") for t in ("curves", "predictions")
+    )
+    losses = [float(functional.cross_entropy(each, y)) for each in logits]
+    np.testing.assert_allclose(curves.loss, losses, rtol=1e-9)
+    np.testing.assert_array_equal(np.stack(answers.correct), [e.argmax(1) == y for e in logits])
+
+
 def test_linear_networks_with_many_classes_use_backpropagation():
     check(Stacked, images(classes=12), (0, 1), depth=3, width=9, bias=True)
     check(BuiltinCnn, images(20, (1, 8, 8), classes=9), model="linear-stvgg", epochs=1, **NARROW)

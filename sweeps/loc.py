@@ -4,7 +4,7 @@ Hacohen and Weinshall (Fig. 6a) find that two ensembles of deep linear networks 
 raw images, and that whitening removes most of the agreement. Whitening also changes the effective
 step size, so every preset has a learning-rate axis.
 
-Cost: `quick` takes a minute on two cores, and `cpu` about three. `paper` takes about ten hours of
+Cost: `quick` takes a minute on two cores, and `cpu` under three. `paper` takes about ten hours of
 one core. Its time on a GPU is unmeasured.
 """
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import partial
@@ -98,11 +99,11 @@ def outputs(experiment: Experiment, evidence: Evidence) -> Iterator[tuple[Output
         yield item, item.name + f"-{number}" * (number > 1), number
 
 
-def drawn(reuse: Reuse, shows: object, path: str, render: Callable[[], Files]) -> Files:
+def drawn(reuse: Reuse, shows: object, path: str, files: Callable[[], Files]) -> Files:
     """A figure's files, which are rendered unless the report has them."""
 
     def make() -> dict[str, bytes]:
-        return {f"{path}.{suffix}": file for suffix, file in render().items()}
+        return {f"{path}.{suffix}": file for suffix, file in files().items()}
 
     return {name.rpartition(".")[2]: file for name, file in reuse.get([path, shows], make).items()}
 
@@ -115,9 +116,8 @@ def assess(
     foreseen = sorted(name for name in files.sizes("loc_forecasts") if name[:16] in study.rows)
     scored = files.sizes("examples", study.data_id), foreseen
     whole = list(study.rows.values()), scored, results_of(study, inventory, study.conditions)
-    found = Assessment(study, experiment.title)
-
-    reuse, cards = reuse or Reuse(), []
+    found, reuse = Assessment(study, experiment.title), reuse or Reuse()
+    cards: list[tuple[Drawn, Future[Files] | None]] = []
 
     def draw(item: Picture, name: str) -> None:
         path, files = figure_path(study, name), {}

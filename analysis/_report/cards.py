@@ -4,6 +4,10 @@ Matplotlib holds the interpreter's lock, so threads alone would gain nothing.
 """
 
 import contextlib
+import os
+import signal
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -31,27 +35,42 @@ class CardDrawer:
 
     def start(
         self, card: Card, unless_kept: Callable[[Callable[[], Files]], Files]
-    ) -> "Future[Files]":
+    ) -> Future[Files]:
         """`unless_kept` is given what draws the card, and gives its files."""
         if self._pools is None:
             done: Future[Files] = Future()
             done.set_result(unless_kept(lambda: _render(card.draw)))
             return done
         threads, processes = self._pools
+        processes.submit(int)  # They start from this thread, since a fork can hang another's BLAS.
         return threads.submit(unless_kept, lambda: processes.submit(_render, card.read()).result())
 
 
 @contextlib.contextmanager
 def card_drawer(cards: int) -> Iterator[CardDrawer]:
-    """No process starts until a card has to be drawn."""
+    """No process starts before the first card."""
     if cards < _FEWEST or not (helpers := min(cpu_count() - 1, _MOST_HELPERS)):
         yield CardDrawer()
         return
     # One thread more, which reads the next card meanwhile.
     threads = ThreadPoolExecutor(helpers + 1)
-    processes = ProcessPoolExecutor(helpers, env={"OPENBLAS_NUM_THREADS": "1"})
+    processes = ProcessPoolExecutor(
+        helpers, initializer=_end_with, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+    )
     try:
         yield CardDrawer((threads, processes))
     finally:
         threads.shutdown(cancel_futures=True)
         processes.shutdown()
+
+
+def _end_with(parent: int) -> None:
+    """A helper leaves Ctrl-C to its parent, and would wait for ever on one that was killed."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

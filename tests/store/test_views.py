@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import boto3
 import pytest
@@ -86,3 +88,22 @@ def test_cards_that_another_process_draws_are_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(Figure, "savefig", None)  # So this process can't have drawn them.
     write_report(store)
     assert len(set(here.values())) == 2 and snapshot(tmp_path / "report/conditions") == here
+
+
+def test_a_helper_ends_with_a_report_that_is_killed():
+    program = """
+import os, time
+from pcbias.analysis._claims.outputs import Card
+from pcbias.analysis._report import cards
+
+def draw(parent=os.getpid()):
+    os.kill(parent, 9)
+    time.sleep(600)
+
+cards.cpu_count = lambda: 2
+with cards.card_drawer(100) as drawer:
+    drawer.start(Card("", lambda: draw, True), lambda make: make()).result()
+"""
+    # The output's pipe closes only when the helper has ended too.
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
+    assert result.returncode == -9

@@ -6,9 +6,8 @@ demo:
 	infra/install.sh .venv
 	$(BIN)/pcbias run loc --preset quick
 
-# Three processes keep two cores busy, since many tests wait on Ray or on a server.
 test: lint
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 # For a GPU host, with the Python that it has. DATASET is a name, or the path of a copy.
 gpu-check:

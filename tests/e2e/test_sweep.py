@@ -39,7 +39,7 @@ def test_the_same_command_does_nothing_and_a_larger_one_only_what_is_new(swept, 
 
     members = read(store, "members")
     command = [sys.executable, ROOT / "sweeps/loc.py", "--store", store, *SMALL, *sets(members=22)]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run([*command, "--inline"], capture_output=True, text=True)
     assert result.returncode == 0 and "Ran 40 members" in result.stdout
     grown = read(store, "members")
     assert len(grown) == 88 and list(grown.query("member < 12").seconds) == list(members.seconds)

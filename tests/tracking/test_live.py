@@ -38,11 +38,21 @@ def gate(snapshot):
 grid = pcbias.Grid(width=8, epochs=4, lr=[0.01, 0.02, 0.03, 0.04], members=6)
 pcbias.Sweep("live", quick=grid, measure=[gate]).main(["--inline", "--subsample", "100"])
 """
+# Python runs this at the start of every process. The follower's rests would take most of a test.
+SHORT_RESTS = """
+import select, sys
+
+if "pcbias._tracking.follower" in sys.orig_argv:
+    wait = select.select
+    select.select = lambda read, write, other, seconds: wait(read, write, other, min(seconds, 1))
+"""
 
 
 @contextlib.contextmanager
 def sweeping(folder, **environment):
     (folder / "live.py").write_text(SWEEP)
+    (folder / "sitecustomize.py").write_text(SHORT_RESTS)
+    environment["PYTHONPATH"] = str(folder)
     command, pipes = (
         [sys.executable, "live.py"],
         {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},

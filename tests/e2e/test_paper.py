@@ -110,3 +110,9 @@ def test_networks_that_never_moved_bear_out_no_likeness(analysis, tmp_path):
     write_report(fill(tmp_path, analysis=analysis, width=4, members=4, **settings)[0])
     found = read(tmp_path, "report/claims.parquet").query("members > 0")
     assert set(found.verdict) == {"undecided"} and found.note.str.contains("hardly").all()
+
+
+def test_overnight_has_every_experiment_and_all_that_each_measures():
+    plan = plan_of(paper, "overnight", {}, fetch=False)
+    assert [sweep.name for sweep, own in plan.asked.items() if own] == list(PAPERS)
+    assert not plan.warnings

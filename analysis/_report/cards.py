@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from joblib import cpu_count
 from joblib.externals.loky import ProcessPoolExecutor
 from matplotlib.figure import Figure
 
+from pcbias._base import cpus
 from pcbias.analysis._claims.outputs import Card
 from pcbias.analysis._figures.style import render
 
@@ -49,7 +49,7 @@ class CardDrawer:
 @contextlib.contextmanager
 def card_drawer(cards: int) -> Iterator[CardDrawer]:
     """No process starts before the first card."""
-    if cards < _FEWEST or not (helpers := min(cpu_count() - 1, _MOST_HELPERS)):
+    if cards < _FEWEST or not (helpers := min(cpus.allowed() - 1, _MOST_HELPERS)):
         yield CardDrawer()
         return
     # One thread more, which reads the next card meanwhile.

@@ -21,7 +21,7 @@ _UNLESS_SET = {
 
 
 def quieten() -> None:
-    """Call this before importing either library, since Tune imports MLflow too."""
+    """Call this before importing either library."""
     os.environ.update(_FORCED)
     for name, value in _UNLESS_SET.items():
         os.environ.setdefault(name, value)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Hashable, Iterator
 import numpy as np
 import pyarrow as pa
 
+from pcbias._base import cpus
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import chunk_rows
 from pcbias._data.transforms import steps_of
 from pcbias._families.classifier import networks_of
-from pcbias._run import cpus
 from pcbias._run.datasets import register_dataset
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display

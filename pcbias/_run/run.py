@@ -5,12 +5,13 @@ import functools
 import time
 from dataclasses import dataclass
 
+from pcbias._base import cpus
 from pcbias._base.background import in_background
 from pcbias._base.errors import Error, InputError
 from pcbias._base.termination import terminable
 from pcbias._base.version import code_hash
 from pcbias._base.words import clock, count
-from pcbias._run import checks, cpus
+from pcbias._run import checks
 from pcbias._run.datasets import score_examples
 from pcbias._run.heartbeat import heartbeat
 from pcbias._run.plan import Plan

@@ -15,9 +15,8 @@ from torch import nn
 
 from helpers import assert_same_results, images, quickly, save, wait_until
 from pcbias import Grid, Sweep
-from pcbias._base import scratch
+from pcbias._base import cpus, scratch
 from pcbias._base.termination import terminable
-from pcbias._run import cpus
 from pcbias._spec.user_code import watch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from helpers import blank_figures, call, fill, snapshot
 from pcbias import Results
 from pcbias._store.store import Store
-from pcbias.analysis._report import assessment, cards, content
+from pcbias.analysis._report import cards, content
 from pcbias.analysis._report.folder import write_report
 
 
@@ -78,8 +78,8 @@ def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
 
 
 def test_cards_that_another_process_draws_are_the_same(tmp_path, monkeypatch):
-    blank_figures(monkeypatch, [assessment])
-    monkeypatch.setattr(cards, "cpu_count", lambda: 2)
+    blank_figures(monkeypatch, ["assessment"])
+    monkeypatch.setattr(cards.cpus, "allowed", lambda: 2)
     store, _ = fill(tmp_path, width=4, epochs=1, members=4, lr=[0.1, 0.2])
     write_report(store)
     here = snapshot(tmp_path / "report/conditions")
@@ -100,7 +100,7 @@ def draw(parent=os.getpid()):
     os.kill(parent, 9)
     time.sleep(600)
 
-cards.cpu_count = lambda: 2
+cards.cpus.allowed = lambda: 2
 with cards.card_drawer(100) as drawer:
     drawer.start(Card("", lambda: draw, True), lambda make: make()).result()
 """

@@ -24,7 +24,6 @@ from pcbias._run.units import PlannedEnsemble
 from pcbias._spec.settings import Condition
 from pcbias._store.schemas import to_array
 from pcbias._store.store import Store
-from pcbias.analysis._report import assessment, cards
 
 ROOT = Path(__file__).parents[2]
 
@@ -112,7 +111,7 @@ def run(location, sweep, **settings):
         return Store(str(location)), [call.args[0] for call in spy.call_args_list]
 
 
-def blank_figures(monkeypatch, drawers=(assessment, cards)):
+def blank_figures(monkeypatch, drawers=("assessment", "cards")):
     """Figures take seconds to draw. Returns a list that grows by one with each blank."""
     drawn = []
 
@@ -121,7 +120,7 @@ def blank_figures(monkeypatch, drawers=(assessment, cards)):
         return {"png": b"PNG"} | ({"pdf": b"PDF"} if pdf else {})
 
     for module in drawers:
-        monkeypatch.setattr(module, "render", blank)
+        monkeypatch.setattr(f"pcbias.analysis._report.{module}.render", blank)
     return drawn
 
 

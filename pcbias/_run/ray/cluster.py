@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from unittest.mock import patch
 
+from pcbias._base import cpus
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._base.quiet import quieten
 from pcbias._base.scratch import scratch_folder
-from pcbias._run import cpus
 
 _PACKAGE = Path(__file__).parents[2]
 

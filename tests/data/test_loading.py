@@ -85,6 +85,14 @@ def test_a_folder_of_npy_files(tmp_path, pattern):
         loading.load(Data(tmp_path))
 
 
+@pytest.mark.parametrize("word", ["testing", "val", "dev", "eval"])
+def test_an_npz_file_names_its_test_split_as_any_source_may(tmp_path, word):
+    arrays = {"x_train": TOY.x_train, "y_train": TOY.y_train, "x_test": TOY.x_train}
+    np.savez(tmp_path / "a.npz", **arrays, **{f"x_{word}": TOY.x_test, f"y_{word}": TOY.y_test})
+    found = loading.load(Data(tmp_path / "a.npz"))
+    assert found.id == TOY.id and "x_test has no labels" in found.notes[0]
+
+
 def test_a_folder_with_an_npz_file_for_each_split(tmp_path):
     np.savez(tmp_path / "train.npz", x=TOY.x_train, y=TOY.y_train)
     np.savez(tmp_path / "test.npz", x=TOY.x_test, y=TOY.y_test)

@@ -88,6 +88,12 @@ def test_a_header_of_numbers_is_still_a_header(read):
     assert read(table.set_axis([400.5, 401, "label"], axis=1)).id == CLEAN.id
 
 
+@pytest.mark.parametrize("mark", "?-")
+def test_a_mark_among_names_is_a_class_with_a_warning(read, mark):
+    found = read(TABLE.assign(label=["cat", "dog", "dog", mark] * 5))
+    assert found.classes == (mark, "cat", "dog") and f"{mark!r} is taken as" in told(found)
+
+
 def test_codes_are_not_merged_as_numbers(read):
     found = read(TABLE.assign(label=["01", "1", "02", "2", "NA"] * 4))
     assert found.classes == ("01", "02", "1", "2", "NA") and "'NA' is taken as" in told(found)

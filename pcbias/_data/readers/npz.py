@@ -17,7 +17,7 @@ from pcbias._base.errors import InputError, first_line
 from pcbias._data.readers import arrays
 from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Numbers, Part, block_rows
-from pcbias._data.readers.splits import split_of
+from pcbias._data.readers.splits import SPLIT_WORDS, TEST, TRAIN, split_of
 
 # The usual names of inputs and labels. Those of a split end or begin with its name.
 _INPUTS = ("x", "images", "inputs", "features", "data")
@@ -71,31 +71,38 @@ def _splits(
 ) -> tuple[dict[str | None, tuple[str, str]], tuple[str, ...]]:
     """The keys of each split's inputs and labels, and notes on them."""
     holds = f"it holds {', '.join(keys) or 'nothing'}"
-    found: dict[str | None, tuple[str, str]] = {}
-    unlabelled: tuple[str, ...] = ()
-    for split in ("train", "test", "val", "valid", "validation", None):
-        x, y = _find(keys, _INPUTS, split), _find(keys, _LABELS, split)
-        if x and y:
-            found[split] = x, y
-        elif x and split == "test" and "train" in found and path.is_dir():
-            unlabelled = (f"{x} has no labels, so was left out.",)
-        elif (x or y) and split in ("train", "test"):
+    named = {
+        word: (_find(keys, _INPUTS, word), _find(keys, _LABELS, word))
+        for word in (*SPLIT_WORDS, None)
+    }
+    found = {word: (x, y) for word, (x, y) in named.items() if x and y}
+    trains = [found[word] for word in SPLIT_WORDS if word in found and SPLIT_WORDS[word] == TRAIN]
+    tests = [found[word] for word in SPLIT_WORDS if word in found and SPLIT_WORDS[word] != TRAIN]
+    notes = []
+    for word, split in SPLIT_WORDS.items():
+        x, y = named[word]
+        if word in found:
+            continue
+        if x and trains and (split != TEST or tests or path.is_dir()):
+            notes.append(f"{x} has no labels, so was left out.")
+        elif (x or y) and split in (TRAIN, TEST):
             raise InputError(
-                f"{path}: lacks {'y' if x else 'x'}_{split}; {holds}. "
+                f"{path}: lacks {'y' if x else 'x'}_{word}; {holds}. "
                 "Save each split's inputs with its labels."
             )
-    if "train" not in found:
+    if not trains:
         if list(found) == [None]:
             return found, ()
         raise InputError(
             f"{path}: lacks x_train and y_train; {holds}. Save the arrays under the names "
             "x_train, y_train, x_test and y_test, or as x and y alone."
         )
-    train, *others = (pair for split, pair in found.items() if split)
-    notes = unlabelled + tuple(
-        f"{x} was left out, since {others[0][0]} is the test split." for x, _ in others[1:]
-    )
-    return ({"train": train, "test": others[0]} if others else {"train": train}), notes
+    notes += [
+        f"{x} was left out, since {pairs[0][0]} is the {split} split."
+        for split, pairs in (("training", trains), ("test", tests))
+        for x, _ in pairs[1:]
+    ]
+    return ({TRAIN: trains[0], TEST: tests[0]} if tests else {TRAIN: trains[0]}), tuple(notes)
 
 
 def _inputs(path: Path, key: str) -> tuple[Numbers, int]:

@@ -12,7 +12,7 @@ from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Part, Unlabelled
 
 TRAIN, TEST, VALIDATION = "train", "test", "validation"
-_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("test", "testing"), TEST),
     **dict.fromkeys(("val", "valid", "validation", "dev", "eval"), VALIDATION),
@@ -21,7 +21,7 @@ _WORDS = {
 
 def split_of(name: str) -> str | None:
     """The one split that a name such as `Train`, `seg_test` or `val-00001-of-00004` mentions."""
-    found = {_WORDS[word] for word in re.findall(r"[a-z]+", name.lower()) if word in _WORDS}
+    found = {SPLIT_WORDS.get(word) for word in re.findall(r"[a-z]+", name.lower())} - {None}
     return found.pop() if len(found) == 1 else None
 
 

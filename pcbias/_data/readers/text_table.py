@@ -89,11 +89,11 @@ class TextTable(Table):
 
         gaps = values & (MISSING | FAILED)
         if numbers and not numeric:
-            gaps -= {"-", "?"}  # Among names, they may be classes of their own.
-            if "NA" in gaps and all(map(_CODE.fullmatch, numbers)):
-                gaps.remove("NA")
+            all_codes = all(map(_CODE.fullmatch, numbers))
+            for mark in sorted(gaps & {"-", "?", *["NA"] * all_codes}):
+                gaps.remove(mark)
                 notes.append(
-                    "the label 'NA' is taken as a class, since the others are codes too. If it "
+                    f"the label {mark!r} is taken as a class, since the others are text too. If it "
                     "means that there is no label, choose the others with --classes A,B."
                 )
         if numeric and (merged := [same for same in spellings.values() if len(same) > 1]):

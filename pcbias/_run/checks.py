@@ -64,7 +64,8 @@ def of_sweep(
             f"The claims of {experiment.label} are about networks that see every example. Leave "
             "holdout out, or use it in another sweep."
         )
-    if caution := experiment.caution(min(ensemble.members for ensemble in ensembles)):
+    sizes = [each.members for each in ensembles if each.condition.classifier]
+    if sizes and (caution := experiment.caution(min(sizes))):
         yield caution
     axes = varying([ensemble.condition for ensemble in ensembles])
     for each in measurements:

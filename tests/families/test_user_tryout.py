@@ -91,6 +91,9 @@ def test_a_batch_of_one_is_tried_only_if_the_run_will_have_one():
     assert tried(ending, examples=16) == []
     with pytest.raises(InputError, match=r"batch of one.* in ending .*batch_size"):
         tried(ending, examples=17)
+    assert tried(ending, examples=17, holdout=0.25) == []
+    with pytest.raises(InputError, match="batch of one"):
+        tried(ending, examples=34, holdout=0.5)
 
 
 def test_a_fault_in_the_backward_pass_is_found():

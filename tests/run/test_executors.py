@@ -9,6 +9,7 @@ import torch
 
 from helpers import assert_same_results, quickly, read
 from pcbias import Error, Grid, InputError, Sweep
+from pcbias._sweep import plan_of
 
 SWEEP = """
 import os, time
@@ -84,6 +85,11 @@ def test_a_warning_names_the_line_that_ran_the_sweep(tmp_path):
     with pytest.warns(UserWarning, match="LOC needs") as caught:
         sweep.run(store=tmp_path, inline=True, report=False, progress=False, subsample=50)
     assert caught[0].filename == __file__
+
+
+def test_diagonal_networks_have_no_loc_to_warn_of():
+    sweep = Sweep("s", quick=Grid(model="diagonal", members=2))
+    assert not plan_of(sweep, "quick", {}).warnings
 
 
 def test_inline_leaves_the_callers_torch_as_it_was(tmp_path):

@@ -52,7 +52,7 @@ def try_out(condition: Condition, data: Outline) -> list[str]:
 
 
 def has_lone_batch(condition: Condition, data: Outline) -> bool:
-    return (data.train - 1) % condition.batch_size == 0
+    return (condition.rows_seen(data.train) - 1) % condition.batch_size == 0
 
 
 @dataclasses.dataclass

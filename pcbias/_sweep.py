@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pcbias.analysis._claims.experiment import Experiment
 
 CHECKPOINT_EVERY, PATIENCE = 120, 1800  # Seconds.
+TARGET = 0.95  # The LOC for which a forecast counts the members.
 
 
 class Sweep:
@@ -58,7 +59,7 @@ class Sweep:
         self._presets: dict[str, list[Grid]] = {k: listed(grids) for k, grids in given if grids}
         grids = [grid for preset in self._presets.values() for grid in preset]
         if not grids or not all(isinstance(grid, Grid) for grid in grids):
-            raise InputError(f"Sweep {name!r} needs a Grid for quick, cpu or paper.")
+            raise InputError(f"Sweep {name!r} needs a Grid for one of {', '.join(PRESETS)}.")
 
     @functools.cached_property
     def measure(self) -> "tuple[str | UserMeasurement, ...]":
@@ -107,7 +108,7 @@ class Sweep:
         preset: str | None = None,
         store: str | os.PathLike[str] | None = None,
         *,
-        target: float = 0.95,
+        target: float = TARGET,
         progress: bool = True,
         **settings: object,
     ) -> "pd.DataFrame":

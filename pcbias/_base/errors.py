@@ -22,7 +22,8 @@ def unknown(kind: str, given: object, valid: Iterable[str]) -> InputError:
     choices = list(valid)
     near = difflib.get_close_matches(str(given).lower(), choices, n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
-    return InputError(f"Unknown {kind} {given!r}.{hint} Choose from: {', '.join(choices)}.")
+    listed = f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
+    return InputError(f"Unknown {kind} {given!r}.{hint} {listed}")
 
 
 def first_line(error: object) -> str:

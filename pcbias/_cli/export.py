@@ -40,6 +40,8 @@ def export(tables: Iterable[pa.Table], path: Path) -> int:
             finally:
                 if writer:
                     writer.close()
+        if not writer:
+            raise InputError(f"There is nothing to write to {path}.")
         temporary.replace(path)
     except BaseException:
         temporary.unlink(missing_ok=True)

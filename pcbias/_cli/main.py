@@ -7,14 +7,14 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pcbias._base.defaults import location_or_default, preset_or_default
+from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import Error
 from pcbias._base.termination import terminable
 from pcbias._base.version import VERSION
 from pcbias._cli import data_options
 from pcbias._cli.values import positive
 from pcbias._spec.grid import PRESETS
-from pcbias._sweep import CHECKPOINT_EVERY, PATIENCE, Sweep
+from pcbias._sweep import CHECKPOINT_EVERY, PATIENCE, TARGET, Sweep
 
 _STORE_HELP = "a folder, or s3://BUCKET/FOLDER (default: $PCBIAS_STORE, else ./results)"
 _FORMATS = "as .parquet or .csv"
@@ -99,7 +99,7 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
     _add_preset(predict)
     _add_condition_options(predict, store)
     predict.add_argument(
-        "--target", metavar="LOC", default=0.95, help="count the members for this (default: 0.95)"
+        "--target", metavar="LOC", help=f"count the members for this (default: {TARGET})"
     )
     predict.add_argument("--out", metavar="FILE", help=f"each example's accessibility, {_FORMATS}")
 
@@ -154,7 +154,6 @@ def _add_preset(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--preset",
         metavar="|".join(PRESETS),
-        default=preset_or_default(),
         help="the size of the study (default: $PCBIAS_PRESET, else quick)",
     )
 

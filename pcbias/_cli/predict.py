@@ -4,6 +4,7 @@ from argparse import Namespace
 
 import numpy as np
 
+from pcbias._base.errors import InputError
 from pcbias._cli import data_options, display, predict_sweep, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export
@@ -24,6 +25,8 @@ _SHOWN_PCS = 8
 def command(options: Namespace) -> int:
     if options.sweep:
         return predict_sweep.command(options)
+    if options.preset is not None or options.target is not None:
+        raise InputError("--preset and --target need a sweep, as in `pcbias predict loc`.")
     path = destination(options.out) if options.out else None
     overrides = sweep_files.overrides(options.set, options.dataset)
     sweep = Sweep("predict", quick=Grid())

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from pcbias._base.defaults import preset_or_default
+from pcbias._base.errors import InputError
 from pcbias._cli import data_options, display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export
@@ -15,24 +17,26 @@ from pcbias._run.progress import Display, meter_for_here
 from pcbias._run.units import PlannedEnsemble
 from pcbias._spec.rules import OPEN_SHARE
 from pcbias._store.ledger import Row
-from pcbias._sweep import plan_of
+from pcbias._sweep import TARGET, plan_of
 from pcbias.analysis._read.forecast import before_training
 from pcbias.analysis._report.folder import write_report
 
 
 def command(options: Namespace) -> int:
     path = destination(options.out) if options.out else None
-    target = OPEN_SHARE.parse("--target", options.target)
+    target = OPEN_SHARE.parse("--target", TARGET if options.target is None else options.target)
     settings = sweep_files.overrides(options.set, options.dataset)
     sweep = sweep_files.find(options.sweep)
-    plan = plan_of(sweep, options.preset, settings, data_options.given(options))
+    plan = plan_of(sweep, preset_or_default(options.preset), settings, data_options.given(options))
     store = forecast_sweep(plan, options.store, Display(say, warn, meter_for_here()))
     found = [(e, list(before_training(store, e.id, e.members, target))) for e in plan.ensembles]
     display.table(
-        ["Condition", "Outside the theory", "N", "LOC", "Accuracy", f"Members for {target:g}"],
+        ["Condition", "Outside the theory", "N", "LOC", "Accuracy", f"Members for {target}"],
         (_line(plan, ensemble, rows[0]) for ensemble, rows in found),
         text_columns=2,
     )
+    if all(rows[0]["accessibility"] is None for _, rows in found):
+        raise InputError("No condition has a forecast, for the reasons above.")
     say("These are forecasts for the training split, with N networks a side.")
     if path:
         say(f"Wrote {export(_examples(plan, found), path):,} rows to {path}.")

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 
+from pcbias._base.defaults import preset_or_default
 from pcbias._base.words import size
 from pcbias._cli import data_options, display, report, sweep_files
 from pcbias._cli.display import say, warn
@@ -19,7 +20,11 @@ def command(options: Namespace) -> int:
     sweep = options.sweep if isinstance(options.sweep, Sweep) else sweep_files.find(options.sweep)
     settings = sweep_files.overrides(options.set, options.dataset)
     plan = plan_of(
-        sweep, options.preset, settings, data_options.given(options), fetch=not options.dry_run
+        sweep,
+        preset_or_default(options.preset),
+        settings,
+        data_options.given(options),
+        fetch=not options.dry_run,
     )
     if options.dry_run:
         _list(plan, Store(options.store).survey() if Store.exists(options.store) else Inventory())

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,6 +29,7 @@ from pcbias._theory.scales import scales
 TABLE = "loc_forecasts"
 # Each start is followed with its opposite, which takes most of the noise out of their mean.
 _STARTS = 8
+_Kept = TypeVar("_Kept")
 
 
 def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
@@ -60,7 +62,7 @@ def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
 def _table(ensemble: PlannedEnsemble, forecaster: "_Forecaster | None") -> pa.Table:
     c = ensemble.condition
     if (why := scope.obstacle(c, ensemble.data)) or forecaster is None:
-        rows: list[Row] = [{"method": scope.method_for(c), "split": "train", "outside": why}]
+        rows: list[Row] = [{"split": "train", "outside": why}]
     else:
         rows = list(forecaster.rows(c))
     return from_rows(TABLE, [{"condition": ensemble.id} | row for row in rows])
@@ -71,20 +73,20 @@ class _Forecaster:
 
     def __init__(self, preparer: Preparer) -> None:
         self._preparer, self._classes = preparer, len(preparer.dataset.classes)
-        self._latest: dict[str, tuple[Hashable, tuple[np.ndarray, ...]]] = {}
+        self._latest: dict[str, tuple[Hashable, Any]] = {}
 
     def rows(self, c: Condition) -> Iterator[Row]:
         """The forecast comes first. A network that needs the kernel gets the spectrum's too."""
         # Its own stream, which no member of the condition shares.
         rng = np.random.default_rng([c.entropy(self._preparer.dataset.id), *b"forecast"])
         if scope.method_for(c) == scope.KERNEL:
-            yield from self._by_kernel(c, rng)
+            yield from ({"method": scope.KERNEL} | row for row in self._by_kernel(c, rng))
             hidden = {} if c.dense else {"depth": 1}
             c = dataclasses.replace(c, model="linear", **hidden)  # type: ignore[arg-type]
-        yield from self._by_spectrum(c, rng)
+        yield from ({"method": scope.SPECTRUM} | row for row in self._by_spectrum(c, rng))
 
     def _by_spectrum(self, c: Condition, rng: np.random.Generator) -> Iterator[Row]:
-        (features,) = self._kept("features", (steps_of(c), c.dtype), lambda: self._features(c))
+        features = self._kept("features", (steps_of(c), c.dtype), lambda: self._features(c))
         labels, inputs = self._preparer.labels(c), self._preparer.rows(c)[0].shape[1]
         problem = Problem(features, np.concatenate(labels), len(labels[0]), self._classes)
         start = scales(c, inputs, self._classes)
@@ -94,58 +96,67 @@ class _Forecaster:
         # What lies outside the span never moves. It is pooled, so that W keeps its size.
         rank = features.shape[1] - 1
         weights = np.dstack([weights[:, :, :rank], np.linalg.norm(weights[:, :, rank:], axis=2)])
-        return self._rows(
-            c, scope.SPECTRUM, problem, start.gain, np.vstack([weights, -weights]), mobility, rng
-        )
+        return self._rows(c, problem, start.gain, np.vstack([weights, -weights]), mobility, rng)
 
     def _by_kernel(self, c: Condition, rng: np.random.Generator) -> Iterator[Row]:
-        def make() -> tuple[np.ndarray, ...]:
+        def make() -> tuple[np.ndarray, np.ndarray, bool]:
             from pcbias._training.tangent import tangent_kernel  # Only these wait for torch.
 
             own = np.random.default_rng(list(b"kernel"))
             data = self._preparer.prepare(c)
-            kernel, logits = tangent_kernel(networks_of(c), c, data, _STARTS, own)
+            kernel, logits, batch_norm = tangent_kernel(networks_of(c), c, data, _STARTS, own)
+            if not np.isfinite(kernel).all():
+                return kernel, logits, batch_norm  # `_rows` gives the reason.
             values, vectors = np.linalg.eigh(kernel)
-            return (vectors * np.sqrt(np.maximum(values, 0))).astype("f4"), logits
+            return (vectors * np.sqrt(np.maximum(values, 0))).astype("f4"), logits, batch_norm
 
         network = c.model, c.hidden, c.bias, c.init, c.filter_scale
-        features, logits = self._kept("kernel", (steps_of(c), c.dtype, network), make)
+        features, logits, batch_norm = self._kept("kernel", (steps_of(c), c.dtype, network), make)
         labels, basis = self._preparer.labels(c)[0], class_basis(c, self._classes)
         problem = Problem(features, labels, len(labels), self._classes)
         weights = np.zeros((2 * _STARTS, len(basis), len(labels)))
         # A start that never varies, as a pretrained one, has no opposite.
-        offsets = basis @ np.vstack([logits, -logits if np.ptp(logits, axis=0).any() else logits])
-        return self._rows(c, scope.KERNEL, problem, 1, weights, Mobility(1), rng, offsets)
+        starts = np.vstack([logits, -logits if (logits != logits[0]).any() else logits])
+        with np.errstate(all="ignore"):  # `_rows` reports an overflow.
+            offsets = basis @ starts
+        return self._rows(c, problem, 1, weights, Mobility(1), rng, offsets, batch_norm)
 
     def _rows(
         self,
         c: Condition,
-        method: str,
         problem: Problem,
         gain: float,
         weights: np.ndarray,
         mobility: Mobility,
         rng: np.random.Generator,
         offsets: np.ndarray | None = None,
+        batch_norm: bool = False,
     ) -> Iterator[Row]:
         n = problem.training
-        top = np.einsum("np,np->p", *[problem.features[:n]] * 2).max() / n
-        outside = scope.doubt(c, n, gain * top / (1 if c.loss == "squared" else self._classes))
-        found = follow(c, problem, weights, mobility, rng, offsets)
+        try:
+            with np.errstate(over="raise", invalid="raise"):
+                top = np.einsum("np,np->p", *[problem.features[:n]] * 2).max() / n
+                curvature = gain * top / (1 if c.loss == "squared" else self._classes)
+                outside = scope.doubt(c, n, curvature, batch_norm)
+                if outside not in scope.NO_NUMBERS:
+                    found = follow(c, problem, weights, mobility, rng, offsets)
+        except (FloatingPointError, np.linalg.LinAlgError):
+            outside = scope.OVERFLOW
+        if outside in scope.NO_NUMBERS:
+            yield {"split": "train", "outside": outside}
+            return
         for split, rows in (("train", slice(n)), ("test", slice(n, None))):
             if found.correct[:, rows].size:
-                yield {"method": method, "split": split, "outside": outside} | _summary(found, rows)
+                yield {"split": split, "outside": outside} | _summary(found, rows)
 
-    def _features(self, c: Condition) -> tuple[np.ndarray]:
+    def _features(self, c: Condition) -> np.ndarray:
         """Both splits along the PCs, and a last column of zeros for what lies outside them."""
         directions = self._preparer.inputs(c).uncentred().directions.astype("f4")
         x = np.concatenate(self._preparer.rows(c), dtype="f4")
         parts = np.array_split(x, -(-len(x) // chunk_rows(x)))
-        return (np.vstack([np.pad(part @ directions.T, ((0, 0), (0, 1))) for part in parts]),)
+        return np.vstack([np.pad(part @ directions.T, ((0, 0), (0, 1))) for part in parts])
 
-    def _kept(
-        self, name: str, key: Hashable, make: Callable[[], tuple[np.ndarray, ...]]
-    ) -> tuple[np.ndarray, ...]:
+    def _kept(self, name: str, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
         if name not in self._latest or self._latest[name][0] != key:
             self._latest.pop(name, None)
             self._latest[name] = key, make()

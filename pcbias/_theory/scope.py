@@ -7,6 +7,9 @@ from pcbias._spec.settings import Condition
 
 SPECTRUM, KERNEL = "spectrum", "kernel"
 MOST_KERNEL_ROWS = 5000
+OVERFLOW = "the forecast overflows, as training is likely to"
+_UNSTABLE = "a step overshoots along the top PC, so the squared loss is likely to diverge"
+NO_NUMBERS = OVERFLOW, _UNSTABLE  # Doubts that leave no forecast to give.
 _MOST_DECAY = 0.1  # Of the weights, over the whole run.
 
 
@@ -27,10 +30,14 @@ def obstacle(c: Condition, data: Outline | None) -> str | None:
     return None
 
 
-def doubt(c: Condition, examples: int, top_curvature: float) -> str | None:
+def doubt(c: Condition, examples: int, top_curvature: float, batch_norm: bool) -> str | None:
     """Why a forecast is outside the theory's range. `top_curvature` includes the layers' gain."""
+    if not math.isfinite(top_curvature):
+        return OVERFLOW
     if c.lr * top_curvature > 2 * (1 + c.momentum):
-        return "a step overshoots along the top PC"
+        return _UNSTABLE if c.loss == "squared" else "a step overshoots along the top PC"
+    if batch_norm:
+        return "the kernel holds batch norm's statistics fixed"
     steps = c.epochs * math.ceil(examples / c.batch_size)
     if c.lr * c.weight_decay * steps > _MOST_DECAY * (1 - c.momentum):
         return "the theory leaves out weight decay"

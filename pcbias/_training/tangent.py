@@ -1,8 +1,11 @@
 """The tangent kernel of untrained networks, and their outputs. It serves any network."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from pcbias._data.prepare import Prepared
 from pcbias._spec.settings import Condition
@@ -18,22 +21,41 @@ _STARTS = 3
 _FOLDED = 2**14
 
 
+class Tangent(NamedTuple):
+    kernel: np.ndarray  # [n, n]
+    logits: np.ndarray  # [M, K, n]
+    batch_norm: bool  # Whether the networks' training ties a batch's examples together.
+
+
 def tangent_kernel(
     family: Networks, c: Condition, data: Prepared, members: int, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
-    """Over the training rows: the kernel [n, n], and so many networks' logits [M, K, n]."""
+) -> Tangent:
+    """The kernel over the training rows, and so many networks' logits on them."""
     x = torch.tensor(data.x_train)
     kernel, logits = torch.zeros(len(x), len(x)), []
     with blamed(f"The kernel of {short_name(c.model)}"), seeded(int(rng.integers(2**63))):
         for member in range(members):
-            network = family.build(c, data.shape, data.classes, rng).eval()
+            network = family.build(c, data.shape, data.classes, rng)
             with torch.no_grad():
+                batch_norm = _fit_batch_norm(network, x)
+                network.eval()
                 logits.append(torch.cat([_logits(network, rows) for rows in in_parts(x)]).T)
             if member < _STARTS:
                 direction = torch.randn(data.classes, dtype=x.dtype)
                 gradients = _gradients(network, x, direction / direction.norm())
                 kernel.addmm_(gradients, gradients.T, alpha=1 / min(members, _STARTS))
-    return kernel.double().numpy(), torch.stack(logits).float().numpy()
+    return Tangent(kernel.double().numpy(), torch.stack(logits).float().numpy(), batch_norm)
+
+
+def _fit_batch_norm(network: nn.Module, x: Tensor) -> bool:
+    """Gives any batch norm the data's statistics. Untrained, in eval mode, it would do nothing."""
+    layers = [m for m in network.train().modules() if isinstance(m, _BatchNorm) and m.training]
+    for layer in layers:
+        layer.reset_running_stats()
+        layer.momentum = None  # A plain mean over the parts.
+    for rows in in_parts(x) if layers else ():
+        network(rows.clone())
+    return bool(layers)
 
 
 def _logits(network: nn.Module, x: Tensor) -> Tensor:

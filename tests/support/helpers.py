@@ -124,6 +124,14 @@ def blank_figures(monkeypatch, drawers=("assessment", "cards")):
     return drawn
 
 
+# The same, as the first lines of a script.
+BLANK_FIGURES = """
+from pcbias.analysis._report import assessment, cards
+
+assessment.render = cards.render = lambda draw, **_: {"png": b"PNG", "pdf": b"PDF"}
+"""
+
+
 def member_tables(store):
     return {table for names in read(store, "members").measurements for table in names}
 

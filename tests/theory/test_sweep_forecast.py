@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy import integrate, linalg, stats
 
-from helpers import call, quickly, read, sets
+from helpers import blank_figures, call, quickly, read, sets
 from pcbias import Data, Grid, Results, Sweep
 from pcbias._families.classifier import networks_of
 from pcbias._spec.settings import Condition
@@ -14,7 +14,7 @@ from pcbias._theory.imagined import Mobility, Problem, follow
 from pcbias._training import tangent
 from pcbias.analysis._stats.account import explained
 from pcbias.analysis._stats.agreement import bimodality, null_bimodality
-from reference import noise
+from reference import noise, own
 
 RNG = np.random.default_rng(0)
 X = (np.linalg.qr(RNG.normal(size=(400, 6)))[0] * 20 * [3, 2, 1, 0.5, 0.3, 0.1]).astype("f4")
@@ -75,9 +75,50 @@ def test_the_forecast_follows_a_deep_narrow_network_on_whitened_data(tmp_path):
 def test_a_linear_layers_tangent_kernel_is_the_datas_gram_matrix(folded, monkeypatch):
     monkeypatch.setattr(tangent, "_FOLDED", folded)
     c = Condition.of(depth=1, bias=True)
-    kernel, logits = tangent.tangent_kernel(networks_of(c), c, data := noise(c), 4, RNG)
+    kernel, logits, _ = tangent.tangent_kernel(networks_of(c), c, data := noise(c), 4, RNG)
     error = np.abs(kernel - data.x_train @ data.x_train.T - 1).max() / 768
     assert error < (0.1 if folded < 2307 else 1e-5) and logits.shape == (4, 3, 20)
+
+
+def test_batch_norm_standardises_in_the_kernel_and_gets_a_mark(tmp_path):
+    def network(shape, classes):
+        layers = torch.nn.BatchNorm1d(np.prod(shape), affine=False), torch.nn.LazyLinear(classes)
+        return torch.nn.Sequential(torch.nn.Flatten(), *layers)
+
+    data = noise(c := own(network))
+    x = stats.zscore(data.x_train, ddof=1)
+    found = tangent.tangent_kernel(networks_of(c), c, data, 1, RNG)
+    np.testing.assert_allclose(found.kernel, x @ x.T + 1, atol=0.05)
+    sweep = Sweep("s", quick=Grid(model=network, epochs=1))
+    assert "batch norm" in sweep.predict(store=tmp_path, progress=False, subsample=50).outside[0]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("settings", "reason"),
+    [
+        ({"loss": "squared", "lr": 1, "depth": 1}, "likely to diverge"),
+        ({"lr": 1e100}, "overflows"),
+        ({"init": "he", "depth": 300}, "overflows"),
+        ({"init": "he", "depth": 300, "bias": True}, "overflows"),
+        ({"amplify": "top", "amplify_strength": 1e30}, "overflows"),
+        ({"optimizer": "adamw"}, "of SGD"),
+    ],
+)
+def test_no_forecast_is_a_reason_and_no_numbers(settings, reason, tmp_path, capsys):
+    small = {"width": 8, "depth": 2, "epochs": 1, "lr": 0.01, "whiten": "none", "labels": "real"}
+    (out := tmp_path / "order.csv").write_text("earlier")
+    options = ["--subsample", 50, *sets(**small | {"amplify": "none"} | settings), "--out", out]
+    status, output, errors = call(capsys, "predict", "loc", "--store", tmp_path / "s", *options)
+    assert status == 2 and "No condition has a forecast" in errors and reason in output
+    assert out.read_text() == "earlier"
+    assert read(tmp_path / "s", "loc_forecasts").accuracy.isna().all()
+
+
+@pytest.mark.parametrize("option", [("--preset", "cpu"), ("--target", 0.9)])
+def test_a_sweeps_options_are_refused_without_one(option, tmp_path, capsys):
+    status, _, errors = call(capsys, "predict", "--store", tmp_path / "s", *option)
+    assert status == 2 and "need a sweep" in errors and not (tmp_path / "s").exists()
 
 
 def test_forecasts_come_before_training_and_meet_its_results(tmp_path):
@@ -107,7 +148,10 @@ def test_forecasts_come_before_training_and_meet_its_results(tmp_path):
     assert results.figure("forecast").axes[0].get_xlabel() == "Forecast LOC"
 
 
-def test_the_command_forecasts_a_trained_sweep_as_it_does_an_untrained_one(tmp_path, capsys):
+def test_the_command_forecasts_a_trained_sweep_as_it_does_an_untrained_one(
+    tmp_path, capsys, monkeypatch
+):
+    blank_figures(monkeypatch)
     options = ["--subsample", 100, *sets(width=8, depth=2, amplify="none", labels="real", epochs=2)]
     options += sets(lr=0.02, members=4)
     assert call(capsys, "run", "loc", "--inline", "--store", tmp_path / "a", *options)[0] == 0

@@ -1,3 +1,4 @@
+import gc
 import os
 import pickle
 import subprocess
@@ -47,6 +48,11 @@ SLOWEST = [
 def pytest_collection_modifyitems(items):
     """The files that wait on Ray go first, so that the workers finish together."""
     items.sort(key=lambda item: (*SLOWEST, item.path.name).index(item.path.name))
+
+
+def pytest_collection_finish():
+    """The libraries are loaded by now, and the collector would walk them again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pcbias
-from helpers import call, images, quickly, read, run, save
+from helpers import blank_figures, call, images, quickly, read, run, save
 from pcbias import Data, Grid, InputError, Results, Sweep
 from pcbias._data.prepare import Preparer
 from pcbias._data.transforms.standardise import standardise
@@ -138,7 +138,8 @@ def trained(folder, old="", new="", pin=""):
     return sorted(block.ensemble.condition.transform.partition("@")[0] for block in blocks)
 
 
-def test_an_edit_retrains_the_conditions_that_use_it_and_no_others(tmp_path, capsys):
+def test_an_edit_retrains_the_conditions_that_use_it_and_no_others(tmp_path, capsys, monkeypatch):
+    blank_figures(monkeypatch)
     assert trained(tmp_path) == ["bend", "bend", "negate", "none"]
     assert trained(tmp_path, "POWER = 2", "# A comment.\nPOWER = 2") == []
     assert trained(tmp_path, "[1, 2]", "[1, 2, 3]") == ["bend"]

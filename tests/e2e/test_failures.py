@@ -3,7 +3,7 @@
 import os
 import re
 
-from helpers import assert_same_results, call, fill, pcbias, read
+from helpers import BLANK_FIGURES, assert_same_results, call, fill, pcbias, read
 
 # Python runs this at the start of every process. In Ray's workers, the seed picks a fault.
 FAULTS = """
@@ -36,7 +36,7 @@ SETTINGS = {"width": 4, "epochs": 3, "lr": 0.02, "members": 4, "precision": "flo
 def test_an_error_memory_and_a_killed_worker_each_cost_only_what_they_must(tmp_path, capsys):
     (tmp_path / "sitecustomize.py").write_text(FAULTS)
     (tmp_path / "mine.py").write_text(
-        "from pcbias import Grid, Sweep\n"
+        f"{BLANK_FIGURES}from pcbias import Grid, Sweep\n"
         f"sweep = Sweep('test', quick=Grid(seed=[0, 1, 2, 3], **{SETTINGS}), measure='convergence')"
     )
     store, environment = tmp_path / "store", os.environ | {"PYTHONPATH": str(tmp_path)}

@@ -12,7 +12,7 @@ import threading
 import pytest
 
 from browser import chromium, needs_chromium
-from helpers import fill, free_port, read, wait_until
+from helpers import BLANK_FIGURES, blank_figures, fill, free_port, read, wait_until
 from mlflow_runs import client, runs, ui
 from pcbias import Error
 from pcbias._store.store import Store
@@ -50,7 +50,7 @@ if "pcbias._tracking.follower" in sys.orig_argv:
 
 @contextlib.contextmanager
 def sweeping(folder, **environment):
-    (folder / "live.py").write_text(SWEEP)
+    (folder / "live.py").write_text(BLANK_FIGURES + SWEEP)
     (folder / "sitecustomize.py").write_text(SHORT_RESTS)
     environment["PYTHONPATH"] = str(folder)
     command, pipes = (
@@ -160,6 +160,7 @@ def test_a_server_that_goes_away_and_returns_is_caught_up(server, tmp_path):
 
 
 def test_two_stores_share_a_server(server, tmp_path, monkeypatch):
+    blank_figures(monkeypatch)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
     stores = [fill(tmp_path / str(n), "twice", width=4, epochs=1, members=n)[0] for n in (4, 6)]
     for store in stores:

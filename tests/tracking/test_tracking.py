@@ -11,7 +11,7 @@ import urllib.request
 
 import pytest
 
-from helpers import SMALL, answers, call, fill, free_port, read, snapshot, wait_until
+from helpers import SMALL, answers, blank_figures, call, fill, free_port, read, snapshot, wait_until
 from mlflow_runs import client, runs, ui
 from pcbias._store.store import Store
 from pcbias._tracking import update_mlflow
@@ -50,7 +50,8 @@ def test_a_run_per_condition_with_its_settings_curves_and_loc(swept):
     }
 
 
-def test_a_grown_ensemble_updates_its_run_in_place(swept, tmp_path):
+def test_a_grown_ensemble_updates_its_run_in_place(swept, tmp_path, monkeypatch):
+    blank_figures(monkeypatch)
     store = shutil.copytree(swept[0], tmp_path / "a store?%20#")
     before = runs(swept[0])[NAME]
     grow(store, "loc", 16)

@@ -1,4 +1,4 @@
-"""The names, signatures, flags and ids of the release d088eeb still stand."""
+"""The names, signatures, flags and ids of each release still stand."""
 
 import json
 import pkgutil
@@ -7,15 +7,24 @@ from pathlib import Path
 import pytest
 
 import released
+import released_0_2
 from pcbias import Error, Grid, InputError, Sweep
 from pcbias._cli.main import main
 
-PINS = json.loads(Path(__file__).with_name("d088eeb.json").read_text())
+RELEASES = {
+    name: json.loads(Path(__file__).with_name(f"{name}.json").read_text())
+    for name in ("d088eeb", "0.2.0")
+}
+PINS = RELEASES["d088eeb"]
 
 
-@pytest.mark.parametrize("name", PINS["signatures"])
-def test_a_call_that_worked_still_binds(name):
-    found, before = pkgutil.resolve_name(name), PINS["signatures"][name]
+def pinned(kind):
+    return [(release, name) for release, pins in RELEASES.items() for name in pins[kind]]
+
+
+@pytest.mark.parametrize(("release", "name"), pinned("signatures"))
+def test_a_call_that_worked_still_binds(release, name):
+    found, before = pkgutil.resolve_name(name), RELEASES[release]["signatures"][name]
     now = released.parameters(found) if before else []
     positional = [parameter for parameter in before if parameter[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(positional)] == positional and all(parameter in now for parameter in before)
@@ -31,9 +40,9 @@ def test_the_attributes_of_a_sweep_and_of_the_errors():
     assert (Error.exit_status, InputError.exit_status) == (1, 2)
 
 
-@pytest.mark.parametrize("command", PINS["flags"])
-def test_a_command_keeps_its_flags(command):
-    assert set(released.flags(command)) >= set(PINS["flags"][command])
+@pytest.mark.parametrize(("release", "command"), pinned("flags"))
+def test_a_command_keeps_its_flags(release, command):
+    assert set(released.flags(command)) >= set(RELEASES[release]["flags"][command])
 
 
 def test_a_wide_spread_of_conditions_keep_their_ids():
@@ -52,3 +61,8 @@ def test_the_built_in_sweeps_keep_their_ids(run):
     strength = ["--set", "amplify_strength=3"] if name == "loc" else []
     found = released.ids(main, "run", name, "--preset", preset, "--dataset", "digits", *strength)
     assert found and sorted(found) == sorted(PINS["sweeps"][run])
+
+
+@pytest.mark.parametrize("run", released_0_2.RUNS)
+def test_the_sweeps_of_0_2_keep_their_ids(run):
+    assert released_0_2.ids(run) == RELEASES["0.2.0"]["sweeps"][run]

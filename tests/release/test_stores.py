@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import released
+import released_0_2
 from helpers import ROOT, member_tables, read, run, snapshot
 from pcbias import Data, Grid, Sweep
 from pcbias._cli.main import main
@@ -80,6 +81,17 @@ def test_the_first_store_of_format_1(tmp_path):
     assert "8 stored, 0 to train" in released.printed(sweep.main, "--store", store, "--dry-run")[1]
     assert "Damaged" not in released.printed(main, "status", store)[1]
     assert len(scores(store)) == 3 * 20
+
+
+def test_the_first_store_of_format_2(tmp_path):
+    store = unpacked(tmp_path, "0.2.0.zip")
+    for sweep in released_0_2.STORED:
+        assert " 0 to train" in released.printed(sweep.main, "--store", store, "--dry-run")[1]
+    assert "Damaged" not in released.printed(main, "status", store)[1]
+    for name, found in released_0_2.tables(store).items():
+        expected = read(store, f"expected/{name}.parquet")
+        assert len(expected), name
+        pd.testing.assert_frame_equal(found[expected.columns], expected)
 
 
 def test_the_same_sweeps_train_the_same_members_as_the_release_did(tmp_path):

@@ -33,8 +33,8 @@ VGG_CPU = VGG_QUICK | {"dataset": CIFAR10, "filter_scale": 0.125, "epochs": 10}
 VGG_PAPER: Settings = {"model": "vgg19", "dataset": "cifar10", "epochs": 100, "members": 20}
 
 # Overnight, an ensemble is about twice the size at which its interval on `cpu` would clear its
-# rule's bound. Networks that had hardly learned train for longer too. Small mammals' st-VGG is sized
-# from the interval that 40 members give `fig4`.
+# rule's bound. Networks that had hardly learned train for longer too. Small mammals' st-VGG is
+# sized from the interval that 40 members give `fig4`.
 MAMMALS_OVERNIGHT = MAMMALS_CPU | {"members": 200}
 VGG_OVERNIGHT = VGG_CPU | {"epochs": 40, "members": 16}
 

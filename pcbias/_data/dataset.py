@@ -17,6 +17,20 @@ def example_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape if is_image(shape) else shape[:1]
 
 
+def first_copies(*arrays: np.ndarray) -> np.ndarray:
+    """For each row of the arrays in turn, the index of the first row with the same values."""
+    first: dict[bytes, int] = {}
+    kind = np.result_type(*arrays)
+    rows = (
+        row
+        for x in arrays
+        for start in range(0, len(x), 1024)
+        for row in np.add(x[start : start + 1024], kind.type(0), order="C")  # -0.0 becomes 0.0.
+    )
+    keys = (hashlib.sha256(row.tobytes()).digest() for row in rows)
+    return np.fromiter((first.setdefault(key, i) for i, key in enumerate(keys)), np.int64)
+
+
 @dataclass(frozen=True)
 class Outline:
     """A dataset's sizes, which are enough to plan a sweep."""
@@ -77,6 +91,17 @@ class Dataset:
     def texts(self) -> Sequence[str] | None:
         """What it shows in their place, training split first."""
         return None
+
+    @functools.cached_property
+    def first_rows(self) -> np.ndarray:
+        """`first_copies` of the inputs, training split first."""
+        return first_copies(self.x_train, self.x_test)
+
+    @property
+    def copies(self) -> np.ndarray | None:
+        """For each training row, the first that has its input. None if they all differ."""
+        first = self.first_rows[: len(self.y_train)]
+        return first if (first != np.arange(len(first))).any() else None
 
     def complete(self, say: Callable[[str], object]) -> None:
         """Do any slow work that its inputs are waiting for, and tell of its progress."""

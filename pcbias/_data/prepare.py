@@ -29,6 +29,7 @@ class Prepared:
     y_test: np.ndarray
     # Further arrays that the model's family or a measurement has asked for, by name.
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+    copies: np.ndarray | None = None  # Under `holdout`, as `Dataset.copies`.
 
 
 def preparation_order(condition: Condition) -> tuple[list[str], str]:
@@ -66,7 +67,8 @@ class Preparer:
         (x_train, x_test), (y_train, y_test) = self.rows(condition), self.labels(condition)
         data = self.dataset
         splits = x_train, y_train, x_test, y_test
-        return Prepared(data.id, data.shape, len(data.classes), *splits, extras or {})
+        copies = data.copies if condition.holdout else None
+        return Prepared(data.id, data.shape, len(data.classes), *splits, extras or {}, copies)
 
     def untransformed(self) -> Inputs:
         shape = example_shape(self.dataset.shape)

@@ -12,13 +12,12 @@ from typing import Any
 from pcbias._base.errors import InputError, unknown
 from pcbias._spec.data import Data
 from pcbias._spec.network import Network
-from pcbias._spec.rules import COUNT, Value, listed
+from pcbias._spec.rules import COUNT, MAX_CONDITIONS, Value, listed
 from pcbias._spec.settings import RULES, Condition, parse
 from pcbias._spec.transform import Transform
 from pcbias._spec.user_code.code import Captures, UserCode
 
 PRESETS = ("quick", "cpu", "overnight", "paper")
-MAX_CONDITIONS = 100_000
 MAX_MEMBERS = 100_000
 _SYNTHETIC = Data("flower")
 

@@ -18,7 +18,9 @@ def format_value(value: object) -> str:
     """A value as `--set` takes it."""
     if isinstance(value, bool):
         return str(value).lower()
-    return f"{value:.12g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):  # With every digit, so that two values never read alike.
+        return short if float(short := f"{value:.12g}") == value else repr(float(value))
+    return str(value)
 
 
 def choices(key: str) -> tuple[str, ...]:

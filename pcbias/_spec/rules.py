@@ -1,6 +1,7 @@
 """The kinds of value that a setting may take."""
 
 import dataclasses
+import itertools
 import math
 import numbers
 import re
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from pcbias._spec.settings import Condition
 
 Value = str | int | float | bool
+MAX_CONDITIONS = 100_000
 LARGEST = 1e30  # Of a factor on the data or on a network's start, so that the result fits float32.
 
 
@@ -30,6 +32,7 @@ class Rule:
 
     def parse(self, key: str, given: object) -> Any:
         """Check a value from Python, or its spelling on the command line."""
+        given = plain(given)
         if self.choices:
             if given not in self.choices:
                 raise unknown(key, given, self.choices)
@@ -56,7 +59,7 @@ def _convert(given: object, kind: type) -> Value | None:
     if isinstance(given, bool) or not isinstance(given, str | numbers.Real):
         return None
     try:
-        number = float(given) + 0.0  # Adding zero turns -0.0, which would hash apart, into 0.0.
+        number = plain(float(given))
     except (ValueError, OverflowError):
         return None
     if not math.isfinite(number):
@@ -66,10 +69,33 @@ def _convert(given: object, kind: type) -> Value | None:
     return number
 
 
+def plain(value: Any) -> Any:
+    """A number as Python's own, and as it would be typed: 0.1 + 0.2 is 0.3, and 1 / 3 stays."""
+    digits = 13  # Of a float64's 16, those that a little arithmetic leaves sound.
+    if getattr(value, "ndim", None) == 0:  # A scalar of numpy or torch, or an array with no axes.
+        digits = {"float32": 6, "float16": 3}.get(str(value.dtype).removeprefix("torch."), digits)
+        value = value.item()
+    if not isinstance(value, float):
+        return value
+    rounded = float(f"{value:.{digits}g}") + 0.0  # Adding zero turns -0.0 into 0.0.
+    short = digits <= 6 or rounded == float(f"{value:.10g}")
+    return rounded if short else value
+
+
 def listed(given: Any) -> list[Any]:
     """The values of an axis. Text, a function or a matrix is one value, though it is iterable."""
-    single = isinstance(given, str) or callable(given) or getattr(given, "ndim", 1) > 1
-    return list(given) if isinstance(given, Iterable) and not single else [given]
+    single = isinstance(given, str) or callable(given) or getattr(given, "ndim", 1) != 1
+    if single or not isinstance(given, Iterable):
+        return [plain(given)]
+    values = [plain(value) for value in itertools.islice(given, MAX_CONDITIONS + 1)]
+    if len(values) > MAX_CONDITIONS:
+        raise InputError(f"A setting can have at most {MAX_CONDITIONS:,} values. Give it fewer.")
+    for i, (before, value, after) in enumerate(zip(values, values[1:], values[2:], strict=False)):
+        # A range of floats that crosses zero misses it by a rounding error.
+        floats = all(isinstance(each, float) for each in (before, value, after))
+        if floats and before == -after and abs(value) < 1e-6 * abs(after):
+            values[i + 1] = 0.0
+    return values
 
 
 def choice(*choices: str) -> Rule:

@@ -42,28 +42,44 @@ class Permutation(Sampler):
 class OwnShare(Sampler):
     """Each member has its own rows. A few members in a row divide one shuffle between them.
 
-    So every example soon has a member that sees it, and one that doesn't.
+    So every example soon has a member that sees it, and one that doesn't. The shuffle is of
+    distinct inputs, so that copies are held out together. Shares then differ in their number of
+    rows, and an epoch repeats or skips a few to come to `size`.
     """
 
-    def __init__(self, condition: Condition, examples: int) -> None:
-        self.size, self._examples = condition.rows_seen(examples), examples
+    def __init__(self, condition: Condition, examples: int, copies: np.ndarray | None) -> None:
+        self.size = condition.rows_seen(examples)
         self._round = members_to_cover(condition, examples)
+        # For each row, the number of its input among the distinct ones.
+        self._input = np.arange(examples)
+        if copies is not None and copies.any():  # A single input can't be divided.
+            self._input = np.unique(copies, return_inverse=True)[1]
 
     def rows(self, seeds: Seeds, epoch: int) -> np.ndarray:
-        return self._own(seeds)[seeds.order(epoch, self.size)]
+        own = self._own(seeds)
+        return np.resize(own[seeds.order(epoch, len(own))], self.size)
 
     def seen(self, seeds: Sequence[Seeds]) -> np.ndarray:
-        return np.array([np.isin(np.arange(self._examples), self._own(each)) for each in seeds])
+        return np.array([np.isin(np.arange(len(self._input)), self._own(each)) for each in seeds])
 
     def _own(self, seeds: Seeds) -> np.ndarray:
         """The smaller of its two shares is a window on the shuffle, next to its neighbour's."""
-        n, (round, place) = self._examples, divmod(seeds.member, self._round)
+        n, inputs = len(self._input), int(self._input.max()) + 1
+        round, place = divmod(seeds.member, self._round)
         window = min(self.size, n - self.size)
-        shuffle = np.roll(Seeds(seeds.entropy, round).shares(n), -place * window)
-        return shuffle[:window] if window == self.size else shuffle[window:]
+        start, stop = (edge * window * inputs // n for edge in (place, place + 1))
+        shuffle = np.roll(Seeds(seeds.entropy, round).shares(inputs), -start)
+        position = np.empty(inputs, int)
+        position[shuffle] = np.arange(inputs)
+        rows = np.argsort(position[self._input], kind="stable")
+        inside = np.count_nonzero(position[self._input] < max(1, stop - start))
+        return rows[:inside] if window == self.size else rows[inside:]
 
 
-def sampler_for(condition: Condition, labels: np.ndarray) -> Sampler:
+def sampler_for(
+    condition: Condition, labels: np.ndarray, copies: np.ndarray | None = None
+) -> Sampler:
+    """`copies` has, for each row, the first row with the same input."""
     if condition.holdout:
-        return OwnShare(condition, len(labels))
+        return OwnShare(condition, len(labels), copies)
     return Permutation(len(labels))

@@ -8,24 +8,12 @@ import pytest
 
 from helpers import call, images, quickly, read, train
 from pcbias import Data, Grid, InputError, Sweep
-from pcbias._measure.held_out import members_to_cover
 from pcbias._spec.settings import Condition
 from pcbias._training.samplers import sampler_for
 from pcbias._training.seeds import Seeds
 from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.loc import fastest_of, loc_of
 from pcbias.sweeps.audit import sweep as audit
-
-
-@pytest.mark.parametrize("holdout", [0.01, 0.3, 0.5, 0.9])
-def test_a_few_members_both_see_and_hold_out_every_example(holdout):
-    c = Condition.of(holdout=holdout)
-    sampler = sampler_for(c, np.zeros(101))
-    seeds = [Seeds(1, member) for member in range(members_to_cover(c, 101))]
-    seen = sampler.seen(seeds)
-    assert seen.any(axis=0).all() and not seen.all(axis=0).any()
-    assert set(seen.sum(axis=1)) == {101 - round(101 * holdout)}
-    assert sorted(sampler.rows(seeds[1], 3)) == list(np.flatnonzero(seen[1]))
 
 
 @pytest.mark.parametrize("model", [{"epochs": 30}, {"model": "mlp"}, {"batch_size": 999}])

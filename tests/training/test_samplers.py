@@ -7,8 +7,10 @@ import pytest
 import torch
 
 from pcbias._families import trainer_for
+from pcbias._measure.held_out import members_to_cover
 from pcbias._spec.settings import Condition
-from pcbias._training.samplers import Sampler
+from pcbias._training.samplers import Sampler, sampler_for
+from pcbias._training.seeds import Seeds
 from reference import final_logits, noise, plain_loop
 
 
@@ -31,3 +33,27 @@ def test_a_sampler_of_some_rows_trains_as_a_loop_over_those_rows_does(settings, 
     torch.testing.assert_close(final_logits(ensemble, few)[1], plain_loop(c, few, 1)[-1])
     steps = ensemble.results().tables["curves"]["step"]
     assert np.max(steps) == 3 * -(-12 // c.batch_size)
+
+
+@pytest.mark.parametrize("holdout", [0.01, 0.3, 0.5, 0.9])
+@pytest.mark.parametrize("inputs", [2, 3, 40, 101])
+def test_a_few_members_both_see_and_hold_out_every_input_with_all_its_copies(holdout, inputs):
+    c, copies = Condition.of(holdout=holdout), np.minimum(np.arange(101), inputs - 1)
+    sampler = sampler_for(c, np.zeros(101, int), copies)
+    seeds = [Seeds(1, member) for member in range(members_to_cover(c, 101))]
+    seen = sampler.seen(seeds)
+    assert seen.any(axis=0).all() and not seen.all(axis=0).any()
+    assert (seen == seen[:, copies]).all()
+    for own, each in zip(seen, seeds, strict=True):
+        rows = sampler.rows(each, 3)
+        assert len(rows) == 101 - round(101 * holdout) and own[rows].all()
+        assert len(set(rows)) == min(len(rows), own.sum())
+        assert inputs < 101 or len(rows) == own.sum()
+
+
+def test_without_copies_the_shares_are_those_of_release_0_2():
+    found = [
+        sampler_for(Condition.of(holdout=holdout), np.zeros(10, int)).rows(Seeds(1, 7), 2).tolist()
+        for holdout in (0.3, 0.7)
+    ]
+    assert found == [[8, 3, 2, 7, 1, 9, 5], [6, 4, 0]]

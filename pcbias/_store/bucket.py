@@ -1,97 +1,172 @@
 """Files on S3, or on a server that speaks its protocol."""
 
 import contextlib
+import functools
+import io
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
-import pyarrow as pa
-from pyarrow import fs
+import boto3
+from botocore import UNSIGNED
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._store.files import Damaged, Files, T, cache_for
+from pcbias._store.files import LOCK, Files, T, cache_for
+from pcbias._store.lease import Lease, Overtaken, Version
 
 _READERS = 16  # Reading a small file is mostly waiting, so many are read at once.
+_LARGEST_PUT = 5 * 10**9  # Bytes that S3 takes in one request.
+_ERRORS: dict[int, type[Exception]] = {
+    403: PermissionError,
+    404: FileNotFoundError,
+    409: Overtaken,  # Two conditional writes met.
+    412: Overtaken,
+    416: EOFError,  # The end of an empty file was asked for.
+}
+
+
+@dataclass
+class _Hold:
+    """One holding of the lock, with the version of each file that was read or written in it."""
+
+    lease: Lease
+    versions: dict[str, Version] = field(default_factory=dict)
 
 
 class Bucket(Files):
-    """Credentials come from the AWS SDK's usual places. The lock holds on this machine only."""
+    """Credentials and the region come from the AWS SDK's usual places.
+
+    The lock is a lease. Its holder replaces a file only in the version that it read, so one that
+    stalls and loses the lease can't undo the next holder's work.
+    """
 
     def __init__(self, uri: str) -> None:
-        self._path = uri.removeprefix("s3://").strip("/")
-        bucket = self._path.partition("/")[0]
-        if not bucket or any(character in uri for character in "?@"):
+        path = uri.removeprefix("s3://").strip("/")
+        self._bucket, _, self._folder = f"{path}/".partition("/")
+        if not self._bucket or any(character in uri for character in "?@"):
             raise InputError(
                 "Give an S3 store as s3://BUCKET/FOLDER. Credentials and other options go in the "
                 "environment: AWS_PROFILE, AWS_REGION and AWS_ENDPOINT_URL."
             )
         endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        cache = cache_for(self._path, endpoint)
-        super().__init__(f"s3://{self._path}", cache, cache)
+        cache = cache_for(path, endpoint)
+        super().__init__(f"s3://{path}", cache, cache)
+        self._hold: _Hold | None = None
         try:
-            self._s3 = fs.S3FileSystem(
-                endpoint_override=endpoint,
-                region=region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket)),
-                allow_delayed_open=True,  # A small file then takes one request, and not three.
+            session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+            config = Config(
+                signature_version=None if session.get_credentials() else UNSIGNED,  # Public data.
+                max_pool_connections=2 * _READERS,
+                connect_timeout=10,
+                retries={"mode": "standard"},
+                request_checksum_calculation="when_required",  # Other servers may refuse them.
             )
-            self._check(bucket)
-        except (OSError, pa.ArrowInvalid) as error:
+            self._s3 = session.client("s3", config=config)
+            self._s3.list_objects_v2(Bucket=self._bucket, Prefix=self._folder, MaxKeys=1)
+        except (BotoCoreError, ClientError, ValueError) as error:
             raise InputError(
                 f"Can't reach {self.where()}: {first_line(error)}. "
                 "Check the bucket's name and region, your AWS credentials and the network."
             ) from error
 
-    def _check(self, bucket: str) -> None:
-        try:
-            found = self._s3.get_file_info(bucket)
-        except OSError:  # A policy for one folder refuses questions about the whole bucket.
-            self.sizes("")
-            return
-        if found.type == fs.FileType.NotFound:
-            raise FileNotFoundError("there is no such bucket")
-
     def exists(self, name: str) -> bool:
-        return self._s3.get_file_info(f"{self._path}/{name}").type != fs.FileType.NotFound
+        folder, _, last = name.rpartition("/")
+        return not {last, f"{last}/"}.isdisjoint(self.sizes(folder, last))
 
     def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
-        found = self._s3.get_file_info(
-            fs.FileSelector(f"{self._path}/{folder}", allow_not_found=True)
-        )
-        sizes = {info.base_name + "/" * (not info.is_file): info.size or 0 for info in found}
-        return {name: size for name, size in sizes.items() if name.startswith(prefix)}
+        start, sizes = self._folder + f"{folder}/".lstrip("/"), {}
+        with _as_os_errors():
+            pages = self._s3.get_paginator("list_objects_v2")
+            for page in pages.paginate(Bucket=self._bucket, Prefix=start + prefix, Delimiter="/"):
+                sizes |= {each["Key"]: each["Size"] for each in page.get("Contents", ())}
+                sizes |= {each["Prefix"]: 0 for each in page.get("CommonPrefixes", ())}
+        # Some tools mark a folder with an empty file of its name.
+        return {key.removeprefix(start): size for key, size in sizes.items() if key != start}
+
+    def read(self, name: str) -> bytes:
+        versions = self._hold.versions if self._hold else {}
+        content, version = self._look(name)
+        versions.setdefault(name, version)
+        if version is None:
+            raise FileNotFoundError(f"{self.where(name)} doesn't exist")
+        return content
 
     def delete(self, name: str) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            self._s3.delete_file(f"{self._path}/{name}")
+        versions = self._confirmed()
+        if name in versions and versions[name] is None:
+            return
+        condition = {"IfMatch": versions[name]} if name in versions else {}
+        with contextlib.suppress(FileNotFoundError), _as_os_errors():
+            self._s3.delete_object(**self._address(name), **condition)
+        versions[name] = None
 
     def each(self, read: Callable[[str], T], names: Iterable[str]) -> Iterable[T]:
         with ThreadPoolExecutor(_READERS) as pool:
             return list(pool.map(read, names))
 
-    def is_sound(self, name: str, required: Collection[str] = (), sealed: str = "") -> bool:
-        check = super().is_sound
-        return check(name, required, sealed) or check(name, required, sealed)  # Twice, as below.
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        with super().locked(), contextlib.ExitStack() as stack:
+            if self._hold is None:
+                lease = Lease(*(functools.partial(use, LOCK) for use in (self._look, self._swap)))
+                with self._writing(LOCK):
+                    stack.enter_context(lease.held())
+                stack.callback(setattr, self, "_hold", None)
+                self._hold = _Hold(lease)
+            yield
 
-    def read_table(
-        self, name: str, columns: list[str] | None = None, required: Collection[str] = ()
-    ) -> pa.Table:
-        try:
-            return super().read_table(name, columns, required)
-        except Damaged:
-            # A file's size and its bytes come in two requests, and a commit can fall between them.
-            return super().read_table(name, columns, required)
-
-    def _open(self, name: str) -> pa.NativeFile:
-        return self._s3.open_input_file(f"{self._path}/{name}")
+    def _ending(self, name: str, length: int) -> bytes:
+        with contextlib.suppress(EOFError), _as_os_errors():
+            found = self._s3.get_object(**self._address(name), Range=f"bytes=-{length}")
+            return found["Body"].read()
+        return b""
 
     def _replace(self, name: str, content: bytes) -> None:
-        def upload() -> None:
-            stream = self._s3.open_output_stream(f"{self._path}/{name}", compression=None)
-            stream.write(content)
-            stream.close()
+        versions = self._confirmed()
+        if name in versions and len(content) <= _LARGEST_PUT:
+            versions[name] = self._swap(name, content, versions[name])
+            return
+        versions.pop(name, None)
+        with _as_os_errors():
+            self._s3.upload_fileobj(io.BytesIO(content), **self._address(name))
 
-        # Closing a stream publishes what it holds, so Ctrl-C must not fall between those lines.
-        # Python delivers it to the main thread only.
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(upload).result()
+    def _confirmed(self) -> dict[str, Version]:
+        """The versions that this thread has seen under the lock, once it is sure to hold it."""
+        if not (self._lock.is_locked and self._hold):
+            return {}
+        self._hold.lease.confirm()
+        return self._hold.versions
+
+    def _look(self, name: str) -> tuple[bytes, Version]:
+        with contextlib.suppress(FileNotFoundError), _as_os_errors():
+            found = self._s3.get_object(**self._address(name))
+            return found["Body"].read(), found["ETag"]
+        return b"", None
+
+    def _swap(self, name: str, content: bytes, version: Version) -> str:
+        condition = {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+        with contextlib.suppress(Overtaken, FileNotFoundError), _as_os_errors():
+            return self._s3.put_object(**self._address(name), Body=content, **condition)["ETag"]
+        # A request whose answer was lost is sent again, and is then refused for its own change.
+        found, version = self._look(name)
+        if version is None or found != content:
+            raise Overtaken("another machine has taken over the store's lock")
+        return version
+
+    def _address(self, name: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._folder + name}
+
+
+@contextlib.contextmanager
+def _as_os_errors() -> Iterator[None]:
+    """So that callers handle a bucket's faults as they do a folder's."""
+    try:
+        yield
+    except ClientError as error:
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        raise _ERRORS.get(status, OSError)(first_line(error)) from error
+    except BotoCoreError as error:
+        raise OSError(first_line(error)) from error

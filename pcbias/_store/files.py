@@ -16,10 +16,11 @@ from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._spec.settings import digest
 from pcbias._store import seal
+from pcbias._store.lease import Overtaken
 
 T = TypeVar("T")
 _GROUP_BYTES = 2**26  # A row group is encoded in memory, at several times its size.
-SET_ASIDE = "set-aside"
+SET_ASIDE, LOCK = "set-aside", ".lock"
 _SEE_STATUS = "`pcbias status` gives the remedy."
 
 
@@ -44,7 +45,7 @@ class Files(ABC):
     def __init__(self, root: str, local: Path, cache: Path) -> None:
         self._root, self.cache = root, cache
         self.local = local  # A folder on this machine: the root itself, or else the cache.
-        self._lock = FileLock(local / ".lock")
+        self._lock = FileLock(local / LOCK)
 
     def where(self, name: str = "") -> str:
         return f"{self._root}/{name}" if name else self._root
@@ -61,7 +62,11 @@ class Files(ABC):
         """Remove a file, if it is there."""
 
     @abstractmethod
-    def _open(self, name: str) -> pa.NativeFile: ...
+    def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def _ending(self, name: str, length: int) -> bytes:
+        """A file's last bytes, or all of a shorter one."""
 
     @abstractmethod
     def _replace(self, name: str, content: bytes) -> None: ...
@@ -74,14 +79,10 @@ class Files(ABC):
         """Read many small files, in order."""
         return map(read, names)
 
-    def read(self, name: str) -> bytes:
-        with self._open(name) as file:
-            return file.read()
-
     def is_parquet(self, name: str) -> bool:
         """A quick check that catches truncation: Parquet ends with a magic number."""
-        with contextlib.suppress(FileNotFoundError), self._open(name) as file:
-            return file.size() > 8 and file.read_at(4, file.size() - 4) == b"PAR1"
+        with contextlib.suppress(FileNotFoundError):
+            return self._ending(name, 12)[8:] == b"PAR1"
         return False
 
     def is_sound(self, name: str, required: Collection[str] = (), sealed: str = "") -> bool:
@@ -140,13 +141,18 @@ class Files(ABC):
 
     def write(self, name: str, content: bytes) -> None:
         """Create or replace a file. Hold the lock."""
-        try:
+        with self._writing(name):
             self._replace(name, content)
+
+    @contextlib.contextmanager
+    def _writing(self, name: str) -> Iterator[None]:
+        try:
+            yield
         except OSError as error:
-            refused = isinstance(error, PermissionError) or "ACCESS_DENIED" in str(error)  # On S3.
-            raise (Refused if refused else Error)(
+            remedy = "Run" if isinstance(error, Overtaken) else "Make room or grant access, and run"
+            raise (Refused if isinstance(error, PermissionError) else Error)(
                 f"Couldn't write {self.where(name)}: {error.strerror or first_line(error)}. What "
-                "was stored is safe. Make room or grant access, and run the same command again."
+                f"was stored is safe. {remedy} the same command again."
             ) from error
 
     def write_table(self, name: str, table: pa.Table) -> tuple[int, str]:
@@ -168,7 +174,7 @@ class Files(ABC):
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keep other writers out. The lock is re-entrant, and dies with its process."""
+        """Keep other writers out. The lock is re-entrant, and doesn't outlast its process."""
         try:
             self.local.mkdir(parents=True, exist_ok=True)
             self._lock.acquire()

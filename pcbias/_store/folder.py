@@ -31,6 +31,15 @@ class Folder(Files):
     def delete(self, name: str) -> None:
         (self.local / name).unlink(missing_ok=True)
 
+    def read(self, name: str) -> bytes:
+        with self._open(name) as file:
+            return file.read()
+
+    def _ending(self, name: str, length: int) -> bytes:
+        with self._open(name) as file:
+            file.seek(max(0, file.size() - length))
+            return file.read()
+
     def _open(self, name: str) -> pa.NativeFile:
         try:
             return pa.OSFile(self.where(name))

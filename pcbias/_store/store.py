@@ -13,7 +13,6 @@ import pyarrow as pa
 from pcbias._base.errors import InputError
 from pcbias._data.spectrum import Spectrum
 from pcbias._store import descriptions
-from pcbias._store.bucket import Bucket
 from pcbias._store.cache import cached
 from pcbias._store.examples import CRITICAL, NEIGHBOURLY, is_filled, with_columns
 from pcbias._store.files import Damaged, Files, T
@@ -252,6 +251,8 @@ def _is_store(files: Files) -> bool:
 
 def _open(location: str) -> Files:
     if location.startswith("s3://"):
+        from pcbias._store.bucket import Bucket  # boto3 is slow to import.
+
         return Bucket(location)
     if "://" in location or not location:
         raise InputError(f"The store must be a folder or s3://BUCKET/FOLDER, not {location!r}.")

@@ -74,7 +74,7 @@ def s3_filesystem():
 
 @pytest.mark.parametrize(
     ("uri", "message"),
-    [("s3://absent/x", "no such bucket"), ("s3://", "s3://BUCKET"), ("s3://lab/empty", "no store")],
+    [("s3://absent/x", "NoSuchBucket"), ("s3://", "s3://BUCKET"), ("s3://lab/empty", "no store")],
 )
 def test_a_bad_bucket(aws, capsys, uri, message):
     status, _, errors = call(capsys, "status", uri)

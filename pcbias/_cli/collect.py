@@ -16,11 +16,9 @@ def command(options: Namespace) -> int:
         warn(f"Not copied. {fault.in_words(source.files.where())}")
     if collected.twins:
         say(f"The store has {count(collected.twins, 'recorded run')} already, under other numbers.")
-    if collected.clashes:
-        warn(
-            f"{collected.clashes:,} recorded members weren't copied, because the store has other "
-            "runs under their numbers. Give each machine's Recorder its own `member` numbers."
-        )
+    if collected.renumbered:
+        runs = count(collected.renumbered, "recorded run")
+        say(f"Gave {runs} the next free numbers, since other runs had theirs.")
     say(f"Collected {collected.members:,} new members into {target.files.where()}.")
     say("`pcbias report` and `pcbias ui` bring its report and MLflow up to date.")
-    return 1 if collected.losses or collected.clashes else 0
+    return 1 if collected.losses else 0

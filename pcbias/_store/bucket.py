@@ -86,6 +86,11 @@ class Bucket(Files):
         # Some tools mark a folder with an empty file of its name.
         return {key.removeprefix(start): size for key, size in sizes.items() if key != start}
 
+    def modified(self, name: str) -> int:
+        with _as_os_errors():
+            when = self._s3.head_object(**self._address(name))["LastModified"]
+        return int(when.timestamp() * 1e9)
+
     def read(self, name: str) -> bytes:
         versions = self._hold.versions if self._hold else {}
         content, version = self._look(name)

@@ -13,11 +13,15 @@ from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
 
+# Each state replaces those before it. A member may diverge when it is trained for a new measurement.
+_STATES = "failed", "done", "diverged"
+
+
 @dataclass(frozen=True)
 class Collected:
     members: int  # That were new, or gained a measurement.
     losses: list[Fault]  # The source's files that were left behind.
-    clashes: int  # Recorded members that were left behind, because another has their number.
+    renumbered: int  # Recorded members whose number another run has in the target.
     twins: int  # Recorded members that the target has under another number.
 
 
@@ -26,27 +30,32 @@ def collect(source: Store, target: Store) -> Collected:
     theirs = source.survey(thorough=True)
     ours = target.survey(repair=True, within=set(theirs.members))
     target.add_descriptions(source)
-    for id in source.assessments():
-        _keep_fuller_assessment(source, target, id)
-    _merge_sweeps(source, target)
 
     models = {id: row["model"] for id, row in target.conditions(theirs.members).items()}
     counts: Counter[str] = Counter()
     for id in models:  # A condition that neither store describes is among the source's losses.
-        ranges: dict[str, list[Row]] = defaultdict(list)
-        for member, row in theirs.members[id].items():
-            ranges[file_name(id, member)].append(row)
-        for rows in ranges.values():
-            if models[id].startswith(RECORDED):
-                counts += _copy_recorded(source, target, id, rows, ours)
-            elif new := [row for row in rows if _adds(row, ours.members[id].get(row["member"]))]:
-                target.ledger.commit(BlockResults(id, new, _tables(source, id, new)))
-                counts["new"] += len(new)
-    return Collected(counts["new"], theirs.losses, counts["clash"], counts["twin"])
+        if models[id].startswith(RECORDED):
+            counts += _copy_recorded(source, target, id, theirs, ours)
+            continue
+        new = [row for m, row in theirs.members[id].items() if _adds(row, ours.members[id].get(m))]
+        for rows in _by_range(id, new):
+            target.ledger.commit(BlockResults(id, rows, _tables(source, id, rows)))
+        counts["new"] += len(new)
+    target.ledger.align(theirs.tables)
+    return Collected(counts["new"], theirs.losses, counts["renumbered"], counts["twin"])
 
 
 def _adds(row: Row, stored: Row | None) -> bool:
-    return stored is None or (has(row, ()) and not has(stored, row["measurements"]))
+    if stored is None or _STATES.index(row["state"]) > _STATES.index(stored["state"]):
+        return True
+    return not set(row["measurements"]) <= set(stored["measurements"])
+
+
+def _by_range(id: str, rows: list[Row]) -> list[list[Row]]:
+    ranges: dict[str, list[Row]] = defaultdict(list)
+    for row in rows:
+        ranges[file_name(id, row["member"])].append(row)
+    return list(ranges.values())
 
 
 def _tables(source: Store, id: str, rows: list[Row]) -> dict[str, pa.Table]:
@@ -58,46 +67,30 @@ def _tables(source: Store, id: str, rows: list[Row]) -> dict[str, pa.Table]:
 
 
 def _copy_recorded(
-    source: Store, target: Store, id: str, rows: list[Row], ours: Inventory
+    source: Store, target: Store, id: str, theirs: Inventory, ours: Inventory
 ) -> Counter[str]:
-    """Of one range. A member is copied whole, since parts of two runs must never be joined."""
+    """A member is copied whole, since parts of two runs must never be joined."""
 
     def is_new(row: Row) -> bool:
         stored = ours.members[id].get(row["member"])
         return not (stored and has(stored, LEARNING_TABLES) and stored["seconds"] == row["seconds"])
 
-    rows = [row for row in rows if has(row, LEARNING_TABLES) and is_new(row)]
-    tables, counts = _tables(source, id, rows), Counter[str]()
-    new: list[Row] = []
-    with target.files.locked():
-        ensemble = RecordedEnsemble(target.files, id)
-        for row in (fingerprinted(row, tables) for row in rows):
-            twin = ensemble.twin(row["fingerprint"])
-            if twin is not None or any(row["fingerprint"] == each["fingerprint"] for each in new):
-                counts["twin"] += twin != row["member"]
-            elif ensemble.holds(row["member"]):
-                counts["clash"] += 1
-            else:
-                new.append(row)
-        if new:
-            ensemble.add(new, {name: tables[name] for row in new for name in row["measurements"]})
-    return counts + Counter(new=len(new))
-
-
-def _merge_sweeps(source: Store, target: Store) -> None:
-    asked = {(row["sweep"], row["condition"]): row for row in target.sweeps()}
-    sweeps: dict[str, list[Row]] = defaultdict(list)
-    for row in source.sweeps():
-        if known := asked.get((row["sweep"], row["condition"])):
-            row["members"] = max(row["members"], known["members"])
-            row["measurements"] = sorted({*row["measurements"], *known["measurements"]})
-        sweeps[row["sweep"]].append(row)
-    for name, rows in sweeps.items():
-        target.add_sweep(name, rows)
-
-
-def _keep_fuller_assessment(source: Store, target: Store, id: str) -> None:
-    """The source's replaces the target's, unless it rests on fewer members."""
-    theirs, ours = (store.described("assessments", id) for store in (source, target))
-    if theirs != ours and theirs["members"][0].as_py() >= ours["members"][0].as_py():
-        target.replace("assessments", id, theirs)
+    wanted = [r for r in theirs.members[id].values() if has(r, LEARNING_TABLES) and is_new(r)]
+    counts, displaced = Counter[str](), list[Row]()
+    for rows in _by_range(id, wanted):
+        tables, new = _tables(source, id, rows), list[Row]()
+        with target.files.locked():
+            ensemble = RecordedEnsemble(target.files, id)
+            for row in (fingerprinted(row, tables) for row in rows):
+                twin = ensemble.twin(row["fingerprint"])
+                if twin is not None or row["fingerprint"] in [each["fingerprint"] for each in new]:
+                    counts["twin"] += twin != row["member"]
+                else:
+                    (displaced if ensemble.holds(row["member"]) else new).append(row)
+            if new:
+                ensemble.add(new, {name: tables[name] for r in new for name in r["measurements"]})
+        counts["new"] += len(new)
+    for row in displaced:  # Last, so that they take no number that another of the source's has.
+        placed = target.ledger.add_recorded(BlockResults(id, [row], _tables(source, id, [row])))
+        counts.update(["twin"] if placed.repeated else ["new", "renumbered"])
+    return counts

@@ -13,6 +13,7 @@ from pcbias._spec.settings import digest
 from pcbias._store.schemas import SCHEMAS, SPLITS, build, from_rows
 
 CRITICAL, NEIGHBOURLY = ("critical_pc", "stable_pc"), ("discriminability", "neighbours_agree")
+NAMING = "dataset", "name", "class_name"
 _THUMBNAIL = (64, 64)
 _TEXT = 500  # Characters that are kept of each.
 

@@ -16,6 +16,7 @@ from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._spec.settings import digest
 from pcbias._store import seal
+from pcbias._store.columns import restored
 from pcbias._store.lease import Overtaken
 
 T = TypeVar("T")
@@ -56,6 +57,10 @@ class Files(ABC):
     @abstractmethod
     def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
         """The size of each file in a folder, which needn't exist. A subfolder's name ends in /."""
+
+    @abstractmethod
+    def modified(self, name: str) -> int:
+        """When a file was written there, in nanoseconds since 1970."""
 
     @abstractmethod
     def delete(self, name: str) -> None:
@@ -101,7 +106,7 @@ class Files(ABC):
         self, name: str, columns: list[str] | None = None, required: Collection[str] = ()
     ) -> pa.Table:
         with self.parquet(name, required) as file:
-            return file.read(columns, use_threads=False)
+            return restored(file.read(columns, use_threads=False))
 
     def parquet(
         self, name: str, required: Collection[str] = ()

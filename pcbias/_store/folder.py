@@ -25,6 +25,9 @@ class Folder(Files):
                     sizes[entry.name + "/" * entry.is_dir()] = entry.stat().st_size
         return sizes
 
+    def modified(self, name: str) -> int:
+        return os.stat(self.where(name)).st_mtime_ns
+
     def writable(self, folder: str) -> bool:
         return os.access(self.where(folder if self.exists(folder) else ""), os.W_OK)
 

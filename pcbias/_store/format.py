@@ -19,6 +19,7 @@ import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._spec.settings import digest
+from pcbias._store.columns import aligned
 from pcbias._store.conditions import condition_of
 from pcbias._store.descriptions import is_ours, read_small
 from pcbias._store.files import Damaged, Files
@@ -71,19 +72,21 @@ def make_room(files: Files, *more: pa.Schema) -> pa.Schema:
     tables = {name: table for name, table in found if table is not None}
     schema = common_schema([SCHEMAS["conditions"], *(t.schema for t in tables.values()), *more])
     for name, table in tables.items():
-        if (complete := in_schema(table, schema)) != table:
-            files.write_table(f"conditions/{name}", complete)
+        files.write_table(f"conditions/{name}", in_schema(table, schema))
     write_marker(files, schema)
     return schema
 
 
 def in_schema(row: pa.Table, schema: pa.Schema) -> pa.Table:
     """A condition's row, with the default of each newer setting that applies to it."""
-    (values,) = row.to_pylist()
+    (values,), metadata = row.to_pylist(), row.schema.metadata
     for key, value in condition_of(values).settings().items():
         if values.get(key) is None:
             row = row.drop_columns([key] * (key in values)).append_column(key, pa.array([value]))
-    return widened(row, schema)
+    # A parameter keeps its own type, whatever other conditions have made of its column.
+    given = row.schema.field
+    own = [given(f.name) if "." in f.name and values.get(f.name) is not None else f for f in schema]
+    return aligned(widened(row, pa.schema(own, metadata)), schema)
 
 
 def _listed(marker: dict[str, Any]) -> pa.Schema | None:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pcbias._store.columns import aligned
 from pcbias._store.files import Damaged, Files
 from pcbias._store.inventory import Row, has
 from pcbias._store.schemas import SCHEMAS, from_rows, stacked
@@ -108,7 +109,7 @@ class Range:
         for table, fresh in tables.items():
             kept = self._committed(table)
             offered = [row["member"] for row in rows if table in row["measurements"]]
-            if new := [member for member in offered if not has(self.rows[member], [table])]:
+            if new := set(offered) - self.holders(table):
                 self._write(table, [*kept, only(fresh, new)])
                 for member in new:
                     row = self.rows[member]
@@ -148,6 +149,15 @@ class Range:
             self._write_record()
         else:
             self._files.delete(f"members/{self.name}")
+
+    def align(self, table: str, schema: pa.Schema) -> None:
+        """Store a table's file under its folder's schema. Its rows stay as they are."""
+        if (found := self.inspect(table)) is not None:
+            self._write(table, [aligned(found, schema)])
+            if self.lost[table] or self.uncommitted[table]:
+                self.sizes[table] = _UNSETTLED
+            if self.rows:
+                self._write_record()
 
     def _committed(self, table: str) -> list[pa.Table]:
         """The rows to keep, if any. The record forgets those that are lost."""

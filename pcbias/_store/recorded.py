@@ -21,7 +21,7 @@ from pcbias._store.ranges import NAME, RANGE, Range, file_name, fingerprint, fin
 
 class Placed(NamedTuple):
     member: int
-    repeated: bool  # The store had this very run already, under that number.
+    repeated: bool  # An earlier run left this very network, and not another rank of this run.
 
 
 @dataclass
@@ -56,7 +56,8 @@ class RecordedEnsemble:
         """Store a run once, as `wanted` if that is free, whatever number its rows have."""
         row = fingerprinted(row, tables)
         if (twin := self.twin(row["fingerprint"])) is not None:
-            return Placed(twin, repeated=True)
+            stored = self._ten(twin).range.rows.get(twin, {}).get("fingerprint", {})
+            return Placed(twin, repeated=stored.get("rank") == row["fingerprint"].get("rank"))
         if wanted is None or self.holds(wanted):
             wanted = self._number_for(row["fingerprint"])
         numbered = {name: _numbered(rows, wanted) for name, rows in tables.items()}
@@ -65,14 +66,14 @@ class RecordedEnsemble:
 
     def twin(self, hashes: dict[str, str]) -> int | None:
         """The stored member with this fingerprint."""
-        member = self._indexed(key := digest(hashes))
+        member = self._indexed(key := _key(hashes))
         if member is None or not self.holds(member):
             return None
         return member if self._ten(member).keys.get(member) == key else None
 
     def _number_for(self, hashes: dict[str, str]) -> int:
         """The number that this very run had before it was lost, or else the next free one."""
-        member = self._indexed(key := digest(hashes))
+        member = self._indexed(key := _key(hashes))
         if member is not None and self._ten(member).keys.get(member, key) == key:
             return member
         if self._index.next >= MAX_MEMBERS:
@@ -86,11 +87,11 @@ class RecordedEnsemble:
         name = file_name(self._condition, rows[0]["member"])
         rows = [row | {"condition": self._condition} for row in rows]
         for row in rows:  # An index that is spoilt must be rebuilt before it is added to.
-            self._indexed(digest(row["fingerprint"]))
+            self._indexed(_key(row["fingerprint"]))
         Range(self._files, name).commit_recorded(rows, tables)
         self._tens.pop(name, None)
         for row in sorted(rows, key=lambda row: row["member"]):
-            self._index.put(digest(row["fingerprint"]), row["member"])
+            self._index.put(_key(row["fingerprint"]), row["member"])
             self._index.next += row["member"] == self._index.next
         self._index.save()
 
@@ -142,11 +143,16 @@ class RecordedEnsemble:
         for member in found.rows.keys() | set.intersection(*found.uncommitted.values()):
             row = found.rows.get(member, {})
             if "fingerprint" in row:
-                ten.keys[member] = digest(row["fingerprint"])
+                ten.keys[member] = _key(row["fingerprint"])
             elif not row or (row["state"] == "done" and ten.holds(member)):
                 own = {table: only(rows, [member]) for table, rows in tables.items()}
                 ten.keys[member] = digest(fingerprint(own))
         return ten
+
+
+def _key(hashes: dict[str, str]) -> str:
+    """The ranks that train one network share its weights, though their tables may differ."""
+    return hashes.get("weights") or digest(hashes)
 
 
 def _numbered(rows: pa.Table, member: int) -> pa.Table:

@@ -4,6 +4,8 @@ A measurement that is made on request keeps its schema in its own file. docs/ref
 what each column means.
 """
 
+import contextlib
+import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -178,17 +180,29 @@ def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Every column of any of them. One with several types becomes a float if it can, else text."""
     kinds: dict[str, pa.DataType] = {}
     for column in (column for schema in schemas for column in schema):
-        both = {kinds.get(column.name, pa.null()), column.type} - {pa.null()} or {pa.null()}
-        numeric = all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in both)
-        kinds[column.name] = both.pop() if len(both) == 1 else _DOUBLE if numeric else _TEXT
+        known = kinds.setdefault(column.name, column.type)
+        if known != column.type:
+            kinds[column.name] = _TEXT
+            with contextlib.suppress(pa.ArrowException):
+                both = [_schema(value=kind) for kind in (known, column.type)]
+                kinds[column.name] = pa.unify_schemas(both, promote_options="permissive")[0].type
     return _schema(**kinds)
 
 
 def widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table in a `common_schema`, with nulls in the columns that it lacked."""
-    have = set(table.column_names)
-    columns = [table[f.name] if f.name in have else pa.nulls(len(table)) for f in schema]
-    return pa.table(columns, names=schema.names).cast(schema, safe=False)
+    have, absent = dict(zip(table.column_names, table.columns, strict=True)), pa.nulls(len(table))
+    return pa.table([_cast(have.get(f.name, absent), f.type) for f in schema], schema=schema)
+
+
+def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    """As text, an array is JSON."""
+    if column.null_count == len(column):
+        return pa.nulls(len(column), kind)
+    if _TEXT in (column.type, kind) and (column.type.num_fields or kind.num_fields):
+        convert = json.dumps if kind == _TEXT else json.loads
+        return pa.array([v if v is None else convert(v) for v in column.to_pylist()], kind)
+    return column.cast(kind, safe=False)
 
 
 def stacked(tables: Sequence[pa.Table]) -> pa.Table:

@@ -12,16 +12,17 @@ import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._data.spectrum import Spectrum
-from pcbias._store import descriptions
+from pcbias._store import ages, descriptions
 from pcbias._store.cache import cached
-from pcbias._store.examples import CRITICAL, NEIGHBOURLY, is_filled, with_columns
+from pcbias._store.examples import CRITICAL, NAMING, NEIGHBOURLY, is_filled, with_columns
 from pcbias._store.files import Damaged, Files, T
 from pcbias._store.folder import Folder
 from pcbias._store.format import MARKER, in_schema, make_room, read_marker, write_marker
 from pcbias._store.inventory import Inventory, Row
 from pcbias._store.ledger import Ledger
 from pcbias._store.ranges import NAME
-from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, build, from_rows, to_array
+from pcbias._store.runs import Runs
+from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, build, to_array
 from pcbias._store.survey import members_of, take_survey
 
 _REPORT, _MLFLOW = "report", "mlflow"
@@ -109,7 +110,7 @@ class Store:
 
     def replace(self, table: str, id: str, content: pa.Table) -> None:
         with self.files.locked():
-            self.files.write_table(f"{table}/{id}.parquet", content)
+            self._write(f"{table}/{id}.parquet", content)
 
     def has(self, table: str, id: str) -> bool:
         """Whether it is there, and sound."""
@@ -123,9 +124,11 @@ class Store:
         return is_filled(self.described("examples", data_id, list(group[:1]))[0])
 
     def add_scores(self, data_id: str, columns: pa.Table) -> None:
+        """Set some columns of `examples`."""
         with self.files.locked():
-            now = with_columns(self.described("examples", data_id), columns)
-            self.replace("examples", data_id, now)
+            before = self.described("examples", data_id)
+            if (now := with_columns(before, columns)) != before:
+                self.replace("examples", data_id, now)
 
     def has_forecast(self, id: str) -> bool:
         return self.has("forecasts", id) and self.has("forecast_pcs", id)
@@ -143,30 +146,39 @@ class Store:
         return {row["data_id"]: row for row in self._rows(self._paths("datasets"))}
 
     def add_descriptions(self, source: "Store") -> None:
-        """Copy what another store says of conditions and datasets, and this one lacks."""
+        """Copy what another store says of data, conditions and sweeps, if it is new or newer."""
         # Conditions go last, so that each has its data's descriptions if the copy is cut short.
-        for table in sorted({*DESCRIPTIONS} - {"sweeps"}, key=lambda table: table == "conditions"):
+        for table in (*sorted({*DESCRIPTIONS} - {*ages.DATED, "sweeps"}), *ages.DATED):
             for path in source._paths(table):
-                if descriptions.is_sound(source.files, path):
+                if not descriptions.is_sound(source.files, path):
+                    continue
+                if table in ages.DATED:
+                    self._keep_newer(source, path)
+                else:
                     self._add(path, functools.partial(source.files.read_table, path))
         for id, group in itertools.product(source.datasets(), (CRITICAL, NEIGHBOURLY)):
             theirs = source.has("examples", id) and source.has_scores(id, group)
             if theirs and not self.has_scores(id, group):
                 self.add_scores(id, source.described("examples", id, list(group)))
+        for name in (Path(path).stem for path in source._paths("sweeps")):
+            with self.files.locked():
+                Runs(self.files, name).merge(Runs(source.files, name))
+
+    def _keep_newer(self, source: "Store", path: str) -> None:
+        theirs, id = source.files.read_table(path), Path(path).stem
+        made = ages.made(source.files, path, theirs)
+        with self.files.locked():
+            sound = descriptions.is_sound(self.files, path)
+            if sound and ages.made(self.files, path, self.files.read_table(path)) >= made:
+                return
+            if path.startswith("datasets/") and source.has("examples", id):  # Its names go with it.
+                self.add_scores(id, source.described("examples", id, list(NAMING)))
+            self._write(path, theirs, made)
 
     def add_sweep(self, name: str, rows: list[Row]) -> None:
         """Record what a sweep asks for. Its conditions from earlier runs stay part of it."""
-        path = f"sweeps/{name}.parquet"
         with self.files.locked():
-            before = list(self._rows([path]))
-            if not before and self.files.exists(path):
-                self.files.set_aside(path)  # It may list conditions that this run doesn't.
-            analysis = rows[0]["analysis"]  # A sweep has one: the latest that it named.
-            earlier = (row | {"analysis": analysis, "latest": _recorded(row)} for row in before)
-            now = ({"latest": True} | row for row in rows)
-            merged = list({row["condition"]: row for row in (*earlier, *now)}.values())
-            if merged != before:
-                self.replace("sweeps", name, from_rows("sweeps", merged))
+            Runs(self.files, name).add(rows)
 
     def add_spectrum(self, data_id: str, basis: str, compute: Callable[[], Spectrum]) -> None:
         """Decompose a dataset once, so that members trained at any time share one basis."""
@@ -214,9 +226,17 @@ class Store:
             table = make()
             with self.files.locked():
                 if not descriptions.is_sound(self.files, path):
-                    if path.startswith("conditions/"):
-                        table = in_schema(table, make_room(self.files, table.schema))
-                    self.files.write_table(path, table)
+                    self._write(path, table)
+
+    def _write(self, path: str, table: pa.Table, made: int | None = None) -> None:
+        """Hold the lock. `made` is the date of a copy's original."""
+        if made is not None:
+            table = ages.dated(table, made)
+        elif path.partition("/")[0] in ages.DATED:
+            table = ages.successor(self.files, path, table)
+        if path.startswith("conditions/"):
+            table = in_schema(table, make_room(self.files, table.schema))
+        self.files.write_table(path, table)
 
     def _paths(self, table: str) -> list[str]:
         names = (name for name in self.files.sizes(table) if descriptions.is_ours(table, name))

@@ -16,6 +16,7 @@ import pytest
 import pcbias
 from helpers import ROOT, fill, quickly, read, snapshot
 from pcbias import Grid, Results, Sweep
+from pcbias._store.collect import collect
 from pcbias._store.store import Store
 
 TINY = {"width": 2, "epochs": 1, "members": 4}
@@ -78,8 +79,15 @@ def test_parameters_become_columns_of_every_file_even_if_their_type_changes(tmp_
     assert sorted(read(tmp_path, "conditions")["shift.by"].dropna()) == [0.5, 1]
     results = quickly(sweep, tmp_path, transform=shift(by=["far", 1]), subsample=50)
     assert sorted(read(tmp_path, "conditions")["shift.by"].dropna()) == ["0.5", "1", "far"]
-    assert len({pq.read_schema(path) for path in (tmp_path / "conditions").iterdir()}) == 1
+    assert len({pq.read_schema(f).remove_metadata() for f in tmp_path.glob("conditions/*")}) == 1
     assert len(results.table("loc", split="train")) == 2
+    collect(Store(str(tmp_path)), copy := Store(str(tmp_path / "copy"), create=True))
+    assert {repr(row["shift.by"]) for row in copy.conditions().values()} == {
+        *("None", "1", "0.5", "'far'")
+    }
+    quickly(Sweep("numbers", quick=Grid(**TINY)), tmp_path, transform=shift(by=1), subsample=50)
+    found = Results(tmp_path, sweep="numbers").table("conditions", **{"shift.by": 1})["shift.by"]
+    assert found.dtype == "int64" and list(found) == [1]
 
 
 def test_a_later_releases_setting_is_read_and_kept(tmp_path):

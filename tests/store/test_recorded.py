@@ -130,3 +130,12 @@ def test_collect_restores_them_and_skips_a_run_that_has_another_number(undisturb
     status, output, _ = call(capsys, "collect", other, store)
     assert status == 0 and "1 recorded run already" in output
     assert tuple(members(undisturbed, store)) == SEEDS
+
+
+def test_collect_keeps_a_run_whose_number_is_taken(undisturbed, store, capsys):
+    for seed, member in ((20, 0), (21, 3)):
+        damage.record(other := store.with_name("other"), seed, member=member)
+    status, output, errors = call(capsys, "collect", other, store)
+    assert (status, errors) == (0, "") and "Gave 1 recorded run the next free" in output
+    moved = {rows: {0: 4, 3: 3}[m] for rows, m in undisturbed.recorded_rows(other).items()}
+    assert undisturbed.recorded_rows(store) == undisturbed.rows | moved

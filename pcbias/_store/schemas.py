@@ -40,6 +40,8 @@ SCHEMAS: dict[str, pa.Schema] = {
         data_id=_TEXT,
         **{key: _KINDS[rule.kind] for key, rule in RULES.items()},
         amplified_variance=_DOUBLE,
+        test_spread=_DOUBLE,
+        test_copies=_INT,
         numerics=_INT,
     ),
     "sweeps": _schema(

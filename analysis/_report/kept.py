@@ -58,7 +58,7 @@ def kept_assessment(study: Study, store: Store, inventory: Inventory) -> Assessm
         # A store may come from anyone, and these names become files'.
         kind, name, caption = row["kind"], checked_name(row["name"][:64]), row["caption"]
         if kind == "table":
-            found.add_table(name, caption, pq.read_table(io.BytesIO(row["content"])))
+            found.add_table(name, caption, pq.ParquetFile(io.BytesIO(row["content"])).read())
         elif kind in ("png", "pdf"):
             figure = figures.setdefault(name, Drawn(name, figure_path(study, name), caption, {}))
             figure.files[kind] = row["content"]

@@ -38,8 +38,9 @@ def load(data: Data) -> Dataset:
     if data.source == "digits":
         return assemble(name, _digits(), data)
     if data.source == "imagenet20":
-        size = data.image_size or OUTLINES["imagenet20"].shape[1]
-        return assemble(name, _imagenet20(), dataclasses.replace(data, image_size=size))
+        if not (data.image_size or data.encoder):  # An encoder resizes the originals itself.
+            data = dataclasses.replace(data, image_size=OUTLINES["imagenet20"].shape[1])
+        return assemble(name, _imagenet20(), data)
     parent, kept = _DOWNLOADED[data.source]
     chosen = dataclasses.replace(data, classes=data.classes or kept)
     return assemble(name, downloads.parts(parent, data.source), chosen)

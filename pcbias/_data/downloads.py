@@ -23,6 +23,19 @@ _FILES = {
     "cifar100": ("cifar-100-python", "cifar-100-python.tar.gz"),
     "stl10": ("stl10_binary", "stl10_binary.tar.gz"),
 }
+# torchvision has no checksum for the file that lists these.
+_STL10_CLASSES = (
+    "airplane",
+    "bird",
+    "car",
+    "cat",
+    "deer",
+    "dog",
+    "horse",
+    "monkey",
+    "ship",
+    "truck",
+)
 
 
 def at_hand(name: str) -> bool:
@@ -64,11 +77,20 @@ def _download(name: str, cache: Path) -> list[Part]:
     reader, found = getattr(datasets, name.upper()), []
     cache.mkdir(parents=True, exist_ok=True)
     with FileLock(cache / f".{name.upper()}.lock"), _socket_timeout(30):
+        # torchvision fetches CIFAR again if its images are damaged, but not if its class names are.
+        if name != "stl10" and not datasets.utils.check_integrity(
+            cache / reader.base_folder / reader.meta["filename"], reader.meta["md5"]
+        ):
+            datasets.utils.download_and_extract_archive(
+                reader.url, cache, filename=reader.filename, md5=reader.tgz_md5
+            )
         for split in ("train", "test"):
             read = reader(cache, split if name == "stl10" else split == "train", download=True)
-            labels = read.labels if name == "stl10" else read.targets
+            labels, classes = (
+                (read.labels, _STL10_CLASSES) if name == "stl10" else (read.targets, read.classes)
+            )
             part = array_part(name, split, read.data, np.asarray(labels))
-            found.append(dataclasses.replace(part, classes=dict(enumerate(read.classes))))
+            found.append(dataclasses.replace(part, classes=dict(enumerate(classes))))
     return found
 
 

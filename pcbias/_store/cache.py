@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error
-from pcbias._spec.settings import NUMERICS_VERSION
+from pcbias._base.version import VERSION
 from pcbias._store.folder import Folder
 
 _WORTHWHILE = 1.0  # Seconds of computing.
@@ -18,7 +18,8 @@ _MOST_BYTES = 8e9
 
 def cached(name: str, compute: Callable[[], pa.Table]) -> pa.Table:
     """`name` must follow from the content. The cache only saves time, so its faults are misses."""
-    files, name = Folder(str(cache_folder() / "computed")), f"{name}-{NUMERICS_VERSION}.parquet"
+    files = Folder(str(cache_folder() / "computed"))
+    name = f"{name}-{VERSION}.parquet"  # A release may mend the computation.
     with contextlib.suppress(Error, OSError):
         table = files.read_table(name)
         os.utime(files.where(name))

@@ -1,23 +1,24 @@
 """A dataset whose inputs are embeddings. They are computed when first needed, and cached."""
 
-import contextlib
 import functools
 import hashlib
 import itertools
-import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pcbias._base.defaults import cache_folder
-from pcbias._base.errors import Error
 from pcbias._base.words import clock
 from pcbias._data.dataset import Dataset
+from pcbias._data.encoders.cache import Cache
 from pcbias._data.encoders.originals import Originals
 
+if TYPE_CHECKING:
+    from pcbias._data.encoders.model import Encoder
+
 _BATCH = 16
+_SAMPLE = 6  # Examples that the encoder is checked on.
 _SAY_EVERY = 15.0  # Seconds.
 
 
@@ -47,17 +48,23 @@ class EncodedDataset(Dataset):
 
     @functools.cached_property
     def shape(self) -> tuple[int, ...]:
-        """Embedding one example shows that the model works, and how wide it is."""
+        """Embedding one example shows how wide the model is."""
         return self._embeddings(1, lambda _: None).shape[1], 1, 1
 
     @functools.cached_property
     def id(self) -> str:
         """Of the originals and the model, since embeddings round differently on each machine."""
-        digest = hashlib.sha256(self._originals.encoder.revision.encode())
-        digest.update(b"".join(self._originals.keys))
+        digest = hashlib.sha256(self._originals.encoder.network_revision.encode())
+        digest.update(self._definition + b"".join(self._originals.keys))
         for labels in (self.y_train, self.y_test):
             digest.update(repr(labels.shape).encode() + labels.astype("<i8").tobytes())
         return digest.hexdigest()[:16]
+
+    @functools.cached_property
+    def first_rows(self) -> np.ndarray:
+        """From the originals, so that nothing is embedded."""
+        first: dict[bytes, int] = {}
+        return np.array([first.setdefault(key, i) for i, key in enumerate(self._originals.keys)])
 
     @property
     def one_scale(self) -> bool:
@@ -82,48 +89,53 @@ class EncodedDataset(Dataset):
             vars(self).pop("_encoder", None)
 
     @functools.cached_property
-    def _encoder(self) -> Callable[[Sequence[Any]], np.ndarray]:
+    def _encoder(self) -> "Encoder":
         from pcbias._data.encoders.model import Encoder  # It takes seconds to import.
 
-        return Encoder(self._originals.encoder, self._originals.kind)
+        encoder = Encoder(self._originals.encoder, self._originals.kind)
+        encoder.check(self._sample())
+        return encoder
+
+    @functools.cached_property
+    def _cache(self) -> Cache:
+        return Cache(self._originals.encoder.revision)
+
+    @functools.cached_property
+    def _definition(self) -> bytes:
+        """It is cached, so that a run on known examples needn't load the model."""
+        key = b"definition" + hashlib.sha256(b"".join(self._originals.keys)).digest()
+        if (found := self._cache.get([key]).get(key)) is None:
+            found = self._encoder.definition(self._sample(), self.texts or ()).encode()
+            self._cache.put({key: found})
+        return found
+
+    def _sample(self) -> list[object]:
+        """Texts go from the shortest to the longest, so the first is padded most."""
+        places = self._batched(range(len(self._originals.keys)))
+        chosen = np.unique(np.linspace(0, len(places) - 1, _SAMPLE, dtype=int))
+        return list(self._originals.fetch(places[chosen]))
+
+    def _batched(self, places: Iterable[int]) -> np.ndarray:
+        """Texts of a length go together, since a batch is padded."""
+        texts = self.texts
+        return np.array(sorted(places, key=lambda i: len(texts[i]) if texts else i), int)
 
     def _embeddings(self, count: int, say: Callable[[str], object]) -> np.ndarray:
         """Of the first so many. Each batch is saved as it is made, so a kill loses only one."""
         keys = self._originals.keys[:count]
-        with self._cache() as cache:
-            select = "SELECT vector FROM embeddings WHERE key = ?"
-            found = {
-                key: row[0] for key in keys if (row := cache.execute(select, [key]).fetchone())
-            }
-            lacking = sorted({key: i for i, key in enumerate(keys) if key not in found}.values())
-            if lacking:
-                say(f"Embedding {len(lacking):,} examples with {self._originals.encoder.name}...")
-            if texts := self.texts:  # Texts of a length go together, since a batch is padded.
-                lacking.sort(key=lambda i: len(texts[i]))
-            examples = self._originals.fetch(np.array(lacking, int))
-            started = said = time.monotonic()
-            for done in range(0, len(lacking), _BATCH):
-                if done and (now := time.monotonic()) - said > _SAY_EVERY:
-                    left, said = (now - started) * (len(lacking) - done) / done, now
-                    say(f"{done / len(lacking):4.0%}  {done:,} examples, about {clock(left)} left")
-                vectors = self._encoder(list(itertools.islice(examples, _BATCH))).astype("<f4")
-                own = (keys[i] for i in lacking[done : done + _BATCH])
-                new = dict(zip(own, map(np.ndarray.tobytes, vectors), strict=True))
-                with cache:
-                    cache.executemany("REPLACE INTO embeddings VALUES (?, ?)", new.items())
-                found |= new
+        found = self._cache.get(keys)
+        lacking = self._batched({key: i for i, key in enumerate(keys) if key not in found}.values())
+        if len(lacking):
+            say(f"Embedding {len(lacking):,} examples with {self._originals.encoder.name}...")
+        examples = self._originals.fetch(lacking)
+        started = said = time.monotonic()
+        for done in range(0, len(lacking), _BATCH):
+            if done and (now := time.monotonic()) - said > _SAY_EVERY:
+                left, said = (now - started) * (len(lacking) - done) / done, now
+                say(f"{done / len(lacking):4.0%}  {done:,} examples, about {clock(left)} left")
+            vectors = self._encoder(list(itertools.islice(examples, _BATCH))).astype("<f4")
+            own = (keys[i] for i in lacking[done : done + _BATCH])
+            new = dict(zip(own, map(np.ndarray.tobytes, vectors), strict=True))
+            self._cache.put(new)
+            found |= new
         return np.stack([np.frombuffer(found[key], "<f4") for key in keys])
-
-    @contextlib.contextmanager
-    def _cache(self) -> Iterator[sqlite3.Connection]:
-        path = cache_folder() / "embeddings" / f"{self._originals.encoder.revision}.db"
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.closing(sqlite3.connect(path, timeout=60)) as cache:
-                cache.execute("CREATE TABLE IF NOT EXISTS embeddings (key PRIMARY KEY, vector)")
-                yield cache
-        except (sqlite3.Error, OSError) as error:
-            raise Error(
-                f"Can't keep embeddings in {path}: {error}. Delete that file if it is damaged, or "
-                "name another folder with $PCBIAS_CACHE."
-            ) from error

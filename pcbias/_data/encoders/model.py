@@ -1,7 +1,10 @@
-"""Runs an encoder. This is the only importer of transformers."""
+"""Runs an encoder, checks it on a few examples, and explains its failures."""
 
 import contextlib
+import tempfile
+import unicodedata
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,80 +13,111 @@ import transformers
 from PIL import Image
 
 from pcbias._base.errors import InputError, first_line
+from pcbias._data.encoders import libraries
 from pcbias._data.encoders.files import TEXT, EncoderFiles
 
-_MOST_TOKENS = 512
-_SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+_ROUNDING = 1e-5  # Of an embedding's largest feature.
+_NEGLIGIBLE = (
+    0.01  # Of the gap between two examples' embeddings. GPUs round to about a tenth of it.
+)
 
 
 class Encoder:
-    """Images give the model's pooled output, and texts the mean over their tokens."""
-
     def __init__(self, files: EncoderFiles, kind: str) -> None:
-        self._name, self._text = files.name, kind == TEXT
-        self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        reader: Any = transformers.AutoTokenizer if self._text else transformers.AutoImageProcessor
-        with self._explained("loaded"):
-            self._reader = reader.from_pretrained(files.folder, **_SAFELY)
-            model, loading = transformers.AutoModel.from_pretrained(
-                files.folder,
-                use_safetensors=True,
-                use_kernels=False,  # Those are code from the hub.
-                dtype=torch.float32,
-                output_loading_info=True,
-                **_SAFELY,
-            )
-        # A weight that the file lacks is drawn at random. A classifier's file often has no pooler.
-        if missing := sorted(key for key in loading["missing_keys"] if "pooler" not in key):
-            raise InputError(f"The encoder {self._name} lacks weights, such as {missing[0]}.")
-        self._pools = not loading["missing_keys"]
-        model = model.get_encoder() if model.config.is_encoder_decoder else model
-        self._model = model.eval().to(self._device)
-        if self._text and self._reader.pad_token is None:
-            self._reader.pad_token = self._reader.eos_token
+        self._files, self._text = files, kind == TEXT
+        # The libraries see only the files that the id covers, so no pickle and no code.
+        with tempfile.TemporaryDirectory() as folder, self._explained("loaded", folder):
+            for name in files.used:
+                (link := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+                link.symlink_to(files.folder / name)
+            self._model = libraries.load(files, Path(folder), kind)
+        self._pads_left = False
+        if (tokenizer := self._model.tokenizer) is not None:
+            # Padding on the left would move a text to other positions than it has alone.
+            self._pads_left, tokenizer.padding_side = tokenizer.padding_side == "left", "right"
+            if tokenizer.pad_token is None:
+                tokenizer.pad_token = tokenizer.eos_token
 
     @torch.inference_mode()
     def __call__(self, examples: Sequence[Any]) -> np.ndarray:
         """From texts, or from images as bytes [3, height, width], to [examples, features]."""
+        given = [x if self._text else Image.fromarray(x.transpose(1, 2, 0)) for x in examples]
         with self._explained("run"):
-            found = self._of_texts(examples) if self._text else self._of_images(examples)
+            found = self._model.embed(given)
         if not found.isfinite().all():
-            raise InputError(f"The encoder {self._name} gives NaN or infinity. Choose another.")
+            raise InputError(
+                f"The encoder {self._files.name} gives NaN or infinity. Choose another."
+            )
         return found.flatten(1).cpu().numpy()
 
-    def _of_images(self, images: Sequence[np.ndarray]) -> torch.Tensor:
-        pictures = [Image.fromarray(image.transpose(1, 2, 0)) for image in images]
-        given = self._reader(images=pictures, return_tensors="pt").to(self._device)
-        output = getattr(self._model, "get_image_features", self._model)(**given)
-        if self._pools and getattr(output, "pooler_output", None) is not None:
-            return output.pooler_output
-        hidden = output.last_hidden_state
-        return hidden.mean(dim=(2, 3) if hidden.ndim == 4 else 1)
+    def check(self, sample: Sequence[Any]) -> None:
+        """An example has one embedding, and it depends on the example."""
+        name, together = self._files.name, self(sample)
+        gap = np.abs(together - self([_altered(x) if self._text else ~x for x in sample])).max()
+        if gap <= _ROUNDING * np.abs(together).max():
+            cause = "its tokenizer's vocabulary has their words" if self._text else "it is trained"
+            raise InputError(
+                f"The encoder {name} gives different examples the same embedding. "
+                f"Check that {cause}."
+            )
+        if np.abs(together[0] - self(sample[:1])[0]).max() > _NEGLIGIBLE * gap:
+            raise InputError(
+                f"The encoder {name} gives an example one embedding alone, and another in a batch. "
+                "Choose another model."
+            )
 
-    def _of_texts(self, texts: Sequence[str]) -> torch.Tensor:
-        most = min(self._reader.model_max_length, _MOST_TOKENS)
-        given = self._reader(
-            list(texts), padding=True, truncation=True, max_length=most, return_tensors="pt"
-        ).to(self._device)
-        hidden = getattr(self._model, "text_model", self._model)(**given).last_hidden_state
-        real = given["attention_mask"][..., None]
-        return (hidden * real).sum(dim=1) / real.sum(dim=1)
+    def definition(self, sample: Sequence[Any], texts: Sequence[str]) -> str:
+        """What makes these examples' embeddings other than the usual ones, which an id omits."""
+        if self._model.definition or not self._text:
+            return self._model.definition
+        tokenizer, found = self._model.tokenizer, []
+        stated = self._files.settings("tokenizer_config.json").get("model_max_length")
+        usual = min(stated or libraries.USUAL_LENGTH, libraries.USUAL_LENGTH)
+        if (own := tokenizer.model_max_length) != usual:
+            lengths = (len(tokenizer.encode(text, verbose=False)) for text in texts)
+            if any(length > min(own, usual) for length in lengths):
+                found.append(f"{own} tokens")
+        if self._pads_left:
+            tokenizer.padding_side = "left"
+            left = self(sample)
+            tokenizer.padding_side = "right"
+            if np.abs(left - self(sample)).max() > _ROUNDING * np.abs(left).max():
+                found.append("padded on the right")
+        return ", ".join(found)
 
     @contextlib.contextmanager
-    def _explained(self, verb: str) -> Iterator[None]:
+    def _explained(self, verb: str, links: str = "") -> Iterator[None]:
         logging = transformers.utils.logging
         level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
             yield
+        except InputError:
+            raise
         except Exception as error:
-            custom = "trust_remote_code" in str(error)
-            cause = "it needs its own code, which is never run" if custom else first_line(error)
+            cause, remedy = first_line(error), "Check that its files are whole, or choose another"
+            if "trust_remote_code" in str(error):
+                cause, remedy = "it needs its own code, which is never run", "Choose another model"
+            elif isinstance(error, ImportError):
+                remedy = "Install what it needs"
+            elif isinstance(error, torch.OutOfMemoryError):
+                remedy = "Free the GPU's memory, or hide the GPU with CUDA_VISIBLE_DEVICES="
+            cause = cause.replace(links, self._files.name) if links else cause
             raise InputError(
-                f"The encoder {self._name} can't be {verb}: {cause}. Choose another model."
+                f"The encoder {self._files.name} can't be {verb}: {cause}. {remedy}."
             ) from error
         finally:
             logging.set_verbosity(level)
             if bars:
                 logging.enable_progress_bar()
+
+
+def _altered(text: str) -> str:
+    """Other words of the same lengths: each character becomes a neighbour of its own kind."""
+
+    def neighbour(character: str) -> str:
+        near = (chr(ord(character) ^ bits) for bits in (1, 2, 3, 0))
+        return next(c for c in near if unicodedata.category(c) == unicodedata.category(character))
+
+    return "".join(c if c.isspace() else neighbour(c) for c in text)

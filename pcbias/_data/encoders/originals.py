@@ -44,8 +44,9 @@ def read_originals(train: Chosen, test: Chosen, data: Data, notes: list[str]) ->
             if kind == IMAGES
             else "Choose"
         )
-        takes = " and ".join(encoder.takes) or "neither images nor text"
-        raise InputError(f"The encoder {encoder.name} takes {takes}. {remedy} a model for {kind}.")
+        raise InputError(
+            f"The encoder {encoder.name} takes {encoder.takes[0]}. {remedy} a model for {kind}."
+        )
     if kind == IMAGES:
         return _images(encoder, _decoder(train, test, data.image_size, notes), train + test)
     texts = []

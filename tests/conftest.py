@@ -73,7 +73,12 @@ def swept(tmp_path_factory):
 @pytest.fixture(scope="session")
 def aws_server():
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    # One request at a time: under moto's threads, two conditional writes can both win.
+    serve = (
+        "import moto.server as m, werkzeug.serving as w; "
+        f"w.run_simple('127.0.0.1', {port}, m.DomainDispatcherApplication(m.create_backend_app))"
+    )
+    command = [sys.executable, "-c", serve]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             wait_until(lambda: answers(port))

@@ -39,7 +39,7 @@ CLAIMS = [FIG7]
 
 @experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    pairs = evidence.pairs("amplify amplify_strength", lambda c: c.amplified)
+    pairs = evidence.pairs("amplify amplify_strength amplify_to", lambda c: c.amplified)
     for ensembles in pairs:
         top, bottom = (
             evidence.study.rows[ensemble.id]["amplified_variance"] for ensemble in ensembles
@@ -63,7 +63,9 @@ def _draw(ensembles: tuple[StoredEnsemble, StoredEnsemble]) -> Figure:
     figure, axes = parts.grid(2)
     for ax, split in zip(axes, ("test", "train"), strict=True):
         for ensemble, colour in zip(ensembles, (GREEN, PURPLE), strict=True):
-            label = f"{ensemble.condition.amplify} PCs × {ensemble.condition.amplify_strength:g}"
+            c = ensemble.condition
+            how_far = f"at {c.amplify_to:.0%}" if c.amplify_to else f"× {c.amplify_strength:g}"
+            label = f"{c.amplify} PCs {how_far}"
             parts.by_epoch(ax, ensemble.accuracy(split), color=colour, label=label)
         ax.set_ylabel("Test accuracy" if split == "test" else "Training accuracy")
     axes[0].legend()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pcbias._base.words import count
+from pcbias._data.comparison import copies_in_words, spread_in_words, unlike
 from pcbias._data.spectrum import CENTRED, effective_pcs, is_white, stored_name
 from pcbias._spec.settings import BY_CHANNEL, Condition
 from pcbias.analysis._claims.evidence import Evidence
@@ -16,8 +17,9 @@ from pcbias.analysis._stats.interval import TIED
 _NEGLIGIBLE_VARIANCE = 0.01
 _UNSOUND = {
     UNSTABLE: "The loss has risen, and ends above that of a guess. Try a lower lr.",
-    WEAK: f"Training accuracy gains under {LEAST_GAIN} on its start, or on always answering the "
-    "commonest class. So there is little learning to put in order. Try more epochs or a higher lr.",
+    WEAK: f"Training accuracy gains under {LEAST_GAIN} on its start or on giving one answer, over "
+    "examples and over classes alike. So there is little learning to put in order. Try more "
+    "epochs or a higher lr.",
 }
 _LEFT_OUT = (
     ("diverged", "diverged", "They are left out of the statistics. Try a lower lr."),
@@ -47,6 +49,18 @@ def caveats(analysis: Statistics) -> Iterator[Finding]:
             "LOC there includes what a common start gives them. Unless the start is pretrained, "
             "look for a fixed seed in the code that builds the network.",
         )
+    if study.outdated:
+        yield Finding(
+            f"An earlier release trained {count(len(study.outdated), 'condition')} in another way.",
+            "They are listed as outdated=true, and no setting's effect rests on them.",
+        )
+    if odd := [id for id, row in study.rows.items() if unlike(row.get("test_spread"))]:
+        first = min(odd, key=lambda id: study.conditions[id].whitened)
+        why = spread_in_words(study.rows[first]["test_spread"], study.conditions[first].whitened)
+        lead = f"The test split is unlike the training split in {count(len(odd), 'condition')}."
+        yield Finding(lead, f"{why} The first is {study.name(first)}.")
+    if copies := max(row.get("test_copies") or 0 for row in study.rows.values()):
+        yield Finding("The splits overlap.", copies_in_words(copies, study.data["test"]))
     shares = [row["amplified_variance"] for row in study.rows.values()]
     if faint := [share for share in shares if share is not None and share < _NEGLIGIBLE_VARIANCE]:
         yield Finding(

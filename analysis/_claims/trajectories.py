@@ -7,6 +7,7 @@ import numpy as np
 from pcbias._data.spectrum import CENTRED, stored_name
 from pcbias._data.transforms import steps_of
 from pcbias._data.transforms.inputs import rescaled_spectrum
+from pcbias._spec.settings import BY_CHANNEL
 from pcbias.analysis._claims.evidence import StoredEnsemble
 
 WEAK = 0.05  # Of the strongest feature.
@@ -65,6 +66,8 @@ def _spreads(ensemble: StoredEnsemble, features: int) -> np.ndarray:
     """Each feature's spread. A small weight on a top PC can matter more than a large one below."""
     if ensemble.condition.scatter != "pcs":
         return np.ones(features)
-    basis = stored_name(CENTRED, ensemble.condition.standardise)
-    spectrum = ensemble.store.spectrum(ensemble.study.data_id, basis, directions=False)
-    return np.sqrt(rescaled_spectrum(steps_of(ensemble.condition), spectrum).eigenvalues[:features])
+    c = ensemble.condition
+    standard = c.standardise == BY_CHANNEL
+    basis = stored_name(CENTRED, c.standardise)
+    spectrum = ensemble.store.spectrum(ensemble.study.data_id, basis, directions=not standard)
+    return np.sqrt(rescaled_spectrum(steps_of(c), spectrum, standard).eigenvalues[:features])

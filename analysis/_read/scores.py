@@ -150,9 +150,11 @@ def _share(agree: pa.ChunkedArray, neighbours: int) -> pa.Array:
 def from_predictions(correct: np.ndarray) -> dict[str, np.ndarray]:
     """One member's scores from [epochs, examples], starting at epoch 1."""
     streak = np.logical_and.accumulate(correct[::-1], axis=0).sum(axis=0)
+    events = (correct[:-1] & ~correct[1:]).sum(axis=0)
     return {
         "learned_epoch": len(correct) + 1 - streak,
-        "forgetting": (correct[:-1] & ~correct[1:]).sum(axis=0),
+        # What is never learned ranks as the most forgotten, as in Toneva et al. (2019).
+        "forgetting": np.where(correct.any(axis=0), events, len(correct)),
         "learned": correct[-1],
     }
 

@@ -13,7 +13,7 @@ from pcbias._data.dataset import is_image
 from pcbias._spec.models import DEFAULT_EXPERIMENT
 from pcbias._spec.naming import choices, describe, format_value, shared, varying
 from pcbias._spec.rules import Value
-from pcbias._spec.settings import NO_DATA_ID, Condition
+from pcbias._spec.settings import NO_DATA_ID, OUTDATED, Condition
 from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
@@ -97,7 +97,12 @@ class Study:
 
     @functools.cached_property
     def pairs(self) -> list[Pair]:
-        return [pair for axis in self.axes for pair in self._pairs(axis)]
+        pairs = (pair for axis in self.axes for pair in self._pairs(axis))
+        return [pair for pair in pairs if pair.condition not in self.outdated]
+
+    @functools.cached_property
+    def outdated(self) -> set[str]:
+        return {id for id, c in self.conditions.items() if (OUTDATED, True) in c.further}
 
     def focus(self, among: list[str], most: int) -> list[str]:
         """A few conditions to draw side by side: a central one, and those one step from it."""
@@ -142,6 +147,7 @@ def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[
             {id: condition_of(described[id]) for id in rows},
             next(iter(rows.values())),
         )
+        conditions = _marked(conditions, datasets[data_id])
         analysis = first["analysis"]
         # Under the default, models that all have an experiment of their own get that one.
         own = {condition.traits.experiment for condition in conditions.values()}
@@ -153,3 +159,20 @@ def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[
         )
     alike = Counter(label for label, _ in {(study.label, study.data_id) for study in studies})
     return [dataclasses.replace(study, has_a_twin=alike[study.label] > 1) for study in studies]
+
+
+def _marked(conditions: dict[str, Condition], data: Row) -> dict[str, Condition]:
+    """Where old numerics stand beside new ones, a further setting keeps them apart."""
+    if not (revised := {c for c in conditions.values() if c.numerics > 1}):
+        return conditions
+    old = {
+        id
+        for id, c in conditions.items()
+        if c.numerics == 1 and (c in revised or c.fills_a_batch(data["train"]))
+    }
+    return {
+        id: dataclasses.replace(c, further=tuple(sorted([*c.further, (OUTDATED, id in old)])))
+        if old
+        else c
+        for id, c in conditions.items()
+    }

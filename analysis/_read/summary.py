@@ -72,7 +72,7 @@ def summarise(ledger: Ledger, id: str, members: list[int], condition: Condition)
                 running = _running_counts(own, sampled, np.min_scalar_type(epochs))
                 counts[split].add(place, running, seen)
                 if split == "train":
-                    total, right = total + running[-1], right + own[sampled]
+                    total, right = total + running[-1], right + own[[0, *sampled]]
                     seen_by = seen_by + (1 if seen is None else seen)
         done += len(correct)
     curves = read_curves(ledger, id, members, epochs)
@@ -89,13 +89,14 @@ def summarise(ledger: Ledger, id: str, members: list[int], condition: Condition)
             accuracy=accuracy.mean(axis=0),
             accuracy_half_width=half_width(accuracy),
         )
-    why = caveat(*curves["train"], read_labels(ledger, id, members), condition.loss)
+    shares, labels = right / np.maximum(seen_by, 1), read_labels(ledger, id, members)
+    why = caveat(*curves["train"], shares, labels, condition.loss)
     mean = mean_of_seen(total[None] / (np.where(seen_by, seen_by, np.nan) * epochs))
     # Under `holdout` the examples have differing numbers of networks, which the null can't match.
     compared = sampled if len(members) > 1 and not condition.holdout else ()
     two_modes = {
         int(epoch): (bimodality(right[i]), null_bimodality(curves["train"][1][:, epoch]))
-        for i, epoch in enumerate(compared)
+        for i, epoch in enumerate(compared, 1)
     }
     return Summary(members, splits, mean, why, share_a_start(*curves["train"]), two_modes)
 

@@ -5,27 +5,35 @@ import math
 import numpy as np
 
 WEAK, UNSTABLE = "weak", "unstable"
-LEAST_GAIN = (
-    0.02  # In training accuracy, over the start and over always answering the commonest class.
-)
-_RISE = 0.01  # Of chance's loss, from one epoch to the next.
+LEAST_GAIN = 0.02  # In training accuracy, over the start and over always giving one answer.
+_RISE = 0.1  # Of a guess's loss, above the lowest so far. The noise of SGD is less.
 _MOST_UNSTABLE = 0.2  # Of the members.
 
 
-def caveat(loss: np.ndarray, accuracy: np.ndarray, labels: np.ndarray, kind: str) -> str | None:
+def caveat(
+    loss: np.ndarray, accuracy: np.ndarray, right: np.ndarray, labels: np.ndarray, kind: str
+) -> str | None:
+    """`right` [some epochs, n] has the share of members that get each example right, from epoch 0.
+
+    Learning a rare class hardly moves the accuracy, so the mean over classes counts too.
+    """
     if is_unstable(loss, labels, kind):
         return UNSTABLE
-    mean, commonest = accuracy.mean(axis=0), np.bincount(labels).max() / len(labels)
-    return WEAK if mean.max() < max(mean[0], commonest) + LEAST_GAIN else None
+    sizes = np.bincount(labels)
+    classes = np.count_nonzero(sizes)
+    by_class = right @ (1 / sizes[labels]) / classes
+    curves = (accuracy.mean(axis=0), sizes.max() / len(labels)), (by_class, 1 / classes)
+    learns = any(curve.max() >= max(curve[0], guess) + LEAST_GAIN for curve, guess in curves)
+    return None if learns else WEAK
 
 
 def is_unstable(loss: np.ndarray, labels: np.ndarray, kind: str) -> bool:
     """The loss has risen, and ends above that of outputs that are all zero.
 
-    A slow run that is still falling from its random start may end above that too, and is sound.
+    A run that is still falling from its random start may end above that too, and is sound.
     """
     chance = 0.5 if kind == "squared" else math.log(max(labels.max() + 1, 2))
-    rose = (np.diff(loss) > _RISE * chance).any(axis=1)
+    rose = (loss - np.minimum.accumulate(loss, axis=1) > _RISE * chance).any(axis=1)
     return bool((rose & (loss[:, -1] > chance)).mean() > _MOST_UNSTABLE)
 
 

@@ -6,7 +6,7 @@ import platform
 import sys
 from pathlib import Path
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from pcbias._cli.display import say, warn
 from pcbias._cli.status import name_troubles
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
-from pcbias._run.run import Execution, run
+from pcbias._run.run import Execution, check_machine, run
 from pcbias._spec.naming import describe, shared, varying
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
@@ -28,6 +28,7 @@ def command(options: Namespace) -> int:
     )
     if options.dry_run:
         _list(plan, Store(options.store).survey() if Store.exists(options.store) else Inventory())
+        check_machine(plan, options.inline)
         return 0
 
     how = Execution(

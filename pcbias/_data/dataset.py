@@ -61,7 +61,7 @@ class Dataset:
     classes: tuple[str, ...]
     # For each split, where its examples came from.
     names: Mapping[str, Sequence[str]] | None = None
-    notes: tuple[str, ...] = ()  # Choices made in reading it, which the user must be told.
+    notes: tuple[str, ...] = ()  # Facts about it that the user is warned of.
     summary: tuple[str, ...] = ()  # What was read, such as which columns became the inputs.
 
     @property
@@ -97,11 +97,22 @@ class Dataset:
         """`first_copies` of the inputs, training split first."""
         return first_copies(self.x_train, self.x_test)
 
-    @property
+    @functools.cached_property
     def copies(self) -> np.ndarray | None:
         """For each training row, the first that has its input. None if they all differ."""
         first = self.first_rows[: len(self.y_train)]
         return first if (first != np.arange(len(first))).any() else None
+
+    @functools.cached_property
+    def test_copies(self) -> np.ndarray | None:
+        """For each test row, the first training row with its input, or -1. None if none has one."""
+        first = self.first_rows[(n := len(self.y_train)) :]
+        return np.where(first < n, first, -1) if (first < n).any() else None
+
+    @property
+    def shared_examples(self) -> int:
+        """How many of the test examples are training examples too."""
+        return 0 if self.test_copies is None else int((self.test_copies >= 0).sum())
 
     def complete(self, say: Callable[[str], object]) -> None:
         """Do any slow work that its inputs are waiting for, and tell of its progress."""

@@ -1,18 +1,21 @@
 """Turns a dataset and a condition into the arrays that its members train on."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from pcbias._data import precision
+from pcbias._data.comparison import SAMPLE, relative_spread
 from pcbias._data.dataset import Dataset, example_shape
 from pcbias._data.spectrum import CENTRED, Spectrum, decompose
 from pcbias._data.transforms import Step, steps_of
 from pcbias._data.transforms.amplify import band
 from pcbias._data.transforms.inputs import Inputs, Splits
 from pcbias._data.transforms.labels import labels_key, relabel
-from pcbias._data.transforms.standardise import standardise
+from pcbias._data.transforms.standardise import has_unit_variance, standardise
 from pcbias._spec.settings import BY_CHANNEL, Condition
 
 
@@ -29,7 +32,8 @@ class Prepared:
     y_test: np.ndarray
     # Further arrays that the model's family or a measurement has asked for, by name.
     extras: Mapping[str, np.ndarray] = field(default_factory=dict)
-    copies: np.ndarray | None = None  # Under `holdout`, as `Dataset.copies`.
+    copies: np.ndarray | None = None  # Under `holdout`, as the `Dataset` gives these two.
+    test_copies: np.ndarray | None = None
 
 
 def preparation_order(condition: Condition) -> tuple[list[str], str]:
@@ -50,16 +54,22 @@ class Preparer:
         rule: str = BY_CHANNEL,
     ) -> None:
         self.dataset, self.rule = dataset, rule
-        self.spectrum = functools.cache(stored or (lambda b: decompose(self.standardised[0], b)))
+        whole = stored or (lambda basis: decompose(self.standardised[0], basis))
+        self.spectrum = functools.cache(lambda basis: self.real_pcs(whole(basis), basis))
         # Of the inputs, only the latest are kept, so that memory doesn't grow with the grid.
         self._chain: list[tuple[Step, Inputs]] = []
         self._rows: dict[Hashable, Splits] = {}
         self._labels: dict[Hashable, Splits] = {}
+        self._spreads: dict[Hashable, float | None] = {}
         self._extras: dict[Hashable, np.ndarray] = {}
 
     @functools.cached_property
     def standardised(self) -> Splits:
         return standardise(self.dataset, self.rule)
+
+    @functools.cached_property
+    def _rounding(self) -> np.ndarray | None:
+        return precision.rounding(self.dataset)
 
     def prepare(
         self, condition: Condition, extras: Mapping[str, np.ndarray] | None = None
@@ -67,18 +77,33 @@ class Preparer:
         (x_train, x_test), (y_train, y_test) = self.rows(condition), self.labels(condition)
         data = self.dataset
         splits = x_train, y_train, x_test, y_test
-        copies = data.copies if condition.holdout else None
-        return Prepared(data.id, data.shape, len(data.classes), *splits, extras or {}, copies)
+        copies = (data.copies, data.test_copies) if condition.holdout else (None, None)
+        return Prepared(data.id, data.shape, len(data.classes), *splits, extras or {}, *copies)
+
+    def real_pcs(self, spectrum: Spectrum, basis: str) -> Spectrum:
+        """Networks do get the data's rounding, so the uncentred basis keeps it."""
+        shares = self._rounding if basis == CENTRED else None
+        return precision.without_rounding(spectrum, shares, len(self.dataset.y_train))
 
     def untransformed(self) -> Inputs:
-        shape = example_shape(self.dataset.shape)
-        return Inputs(self.standardised, shape, self.dataset.y_train, self.spectrum)
+        data = self.dataset
+        return Inputs(
+            self.standardised,
+            example_shape(data.shape),
+            data.y_train,
+            self.spectrum,
+            rounding=self._rounding,
+            unit_variance=has_unit_variance(data, self.rule),
+        )
 
     def inputs(self, condition: Condition) -> Inputs:
-        """Steps that the condition shares with the last one aren't fitted again."""
         assert condition.standardise == self.rule
+        return self._after(steps_of(condition))
+
+    def _after(self, steps: Sequence[Step]) -> Inputs:
+        """Steps that were also the last ones asked for aren't fitted again."""
         inputs = self.untransformed()
-        for i, step in enumerate(steps_of(condition)):
+        for i, step in enumerate(steps):
             if i >= len(self._chain) or self._chain[i][0] != step:
                 del self._chain[i:]
                 self._chain.append((step, inputs.then(step)))
@@ -109,8 +134,16 @@ class Preparer:
         """The raw data's first centred PCs [count, q]."""
         return self.once(("top PCs", count), lambda: self.spectrum(CENTRED).directions[:count])
 
-    def amplified_variance(self, condition: Condition) -> float:
-        """The share of the training split's variance that the amplified band ends up with."""
-        variances = self.inputs(condition).span(CENTRED).eigenvalues
+    def amplified_variance(self, condition: Condition, before: bool = False) -> float:
+        """The share of the training split's variance that its band has, after or `before`."""
+        steps = steps_of(condition)
+        variances = self._after(steps[:-1] if before else steps).span(CENTRED).eigenvalues
         amplified = band(condition.amplify, condition.amplify_share, len(variances))
         return float(variances[amplified].sum() / variances.sum())
+
+    def test_spread(self, condition: Condition) -> float | None:
+        """Its `relative_spread`, before any step that is meant to make the splits differ."""
+        steps = tuple(itertools.takewhile(lambda s: not s.training_only, steps_of(condition)))
+        if steps not in self._spreads:
+            self._spreads[steps] = relative_spread(*self._after(steps).sample(SAMPLE))
+        return self._spreads[steps]

@@ -24,6 +24,15 @@ class Spectrum:
     def rank(self) -> int:
         return len(self.eigenvalues)
 
+    @property
+    def variances(self) -> np.ndarray:
+        """Of each input [q]."""
+        return np.einsum("k,kq,kq->q", self.eigenvalues, self.directions, self.directions)
+
+    def along(self, variances: np.ndarray) -> np.ndarray:
+        """What uncorrelated inputs with these variances [q] would have along each PC."""
+        return np.einsum("q,kq,kq->k", variances, self.directions, self.directions)
+
 
 def stored_name(basis: str, standardise: str) -> str:
     """What the store calls a basis. Each rule of standardisation has its own two."""
@@ -35,9 +44,18 @@ def effective_pcs(values: np.ndarray) -> float:
     return float((values.trace() if values.ndim == 2 else values.sum()) ** 2 / (values**2).sum())
 
 
+def white_pcs(n: int, q: int) -> float:
+    """The `effective_pcs` of n draws of white noise in q dimensions."""
+    return q / (1 + (q + 1) / n)
+
+
 def is_white(effective: float, n: int, q: int) -> bool:
-    """Whether a spectrum is nearly as flat as that of n draws of white noise in q dimensions."""
-    return q > 1 and effective >= _NEARLY * q / (1 + (q + 1) / n)
+    return q > 1 and effective >= _NEARLY * white_pcs(n, q)
+
+
+def sample_rows(n: int, most: int) -> np.ndarray:
+    """The same rows each time, in order. Only `RandomState` keeps its stream in every numpy."""
+    return np.sort(np.random.RandomState(0).permutation(n)[:most])
 
 
 def chunk_rows(x: np.ndarray) -> int:

@@ -5,7 +5,7 @@ A sweep is planned without torch, so a family imports it only when it is asked f
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -53,6 +53,10 @@ class Cost(ABC):
 
     @property
     @abstractmethod
+    def steps(self) -> int: ...
+
+    @property
+    @abstractmethod
     def seconds(self) -> float:
         """On one core."""
 
@@ -60,6 +64,11 @@ class Cost(ABC):
     @abstractmethod
     def memory(self) -> float:
         """Bytes that one member can't do without."""
+
+    @property
+    def shared_memory(self) -> float:
+        """Bytes that a block needs besides, however many its members are."""
+        return 0
 
     @property
     @abstractmethod
@@ -94,7 +103,16 @@ class Family(ABC):
         """Raise an InputError if the condition can't be trained on this data."""
 
     def warnings(self, conditions: Sequence[Condition], data: Outline) -> Iterator[str]:
-        """About a sweep's conditions on one dataset. It may try them, and raise."""
+        """About a sweep's conditions on one dataset."""
+        return iter(())
+
+    def try_out(
+        self,
+        conditions: Sequence[Condition],
+        data: Outline,
+        rows: Callable[[Condition], np.ndarray],
+    ) -> Iterator[str]:
+        """Run code that may be faulty on a few of its `rows`. Raise, or yield warnings."""
         return iter(())
 
     def extras(self, condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:

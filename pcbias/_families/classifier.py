@@ -81,6 +81,10 @@ class ClassifierCost(Cost):
     def size(self) -> Size: ...
 
     @property
+    def steps(self) -> int:
+        return self.condition.epochs * self.steps_per_epoch
+
+    @property
     def seconds(self) -> float:
         c, data, steps = self.condition, self.data, self.steps_per_epoch
         parameters, forward, _ = self.size
@@ -97,7 +101,17 @@ class ClassifierCost(Cost):
         c = self.condition
         copies = 4 if c.optimizer == "adamw" else 3 if c.momentum else 2
         activations = self.size.activations * (self.data.classes if c.linear else c.batch_size)
-        return copies * self.weight_bytes + activations * self._itemsize + self.prediction_bytes
+        logits = 3 * self.data.classes * self.data.train  # With what recording makes of them.
+        numbers = (activations + logits) * self._itemsize
+        return copies * self.weight_bytes + numbers + self.prediction_bytes
+
+    @property
+    def shared_memory(self) -> float:
+        """The inputs, and two masks of the labels."""
+        data = self.data
+        return (
+            (data.train + data.test) * (math.prod(data.shape) + 2 * data.classes) * self._itemsize
+        )
 
     @property
     def disk(self) -> float:
@@ -116,8 +130,7 @@ class ClassifierCost(Cost):
         return 1
 
     def gpu_share(self, members: int) -> float:
-        data = 4 * (self.data.train + self.data.test) * math.prod(self.data.shape)
-        return 0.25 if data + self.gpu_memory(members) < _SMALL_TRIAL_BYTES else 1.0
+        return 0.25 if self.shared_memory + self.gpu_memory(members) < _SMALL_TRIAL_BYTES else 1.0
 
     def gpu_memory(self, members: int) -> float:
         return members * self.memory

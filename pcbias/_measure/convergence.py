@@ -128,7 +128,7 @@ def _extras(c: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
         return optimum(x, y, len(preparer.dataset.classes), c.loss, c.has_biases, span)
 
     extras = {"basis": preparer.spectrum(UNCENTRED).directions}
-    if c.linear and not c.holdout:
+    if c.linear and not c.sampled:
         key = "optimum", steps_of(c), c.dtype, labels_key(c), c.loss, c.has_biases
         extras["optimum"] = preparer.once(key, solve)
     return extras

@@ -1,53 +1,99 @@
 """Whether a condition suits its data, and what the user should know before it runs."""
 
 import dataclasses
+import functools
+import math
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import size
 from pcbias._data import memory
-from pcbias._data.dataset import Outline
+from pcbias._data.comparison import copies_in_words
+from pcbias._data.dataset import Dataset, Outline
+from pcbias._data.prepare import Preparer
+from pcbias._data.spectrum import sample_rows
+from pcbias._data.transforms import steps_of
 from pcbias._families import family_of
 from pcbias._families.base import Family, too_few_pcs
 from pcbias._measure._measurement import Measurement
 from pcbias._measure.held_out import members_to_cover
 from pcbias._run.units import PlannedEnsemble
+from pcbias._spec.grid import no_effect
 from pcbias._spec.naming import describe, varying
+from pcbias._spec.rules import listed
 from pcbias._spec.settings import RULES, Condition
 from pcbias._spec.user_code.code import short_name
 from pcbias.analysis._claims.experiment import PAPERS, Experiment
 
+MAX_STEPS = 10**9  # Of one member.
+_SAMPLE = 256  # Rows that are standardised for a tryout.
 
-def validate(condition: Condition, data: Outline | None, members: int) -> Condition:
-    """Check a condition against its data. Every batch size from n up is the same full batch."""
-    family_of(condition).validate(condition, data)
-    if data is None:
-        return condition
-    if condition.holdout and members < (needed := members_to_cover(condition, data.train)):
+
+def validate(condition: Condition, data: Outline | None, members: int) -> None:
+    """Check a condition against its data."""
+    family = family_of(condition)
+    family.validate(condition, data)
+    if (steps := family.cost(condition, data).steps) > MAX_STEPS:
+        raise InputError(
+            f"A member would take {steps:,} steps, and the limit is {MAX_STEPS:,}. "
+            f"Lower {'epochs' if condition.classifier else 'steps'}."
+        )
+    if data and condition.holdout and members < (needed := members_to_cover(condition, data.train)):
         raise InputError(
             f"With holdout={condition.holdout:g}, it takes {needed:,} members for every example to "
             f"be both seen and held out, and there {'is' if members == 1 else 'are'} {members:,}. "
             "Raise members, or bring holdout nearer to 0.5."
         )
-    return dataclasses.replace(condition, batch_size=min(condition.batch_size, data.train))
 
 
-def warnings(ensembles: Sequence[PlannedEnsemble], overridden: Collection[str]) -> Iterator[str]:
-    used = {key for ensemble in ensembles for key in ensemble.condition.settings()}
-    for key in overridden:
-        if key in RULES and key not in used and key != "widths":
-            yield f"{key} has no effect in any of these conditions."
-    if "widths" in used and {"depth", "width"} & set(overridden):
-        yield "widths gives the layers, so depth and width are ignored beside it."
-    groups: dict[tuple[Family, Outline], list[Condition]] = defaultdict(list)
+def idle_settings(
+    ensembles: Sequence[PlannedEnsemble], overridden: Mapping[str, object]
+) -> Iterator[str]:
+    """Refuses an axis that a run gives to no effect, and names such a single value."""
+    used = set()
+    for c in (ensemble.condition for ensemble in ensembles):
+        # `widths` gives the depth, and if they are equal it is stored as `width`.
+        layers = "widths" in c.traits.settings and (c.widths or "widths" in overridden)
+        used |= (
+            c.settings().keys() - {"depth", "width"} | {"widths"} if layers else c.settings().keys()
+        )
+    for key in (key for key in overridden if key in RULES and key not in used):
+        if len(listed(overridden[key])) > 1:
+            raise no_effect(key)
+        yield f"{key} has no effect in any of these conditions."
+
+
+def of_data(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset]) -> Iterator[str]:
+    """Facts about each dataset and its conditions. Users' networks are tried on it, too."""
+    for data in (data for data in datasets.values() if data.test_copies is not None):
+        yield f"{data.name}: {copies_in_words(data.shared_examples, len(data.y_test))}"
+    groups: dict[tuple[Family, str, Outline], list[Condition]] = defaultdict(list)
     for ensemble in ensembles:
-        if data := ensemble.data:
-            groups[family_of(ensemble.condition), data].append(ensemble.condition)
-            if warning := too_few_pcs("separable", ensemble.condition.separable, data):
-                yield warning
-    for (family, data), conditions in groups.items():
-        yield from family.warnings(conditions, data)
+        if outline := ensemble.data:
+            c = ensemble.condition
+            groups[family_of(c), ensemble.data_id, outline].append(c)
+            yield from filter(None, [too_few_pcs("separable", c.separable, outline)])
+    for (family, id, outline), conditions in groups.items():
+        rows = functools.partial(_some_rows, datasets.get(id), outline)
+        yield from family.try_out(conditions, outline, rows)
+        yield from family.warnings(conditions, outline)
+
+
+def _some_rows(data: Dataset | None, outline: Outline, c: Condition) -> np.ndarray:
+    """Three training rows, standardised and through the user's transform."""
+    if data is None or data.one_scale:  # Not downloaded or embedded yet.
+        return np.random.default_rng(0).normal(size=(3, math.prod(outline.shape)))
+    if c.transform == "none":
+        few = sample_rows(outline.train, _SAMPLE)
+        x, y = data.x_train[few], data.y_train[few]
+        data = dataclasses.replace(data, x_train=x, y_train=y, x_test=x[:0], y_test=y[:0])
+    inputs = Preparer(data, rule=c.standardise).untransformed()
+    if c.transform != "none":
+        inputs = inputs.then(steps_of(c)[0])
+    return inputs.training_rows("float64", np.arange(3) % len(data.y_train))
 
 
 def of_sweep(
@@ -83,12 +129,16 @@ def of_sweep(
 
 def fit_this_machine(ensembles: Sequence[PlannedEnsemble], may_have_gpu: bool) -> None:
     """Refuse what can't be trained here. A cluster's workers may be larger than its head."""
-    largest, limit = max(ensembles, key=lambda ensemble: ensemble.cost.memory), memory.limit()
-    if largest.cost.memory > limit:
+
+    def needed(ensemble: PlannedEnsemble) -> float:
+        return ensemble.cost.memory + ensemble.cost.shared_memory
+
+    largest, limit = max(ensembles, key=needed), memory.limit()
+    if needed(largest) > limit:
         name = describe(largest.condition, varying([each.condition for each in ensembles]))
         raise InputError(
-            f"One member of {name} needs {size(largest.cost.memory)}, and this machine has "
-            f"{size(limit)}. Lower width, depth, batch_size or epochs."
+            f"One member of {name} needs {size(needed(largest))}, and this machine has "
+            f"{size(limit)}. Lower width, depth, batch_size or epochs, or use --subsample."
         )
     for ensemble in ensembles:
         ensemble.condition.check_device(may_have_gpu)

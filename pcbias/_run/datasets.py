@@ -36,7 +36,7 @@ def register_dataset(store: Store, preparer: Preparer) -> None:
     gram = functools.lru_cache(maxsize=1)(lambda rule: Gram(_inputs(preparer, rule)[0]))
 
     def decomposed(rule: str, basis: str) -> Spectrum:
-        return gram(rule).spectrum(basis)
+        return preparer.real_pcs(gram(rule).spectrum(basis), basis)
 
     for rule in dict.fromkeys([preparer.rule, BY_CHANNEL]):
         for basis in (CENTRED, UNCENTRED):  # One at a time, since each may take a gigabyte.

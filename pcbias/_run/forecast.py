@@ -13,10 +13,9 @@ from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import chunk_rows
 from pcbias._data.transforms import steps_of
 from pcbias._families.classifier import networks_of
-from pcbias._run.datasets import register_dataset
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display
-from pcbias._run.register import register_condition
+from pcbias._run.register import register_condition, registered_data
 from pcbias._run.units import PlannedEnsemble
 from pcbias._spec.settings import Condition
 from pcbias._store.ledger import Row
@@ -47,10 +46,8 @@ def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
     meter, wanted = display.meter(len(left), len(left), "condition"), {each.id for each in left}
     with cpus.limited_threads(), meter.shown():
         meter.stage("Forecasting")
-        for preparer, ensembles in plan.by_dataset(store):
+        for preparer, ensembles in registered_data(plan, store, display.warn):
             forecaster = _Forecaster(preparer) if preparer else None
-            if preparer:
-                register_dataset(store, preparer)
             for each in (each for each in ensembles if each.id in wanted):
                 register_condition(store, preparer, each)
                 store.add(TABLE, each.id, functools.partial(_table, each, forecaster))

@@ -17,6 +17,7 @@ from pcbias._spec.user_code.calling import seeded
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias._training.cards import obstacle
+from pcbias._training.precision import default_arithmetic
 
 _REPORT_EVERY = 0.2  # Seconds.
 
@@ -61,14 +62,11 @@ def _messages(
 @contextlib.contextmanager
 def _as_on_a_worker() -> Iterator[None]:
     """One thread, so that sums round as they do under Ray. The caller's switches are put back."""
-    matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
     threads = torch.get_num_threads()
-    switches = matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark
     try:
         torch.set_num_threads(1)
         # A user's network draws from the global generators, which `seeded` restores.
-        with threadpool_limits(1), seeded(0), torch.enable_grad():
+        with threadpool_limits(1), seeded(0), torch.enable_grad(), default_arithmetic():
             yield
     finally:
         torch.set_num_threads(threads)
-        matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark = switches

@@ -2,26 +2,28 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
 from pcbias._data import loading
+from pcbias._data.comparison import refuse_stray_values
 from pcbias._data.dataset import Dataset, Outline
+from pcbias._data.precision import without_constants
 from pcbias._data.prepare import Prepared, Preparer, preparation_order
 from pcbias._data.spectrum import Spectrum, stored_name
-from pcbias._data.transforms.standardise import flattening_warning
 from pcbias._families import family_of
 from pcbias._measure import built_in
 from pcbias._measure._measurement import Measurement
 from pcbias._measure._user import UserMeasurement
 from pcbias._run import checks
+from pcbias._run.choices import Choices
 from pcbias._run.units import Block, PlannedEnsemble
 from pcbias._spec.data import Data
 from pcbias._spec.grid import Changes, Grid, Request, expand
 from pcbias._spec.naming import describe, varying
-from pcbias._spec.settings import BY_CHANNEL, NO_DATA_ID
+from pcbias._spec.settings import NO_DATA_ID
 from pcbias._spec.user_code.code import Captures, short_name
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
@@ -51,11 +53,13 @@ class Plan:
         self.name, self._fetch = name, fetch
         self.datasets: dict[str, Dataset] = {}  # By fingerprint.
         self._found: dict[Data | None, tuple[str, Outline | None]] = {None: (NO_DATA_ID, None)}
+        self._choices: dict[str, Choices] = {}  # By fingerprint.
         self._preparer = functools.lru_cache(maxsize=1)(functools.partial(_preparer, self.datasets))
         capture, changes = Captures(), dataclasses.replace(changes, keep_synthetic=len(sweeps) > 1)
         requests = {sweep: expand(sweep.grids, changes, capture) for sweep in sweeps}
         sources = dict.fromkeys(request.data for own in requests.values() for request in own)
-        missing = {data: why for data in sources if data and (why := loading.missing(data))}
+        self.sources = [data for data in sources if data]
+        missing = {data: why for data in self.sources if (why := loading.missing(data))}
         if fetch and len(missing) == len(sources):
             raise InputError(next(iter(missing.values())))
 
@@ -66,24 +70,32 @@ class Plan:
         self.asked: dict[Declaration, dict[str, PlannedEnsemble]] = {}
         for sweep, own in requests.items():
             measurements = _resolved(sweep, capture)
-            kept = (request for request in own if not (fetch and request.data in missing))
-            self.asked[sweep] = _joined([self._planned(request, measurements) for request in kept])
+            kept = [request for request in own if not (fetch and request.data in missing)]
+            along_pcs = {request.data for request in kept if request.condition.along_pcs}
+            self.asked[sweep] = _joined(
+                [self._planned(each, measurements, each.data in along_pcs) for each in kept]
+            )
             planned = list(self.asked[sweep].values())
             self.warnings += checks.of_sweep(sweep.name, sweep.experiment, measurements, planned)
         everything = [ensemble for own in self.asked.values() for ensemble in own.values()]
         self.ensembles = list(_joined(everything).values())
         self._axes = varying([ensemble.condition for ensemble in self.ensembles])
         self.warnings += [note for data in self.datasets.values() for note in data.notes]
-        for id, rule in dict.fromkeys(map(_source, self.ensembles)):
-            if rule == BY_CHANNEL and id in self.datasets:
-                self.warnings += filter(None, [flattening_warning(self.datasets[id])])
-        self.warnings += dict.fromkeys(checks.warnings(self.ensembles, changes.settings))
+        self.warnings += checks.idle_settings(self.ensembles, changes.settings)
+        self.warnings += dict.fromkeys(checks.of_data(self.ensembles, self.datasets))
 
     def announce(self, say: Callable[[str], object], warn: Callable[[str], object]) -> None:
         for line in (line for dataset in self.datasets.values() for line in dataset.summary):
             say(line)
+        for line in (line for choices in self._choices.values() for line in choices.made):
+            say(line)
         for warning in self.warnings:
             warn(warning)
+
+    def leave_out(self, ids: Container[str]) -> None:
+        self.ensembles = [each for each in self.ensembles if each.id not in ids]
+        for sweep, own in self.asked.items():
+            self.asked[sweep] = {id: each for id, each in own.items() if id not in ids}
 
     def describe(self, ensemble: PlannedEnsemble) -> str:
         changed = ensemble.condition.changed() if len(self.asked) > 1 else self._axes
@@ -129,11 +141,18 @@ class Plan:
             for ensemble in (each for each in ensembles if each.lacking(inventory)):
                 yield ensemble.id, prepared(ensemble, preparer) if preparer else None
 
-    def _planned(self, request: Request, measurements: list[Measurement]) -> PlannedEnsemble:
+    def _planned(
+        self, request: Request, measurements: list[Measurement], about_spectrum: bool
+    ) -> PlannedEnsemble:
         if request.data and request.data not in self._found:
             self._found[request.data] = self._find(request.data)
         data_id, outline = self._found[request.data]
-        condition = checks.validate(request.condition, outline, request.members)
+        condition = request.condition
+        if outline:
+            if data_id not in self._choices:
+                self._choices[data_id] = Choices(outline, self.datasets.get(data_id))
+            condition = self._choices[data_id].condition(request, about_spectrum)
+        checks.validate(condition, outline, request.members)
         wanted = dict.fromkeys([*measurements, built_in("held_out")])
         suited = tuple(each for each in wanted if each.suits(condition))
         id = condition.identity(data_id)
@@ -147,7 +166,7 @@ class Plan:
             )
         if not (self._fetch or loading.at_hand(data)):
             return repr(data), loading.outline(data)
-        dataset = loading.load(data)
+        refuse_stray_values(dataset := without_constants(loading.load(data)))
         return dataset.id, self.datasets.setdefault(dataset.id, dataset).outline
 
 

@@ -1,6 +1,7 @@
 """Forecasts the conditions of a plan, with no training."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +9,8 @@ import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._measure.forecast import MEASUREMENT, store_forecast
-from pcbias._run.datasets import register_dataset
 from pcbias._run.plan import Plan
-from pcbias._run.register import register_condition
+from pcbias._run.register import register_condition, registered_data
 from pcbias._run.units import PlannedEnsemble
 from pcbias._store.store import Store
 from pcbias._theory.forecast import Forecast
@@ -28,14 +28,15 @@ def require_theory(plan: Plan) -> None:
         raise InputError(
             "The theory is of model=linear under plain SGD. "
             "Leave out bias, momentum, weight_decay, optimizer, schedule, warmup, holdout, "
-            "flip and crop, or name a sweep to forecast."
+            "balance, flip and crop, or name a sweep to forecast."
         )
 
 
-def predict(plan: Plan, store: Store) -> Iterator[Prediction]:
-    for preparer, ensembles in plan.by_dataset(store):
+def predict(
+    plan: Plan, store: Store, warn: Callable[[str], object] = warnings.warn
+) -> Iterator[Prediction]:
+    for preparer, ensembles in registered_data(plan, store, warn):
         assert preparer is not None
-        register_dataset(store, preparer)
         for ensemble in sorted(ensembles, key=plan.ensembles.index):
             found = store_forecast(store, preparer, ensemble.condition)
             register_condition(store, preparer, ensemble)

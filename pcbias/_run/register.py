@@ -1,14 +1,17 @@
 """What the head computes and stores before any training: all that needs no network."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
+from pcbias._base.words import count
+from pcbias._data.comparison import spread_in_words, unlike
 from pcbias._data.prepare import Preparer
 from pcbias._run.datasets import register_dataset
 from pcbias._run.plan import Plan
+from pcbias._run.progress import Display
 from pcbias._run.rehearsal import rehearse
 from pcbias._run.units import PlannedEnsemble
 from pcbias._store.conditions import condition_row
@@ -21,12 +24,11 @@ from pcbias.analysis._claims.experiment import PAPERS
 _SAMPLES = 8
 
 
-def register(plan: Plan, store: Store, inventory: Inventory, say: Callable[[str], object]) -> None:
+def register(plan: Plan, store: Store, inventory: Inventory, display: Display) -> None:
     """Describe the sweeps, their conditions and their data in the store."""
     _refuse_borrowed_names(plan, store)
-    for preparer, ensembles in plan.by_dataset(store):
+    for preparer, ensembles in registered_data(plan, store, display.warn):
         if preparer:
-            register_dataset(store, preparer)
             rehearse([each for each in ensembles if each.lacking(inventory)], preparer)
         for ensemble in ensembles:
             register_condition(store, preparer, ensemble)
@@ -35,7 +37,12 @@ def register(plan: Plan, store: Store, inventory: Inventory, say: Callable[[str]
                     if measurement.on_head and preparer:
                         measurement.on_head(store, preparer, ensemble.condition)
                 except InputError as error:  # A forecast of divergence doesn't stop the sweep.
-                    say(f"Condition {ensemble.id} has no {measurement.name}. {error}")
+                    display.say(f"Condition {ensemble.id} has no {measurement.name}. {error}")
+    rows_by_id = store.conditions(each.id for each in plan.ensembles)
+    if odd := [each for each in plan.ensembles if unlike(rows_by_id[each.id].get("test_spread"))]:
+        first = min(odd, key=lambda each: each.condition.whitened)
+        why = spread_in_words(rows_by_id[first.id]["test_spread"], first.condition.whitened)
+        display.warn(f"{count(len(odd), 'condition')}, such as {plan.describe(first)}: {why}")
     for sweep, ensembles_by_id in plan.asked.items():
         rows = [
             {
@@ -49,6 +56,33 @@ def register(plan: Plan, store: Store, inventory: Inventory, say: Callable[[str]
         ]
         if rows:
             store.add_sweep(sweep.name, rows)
+
+
+def registered_data(
+    plan: Plan, store: Store, warn: Callable[[str], object]
+) -> Iterator[tuple[Preparer | None, list[PlannedEnsemble]]]:
+    """`plan.by_dataset`, with each dataset stored. Amplifying never shrinks a band, so the plan
+    loses the conditions whose band has its share already, which only the PCs can tell.
+    """
+    for preparer, ensembles in plan.by_dataset(store):
+        full = {}
+        if preparer:
+            register_dataset(store, preparer)
+            for each in (each for each in ensembles if each.condition.amplify_to):
+                held = preparer.amplified_variance(each.condition, before=True)
+                if held >= each.condition.amplify_to:
+                    full[each.id] = (
+                        f"The {each.condition.amplify} PCs of {each.dataset} hold {held:.3g} of "
+                        f"the variance under {plan.describe(each)}, so amplify_to="
+                        f"{each.condition.amplify_to:g} can't amplify them."
+                    )
+        if full:
+            why, remedy = next(iter(full.values())), "Raise amplify_to, or give amplify_strength."
+            if len(full) == len(plan.ensembles):
+                raise InputError(f"{why} {remedy}")
+            warn(f"{why} That leaves out {count(len(full), 'condition')}. {remedy}")
+            plan.leave_out(full)
+        yield preparer, [each for each in ensembles if each.id not in full]
 
 
 def register_data(plan: Plan, store: Store) -> None:
@@ -73,8 +107,14 @@ def register_condition(store: Store, preparer: Preparer | None, ensemble: Planne
     condition = ensemble.condition
 
     def row() -> pa.Table:
-        share = preparer.amplified_variance(condition) if preparer and condition.amplified else None
-        return condition_row(condition, ensemble.dataset, ensemble.data_id, share)
+        found: dict[str, object] = {}
+        if preparer and condition.uses_data:
+            preparer.labels(condition)  # They may be refused.
+            found["test_spread"] = preparer.test_spread(condition)
+            found["test_copies"] = preparer.dataset.shared_examples
+            if condition.amplified:
+                found["amplified_variance"] = preparer.amplified_variance(condition)
+        return condition_row(condition, ensemble.dataset, ensemble.data_id, **found)
 
     if preparer and condition.amplified and preparer.dataset.is_image:
         store.add("samples", ensemble.id, lambda: _samples(ensemble, preparer))

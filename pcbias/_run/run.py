@@ -52,14 +52,21 @@ def run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
         return _run(plan, location, how, display, live)
 
 
+def check_machine(plan: Plan, inline: bool) -> str | None:
+    """The address of the cluster that would train it. With none, it must fit this machine."""
+    address = None if inline else cluster.cluster_address()
+    if address is None:
+        checks.fit_this_machine(plan.ensembles, cluster.may_have_gpu())
+    return address
+
+
 def _run(
     plan: Plan, location: str, how: Execution, display: Display, live: LiveTracking
 ) -> Outcome:
     plan.announce(display.say, display.warn)
-    address = None if how.inline else cluster.cluster_address()
-    if address is None:
-        checks.fit_this_machine(plan.ensembles, cluster.may_have_gpu())
+    address = check_machine(plan, how.inline)
     store = Store(location, create=True)
+    display.say(f"Store: {store.files.where()}")
     inventory = store.survey(repair=True, within={each.id for each in plan.ensembles})
     for fault in inventory.losses:
         display.warn(fault.in_words(store.files.where()))
@@ -72,7 +79,7 @@ def _run(
         with in_background(functools.partial(cluster.load_ray, address)) as loading:
             register_data(plan, store)
             loading.result()
-    register(plan, store, inventory, display.say)
+    register(plan, store, inventory, display)
 
     error = None
     if plan.lacking(inventory):
@@ -81,6 +88,7 @@ def _run(
         error = _unfinished(plan.lacking(inventory), writer)
     else:
         _score(plan, store, how)
+    store.ledger.align({table for each in plan.ensembles for table in each.tables})
     try:
         _assess(plan, store, inventory)
     except InputError as fault:  # The report is still worth writing.

@@ -5,9 +5,11 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._spec.data import Data
@@ -20,6 +22,7 @@ from pcbias._spec.user_code.code import Captures, UserCode
 PRESETS = ("quick", "cpu", "overnight", "paper")
 MAX_MEMBERS = 100_000
 _SYNTHETIC = Data("flower")
+_AMPLIFIERS = {"amplify_strength", "amplify_to"}  # Two spellings of one setting.
 
 
 class Grid:
@@ -39,6 +42,7 @@ class Request:
     data: Data | None
     condition: Condition
     members: int
+    given: frozenset[str] = frozenset()  # The settings that weren't left to their defaults.
 
 
 @dataclass(frozen=True)
@@ -52,21 +56,13 @@ class Changes:
 
 def expand(grids: Sequence[Grid], changes: Changes, capture: Captures) -> list[Request]:
     """The grids' ensembles, in order. Some may repeat."""
-    given, requests = _axes(changes.settings), []
-    if "amplify_strength" in given:  # It would otherwise give way to a grid's own amplify_to.
-        given.setdefault("amplify_to", [0.0])
-    for grid in grids:
-        kept = changes.keep_synthetic and grid._axes["dataset"] == [_SYNTHETIC]
-        axes = grid._axes | given | ({"dataset": [_SYNTHETIC]} if kept else {})
-        if "whiten_power" in axes:
-            axes.setdefault("whiten", ["zca"])
-        for point in _points(axes, capture):
-            data, members = point.pop("dataset"), point.pop("members")
-            point["transform"], parameters = point["transform"]
-            condition = Condition.of(parameters, **point)
-            if changes.data and not kept:
-                data = dataclasses.replace(data, **changes.data)
-            requests.append(Request(data if condition.uses_data else None, condition, members))
+    given = _axes(changes.settings)
+    requests, idle = _expanded(grids, given, changes, capture)
+    # A run may leave a grid's axis idle, as another model leaves its depths.
+    if idle and given:
+        idle &= _expanded(grids, {}, changes, capture)[1]
+    for key in sorted(idle):
+        raise no_effect(key)
     known = {
         f"{transform.name}.{key}"
         for axes in (given, *(grid._axes for grid in grids))
@@ -80,6 +76,60 @@ def expand(grids: Sequence[Grid], changes: Changes, capture: Captures) -> list[R
     return requests
 
 
+def no_effect(key: str) -> InputError:
+    return InputError(
+        f"{key} has several values, and no effect in any of these conditions. Leave it out, or "
+        "give the model or the setting that it belongs to."
+    )
+
+
+def _expanded(
+    grids: Sequence[Grid], given: dict[str, list[Any]], changes: Changes, capture: Captures
+) -> tuple[list[Request], set[str]]:
+    """Their requests, and the settings that the grids vary to no effect."""
+    each_grid, size = [], 0
+    for grid in grids:
+        kept = changes.keep_synthetic and grid._axes["dataset"] == [_SYNTHETIC]
+        replaced = _AMPLIFIERS if given.keys() & _AMPLIFIERS else ()
+        own = {key: values for key, values in grid._axes.items() if key not in replaced}
+        axes = _resolved(own | given | ({"dataset": [_SYNTHETIC]} if kept else {}), capture)
+        each_grid.append((axes, {} if kept else changes.data))
+        size += math.prod(map(len, axes.values()))
+    if size > MAX_CONDITIONS:
+        raise InputError(
+            f"The sweep has {size:,} conditions, and the limit is {MAX_CONDITIONS:,}. "
+            "Give some settings fewer values."
+        )
+    requests, varied, effective = [], set(), set()
+    for axes, options in each_grid:
+        points = (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
+        requests += (found := [_request(point, options) for point in points])
+        numbers: dict[Condition, int] = {}
+        table = np.array([numbers.setdefault(each.condition, len(numbers)) for each in found])
+        before = 1
+        for key, values in axes.items():
+            if len(values) > 1 and key in RULES and key not in ("model", "transform", *given):
+                varied.add(key)
+                if np.ptp(table.reshape(before, len(values), -1), axis=1).any():
+                    effective.add(key)
+            before *= len(values)
+    return requests, varied - effective
+
+
+def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
+    data, members = point.pop("dataset"), point.pop("members")
+    point["transform"], parameters = point["transform"]
+    condition = Condition.of(parameters, **point)
+    if condition.amplify_to and "amplify_strength" in point:
+        raise InputError(
+            "amplify_strength and amplify_to both say how far to amplify. Give one, or put each "
+            "in a Grid of its own."
+        )
+    if options:
+        data = dataclasses.replace(data, **options)
+    return Request(data if condition.uses_data else None, condition, members, frozenset(point))
+
+
 def checked_name(name: str) -> str:
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
         raise InputError(
@@ -89,8 +139,11 @@ def checked_name(name: str) -> str:
     return name
 
 
-def _points(given: dict[str, list[Any]], capture: Captures) -> Iterator[dict[str, Any]]:
+def _resolved(given: dict[str, list[Any]], capture: Captures) -> dict[str, list[Any]]:
+    """The axes with users' code captured, and each transform with its parameters."""
     axes = {key: values for key, values in given.items() if "." not in key}
+    if "whiten_power" in axes:
+        axes.setdefault("whiten", ["zca"])
     axes["transform"] = [
         choice
         for transform in axes.get("transform", ["none"])
@@ -98,12 +151,7 @@ def _points(given: dict[str, list[Any]], capture: Captures) -> Iterator[dict[str
     ]
     if "model" in axes:
         axes["model"] = [_model(model, capture) for model in axes["model"]]
-    if (size := math.prod(map(len, axes.values()))) > MAX_CONDITIONS:
-        raise InputError(
-            f"The grid has {size:,} conditions, and the limit is {MAX_CONDITIONS:,}. "
-            "Give some settings fewer values."
-        )
-    return (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
+    return axes
 
 
 def _model(model: Any, capture: Captures) -> str:

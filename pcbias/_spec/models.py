@@ -37,7 +37,7 @@ class Traits:
 _TRAINING = frozenset(
     {"loss", "optimizer", "lr", "lr_decay", "lr_decay_every", "momentum", "weight_decay"}
     | {"flip", "crop", "epochs", "precision", "seed"}
-    | {"schedule", "warmup", "holdout", "convergence_every"}
+    | {"schedule", "warmup", "holdout", "balance", "convergence_every"}
 )
 _DENSE = Traits("dense", _TRAINING | {"depth", "width", "widths", "bias", "init"})
 _CNN = Traits("cnn", _TRAINING | {"filter_scale", "init"})

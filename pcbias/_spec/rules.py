@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Value = str | int | float | bool
 MAX_CONDITIONS = 100_000
 LARGEST = 1e30  # Of a factor on the data or on a network's start, so that the result fits float32.
+# For each type of float, the digits that a little arithmetic leaves sound, and the most typed ones.
+_DIGITS = {"float64": (12, 9), "float32": (6, 4), "float16": (3, 3)}
 
 
 @dataclass(frozen=True)
@@ -71,15 +73,14 @@ def _convert(given: object, kind: type) -> Value | None:
 
 def plain(value: Any) -> Any:
     """A number as Python's own, and as it would be typed: 0.1 + 0.2 is 0.3, and 1 / 3 stays."""
-    digits = 13  # Of a float64's 16, those that a little arithmetic leaves sound.
+    noisy, short = _DIGITS["float64"]
     if getattr(value, "ndim", None) == 0:  # A scalar of numpy or torch, or an array with no axes.
-        digits = {"float32": 6, "float16": 3}.get(str(value.dtype).removeprefix("torch."), digits)
+        noisy, short = _DIGITS.get(str(value.dtype).removeprefix("torch."), (noisy, short))
         value = value.item()
     if not isinstance(value, float):
         return value
-    rounded = float(f"{value:.{digits}g}") + 0.0  # Adding zero turns -0.0 into 0.0.
-    short = digits <= 6 or rounded == float(f"{value:.10g}")
-    return rounded if short else value
+    rounded = float(f"{value:.{noisy}g}") + 0.0  # Adding zero turns -0.0 into 0.0.
+    return rounded if rounded == float(f"{value:.{short}g}") else value
 
 
 def listed(given: Any) -> list[Any]:

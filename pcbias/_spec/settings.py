@@ -29,14 +29,12 @@ from pcbias._spec.rules import (
 )
 from pcbias._spec.user_code.code import UserCode, short_name
 
-# Raise this when a change to the code alters results by more than rounding. Every id changes.
-NUMERICS_VERSION = 1
-
 # The `data_id` of a condition that uses no data, and what tables call its dataset.
 NO_DATA_ID, NO_DATA_NAME = "e0569ce52df6aee7", "random-scatter"
 
 BY_CHANNEL = "channel"  # The default of `standardise`, under which the data-only scores are taken.
-_SAME_NETWORKS = "epochs", "precision", "convergence_every"
+OUTDATED = "outdated"  # A study's mark on conditions of an earlier `numerics`. It is never stored.
+_SAME_NETWORKS = "epochs", "precision", "convergence_every", OUTDATED
 
 
 def _setting(default: Value, rule: Rule) -> Any:
@@ -54,7 +52,7 @@ class Condition:
     """Everything but the data that decides how a network is trained. Build one with `of`.
 
     An id hashes the settings that differ from these defaults, so a new setting leaves old ids as
-    they are. For the same reason a default here must never change.
+    they are. A better default is therefore chosen by the plan, and recorded as a setting.
     """
 
     model: str = _setting("linear", choice(*MODELS))
@@ -82,6 +80,7 @@ class Condition:
     )
     amplify_to: float = _of_data(0.0, BELOW_ONE.when(lambda c: c.amplified and c.amplify_to))
     holdout: float = _setting(0.0, BELOW_ONE)
+    balance: bool = _setting(False, FLAG)
     flip: bool = _setting(False, FLAG)
     crop: int = _setting(0, WHOLE)
 
@@ -111,6 +110,8 @@ class Condition:
     # Settings with no field: the transform's parameters, such as `low_pass.cutoff`, and those in a
     # store that a later release wrote.
     further: tuple[tuple[str, Value], ...] = ()
+    # Raised, in `_run/choices.py`, for the conditions whose results a change to the code alters.
+    numerics: int = dataclasses.field(default=1, compare=False)
 
     @classmethod
     def of(cls, further: Mapping[str, Value] | None = None, /, **given: object) -> "Condition":
@@ -120,7 +121,7 @@ class Condition:
         values = {**traits.recipe, **values}
         if values.get("widths") and "widths" in traits.settings:
             hidden = values["widths"].split("x")
-            values["depth"] = len(hidden) + 1
+            values["depth"] = parse("depth", len(hidden) + 1)
             if len(set(hidden)) == 1:
                 values |= {"width": int(hidden[0]), "widths": ""}
         draft = cls.unchecked({**(further or {}), **values})
@@ -160,7 +161,7 @@ class Condition:
 
     def identity(self, data_id: str) -> str:
         """The condition's id on the dataset with this fingerprint."""
-        return digest({**self.changed(), "data": data_id, "numerics": NUMERICS_VERSION})
+        return digest({**self.changed(), "data": data_id, "numerics": self.numerics})
 
     def entropy(self, data_id: str) -> int:
         """The root of its members' seeds. More epochs or another precision leave it as it is.
@@ -184,6 +185,11 @@ class Condition:
         """How many of the training examples each member trains on."""
         held = min(max(1, round(self.holdout * examples)), examples - 1) if self.holdout else 0
         return examples - held
+
+    def fills_a_batch(self, examples: int) -> bool:
+        """Whether an epoch's rows run out part of the way through a batch."""
+        rows = self.rows_seen(examples)
+        return self.classifier and rows > self.batch_size and rows % self.batch_size > 0
 
     def check_device(self, on_gpu: bool) -> None:
         if self.precision == "tf32" and not on_gpu:
@@ -216,9 +222,14 @@ class Condition:
     @property
     def plain_descent(self) -> bool:
         """Whether it is what the theory describes: a product of matrices, and nothing added."""
-        extras = self.bias, self.momentum, self.weight_decay, self.flip, self.crop, self.holdout
+        extras = self.bias, self.momentum, self.weight_decay, self.flip, self.crop
         steady = self.optimizer == "sgd" and self.schedule == "steps" and not self.warmup
-        return self.model == "linear" and steady and not any(extras)
+        return self.model == "linear" and steady and not (any(extras) or self.sampled)
+
+    @property
+    def sampled(self) -> bool:
+        """Whether an epoch is anything but each training example once."""
+        return bool(self.holdout or self.balance)
 
     @property
     def dtype(self) -> str:
@@ -241,6 +252,11 @@ class Condition:
     def transformed(self) -> bool:
         """Whether anything is done to the inputs once they are standardised."""
         return self.transform != "none" or self.whitened or self.amplified
+
+    @property
+    def along_pcs(self) -> bool:
+        """Whether a built-in setting makes its inputs or labels from the centred PCs."""
+        return self.whitened or self.amplified or bool(self.separable) or self.scatter == "pcs"
 
     @property
     def parameters(self) -> dict[str, Value]:

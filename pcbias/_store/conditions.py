@@ -1,9 +1,11 @@
 """A condition as a row of the `conditions` table, and back."""
 
+import dataclasses
+
 import pyarrow as pa
 
 from pcbias._spec.models import MODELS
-from pcbias._spec.settings import NUMERICS_VERSION, RULES, Condition
+from pcbias._spec.settings import RULES, Condition
 from pcbias._spec.user_code.code import UserCode
 from pcbias._store.inventory import Row
 from pcbias._store.schemas import SCHEMAS, from_rows
@@ -11,11 +13,10 @@ from pcbias._store.schemas import SCHEMAS, from_rows
 _NOT_SETTINGS = set(SCHEMAS["conditions"].names) - RULES.keys()
 
 
-def condition_row(
-    condition: Condition, dataset: str, data_id: str, amplified_variance: float | None = None
-) -> pa.Table:
+def condition_row(condition: Condition, dataset: str, data_id: str, **found: object) -> pa.Table:
+    """`found` has the columns that describe its prepared data."""
     row = {"condition": condition.identity(data_id), "dataset": dataset, "data_id": data_id}
-    more = {"amplified_variance": amplified_variance, "numerics": NUMERICS_VERSION}
+    more = found | {"numerics": condition.numerics}
     table = from_rows("conditions", [row | condition.settings() | more])
     for key, value in condition.further:
         table = table.append_column(key, pa.array([value]))
@@ -28,4 +29,4 @@ def condition_of(row: Row) -> Condition:
     for key, built_in in (("model", MODELS), ("transform", ["none"])):
         if key in settings and settings[key] not in built_in:
             settings[key] = UserCode(settings[key])
-    return Condition.unchecked(settings)
+    return dataclasses.replace(Condition.unchecked(settings), numerics=row.get("numerics") or 1)

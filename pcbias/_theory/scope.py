@@ -23,7 +23,7 @@ def obstacle(c: Condition, data: Outline | None) -> str | None:
         return "the theory is of classifiers"
     if c.optimizer != "sgd":
         return "the theory is of SGD"
-    if c.flip or c.crop or c.holdout:
+    if c.flip or c.crop or c.sampled:
         return "the theory has every network see the same examples"
     if method_for(c) == KERNEL and data.train > MOST_KERNEL_ROWS:
         return f"the kernel takes up to {MOST_KERNEL_ROWS:,} training examples, so use --subsample"

@@ -13,7 +13,11 @@ from pcbias._training.seeds import Seeds
 
 
 class Batches:
-    """Each member has its own order, flips and crops. They go to the device as an epoch starts."""
+    """Each member has its own order, flips and crops. They go to the device as an epoch starts.
+
+    Batches have one size, since an example in a short one would weigh more than the others. An
+    epoch's last batch is filled with its first rows.
+    """
 
     def __init__(
         self, x: Tensor, y: Tensor, data: Prepared, condition: Condition, sampler: Sampler
@@ -21,15 +25,17 @@ class Batches:
         self._x, self._y, self._classes, self._shape = x, y, data.classes, data.shape
         self._condition, self._sampler = condition, sampler
         self._augmented = condition.flip or condition.crop > 0
+        self._batch = min(condition.batch_size, sampler.size)
+        self._size = sampler.steps(self._batch) * self._batch
 
     def rows(self, epoch: int, seeds: Sequence[Seeds]) -> np.ndarray:
         """Each member's order [M, rows]."""
-        return np.stack([self._sampler.rows(each, epoch) for each in seeds])
+        return np.stack([np.resize(self._sampler.rows(each, epoch), self._size) for each in seeds])
 
     def epoch(self, epoch: int, seeds: Sequence[Seeds]) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs [M, B, q] and targets [M, K, B]. Each batch overwrites the last."""
-        x, c, members, size = self._x, self._condition, len(seeds), self._sampler.size
-        if size <= c.batch_size and self._sampler.each_row_once and not self._augmented:
+        x, c, members, size = self._x, self._condition, len(seeds), self._size
+        if size == self._batch and self._sampler.each_row_once and not self._augmented:
             # A full batch needs no shuffling, so use the data in place.
             yield x.expand(members, -1, -1), self._one_hot(self._y[None]).expand(members, -1, -1)
             return
@@ -37,11 +43,10 @@ class Batches:
         targets = self._one_hot(self._y.expand(members, -1).gather(1, orders))
         if self._augmented:
             moves = self._send([each.moves(epoch, size, c.flip, c.crop) for each in seeds])
-        buffer = x.new_empty(members * min(c.batch_size, size), x.shape[1])
-        for start in range(0, size, c.batch_size):
-            places = slice(start, start + c.batch_size)
-            rows = orders[:, places].flatten()
-            inputs = torch.index_select(x, 0, rows, out=buffer[: len(rows)])
+        buffer = x.new_empty(members * self._batch, x.shape[1])
+        for start in range(0, size, self._batch):
+            places = slice(start, start + self._batch)
+            inputs = torch.index_select(x, 0, orders[:, places].flatten(), out=buffer)
             if self._augmented:
                 inputs = _moved(inputs.view(-1, *self._shape), moves[:, places].flatten(0, 1))
             yield inputs.view(members, -1, x.shape[1]), targets[:, :, places]

@@ -58,7 +58,7 @@ class Ensemble:
             for seeds in self._seeds
         ]
         self.learner = family.learner(networks, condition, data, self._device)
-        sampler = sampler_for(condition, data.y_train)
+        sampler = sampler_for(condition, data.y_train, data.copies)
         self._steps_per_epoch = sampler.steps(condition.batch_size)
         self._last_step = self._steps_per_epoch * condition.epochs
         self._step: Callable[[Tensor, Tensor, float], None] = self.learner.step
@@ -188,11 +188,10 @@ class Ensemble:
         logits = self.learner.logits if squared else self.learner.shifted_logits
         for split, recorder in self._recorders.items():
             recorder.record(logits(self._x[split]))
-            first, loss = recorder.losses[0], recorder.losses[-1]
-            limit = BLOW_UP * np.maximum(first, 1.0) if split == "train" else np.inf
-            for row in np.flatnonzero(~(loss < limit)):
-                reason = f"{split} loss was {loss[row]:.3g} after epoch {epoch}"
-                self._diverged.setdefault(self._members[row], reason)
+        first, loss = self._recorders["train"].losses[[0, -1]]
+        for row in np.flatnonzero(~(loss < BLOW_UP * np.maximum(first, 1.0))):
+            reason = f"train loss was {loss[row]:.3g} after epoch {epoch}"
+            self._diverged.setdefault(self._members[row], reason)
         for probe in self._probes.values():
             probe.after_epoch(epoch, self.learner)
 

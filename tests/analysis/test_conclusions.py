@@ -70,6 +70,7 @@ def test_only_a_strong_model_that_disagrees_casts_doubt_on_labels(accuracy, marg
         ([1.2, 0.6, 0.5, 0.4], 0.8, None),
         ([1.2, 0.5, 0.6, 0.4], 0.8, None),
         ([1.5, 1.3, 1.1, 0.9], 0.8, None),  # Slow, and still above log 2.
+        ([1.18, 0.731, 0.708, 0.718], 0.8, None),  # It falls to a guess's, with SGD's noise.
         ([1.2, 0.8, 2.0, 1.1], 0.8, "unstable"),
         ([1.2, 0.6, 0.5, 0.4], 0.71, "weak"),  # Seven in ten labels are of one class.
     ],
@@ -77,7 +78,26 @@ def test_only_a_strong_model_that_disagrees_casts_doubt_on_labels(accuracy, marg
 def test_weak_and_unstable_training_are_told_from_sound(loss, accuracy, found):
     labels = np.arange(100) < 30
     curves = np.tile(loss, (4, 1)), np.tile(np.linspace(0.5, accuracy, 4), (4, 1))
-    assert caveat(*curves, labels.astype(int), "cross-entropy") == found
+    right = np.array([np.full(100, 0.5), ~labels])
+    assert caveat(*curves, right, labels.astype(int), "cross-entropy") == found
+
+
+def test_learning_a_rare_class_is_not_weak():
+    labels = (np.arange(1000) < 15).astype(int)
+    curves = np.tile([0.7, 0.1], (4, 1)), np.tile([0.5, 1], (4, 1))
+    right = np.array([np.full(1000, 0.5), np.ones(1000)])
+    assert caveat(*curves, right, labels, "cross-entropy") is None
+
+
+def test_conditions_that_share_their_networks_are_not_correlated(tmp_path):
+    small = {"dataset": Data("digits", subsample=100), "width": 4, "members": 4}
+    found = quickly(Sweep("s", quick=Grid(**small, epochs=[1, 2], seed=[0, 1])), tmp_path)
+    seeds, pairs = (
+        found.table("conditions").set_index("condition").seed,
+        found.table("correlations"),
+    )
+    assert len(pairs) == 4
+    assert (pairs.condition_a.map(seeds) != pairs.condition_b.map(seeds)).all()
 
 
 def test_weak_and_unstable_conditions_supply_no_headline_or_verdict(tmp_path):

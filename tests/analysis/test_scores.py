@@ -48,7 +48,7 @@ def test_each_score_by_hand(tmp_path):
         "accessibility_se": [0, 0.125, 0],
         "learned_epoch": [(4 + 5) / 2, (1 + 2) / 2, 5],
         "learned": [0.5, 1, 0],
-        "forgetting": [(1 + 2) / 2, 0, 0],
+        "forgetting": [(1 + 2) / 2, 0, 4],  # The last is never learned, in four epochs.
         "forgetting_se": [0.5, 0, 0],
         "confidence": [0.5, (0.75 + 0.65) / 2, (0.15 + 0.1) / 2],
         "variability": [(0.05**0.5 + 0.1) / 2, (0.0125**0.5 + 0.0675**0.5) / 2, 0.05 / 2],

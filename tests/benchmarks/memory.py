@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from pcbias import Data, Grid, Sweep
+from pcbias._run.progress import Display
 from pcbias._run.register import register
 from pcbias._store.schemas import BlockResults, build
 from pcbias._store.store import Store
@@ -60,7 +61,7 @@ if __name__ == "__main__":
     )
     plan, start = plan_of(Sweep("memory", quick=grid), "quick", {}), time.monotonic()
     store = Store(sys.argv[2], create=True)
-    register(plan, store, store.survey(), print)
+    register(plan, store, store.survey(), Display(print))
     ((id, _),) = plan.prepare(store, store.survey())
     seconds, peak = time.monotonic() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"PCA, scores and whitening: {seconds:.0f} s, {peak * 1024 / 1e9:.1f} GB")

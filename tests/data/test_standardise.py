@@ -1,6 +1,6 @@
-"""The setting `standardise`, and the warning where its default has whitened the data."""
+"""The setting `standardise`, and how its default is chosen."""
 
-import warnings
+import dataclasses
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ import pytest
 from helpers import quickly
 from pcbias import Data, Grid, InputError, Sweep
 from pcbias._data.loading import load
-from pcbias._data.transforms.standardise import flattening_warning, standardise
+from pcbias._data.transforms.standardise import scales_are_a_spectrum, standardise
 
 RNG = np.random.default_rng(0)
 SCALES = np.geomspace(8, 0.5, 30)
@@ -28,18 +28,34 @@ def test_one_scale_keeps_the_shape_of_the_spectrum_and_none_keeps_the_values():
         np.testing.assert_array_equal(plain, own)
 
 
-def test_values_too_large_to_train_on_are_refused():
+@pytest.mark.parametrize("unit", [1e33, 1e-200])
+def test_values_past_float32_are_refused_as_they_are(unit):
     with pytest.raises(InputError, match="standardise=global"):
-        standardise(load(Data((PCA * 1e33, LABELS))), "none")
+        standardise(load(Data((PCA * unit, LABELS))), "none")
+
+
+@pytest.mark.parametrize("rule", ["channel", "global"])
+@pytest.mark.parametrize("unit", [1e-200, 1e100])
+def test_standardising_takes_any_units(rule, unit):
+    plain = load(Data((PCA, LABELS)))
+    scaled = dataclasses.replace(plain, x_train=plain.x_train.astype("f8") * unit)
+    np.testing.assert_allclose(standardise(scaled, rule)[0], standardise(plain, rule)[0], atol=1e-9)
 
 
 @pytest.mark.parametrize(
-    ("x", "warns"),
-    [(PCA, True), (PCA[:40], True), (ROTATED, False), (PCA / SCALES, False), (PCA[:, :1], False)],
-    ids=["uncorrelated", "few rows", "correlated", "white from the start", "one feature"],
+    ("x", "kept"),
+    [
+        pytest.param(PCA, True, id="uncorrelated"),
+        pytest.param(PCA[:40], True, id="few rows"),
+        pytest.param(ROTATED, False, id="correlated"),
+        pytest.param(PCA / SCALES, False, id="white from the start"),
+        pytest.param(PCA[:, :1], False, id="one feature"),
+        pytest.param(PCA * np.r_[1e4, np.ones(29)], False, id="one large unit"),
+        pytest.param(PCA / SCALES * np.geomspace(1e4, 1e-3, 30), False, id="mixed units"),
+    ],
 )
-def test_the_warning_is_for_a_spectrum_that_standardising_flattens(x, warns):
-    assert bool(flattening_warning(load(Data((x, LABELS[: len(x)]))))) == warns
+def test_scales_are_kept_only_where_they_are_a_spectrum(x, kept):
+    assert scales_are_a_spectrum(load(Data((x, LABELS[: len(x)])))) == kept
 
 
 def sweep(x, **settings):
@@ -50,15 +66,16 @@ def sweep(x, **settings):
 
 
 def test_whitening_is_not_called_harmless_where_standardising_has_done_it(tmp_path):
-    with pytest.warns(match="has already whitened it"):
-        found = quickly(sweep(PCA), tmp_path)
+    found = quickly(sweep(PCA, standardise="channel"), tmp_path)
     assert [lead for lead in found.table("findings").lead if "hitening" in lead] == [
         "Whitening isn't tested."
     ]
 
-    with warnings.catch_warnings(record=True) as said:
-        found = quickly(sweep(PCA, standardise="global"), tmp_path)
-    assert not any("whitened" in str(warning.message) for warning in said)
+
+def test_a_sweep_about_the_spectrum_keeps_it_and_says_so(tmp_path, capsys):
+    found = sweep(PCA).run(store=tmp_path, inline=True, report=False)
+    assert capsys.readouterr().out.count("chose standardise=global") == 1
+    assert set(found.table("conditions").standardise) == {"global"}
     assert any(lead.startswith("Whitening lowers LOC") for lead in found.table("findings").lead)
     spectra = found.table("spectra").query("basis == 'centred-global'")
     x = load(Data((PCA, LABELS))).x_train[..., 0, 0]

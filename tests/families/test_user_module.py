@@ -44,13 +44,13 @@ def test_an_awkward_module_follows_the_plain_loop_and_resumes(settings):
     assert torch.equal(final_logits(resumed(c, data, [2]), data), logits)
 
 
-def test_a_last_batch_of_one_uses_batch_norms_running_statistics():
+def test_batch_norm_gets_no_lone_example():
     c = own(Awkward)
     ensemble = trainer_for(c, noise(c, 17, SHAPE), [0])
     list(ensemble)
     assert ensemble.results().members[0]["state"] == "done"
     counts = [int(t) for t in ensemble.learner._network.buffers() if t.dtype == torch.int64]
-    assert counts == [6, 4]  # Every step was taken, and the lone examples left the statistics be.
+    assert counts == [6, 6]
 
 
 def test_features_are_the_input_of_the_last_linear_layer_called():
@@ -79,7 +79,7 @@ class Dressed(nn.Linear):
 
 
 def trained(model, classes=3):
-    """Under one label, and so from the same seeds. Of 17 examples, one is left alone."""
+    """Under one label, and so from the same seeds."""
     c = own(model, version="1")
     data = noise(c, 17, SHAPE, classes)
     return final_logits(trainer_for(c, data, [0]), data)[0], c, data

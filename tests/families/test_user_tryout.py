@@ -3,16 +3,20 @@
 import dataclasses
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+import pcbias
 from helpers import images, quickly, read, save
 from pcbias import Grid, InputError, Sweep
 from pcbias._data.dataset import Outline
 from pcbias._families.user import torchvision_models
 from pcbias._families.user.tryout import try_out
 from reference import own
+
+ROWS = np.random.default_rng(0).normal(size=(3, 16))
 
 
 class Ending(nn.Linear):
@@ -27,9 +31,9 @@ class Ending(nn.Linear):
         return ending(logits) if ending else logits
 
 
-def tried(*endings, outputs=3, classes=3, examples=16, **settings):
+def tried(*endings, outputs=3, classes=3, **settings):
     c = own(lambda: Ending(*endings, outputs=outputs), **settings)
-    return try_out(c, Outline("toy", (1, 4, 4), classes, examples, 5))
+    return try_out(c, Outline("toy", (1, 4, 4), classes, 16, 5), ROWS)
 
 
 @pytest.mark.parametrize(
@@ -88,12 +92,30 @@ def test_a_batch_of_one_is_tried_only_if_the_run_will_have_one():
     def ending(z):
         return z.squeeze().log_softmax(1)
 
-    assert tried(ending, examples=16) == []
+    assert tried(ending, batch_size=15) == []
     with pytest.raises(InputError, match=r"batch of one.* in ending .*batch_size"):
-        tried(ending, examples=17)
-    assert tried(ending, examples=17, holdout=0.25) == []
-    with pytest.raises(InputError, match="batch of one"):
-        tried(ending, examples=34, holdout=0.5)
+        tried(ending, batch_size=1)
+
+
+@pytest.mark.parametrize("quantised", [False, True])
+def test_a_network_is_tried_on_the_rows_that_it_will_get(quantised, tmp_path):
+    class Words(nn.Module):
+        def __init__(self, shape, classes):
+            super().__init__()
+            self.bag = nn.EmbeddingBag(50, classes)
+
+        def forward(self, x):
+            return self.bag(x.long() - 1)  # Tokens count from 1, so zeros are refused too.
+
+    @pcbias.transform
+    def tokens(train):
+        return lambda x: 1 + (x > 0)
+
+    x = np.random.default_rng(0).integers(1, 50, size=(60, 6))
+    how = {"transform": tokens} if quantised else {"standardise": "none"}
+    grid = pcbias.Grid(dataset=pcbias.Data((x, x[:, 0] % 2)), model=Words, members=1, **how)
+    found = quickly(pcbias.Sweep("s", quick=grid), tmp_path, epochs=1)
+    assert found.table("members").state.item() == "done"
 
 
 def test_a_fault_in_the_backward_pass_is_found():
@@ -106,7 +128,7 @@ def test_a_factory_that_exits_is_named():
         sys.exit(0)
 
     with pytest.raises(InputError, match=r"network leaving failed in leaving .*sys.exit\(0\)"):
-        try_out(own(leaving), Outline("toy", (1, 4, 4), 3, 16, 5))
+        try_out(own(leaving), Outline("toy", (1, 4, 4), 3, 16, 5), ROWS)
 
 
 @pytest.fixture

@@ -3,8 +3,12 @@
 import numpy as np
 import pytest
 
-from helpers import quickly
+from helpers import call, quickly
 from pcbias import Data, Grid, InputError, Sweep
+from pcbias._data.dataset import Outline
+from pcbias._families.dense import DenseCost
+from pcbias._spec.naming import format_value
+from pcbias._spec.rules import listed
 from pcbias._spec.settings import DEFAULTS, RULES, Condition
 from pcbias._sweep import plan_of
 from pcbias.sweeps.loc import sweep as loc
@@ -61,6 +65,7 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "filter_scale": 1.0,
         "separable": 0,
         "label_noise": 0.0,
+        "balance": False,
         "flip": False,
         "crop": 0,
         "optimizer": "sgd",
@@ -143,7 +148,6 @@ def test_overrides_replace_axes_and_equal_conditions_merge():
         lambda: Sweep("empty"),
         lambda: Sweep("s", quick={"depth": 2}),
         lambda: Sweep("s", quick=Grid(), measure=["wieghts"]),
-        lambda: plan_of(Sweep("s", quick=Grid(seed=range(999), depth=range(1, 999))), "quick", {}),
     ],
 )
 def test_a_bad_declaration_is_refused(make):
@@ -183,3 +187,65 @@ def test_a_strength_that_is_set_takes_the_place_of_a_grids_share():
         each.condition for each in plan_of(sweep, "quick", {"amplify_strength": 3}).ensembles
     )
     assert found == Condition.of(amplify="top", amplify_strength=3)
+
+
+def planned(*grids, **changes):
+    return [each.condition for each in plan_of(Sweep("s", quick=grids), "quick", changes).ensembles]
+
+
+@pytest.mark.parametrize(
+    ("computed", "typed"),
+    [
+        (np.arange(0.1, 0.35, 0.1), [0.1, 0.2, 0.3]),
+        (np.arange(0.1, 0.75, 0.3, dtype="f4"), [0.1, 0.4, 0.7]),
+        (np.array(0.02), [0.02]),
+        ([1 - 0.9999, 0.0001, 1 / 3], [0.0001, 1 / 3]),
+    ],
+)
+def test_a_computed_value_is_the_one_that_would_be_typed(computed, typed):
+    assert [c.lr for c in planned(Grid(lr=computed))] == typed
+    assert [float(format_value(value)) for value in typed] == typed
+
+
+def test_a_range_meets_zero_and_whole_numbers():
+    assert listed(np.arange(-0.3, 0.15, 0.1)) == [-0.3, -0.2, -0.1, 0, 0.1]
+    assert [c.width for c in planned(Grid(width=np.geomspace(2, 32, 5)))] == [2, 4, 8, 16, 32]
+
+
+@pytest.mark.parametrize(
+    ("grids", "changes", "message"),
+    [
+        ([Grid(seed=range(300), depth=range(1, 200))] * 2, {}, "119,400 conditions"),
+        ([Grid()], {"seed": range(10**12)}, "at most 100,000 values"),
+        ([Grid(widths="x".join(["2"] * 1000))], {}, "depth must be"),
+        ([Grid(model="diagonal", steps=10**12)], {}, "steps, and the limit"),
+        ([Grid(epochs=10**8)], {}, "1,500,000,000 steps"),
+        ([Grid(whiten_rank=[2, 4])], {"lr": 0.1}, "whiten_rank has several values"),
+        ([Grid(widths="8x4", depth=[2, 3])], {}, "depth has several values"),
+        ([Grid(widths="8x4")], {"width": [2, 3]}, "width has several values"),
+        ([Grid(model="stvgg")], {"depth": [2, 3]}, "depth has several values"),
+        ([Grid(amplify="top", amplify_strength=2, amplify_to=0.5)], {}, "Give one"),
+    ],
+)
+def test_a_limit_or_an_idle_axis_is_refused_however_it_is_reached(grids, changes, message):
+    with pytest.raises(InputError, match=message):
+        planned(*grids, **changes)
+
+
+def test_an_axis_may_be_idle_in_some_grids_or_in_one_run():
+    assert len(planned(Grid(whiten_rank=[2, 4]), whiten="zca")) == 2
+    assert len(planned(Grid(depth=[2, 3]), model="stvgg")) == 1
+    assert len(planned(Grid(depth=[2, 3]), Grid(depth=[2, 3], model="stvgg"))) == 3
+
+
+def test_a_dry_run_refuses_what_does_not_fit_the_machine(tmp_path, capsys):
+    arguments = "run", "scores", "--store", tmp_path / "s", "--set", f"width={10**11}"
+    (dry, _, said), (real, _, error) = (
+        call(capsys, *arguments, *more) for more in (["--dry-run"], [])
+    )
+    assert dry == real == 2 and "One member of" in said and said == error
+
+
+def test_the_planned_memory_counts_classes_by_rows():
+    cost = DenseCost(Condition.of(depth=1), Outline("", (8, 1, 1), 1000, 100_000, 0))
+    assert 1.2e9 < cost.memory + cost.shared_memory < 4.8e9

@@ -120,7 +120,9 @@ class Planted:
         id = condition.identity(data[1])
         assert not self.store.has("conditions", id), "The store would keep the earlier members."
         self.store.add(
-            "conditions", id, lambda: condition_row(condition, *data, amplified_variance)
+            "conditions",
+            id,
+            lambda: condition_row(condition, *data, amplified_variance=amplified_variance),
         )
         asked = {"sweep": self._sweep, "condition": id, "analysis": self._analysis}
         self._asked.append(asked | {"members": members, "measurements": sorted(tables)})

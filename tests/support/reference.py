@@ -58,9 +58,11 @@ def plain_loop(c, data, member):
     for epoch in range(1, c.epochs + 1):
         torch.manual_seed(seeds.dropout(epoch))
         order = torch.tensor(seeds.order(epoch, len(x)))
+        if len(x) > c.batch_size:
+            order = torch.cat([order, order[: -len(x) % c.batch_size]])
         inputs = x[order]
         if c.flip or c.crop:
-            moves = seeds.moves(epoch, len(x), c.flip, c.crop)
+            moves = seeds.moves(epoch, len(order), c.flip, c.crop)
             pairs = zip(inputs.view(-1, *data.shape), moves, strict=True)
             inputs = torch.stack([augmented(image, c.crop, *move) for image, move in pairs])
         for rows, labels in zip(*(t.split(c.batch_size) for t in (inputs, y[order])), strict=True):

@@ -192,7 +192,8 @@ def test_bfloat16_is_autocast(model, monkeypatch):
 def test_a_setting_that_cannot_take_effect_is_refused(settings, shape, message):
     c = Condition.of(width=4, **settings)
     with pytest.raises(InputError, match=message):
-        trainer_for(validate(c, Outline("", shape, 3, 20, 5), 1), noise(c, shape=shape), [0])
+        validate(c, Outline("", shape, 3, 20, 5), 1)
+        trainer_for(c, noise(c, shape=shape), [0])
 
 
 def test_every_record_equals_the_plain_loops():

@@ -36,7 +36,7 @@ MODELS = [*WITHOUT_DROPOUT, STVGG, {**STVGG, "optimizer": "adamw"}]
 
 
 def condition(settings, precision="float64"):
-    """On 20 examples: two rates, each long enough to capture the full and the short batch."""
+    """On 20 examples: two rates, each long enough to be captured."""
     schedule = {"lr": 0.003, "lr_decay": 2, "lr_decay_every": 15, "epochs": 10, "batch_size": 8}
     return Condition.of(**schedule | settings, precision=precision)
 
@@ -77,8 +77,8 @@ def test_the_card_is_found_usable():
 
 
 @pytest.mark.parametrize("settings", WITHOUT_DROPOUT[:3])
-def test_a_last_batch_of_one_example(settings):
-    c = condition(settings | {"batch_size": 19})
+def test_batches_of_one_example(settings):
+    c = condition(settings | {"batch_size": 1, "epochs": 2})
     assert_close(trained(c), trained(c, device="cpu"))
 
 

@@ -46,7 +46,9 @@ function examplesView(study, root, paired) {
     gallery.replaceChildren(...selected.slice(0, MOST_PICTURES).map(i =>
       element("li", {}, picture(sheet, i), element("b", {}, sheet.classOf(i)), element("span", {}, examples.texts?.[i] ?? examples.names[i]))));
     status.textContent = `${counted(rows.length, "example")} of ${examples.names.length.toLocaleString("en")} listed, and ${selected.length.toLocaleString("en")} selected.`;
-    about.textContent = (paired ? `Accessibility correlates at ${decimals(pearson(x.values, y.values, filtered))} between the two. ` : "") +
+    const independent = new Set(ids.map(id => study.conditions.find(c => c.id === id).seeds)).size > 1;
+    about.textContent = (independent ? `Accessibility correlates at ${decimals(pearson(x.values, y.values, filtered))} between the two. `
+      : paired ? "These two share their networks, so no correlation is given. " : "") +
       "Drag a box, click a dot, or tick rows of the table to select training examples." +
       (filtered.length > MOST_DOTS ? ` A random ${MOST_DOTS.toLocaleString("en")} are drawn, and a box selects from all.` : "");
     await Promise.all([drawMap(map, sheet, filtered, picked, box), drawCurves(curves, sheet, selected.length ? selected : rows, selected.length > 0)]);

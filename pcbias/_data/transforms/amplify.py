@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pcbias._base.errors import InputError
 from pcbias._data.transforms.rescaling import Rescaling
 from pcbias._data.transforms.training_split import TrainingSplit
 from pcbias._spec.transform import transform
@@ -22,11 +21,9 @@ def amplify(
 def amplify_to(
     train: TrainingSplit, *, amplify: str, amplify_share: float, amplify_to: float
 ) -> Rescaling:
-    """By the factor that leaves the band with this share of the variance."""
+    """By the factor that leaves the band with this share of the variance, which it must lack."""
 
     def factor(inside: float, outside: float) -> float:
-        if not outside:
-            raise InputError("the band is all of the PCs, so its share is 1. Lower amplify_share")
         return math.sqrt(amplify_to / (1 - amplify_to) * outside / inside)
 
     return _scaled(train, amplify, amplify_share, factor)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.spectrum import CENTRED, UNCENTRED, Spectrum, chunk_rows, decompose
+from pcbias._data.precision import without_rounding
+from pcbias._data.spectrum import CENTRED, UNCENTRED, Spectrum, chunk_rows, decompose, sample_rows
 from pcbias._data.transforms import Step
 from pcbias._data.transforms.rescaling import Rescaling
 from pcbias._data.transforms.training_split import TrainingSplit
@@ -32,10 +33,21 @@ class Inputs:
         labels: np.ndarray,
         spectrum: Callable[[str], Spectrum] | None = None,
         waiting: Sequence[tuple[Rescaling, Step]] = (),
+        *,
+        rounding: np.ndarray | None = None,
+        unit_variance: bool = False,
     ) -> None:
-        """`shape` is an example's. `spectrum(basis)` is that of `splits`, if it is known."""
+        """`shape` is an example's. `spectrum(basis)` is that of `splits`, if it is known.
+
+        The keywords are the data's `precision.rounding`, and `has_unit_variance`.
+        """
         self._splits, self._shape, self._labels, self._waiting = splits, shape, labels, waiting
-        self._spectrum = spectrum or functools.cache(lambda basis: decompose(splits[0], basis))
+        self._rounding, self._unit_variance = rounding, unit_variance
+        self._spectrum = spectrum or functools.cache(
+            lambda basis: without_rounding(
+                decompose(splits[0], basis), rounding if basis == CENTRED else None, len(labels)
+            )
+        )
         # How many of the waiting rescalings have their result kept, and that result.
         self._kept: tuple[int, Callable[[], Splits]] = 0, lambda: splits
 
@@ -56,7 +68,7 @@ class Inputs:
             if not (train != train[0]).any():
                 raise InputError("it makes all the training examples the same")
             test = test if step.training_only else self._mapped(fitted, test)
-        return Inputs((train, test), self._shape, self._labels)
+        return Inputs((train, test), self._shape, self._labels, rounding=self._rounding)
 
     def rows(self, dtype: str) -> Splits:
         done, splits = self._kept
@@ -64,6 +76,11 @@ class Inputs:
 
     def training_rows(self, dtype: str, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
         return _applied([each for each, _ in self._waiting], self._splits[0][chosen], dtype)
+
+    def sample(self, most: int) -> Splits:
+        """Some rows of each split."""
+        train, test = (x[sample_rows(len(x), most)] for x in self._splits)
+        return _both(self._waiting, (train, test), "float64")
 
     def span(self, basis: str) -> Spectrum:
         """The PCs of the training split, and the variance along them.
@@ -107,6 +124,7 @@ class Inputs:
             labels=self._labels,
             mean=lambda: self._mean_left * train.mean(axis=0),
             spectrum=lambda: self.span(CENTRED),
+            unit_variance=self._unit_variance,
         )
 
     def _mapped(self, fitted: Callable[[np.ndarray], np.ndarray], rows: np.ndarray) -> np.ndarray:
@@ -151,8 +169,8 @@ def _applied(rescalings: list[Rescaling], x: np.ndarray, dtype: str) -> np.ndarr
     return out
 
 
-def rescaled_spectrum(steps: Sequence[Step], centred: Spectrum) -> Spectrum:
-    """What built-in transforms make of a spectrum. It needs none of the data."""
+def rescaled_spectrum(steps: Sequence[Step], centred: Spectrum, unit_variance: bool) -> Spectrum:
+    """What built-in transforms make of a spectrum. With `unit_variance` it needs no directions."""
     nothing = np.empty((0, 0))
-    inputs = Inputs((nothing, nothing), (), nothing, lambda _: centred)
+    inputs = Inputs((nothing, nothing), (), nothing, lambda _: centred, unit_variance=unit_variance)
     return functools.reduce(Inputs.then, steps, inputs).span(CENTRED)

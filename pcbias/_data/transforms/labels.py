@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pcbias._base.errors import InputError
 from pcbias._data.dataset import Dataset
 from pcbias._data.least_squares import LeastSquares
 from pcbias._data.spectrum import Spectrum
@@ -31,6 +32,12 @@ def relabel(
     if condition.separable:
         separator = LeastSquares.fit(inputs[0], train, classes, centred(), condition.separable)
         train, test = map(separator.classify, inputs)
+        if train.min() == train.max():
+            raise InputError(
+                f"separable={condition.separable} leaves {dataset.name} with one class, since a "
+                f"classifier on that many PCs always answers {dataset.classes[train[0]]!r}. Raise "
+                "separable, or use classes of like sizes."
+            )
     if condition.label_noise:
         # Drawn for every example, so that a larger share flips those of a smaller one and more.
         order, shifts = rng.permutation(len(train)), rng.integers(1, classes, len(train))

@@ -9,7 +9,7 @@ import numpy as np
 from pcbias._data.spectrum import Spectrum
 from pcbias._data.transforms.training_split import TrainingSplit
 
-_FEW_ROWS = 16  # They don't repay the merging of two products into one.
+_FEW_ROWS = 256  # They don't repay the merging of two products into one.
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,8 +21,10 @@ class TrainingSplit:
         labels: np.ndarray,
         mean: Callable[[], np.ndarray],
         spectrum: Callable[[], Spectrum],
+        unit_variance: bool = False,
     ) -> None:
         self._x, self._labels, self._mean, self._spectrum = x, labels, mean, spectrum
+        self._unit_variance = unit_variance
 
     @functools.cached_property
     def x(self) -> np.ndarray:
@@ -48,6 +50,12 @@ class TrainingSplit:
     def directions(self) -> np.ndarray:
         """[rank, q], the PCs as orthonormal rows."""
         return _read_only(self._spectrum().directions)
+
+
+def units_along_pcs(train: TrainingSplit) -> np.ndarray:
+    """For each PC, the variance of the inputs that it is made of [rank]."""
+    spectrum = train._spectrum()
+    return np.ones(spectrum.rank) if train._unit_variance else spectrum.along(spectrum.variances)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pcbias._data.transforms.rescaling import Rescaling
-from pcbias._data.transforms.training_split import TrainingSplit
+from pcbias._data.transforms.training_split import TrainingSplit, units_along_pcs
 from pcbias._spec.transform import transform
 
 
@@ -14,9 +14,11 @@ def whiten(
     """PCs beyond the numerical rank, or beyond `whiten_rank`, are dropped.
 
     A power under 1 goes part of the way, with the mean too. At 0 the training split is unchanged.
+    `whiten_eps` is a share of the inputs' own variance, so their units don't matter.
     """
+    floor = whiten_eps * units_along_pcs(train)
 
     def gains(eigenvalues: np.ndarray) -> np.ndarray:
-        return (eigenvalues[: whiten_rank or None] + whiten_eps) ** (-whiten_power / 2)
+        return (eigenvalues + floor)[: whiten_rank or None] ** (-whiten_power / 2)
 
     return Rescaling(train, gains, projects=True, mean_left=1 - whiten_power)

@@ -9,6 +9,10 @@ RECORDS = 100  # The most steps at which a member is recorded.
 
 class DiagonalCost(Cost):
     @property
+    def steps(self) -> int:
+        return self.condition.steps
+
+    @property
     def seconds(self) -> float:
         c, d = self.condition, self._features
         if c.solver == "flow":

@@ -1,6 +1,8 @@
 """A network that isn't built in: the user's own, or one of torchvision's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
 
 from pcbias._data.dataset import Outline
 from pcbias._families.classifier import Classifier, ClassifierCost, Size
@@ -23,13 +25,20 @@ class UserCost(ClassifierCost):
 class User(Classifier):
     cost = UserCost
 
-    def warnings(self, conditions: Sequence[Condition], data: Outline) -> Iterator[str]:
+    def try_out(
+        self,
+        conditions: Sequence[Condition],
+        data: Outline,
+        rows: Callable[[Condition], np.ndarray],
+    ) -> Iterator[str]:
         from pcbias._families.user import tryout  # Only these plans wait for torch.
 
-        kinds = {(c.model, c.dtype, c.loss, tryout.has_lone_batch(c, data)): c for c in conditions}
+        kinds = {
+            (c.model, c.standardise, c.transform, c.dtype, c.loss, c.batch_size == 1): c
+            for c in conditions
+        }
         for condition in kinds.values():
-            yield from tryout.try_out(condition, data)
-        yield from super().warnings(conditions, data)
+            yield from tryout.try_out(condition, data, rows(condition))
 
 
 FAMILY = User()

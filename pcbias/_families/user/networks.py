@@ -47,11 +47,19 @@ def learner(
 
 def _make_lazy_weights(network: nn.Module, x: Tensor) -> None:
     """Eval mode leaves batch norm's statistics alone, so train mode is a last resort."""
-    for training in (False, True):
-        with torch.no_grad():
-            network.train(training)(x.clone())
+
+    def still_lazy() -> list[str]:
         tensors = (*network.named_parameters(), *network.named_buffers())
-        if not (lazy := [name for name, tensor in tensors if nn.parameter.is_lazy(tensor)]):
+        return [name for name, tensor in tensors if nn.parameter.is_lazy(tensor)]
+
+    for training in (False, True):
+        try:
+            with torch.no_grad():
+                network.train(training)(x.clone())
+        except Exception:
+            if still_lazy():  # If not, it may refuse only these zeros. The tryout has real rows.
+                raise
+        if not (lazy := still_lazy()):
             return
     raise InputError(
         f"It never calls the lazy layer of {lazy[0].partition('.')[2]}, so that has no size. "

@@ -2,21 +2,19 @@
 
 import contextlib
 import dataclasses
-import math
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pcbias._base.errors import InputError
-from pcbias._data.dataset import Outline
+from pcbias._data.dataset import Outline, example_shape
 from pcbias._families.user.networks import REMEDY, build
 from pcbias._spec.settings import Condition
 from pcbias._spec.user_code.calling import blamed, seeded
 from pcbias._spec.user_code.code import short_name
 from pcbias._spec.user_code.watch import watched
 from pcbias._training.outputs import has_rival_logits, output_rows, sum_to_one
-from pcbias._training.steps.user_module import allow_lone_examples
 
 # Autograd's names for the steps after which probabilities are still probabilities.
 _KEEPING = (
@@ -25,34 +23,32 @@ _KEEPING = (
 )
 
 
-def try_out(condition: Condition, data: Outline) -> list[str]:
-    """Raises if the network can't be trained, and returns any warnings."""
-    name = short_name(condition.model)
+def try_out(condition: Condition, data: Outline, rows: np.ndarray) -> list[str]:
+    """Raises if the network can't train on these rows [3, q], and returns any warnings."""
+    name, x = short_name(condition.model), torch.tensor(rows).to(getattr(torch, condition.dtype))
     with watched(f"The network {name}"), seeded(0):
         network, other = (
             build(condition, data.shape, data.classes, np.random.default_rng(i)) for i in (0, 1)
         )
         alike = all(map(torch.equal, network.parameters(), other.parameters()))
-        allow_lone_examples(network)
         tryout = _Tryout(network, condition, data)
         several = 3 if data.classes == 2 else 2  # So that logits can't pass for their transpose.
-        for training in (True, False):
-            with blamed(f"In {'train' if training else 'eval'} mode, the network {name}", REMEDY):
-                tryout.call(training, several)
-        if has_lone_batch(condition, data):
-            remedy = "Mend the network, or choose a batch_size that leaves no example alone."
-            with blamed(f"On a last batch of one example, the network {name}", remedy):
-                tryout.call(True, 1)
+        shape = list(example_shape(data.shape))
+        for mode in ("train", "eval"):
+            with blamed(
+                f"In {mode} mode, on examples of shape {shape}, the network {name}", REMEDY
+            ):
+                tryout.call(mode == "train", x[:several])
+        if condition.batch_size == 1:
+            remedy = "Mend the network, or raise batch_size."
+            with blamed(f"On a batch of one example, the network {name}", remedy):
+                tryout.call(True, x[:1])
     warnings = {
         f"Every member of {name} starts from the same weights, which raises its LOC.": alike,
         f"The network {name} returns several tensors that could be its logits, and the first is "
         'used. To choose, return a dict with the key "logits".': tryout.ambiguous,
     }
     return [text for text, applies in warnings.items() if applies]
-
-
-def has_lone_batch(condition: Condition, data: Outline) -> bool:
-    return (condition.rows_seen(data.train) - 1) % condition.batch_size == 0
 
 
 @dataclasses.dataclass
@@ -63,13 +59,11 @@ class _Tryout:
     ambiguous: bool = False
     log_odds: bool = False  # Whether train mode gave a single logit for two classes.
 
-    def call(self, training: bool, examples: int) -> None:
+    def call(self, training: bool, x: Tensor) -> None:
         """As a run calls it: with gradients in train mode, and without them in eval mode."""
-        dtype = getattr(torch, self.condition.dtype)
-        x = torch.randn(examples, math.prod(self.data.shape), dtype=dtype)
         with torch.set_grad_enabled(training):
             output = self.network.train(training)(x.clone())
-            rows = output_rows(output, examples)
+            rows = output_rows(output, len(x))
             self._check_form(rows, output)
             if training:
                 self._differentiate(rows)

@@ -30,17 +30,8 @@ class FusedLinear(DenseLinear, GathersRows):
             self._shape.widths[0],
         )
         assert rows.min() >= 0 and rows.max() < len(x) and len(rows) == len(self._weights[0])
-        size = self._condition.batch_size
-        whole, rest = divmod(rows.shape[1], size)
-        assert len(rates) == whole + bool(rest)
-        if whole:
-            self._run(x, y, rows[:, : whole * size], rates[:whole])
-        if rest:
-            self._run(x, y, rows[:, whole * size :], rates[whole:])
-
-    def _run(self, x: Tensor, y: Tensor, rows: np.ndarray, rates: Sequence[float]) -> None:
-        """Steps on batches of one size. Rows of no weight fill each out to whole bands."""
         members, steps, size = len(rows), len(rates), rows.shape[1] // len(rates)
+        # Rows of no weight fill each batch out to whole bands.
         bands = math.ceil(size / HEIGHT)
         filled = np.zeros((members, steps + 1, bands * HEIGHT), np.int64)
         filled[:, :steps, :size] = rows.reshape(members, steps, size)

@@ -1,13 +1,12 @@
 """Steps replayed as CUDA graphs, since a small network waits on launches and not on arithmetic.
 
 A graph repeats the same kernels on the same memory. So a step may keep no state in Python, and
-each batch size and learning rate needs a graph of its own. Freeing one also frees the cuBLAS
+each learning rate needs a graph of its own. Freeing one also frees the cuBLAS
 workspace that they share, so they go together, and a process trains one block at a time.
 """
 
 import functools
 import warnings
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import torch
@@ -60,23 +59,21 @@ class Replay:
     def __init__(self, learner: Learner, graphs: Graphs) -> None:
         self._learner, self._graphs = learner, graphs
         self._lr: float | None = None
-        self._taken: Counter[int] = Counter()  # By batch size, as is the next.
-        self._captured: dict[int, tuple[Callable[[], None], Tensor, Tensor]] = {}
+        self._taken = 0  # Steps at that rate.
+        self._captured: tuple[Callable[[], None], Tensor, Tensor] | None = None
 
     def __call__(self, x: Tensor, targets: Tensor, lr: float) -> None:
-        if lr != self._lr:  # The schedule never returns to a rate, so its graphs are freed.
-            self._lr, self._taken, self._captured = lr, Counter(), {}
-        size = x.shape[1]
-        self._taken[size] += 1
-        if self._taken[size] <= _WARM_UP:
+        if lr != self._lr:  # The schedule never returns to a rate, so its graph is freed.
+            self._lr, self._taken, self._captured = lr, 0, None
+        self._taken += 1
+        if self._taken <= _WARM_UP:
             self._graphs.run(lambda: self._learner.step(x, targets, lr))
             return
-        if size not in self._captured:
-            fixed = x.clone(), targets.clone()
-            learner = self._learner
+        if not self._captured:
+            fixed, learner = (x.clone(), targets.clone()), self._learner
             replay = self._graphs.capture(lambda: learner.step(*fixed, lr), learner.generators)
-            self._captured[size] = replay, *fixed
-        replay, fixed_x, fixed_targets = self._captured[size]
+            self._captured = replay, *fixed
+        replay, fixed_x, fixed_targets = self._captured
         fixed_x.copy_(x)
         fixed_targets.copy_(targets)
         replay()

@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from pcbias._base.errors import InputError
 from pcbias._spec.settings import Condition
@@ -25,7 +24,6 @@ class UserModule(Autograd):
         self._name = f"The network {short_name(condition.model)}"
         if not self._optimiser.parameters:
             raise InputError(f"{self._name} has no parameter that requires a gradient.")
-        allow_lone_examples(network)
         self._state = NetworkState(network)
 
     def seed(self, seeds: Iterable[int]) -> None:
@@ -75,15 +73,3 @@ class UserModule(Autograd):
         with blamed(self._name):
             output = network(x.clone())  # It may change its input in place.
             return by_class(output_rows(output, len(x)))
-
-
-def allow_lone_examples(network: nn.Module) -> None:
-    for module in network.modules():
-        if isinstance(module, _BatchNorm):
-            module.register_forward_pre_hook(_allow_a_lone_example)
-
-
-def _allow_a_lone_example(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-    """One value a channel has no variance, so the running statistics stand in for this batch."""
-    if inputs[0].numel() == inputs[0].shape[1]:
-        layer.eval()

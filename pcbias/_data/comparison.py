@@ -1,0 +1,84 @@
+"""Whether the test split is like the training split, as the networks will get them."""
+
+import numpy as np
+
+from pcbias._base.errors import InputError
+from pcbias._data.dataset import Dataset
+
+SAMPLE = 200  # Rows of each split that give their spreads.
+_FEWEST = 10
+_MOST_APART = 4  # As a ratio of variances.
+_FAR = 1000  # Times the range of the training values.
+_FILL = 1e30  # From here up, files' marks of missing data. No measurement is that large.
+
+
+def refuse_stray_values(dataset: Dataset) -> None:
+    """One value that dwarfs the others would decide the whole of its split's loss."""
+    if dataset.one_scale:  # Embeddings, which may not have been computed yet.
+        return
+    train, test = dataset.x_train, dataset.x_test
+    low, high = (f(train, axis=(0, 2, 3)).astype(np.float64) for f in (np.min, np.max))
+    # An outlier among the training values sets the range itself, so only a fill value shows there.
+    marked = np.flatnonzero(np.maximum(-low, high) >= _FILL)
+    for channel in (c for c in marked if np.median(np.abs(train[:, c])) < _FILL / 1e10):
+        _refuse(dataset, "train", channel, np.abs(train[:, channel]) >= _FILL)
+    if not len(test):
+        return
+    with np.errstate(over="ignore"):
+        least, most = low - _FAR * (high - low), high + _FAR * (high - low)
+    outside = (test.min(axis=(0, 2, 3)) < least) | (test.max(axis=(0, 2, 3)) > most)
+    for channel in np.flatnonzero(outside):
+        values = test[:, channel]
+        _refuse(dataset, "test", channel, (values < least[channel]) | (values > most[channel]))
+
+
+def _refuse(dataset: Dataset, split: str, channel: int, stray: np.ndarray) -> None:
+    row, *place = np.argwhere(stray)[0]
+    value = (dataset.x_train if split == "train" else dataset.x_test)[row, channel, *place]
+    rows = int(stray.any(axis=(1, 2)).sum())
+    more = f", and {rows - 1:,} more of that split have such values" * (rows > 1)
+    raise InputError(
+        f"The {split} example {dataset.example_names(split)[row]!r} of {dataset.name} has "
+        f"{value:g} in {'channel' if dataset.is_image else 'feature'} {channel + 1}, which dwarfs "
+        f"the training split's values there{more}. If it marks missing data, fill it in or remove "
+        "the example. Otherwise put both splits in one unit."
+    )
+
+
+def relative_spread(train: np.ndarray, test: np.ndarray) -> float | None:
+    """The test rows' squared distance from the centre, over the training rows'. Each is a median.
+
+    The centre is the training split's, unless the test rows are packed far closer round their own.
+    """
+
+    def spread(rows: np.ndarray, centre: np.ndarray) -> float:
+        return float(np.median(((rows - centre.mean(axis=0)) ** 2).sum(axis=1)))
+
+    if min(len(train), len(test)) < _FEWEST or not (usual := spread(train, train)):
+        return None
+    own = spread(test, test) / usual
+    return own if own < 1 / _MOST_APART else spread(test, train) / usual
+
+
+def unlike(spread: float | None) -> bool:
+    return spread is not None and not 1 / _MOST_APART <= spread <= _MOST_APART
+
+
+def spread_in_words(spread: float, whitened: bool) -> str:
+    remedy = (
+        "Whitening does that when the examples are few for their features, and a lower whiten_rank "
+        "avoids it"
+        if whitened
+        else "See that both splits are in one unit"
+    )
+    return (
+        f"As prepared, the test split has {spread:.2g} times the variance of the training split, "
+        f"so its results don't measure generalisation. {remedy}."
+    )
+
+
+def copies_in_words(copies: int, test: int) -> str:
+    return (
+        f"{copies:,} of the {test:,} test examples {'is a copy' if copies == 1 else 'are copies'} "
+        "of training examples, which the networks have seen."
+    )

@@ -1,6 +1,8 @@
-"""Writes tables to a file that the user names, as Parquet or CSV."""
+"""Checks the file that `--out` names, and writes tables to it as Parquet or CSV."""
 
+import contextlib
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -10,9 +12,15 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from pcbias._base.errors import InputError
+from pcbias._data.loading import BUILT_IN
+from pcbias._measure import built_in_names
+from pcbias._spec.data import Data
+from pcbias._store.store import Store, is_reserved
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # What a spreadsheet would evaluate.
 _NUMBER = r"^[+\-]?[0-9]+(\.[0-9]+)?$"
+_COLUMNS = {"condition", "split", "example", "accessibility"}  # Every export has these.
+_OPENING = 2000  # Bytes of a file that are enough to know it by.
 
 
 def destination(name: str) -> Path:
@@ -22,7 +30,47 @@ def destination(name: str) -> Path:
         raise InputError(f"--out must end in .parquet or .csv, not {path.name!r}.")
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"--out must name a file in a folder that exists, not {name!r}.")
+    refuse_to_harm(path, _COLUMNS)
     return path
+
+
+def refuse_to_harm(path: Path, marks: set[str]) -> None:
+    """`marks` are names that an earlier output starts with. No other data may be replaced.
+
+    It goes by content, since a command can't know every file that a sweep reads or has read.
+    """
+    real = path.resolve()
+    for part in (real, *real.parents):
+        taken = is_reserved(part.name) or part.name in built_in_names()
+        if taken and Store.exists(str(part.parent)):
+            raise InputError(
+                f"--out can't be {path}, since {part.name} belongs to the store at {part.parent}. "
+                "Name a file elsewhere."
+            )
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        opening = file.read(_OPENING)
+    names = set(re.findall(r"\w+", opening.decode("latin-1")))
+    with contextlib.suppress(pa.ArrowException, OSError):
+        names = set(pq.read_schema(path).names)
+    holds_data = len(opening) == _OPENING or len(opening.splitlines()) > 1 or b"PAR1" in opening
+    if holds_data and not marks <= names:
+        raise InputError(
+            f"--out would replace {path}, which isn't an earlier output of this command. "
+            "Name another file, or delete that one."
+        )
+
+
+def refuse_among_data(path: Path, datasets: Iterable[Data]) -> None:
+    """A dataset may be an earlier output, and a new table in its folder could pass for labels."""
+    for source in (source for data in datasets for source in (data.source, data.test)):
+        is_path = isinstance(source, str) and source not in BUILT_IN
+        if is_path and path.resolve().is_relative_to(Path(source).expanduser().resolve()):
+            raise InputError(
+                f"--out can't be {path}, which is part of the dataset {source}. "
+                "Name a file elsewhere."
+            )
 
 
 def export(tables: Iterable[pa.Table], path: Path) -> int:

@@ -7,7 +7,7 @@ import numpy as np
 from pcbias._base.errors import InputError
 from pcbias._cli import data_options, display, predict_sweep, sweep_files
 from pcbias._cli.display import say, warn
-from pcbias._cli.export import destination, export
+from pcbias._cli.export import destination, export, refuse_among_data
 from pcbias._data.spectrum import log_spaced
 from pcbias._run.predict import predict, require_theory
 from pcbias._run.units import PlannedEnsemble
@@ -31,6 +31,8 @@ def command(options: Namespace) -> int:
     overrides = sweep_files.overrides(options.set, options.dataset)
     sweep = Sweep("predict", quick=Grid())
     plan = plan_of(sweep, "quick", overrides, data_options.given(options))
+    if path:
+        refuse_among_data(path, plan.sources)
     require_theory(plan)
     plan.announce(say, warn)
     store, tables = Store(options.store, create=True), []

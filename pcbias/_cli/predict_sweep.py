@@ -10,7 +10,7 @@ from pcbias._base.defaults import preset_or_default
 from pcbias._base.errors import InputError
 from pcbias._cli import data_options, display, sweep_files
 from pcbias._cli.display import say, warn
-from pcbias._cli.export import destination, export
+from pcbias._cli.export import destination, export, refuse_among_data
 from pcbias._run.forecast import forecast_sweep
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
@@ -28,6 +28,8 @@ def command(options: Namespace) -> int:
     settings = sweep_files.overrides(options.set, options.dataset)
     sweep = sweep_files.find(options.sweep)
     plan = plan_of(sweep, preset_or_default(options.preset), settings, data_options.given(options))
+    if path:
+        refuse_among_data(path, plan.sources)
     store = forecast_sweep(plan, options.store, Display(say, warn, meter_for_here()))
     found = [(e, list(before_training(store, e.id, e.members, target))) for e in plan.ensembles]
     display.table(

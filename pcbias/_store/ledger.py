@@ -55,7 +55,7 @@ class Ledger:
 
         It reads them all, so it is done once, at the end of a run.
         """
-        for table in filter(_is_users, tables):
+        for table in filter(is_users, tables):
             with self._files.locked():
                 stored = self._schemas(table, self._names(table))
                 schema = common_schema(map(own_schema, stored.values()))
@@ -90,7 +90,7 @@ class Ledger:
     def _first_files_widest(self, name: str, tables: dict[str, pa.Table]) -> Iterator[None]:
         """Round a commit to one range. pandas drops the columns that a first file lacks."""
         wanted = {}
-        for table in filter(_is_users, tables):
+        for table in filter(is_users, tables):
             first, schema = self._firsts.get(table, (name, pa.schema([])))
             if name <= first or common_schema([schema, tables[table].schema]) != schema:
                 stored = self._schemas(table, self._names(table)[:1])
@@ -123,6 +123,6 @@ class Ledger:
         return Index(self._files, condition).exists()
 
 
-def _is_users(table: str) -> bool:
+def is_users(table: str) -> bool:
     """Whether it is a user's measurement. Only those have columns that may differ by condition."""
     return short_name(table) != table

@@ -12,14 +12,14 @@ import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._data.spectrum import Spectrum
-from pcbias._store import ages, descriptions
+from pcbias._store import activity, ages, checkpoints, descriptions, index
 from pcbias._store.cache import cached
 from pcbias._store.examples import CRITICAL, NAMING, NEIGHBOURLY, is_filled, with_columns
-from pcbias._store.files import Damaged, Files, T
+from pcbias._store.files import SET_ASIDE, Damaged, Files, T
 from pcbias._store.folder import Folder
 from pcbias._store.format import MARKER, in_schema, make_room, read_marker, write_marker
 from pcbias._store.inventory import Inventory, Row
-from pcbias._store.ledger import Ledger
+from pcbias._store.ledger import Ledger, is_users
 from pcbias._store.ranges import NAME
 from pcbias._store.runs import Runs
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, build, to_array
@@ -249,6 +249,12 @@ class Store:
             return []
 
         return itertools.chain.from_iterable(self.files.each(read, paths))
+
+
+def is_reserved(name: str) -> bool:
+    """Whether a store may use this name at its top. It leaves out built-in measurements."""
+    working = activity.FOLDER, checkpoints.FOLDER, index.FOLDER, SET_ASIDE
+    return name in (*SCHEMAS, *working, MARKER, _REPORT, _MLFLOW) or is_users(name)
 
 
 def _recorded(asked: Row) -> bool:

@@ -26,7 +26,7 @@ def dataset_table(dataset: Dataset) -> pa.Table:
         "classes": list(dataset.classes),
         "train": len(dataset.y_train),
         "test": len(dataset.y_test),
-        "notes": list(dataset.notes),
+        "notes": [*dataset.summary, *dataset.notes],
         "names": digest(_names(dataset)),
     }
     return from_rows("datasets", [row])

@@ -17,7 +17,7 @@ auth:
 # Both images are Ubuntu 24.04, since Ray needs the same Python on every node.
 head_node_type: head
 available_node_types:
-  head:  # On demand: it holds the data, the store and the driver, and trains nothing.
+  head:  # On demand: it holds the data and the driver, and trains nothing.
     resources: {CPU: 0}
     max_workers: 0
     node_config:
@@ -57,16 +57,22 @@ setup_commands:
   - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install --yes python3-venv
   - PYTHON=/usr/bin/python3 bash ~/pcbias-src/infra/install.sh ~/pcbias-env cluster
   - grep -qs pcbias-env ~/.bashrc || echo 'export PATH=$HOME/pcbias-env/bin:$PATH PCBIAS_PRESET=paper' >> ~/.bashrc
-# Whether or not it restarts Ray, `ray up` uploads this file afresh, so the images are pinned in both.
 head_setup_commands:
+  # The default store is in a private bucket, which outlives the head. Or write store=s3://BUCKET/FOLDER.
+  - >-
+    store=$(python ~/pcbias-src/infra/make_bucket.py ~/ray_bootstrap_config.yaml)
+    && sed -i '/^export PCBIAS_STORE=/d' ~/.bashrc && echo "export PCBIAS_STORE=$store" >> ~/.bashrc
+    && echo "Results go to $store"
+  # Whether or not it restarts Ray, `ray up` uploads this file afresh, so the images are pinned in both.
   - &pin python ~/pcbias-src/infra/pin_images.py ~/ray_bootstrap_config.yaml
 worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
   - *pin
+  # With no URL, Ray can't report that its statistics are off.
   - >-
-    ulimit -n 65536; ray start --head --port=6379 --object-manager-port=8076 --disable-usage-stats
-    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+    ulimit -n 65536; RAY_USAGE_STATS_REPORT_URL= ray start --head --port=6379 --object-manager-port=8076
+    --disable-usage-stats --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

@@ -37,5 +37,9 @@ def show_results(store: Store, studies: list[Study]) -> None:
 
 
 def show_location(store: Store) -> None:
-    say(f"\nMLflow: pcbias ui {shlex.quote(store.files.where())}")
+    location = shlex.quote(store.files.where())
+    say("")
+    if store.files.where().startswith("s3://"):
+        say(f"A copy on your own machine: pcbias collect {location} results")
+    say(f"MLflow: pcbias ui {location}")
     say(f"Report: {store.report.where('index.html')}")

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import sys
 from collections.abc import Iterable
 
 
@@ -24,6 +25,15 @@ def unknown(kind: str, given: object, valid: Iterable[str]) -> InputError:
     hint = f" Did you mean {near[0]!r}?" if near else ""
     listed = f"Choose from: {', '.join(choices)}." if choices else "There are none to choose from."
     return InputError(f"Unknown {kind} {given!r}.{hint} {listed}")
+
+
+def refuse_windows() -> None:
+    """Runs and servers need POSIX's file locks, signals and process groups."""
+    if sys.platform == "win32":
+        raise Error(
+            "pcbias needs Linux or macOS. On Windows, install it and run it inside WSL, the "
+            "Windows Subsystem for Linux, which `wsl --install` sets up."
+        )
 
 
 def first_line(error: object) -> str:

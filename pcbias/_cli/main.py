@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from pcbias._base.defaults import location_or_default
-from pcbias._base.errors import Error
+from pcbias._base.errors import Error, refuse_windows
 from pcbias._base.termination import terminable
 from pcbias._base.version import VERSION
 from pcbias._cli import data_options
@@ -27,6 +27,7 @@ def main(
     options = _parser(sweep).parse_args(argv, argparse.Namespace(analysis=analysis))
     resume = "Run the same command to resume." if options.command == "run" else ""
     try:
+        refuse_windows()
         with terminable(resume):
             status = importlib.import_module(f"pcbias._cli.{options.command}").command(options)
     except Error as error:

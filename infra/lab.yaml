@@ -26,14 +26,21 @@ initialization_commands: []
 setup_commands:
   - bash ~/pcbias-src/infra/install.sh ~/pcbias-env cluster
   - grep -qs pcbias-env ~/.bashrc || echo 'export PATH=$HOME/pcbias-env/bin:$PATH PCBIAS_PRESET=paper' >> ~/.bashrc
+  - grep -qs RAY_TMPDIR ~/.bashrc || echo 'export RAY_TMPDIR=/tmp/pcbias-user-$UID' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
 head_start_ray_commands:
   - ray stop
-  # The newer autoscaler never starts the workers of this provider.
+  # Ray lets everyone write in its folder, which holds the workers' code, so that goes in a private one.
+  - &private >-
+    mkdir -p -m 700 "$RAY_TMPDIR" && [ -O "$RAY_TMPDIR" ] && [ ! -L "$RAY_TMPDIR" ] && chmod 700 "$RAY_TMPDIR"
+    || { echo "$RAY_TMPDIR isn't yours. Name another RAY_TMPDIR in ~/.bashrc." >&2; exit 1; }
+  # The newer autoscaler never starts the workers of this provider. With no URL, Ray can't report
+  # that its statistics are off.
   - >-
-    RAY_enable_autoscaler_v2=0 ray start --head --port=6379 --disable-usage-stats
-    --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
+    RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL= ray start --head --port=6379
+    --disable-usage-stats --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
+  - *private
   - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -16,60 +16,52 @@
 set -euo pipefail
 
 most_restarts=${PCBIAS_MOST_RESTARTS:-20}
-port=$((20000 + SLURM_JOB_ID % 10000))  # Two jobs may share a node.
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 head=$(scontrol --oneliner show node "${nodes[0]}" | grep -oP 'NodeAddr=\K\S+')
 head=$(getent ahostsv4 "$head" | awk 'NR == 1 {print $1}')
 
-export RAY_ADDRESS=$head:$port RAY_USAGE_STATS_ENABLED=0 RAY_AUTH_MODE=token
+export RAY_AUTH_MODE=token
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN
-# Slurm ends every node at once, so a node that tried to drain would wait for a head that is gone.
-export RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0
-scratch=/tmp/pcbias-job-$SLURM_JOB_ID  # Ray's sockets need a short path, the same on every node.
 
-# start_ray NODE OPTIONS...: a step that holds one node's share of the job.
+# start_ray NODE ROLE ADDRESS: a step that holds one node's share of the job. Its folder is private
+# and its ports are free ones, since other jobs may share the node.
 start_ray() {
-    # Ray's head probes the clouds' metadata addresses, unless its home has that file.
-    # shellcheck disable=SC2016
-    srun --quiet --nodes 1 --ntasks 1 --nodelist "$1" --cpus-per-task "$SLURM_CPUS_PER_TASK" bash -ec '
-        mkdir -p -m 700 "$0" && [ -O "$0" ] && echo {} > "$0/ray_bootstrap_config.yaml"
-        trap "rm -rf $0" EXIT
-        gpus=$(tr , " " <<< "${CUDA_VISIBLE_DEVICES/NoDevFiles/}" | wc -w)
-        PYTHONUSERBASE=${PYTHONUSERBASE:-$HOME/.local} HOME=$0 ray start --block \
-            --num-cpus "$SLURM_CPUS_PER_TASK" --num-gpus "$gpus" --disable-usage-stats \
-            --min-worker-port 0 --max-worker-port 0 --dashboard-agent-listen-port 0 "$@" > /dev/null
-    ' "$scratch" "${@:2}" &
-    steps+=($!)
+    exec {step}< <(
+        exec srun --quiet --nodes 1 --ntasks 1 --nodelist "$1" --input none \
+            --cpus-per-task "$SLURM_CPUS_PER_TASK" python -P -m pcbias._run.ray.slurm "${@:2}"
+    )
+    outputs[$1]=$step
 }
 
-# await COUNT: until so many nodes have joined.
+# await NODE: until its step is up. That prints the cluster's address.
 await() {
-    timeout 600 python - "$1" <<'PYTHON' || { echo "Ray didn't start on $1 nodes." >&2; exit 1; }
-import logging, os, socket, sys, time
-import ray
-
-host, port = os.environ["RAY_ADDRESS"].split(":")
-while socket.socket().connect_ex((host, int(port))):
-    time.sleep(1)
-ray.init(logging_level=logging.ERROR)
-while sum(node["Alive"] for node in ray.nodes()) < int(sys.argv[1]):
-    time.sleep(1)
-PYTHON
+    read -r -t 900 -u "${outputs[$1]}" RAY_ADDRESS || { echo "Ray didn't start on $1." >&2; exit 1; }
 }
 
-steps=() sweep='' out_of_time=''
-trap 'kill "${steps[@]}" 2> /dev/null || true; wait' EXIT
+# Each step removes its folder, and then its output closes. Slurm would log SIGTERM as an error.
+stop_ray() {
+    scancel --quiet --signal HUP "$SLURM_JOB_ID" || true
+    for step in "${outputs[@]}"; do
+        timeout 30 cat <&"$step" > /dev/null || true
+    done
+}
+
+declare -A outputs=()
+sweep='' out_of_time=''
+trap stop_ray EXIT
 trap 'out_of_time=yes; kill $sweep 2> /dev/null || true' USR1
 trap 'kill $sweep 2> /dev/null || exit 143' TERM
 
-start_ray "${nodes[0]}" --head --node-ip-address "$head" --port "$port" --temp-dir "$scratch" \
-    --include-dashboard false
-await 1
+start_ray "${nodes[0]}" head "$head"
+await "${nodes[0]}"
 for node in "${nodes[@]:1}"; do
-    start_ray "$node" --address "$RAY_ADDRESS"
+    start_ray "$node" worker "$RAY_ADDRESS"
 done
-await "${#nodes[@]}"
+for node in "${nodes[@]:1}"; do
+    await "$node"
+done
+export RAY_ADDRESS
 
 pcbias run "$@" &
 sweep=$!

@@ -3,11 +3,9 @@
 import os
 from pathlib import Path
 
-_USUAL_CACHE = os.path.expanduser("~/.cache/pcbias")  # Now, since Ray starts under another HOME.
-
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("PCBIAS_CACHE") or _USUAL_CACHE).expanduser().absolute()
+    return Path(os.environ.get("PCBIAS_CACHE") or "~/.cache/pcbias").expanduser().absolute()
 
 
 def location_or_default(location: str | os.PathLike[str] | None = None) -> str:

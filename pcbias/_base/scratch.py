@@ -18,8 +18,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-# A socket's path may have 103 bytes, and Ray adds 66. Ray also splits commands at spaces.
-_USABLE = re.compile(r"[\w./-]{1,37}", re.ASCII)
+# A socket's path may have 103 bytes, of which Ray takes 70. Ray also splits commands at spaces.
+_USABLE = re.compile(r"[\w./-]{1,33}", re.ASCII)
 _SHORT_PARENTS = ("/tmp", "/var/tmp", "/dev/shm")
 # It is locked while its folder is in use. A shared file system may hide other hosts' locks.
 _MARK = f"in-use-on-{os.uname().nodename}"
@@ -30,7 +30,7 @@ _LAST_WRITES = 3.0  # Seconds in which a worker may still write, before it sees 
 def scratch_folder() -> Iterator[Path]:
     """A short, plain path to a new folder in $TMPDIR. It is a link if the real path won't do.
 
-    A process that has this path as its HOME ends with the folder.
+    Only this user can enter it. A process that has this path as its TMPDIR ends with the folder.
     """
     folder = Path(tempfile.gettempdir(), f"pcbias-{secrets.token_hex(5)}")
     _clear_abandoned(folder.parent)
@@ -74,7 +74,7 @@ def _clear(folder: Path) -> None:
     path = _short_path(folder)
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
-            if b"HOME=" + bytes(path) in (process / "environ").read_bytes().split(b"\0"):
+            if b"TMPDIR=" + bytes(path) in (process / "environ").read_bytes().split(b"\0"):
                 os.kill(int(process.name), signal.SIGKILL)
     if path.is_symlink():
         path.unlink(missing_ok=True)

@@ -19,7 +19,8 @@ def needed(shape: tuple[int, ...], itemsize: int, train: int, test: int) -> int:
 
 def limit() -> int:
     """All of the memory, not what is free, so that the answer is the same from run to run."""
-    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *_cgroup_limits()])
+    machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min(machine, _slurm_allocation() or machine, *_cgroup_limits())
 
 
 def check(origin: str, shape: tuple[int, ...], itemsize: int, train: int, test: int) -> None:
@@ -43,6 +44,15 @@ def check(origin: str, shape: tuple[int, ...], itemsize: int, train: int, test: 
         f"Use {' or '.join(remedies) or '--subsample N with --image-size N'}, "
         "or choose fewer classes with --classes A,B."
     )
+
+
+def _slurm_allocation() -> int:
+    """What the job asked for on this node, or 0. Not every Slurm enforces it with a cgroup."""
+    per_node, per_cpu, cpus = (
+        int(os.environ.get(f"SLURM_{name}") or 0)
+        for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE")
+    )
+    return (per_node or per_cpu * cpus) * 2**20
 
 
 def _cgroup_limits() -> list[int]:

@@ -1,5 +1,6 @@
 """infra/slurm.sbatch under a real Slurm, on two nodes that are separate hosts."""
 
+import json
 import shutil
 import sys
 import time
@@ -26,10 +27,13 @@ SlurmctldLogFile={folder}/controller.log
 SlurmdLogFile={folder}/%n.log
 ProctrackType=proctrack/linuxproc
 SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU_Memory
+SlurmdParameters=config_overrides
+DefMemPerCPU=3000
 SchedulerParameters=sched_interval=2
 MpiDefault=none
 ReturnToService=2
-NodeName=head,worker CPUs=1
+NodeName=head,worker CPUs=2 RealMemory=6000
 PartitionName=all Nodes=ALL Default=YES
 """
 
@@ -49,6 +53,48 @@ def slurm(tmp_path_factory):
             host.run(f"{prefix}; {munged.replace('munge.key', f'{folder}/munge.key')}; {daemon}")
         wait_until(lambda: "2 idle" in laptop.run(f"{prefix}; sinfo -h -o '%D %t'"))
         yield lambda script: laptop.run(f"{prefix}; {script}")
+
+
+# Each job's member waits for the other's, and notes what its worker was given.
+TOGETHER = """
+import json, os, pathlib, time
+import pcbias
+
+@pcbias.measurement
+def meet(snapshot):
+    import ray
+
+    if ray.is_initialized():  # Past its tryout.
+        folder = os.environ["TMPDIR"]
+        found = {"home": os.environ["HOME"], "folder": folder, "mode": os.stat(folder).st_mode}
+        notes = pathlib.Path(os.environ["SLURM_SUBMIT_DIR"])
+        note = notes / f"{os.environ['SLURM_JOB_ID']}.json"
+        note.write_text(json.dumps(found | ray.cluster_resources()))
+        while len(list(notes.glob("*.json"))) < 2:
+            time.sleep(0.2)
+    return 0
+
+sweep = pcbias.Sweep("s", quick=pcbias.Grid(width=4, epochs=1, members=1), measure=[meet])
+"""
+
+
+def test_two_jobs_share_a_node(slurm, tmp_path):
+    (tmp_path / "together.py").write_text(TOGETHER)
+    submit = f"cd {tmp_path}; sbatch --parsable --nodelist head --cpus-per-task 1 --mem 2000"
+    jobs = [
+        slurm(f"{submit} {ROOT}/infra/slurm.sbatch together.py --store {store}").strip()
+        for store in "ab"
+    ]
+    wait_until(lambda: not slurm("squeue -h").strip(), 600)
+    for job, store in zip(jobs, "ab", strict=True):
+        output = (tmp_path / f"slurm-{job}.out").read_text()
+        assert "ExitCode=0:0" in slurm(f"scontrol show job {job}"), output
+        assert "error" not in output.lower() and "Traceback" not in output, output
+        assert list(read(tmp_path / store, "members").state) == ["done"]
+        found = json.loads((tmp_path / f"{job}.json").read_text())
+        assert found["home"] == slurm("echo -n $HOME") and found["CPU"] == 1
+        assert found["object_store_memory"] == pytest.approx(0.3 * 2000 * 2**20)
+        assert found["mode"] & 0o777 == 0o700 and not Path(found["folder"]).exists()
 
 
 def test_a_job_requeues_itself_near_its_limit_and_resumes(slurm, slow, undisturbed, gate, tmp_path):

@@ -1,8 +1,11 @@
-"""A run keeps to its CPUs, works under any TMPDIR, ends cleanly and leaves nothing behind."""
+"""A run keeps to its share of a machine, is private, ends cleanly and leaves nothing behind."""
 
 import contextlib
+import importlib
+import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,10 +16,12 @@ from pathlib import Path
 import pytest
 from torch import nn
 
-from helpers import assert_same_results, images, quickly, save, wait_until
-from pcbias import Grid, Sweep
+from helpers import assert_same_results, call, images, quickly, save, wait_until
+from pcbias import Error, Grid, Sweep
 from pcbias._base import cpus, scratch
 from pcbias._base.termination import terminable
+from pcbias._data import memory
+from pcbias._run.ray import cluster, node
 from pcbias._spec.user_code import watch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -54,11 +59,46 @@ def test_the_tightest_limit_on_cpus_holds(
     assert cpus.allowed() == expected
 
 
+@pytest.mark.parametrize(
+    ("allocation", "megabytes"),
+    [({"MEM_PER_NODE": 300}, 300), ({"MEM_PER_CPU": 100, "CPUS_ON_NODE": 4}, 400)],
+)
+def test_slurms_allocation_limits_memory(allocation, megabytes, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "0")  # All of it.
+    assert memory.limit() > 2**30
+    for name, value in allocation.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert memory.limit() == megabytes * 2**20
+
+
+def test_only_the_users_own_note_names_a_cluster(tmp_path, monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS")
+    monkeypatch.setenv("RAY_TMPDIR", str(tmp_path))
+    (tmp_path / "ray").mkdir()
+    note = tmp_path / "ray/ray_current_cluster"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        note.write_text(address := f"127.0.0.1:{server.getsockname()[1]}")
+        assert cluster.cluster_address() == address
+        with monkeypatch.context() as another_user:
+            another_user.setattr(os, "getuid", lambda: note.stat().st_uid + 1)
+            assert cluster.cluster_address() is None
+        note.symlink_to(note.rename(tmp_path / "elsewhere"))
+        assert cluster.cluster_address() is None
+
+
+def test_windows_is_sent_to_wsl(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "platform", "win32")
+    status, _, errors = call(capsys, "ui")
+    assert status == 1 and errors.startswith("Error: ") and "WSL" in errors
+    with pytest.raises(Error, match="WSL"):
+        importlib.reload(sys.modules["pcbias._run"])
+
+
 HOLDER = """
 import subprocess, sys
 from pcbias._base.scratch import scratch_folder
 with scratch_folder() as path:
-    subprocess.Popen(["sleep", "600"], env={"HOME": path, "JOB": sys.argv[1]})
+    subprocess.Popen(["sleep", "600"], env={"TMPDIR": path, "JOB": sys.argv[1]})
     print(path, flush=True)
     input()
 """
@@ -103,6 +143,17 @@ def test_after_a_kill_the_cleaner_or_else_the_next_run_clears_up(job, cleaner_to
             pass
     wait_until(lambda: not (link.is_symlink() or any(job.iterdir())))
     wait_until(lambda: not any("sleep" in line for line in processes_of(job).values()))
+
+
+def test_a_ray_that_never_starts_is_an_error_with_a_remedy(job, monkeypatch):
+    def time_out(*_, **__):
+        raise Exception("The current node timed out during startup.")
+
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "test")
+    monkeypatch.setattr("ray.init", time_out)
+    with pytest.raises(Error, match=r"3 attempts: The current node .*--inline"), node.head(0):
+        pass
+    assert not list(job.iterdir())
 
 
 def test_a_programs_own_handler_of_sigterm_decides():
@@ -168,20 +219,29 @@ def test_a_hung_network_is_shown_with_its_line(stalling, tmp_path, monkeypatch):
 
 
 HANGING = """
-import os, sys, time
+import json, os, sys, time
 from pathlib import Path
 from torch import nn
 from pcbias import Data, Grid, Sweep
+from pcbias._run.ray import cluster
 from pcbias._spec.user_code import watch
 
 class Hanging(nn.Linear):
     def forward(self, x):
         if len(x) > 3:  # Past its tryout.
-            cpus = sys.modules["ray"].cluster_resources()["CPU"]
-            Path(os.environ["NOTES"], f"{os.getpid()}-{cpus:g}").touch()
+            note = Path.home() / "note"
+            note.write_text(json.dumps(sys.modules["ray"].cluster_resources()))
+            note.rename(note.with_name(f"worker-{os.getpid()}"))
             time.sleep(600)
         return super().forward(x.flatten(1))
 
+def time_out_once(node):
+    Node.start_ray_processes = start
+    raise Exception("The current node timed out during startup.")
+
+cluster.load_ray(None)
+from ray._private.node import Node
+start, Node.start_ray_processes = Node.start_ray_processes, time_out_once
 watch.QUIET = 0.5
 grid = Grid(dataset=Data("digits", subsample=20), model=lambda: Hanging(64, 10), members=1)
 Sweep("s", quick=grid).main()
@@ -190,8 +250,9 @@ Sweep("s", quick=grid).main()
 
 def test_a_job_under_ray_from_its_start_to_sigterm(job, tmp_path):
     (tmp_path / "mine.py").write_text(HANGING)
-    (notes := tmp_path / "notes").mkdir()
-    environment = os.environ | {"SLURM_CPUS_PER_TASK": "1", "NOTES": str(notes)}
+    (home := tmp_path / "home").mkdir()
+    environment = os.environ | {"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "2000"}
+    environment |= {"HOME": str(home)}
     with (log := tmp_path / "log").open("w") as errors:
         run = subprocess.Popen(
             [sys.executable, "mine.py"], cwd=tmp_path, env=environment, stderr=errors
@@ -199,13 +260,18 @@ def test_a_job_under_ray_from_its_start_to_sigterm(job, tmp_path):
 
     def workers(count):
         assert run.poll() is None, log.read_text()
-        return len(found := [note.name.split("-") for note in notes.iterdir()]) == count and found
+        found = [int(note.name.removeprefix("worker-")) for note in home.glob("worker-*")]
+        return len(found) == count and found
 
-    ((worker, cpus_of_ray),) = wait_until(lambda: workers(1))
-    assert cpus_of_ray == "1"
+    (worker,) = wait_until(lambda: workers(1), seconds=300)  # It has the user's home.
+    resources = json.loads((home / f"worker-{worker}").read_text())
+    assert resources["CPU"] == 1
+    assert resources["object_store_memory"] == pytest.approx(0.3 * 2000 * 2**20)
+    assert {path.stat().st_mode & 0o777 for path in job.glob("pcbias-*")} == {0o700}
+    assert len(list(job.glob("pcbias-*/ray/session_latest"))) == 1
     wait_until(lambda: f"in process {worker} on" in log.read_text())
-    os.kill(int(worker), signal.SIGTERM)  # That is no fault of the network's, so it runs again.
-    started = {int(id) for id, _ in wait_until(lambda: workers(2), seconds=300)}
+    os.kill(worker, signal.SIGTERM)  # That is no fault of the network's, so it runs again.
+    started = set(wait_until(lambda: workers(2), seconds=300))
     assert started & processes_of(job).keys()
     run.terminate()
     assert run.wait(120) == 143

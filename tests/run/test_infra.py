@@ -2,9 +2,12 @@
 
 import copy
 import dataclasses
+import os
 import re
+import runpy
 import subprocess
 import sys
+from pathlib import Path
 
 import boto3
 import pytest
@@ -75,6 +78,47 @@ def test_the_head_pins_the_workers_image(aws, tmp_path):
     kinds = yaml.safe_load(path.read_text())["available_node_types"]
     assert kinds["gpu"]["node_config"]["ImageId"] in {image["ImageId"] for image in known}
     assert kinds["head"]["node_config"]["ImageId"].startswith("resolve:ssm:")
+
+
+def test_every_head_gets_the_same_store_in_a_private_bucket(aws, tmp_path):
+    (tmp_path / "pcbias-src").symlink_to(ROOT)
+    (tmp_path / ".bashrc").write_text("export PCBIAS_STORE=earlier\n")
+    (config := tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(AWS))
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    environment = os.environ | {"HOME": str(tmp_path), "PATH": path}
+    subprocess.run(["bash", "-c", AWS["head_setup_commands"][0]], env=environment, check=True)
+    s3, bucket = boto3.client("s3"), "pcbias-123456789012-us-west-2"  # moto's account.
+    assert (tmp_path / ".bashrc").read_text() == f"export PCBIAS_STORE=s3://{bucket}/pcbias\n"
+    assert s3.get_bucket_location(Bucket=bucket)["LocationConstraint"] == "us-west-2"
+    blocks = s3.get_public_access_block(Bucket=bucket)["PublicAccessBlockConfiguration"]
+    assert list(blocks.values()) == [True] * 4
+
+    s3.put_object(Bucket=bucket, Key="pcbias/result", Body=b"kept")
+    make_store = runpy.run_path(ROOT / "infra/make_bucket.py")["make_store"]
+    assert make_store(config) == f"s3://{bucket}/pcbias"
+    assert s3.get_object(Bucket=bucket, Key="pcbias/result")["Body"].read() == b"kept"
+    config.write_text(yaml.safe_dump(AWS | {"provider": {"region": "us-east-1"}}))
+    assert make_store(config) == "s3://pcbias-123456789012-us-east-1/pcbias"
+
+
+def test_a_labs_ray_starts_only_in_a_folder_that_is_the_users_alone(tmp_path):
+    _, command, _ = LAB["head_start_ray_commands"]
+    assert command in LAB["worker_start_ray_commands"]
+
+    def check(folder):
+        environment = os.environ | {"RAY_TMPDIR": str(folder)}
+        return subprocess.run(["bash", "-c", command], env=environment, capture_output=True)
+
+    (tmp_path / "open").mkdir(0o755)
+    for folder in (tmp_path / "new", tmp_path / "open"):
+        assert check(folder).returncode == 0 and folder.stat().st_mode & 0o777 == 0o700
+    (tmp_path / "link").symlink_to(tmp_path / "new")
+    refused = [tmp_path / "link"]
+    if os.geteuid() == 0:
+        os.chown(tmp_path / "open", 12345, 12345)
+        refused.append(tmp_path / "open")
+    for result in map(check, refused):
+        assert result.returncode == 1 and b"isn't yours" in result.stderr
 
 
 def test_the_instance_types_are_as_the_cluster_file_says(aws):

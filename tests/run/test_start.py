@@ -111,6 +111,15 @@ def test_ray_client_is_refused(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_store_in_a_ray_jobs_temporary_folder_is_refused(tmp_path, monkeypatch):
+    (folder := tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    with pytest.raises(InputError, match="which Ray deletes"):
+        quickly(SWEEP, None)
+    assert not list(folder.iterdir())
+    assert len(quickly(SWEEP, tmp_path / "lasting", subsample=50).table("members")) == 4
+
+
 def test_a_card_with_no_kernels_stops_an_inline_run_at_once(tmp_path, monkeypatch):
     import torch
 

@@ -54,7 +54,9 @@ class Host:
         wait_until((self.home / "ready").exists)
         self.run(
             f"""hostname {name}; ip link set lo up
-            mkdir -p /tmp/ray; for d in /tmp/ray /run /dev/shm; do mount -t tmpfs none $d; done
+            for d in /tmp/ray /tmp/pcbias-user-0 /run /dev/shm; do
+                mkdir -p $d; mount -t tmpfs none $d
+            done
             mount --bind passwd /etc/passwd; mount --bind hosts /etc/hosts
             mount --bind -o ro {shlex.quote(sys.prefix)} pcbias-env
             echo "$(cut -d' ' -f1,2 pcbias-env/installed-cluster) $HOME/pcbias-src" > stamp

@@ -66,7 +66,8 @@ def find_capacity(
         while _awaited(expected) and time.monotonic() < deadline:
             time.sleep(1)
         if _awaited(expected):
-            warn(f"Only {len(_nodes())} of {expected} nodes have joined. `ray monitor` says why.")
+            log = f"{ray.get_runtime_context().get_temp_dir()}/session_latest/logs/monitor.log"
+            warn(f"Only {len(_nodes())} of {expected} nodes have joined. {log} says why.")
     return capacity_of(_nodes(), config)
 
 

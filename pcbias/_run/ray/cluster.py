@@ -1,23 +1,17 @@
 """Joins the Ray cluster that this machine belongs to, or starts a private local one."""
 
 import contextlib
-import functools
 import importlib
 import logging
 import os
-import secrets
 import shutil
-import site
 import socket
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from unittest.mock import patch
 
-from pcbias._base import cpus
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._base.quiet import quieten
-from pcbias._base.scratch import scratch_folder
 
 _PACKAGE = Path(__file__).parents[2]
 
@@ -26,7 +20,7 @@ def cluster_address() -> str | None:
     """Where the cluster is that a run should join, if there is one.
 
     That is the one that this process is connected to, else the one that $RAY_ADDRESS names, else
-    the live one that `ray start` joined here.
+    the live one that this user's `ray start` joined here.
     """
     if _is_connected():
         if sys.modules["ray"].util.client.ray.is_connected():
@@ -37,7 +31,11 @@ def cluster_address() -> str | None:
     temporary = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
     note = Path(os.environ.get("RAY_TMPDIR", temporary), "ray", "ray_current_cluster")
     try:
-        address = note.read_text().strip()
+        # Ray lets everyone write in that folder, so the note may be another user's, or a link.
+        with open(os.open(note, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
+            if os.fstat(file.fileno()).st_uid != os.getuid():
+                return None
+            address = file.read().strip()
         host, _, port = address.rpartition(":")
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
     except (OSError, ValueError):  # No note, or one that outlived its cluster.
@@ -52,6 +50,16 @@ def _direct(address: str) -> str:
             "this store. Run the sweep on the head, with `ray submit` or `ray job submit`."
         )
     return address
+
+
+def check_lasting(location: str) -> None:
+    """Refuse a store in the copy of `--working-dir` that Ray makes for a job, and later deletes."""
+    folder = os.path.abspath(os.path.expanduser(location))
+    if "://" not in location and "/runtime_resources/working_dir_files/" in folder:
+        raise InputError(
+            f"The store would be {folder}, in a Ray job's copy of its working folder, which Ray "
+            "deletes. Give --store an absolute path, or s3://BUCKET/FOLDER."
+        )
 
 
 def load_ray(address: str | None) -> None:
@@ -71,27 +79,15 @@ def connected(address: str | None, warn: Callable[[str], object]) -> Iterator[No
         return
     import ray
 
+    from pcbias._run.ray import node
+
     with contextlib.ExitStack() as stack:
         if address is None:
-            home = stack.enter_context(scratch_folder())
-            start = functools.partial(_start_local, home, _local_gpus(warn))
+            stack.enter_context(node.head(_local_gpus(warn)))
         else:
-            start = functools.partial(_join, address)
-        stack.callback(ray.shutdown)
-        with _signals_left_alone():
-            start()
-        yield
-
-
-@contextlib.contextmanager
-def _signals_left_alone() -> Iterator[None]:
-    """`ray.init` would take SIGTERM for good, and answer it with a native stack dump."""
-    from ray._private import ray_constants, utils
-
-    with (
-        patch.object(utils, "set_sigterm_handler", lambda handler: None, create=True),
-        patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True, create=True),
-    ):
+            stack.callback(ray.shutdown)
+            with node.signals_left_alone():
+                _join(address)
         yield
 
 
@@ -117,26 +113,6 @@ def _join(address: str) -> None:
             f"Couldn't join the Ray cluster at {address}: {cause}. "
             f"{remedy}, or set RAY_ADDRESS=local to run on this machine."
         ) from error
-
-
-def _start_local(home: Path, gpus: int) -> None:
-    import ray
-
-    # Ray's head probes the clouds' metadata addresses unless this file exists. No flag stops it.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    environment = {"HOME": str(home), "TMPDIR": str(home), "PYTHONUSERBASE": site.getuserbase()}
-    # `scratch_folder` finds processes by their HOME, which Ray's process titles would overwrite.
-    with patch.dict(os.environ, environment, SPT_NOENV="1"):
-        ray.init(
-            "local",
-            num_cpus=cpus.allowed(),
-            num_gpus=gpus,
-            _temp_dir=str(home),
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-        )
 
 
 def may_have_gpu() -> bool:

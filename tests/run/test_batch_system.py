@@ -230,7 +230,8 @@ class Hanging(nn.Linear):
     def forward(self, x):
         if len(x) > 3:  # Past its tryout.
             note = Path.home() / "note"
-            note.write_text(json.dumps(sys.modules["ray"].cluster_resources()))
+            resources = sys.modules["ray"].cluster_resources()
+            note.write_text(json.dumps(resources | {"folder": os.getcwd()}))
             note.rename(note.with_name(f"worker-{os.getpid()}"))
             time.sleep(600)
         return super().forward(x.flatten(1))
@@ -265,7 +266,7 @@ def test_a_job_under_ray_from_its_start_to_sigterm(job, tmp_path):
 
     (worker,) = wait_until(lambda: workers(1), seconds=300)  # It has the user's home.
     resources = json.loads((home / f"worker-{worker}").read_text())
-    assert resources["CPU"] == 1
+    assert resources["CPU"] == 1 and resources["folder"] == str(tmp_path)
     assert resources["object_store_memory"] == pytest.approx(0.3 * 2000 * 2**20)
     assert {path.stat().st_mode & 0o777 for path in job.glob("pcbias-*")} == {0o700}
     assert len(list(job.glob("pcbias-*/ray/session_latest"))) == 1

@@ -33,6 +33,7 @@ def run(
     `head` is work that the jobs may wait for, so its failure ends the pass.
     """
     os.environ.update(
+        RAY_CHDIR_TO_TRIAL_DIR="0",  # So that a relative path in a user's code finds its file.
         # Otherwise Tune itself restarts a trial on a drained node, without its newest checkpoint.
         RAY_TRAIN_COUNT_PREEMPTION_AS_FAILURE="1",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",

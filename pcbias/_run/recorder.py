@@ -8,22 +8,29 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from torch import Tensor, nn
+from torch import Tensor, distributed, nn
 from torch.utils.data import DataLoader
 
 from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._run.recording import dataset as described
 from pcbias._run.recording import model as network
+from pcbias._run.recording.arguments import Arguments
 from pcbias._run.recording.history import History, readings_of
+from pcbias._run.recording.loaders import is_distributed
 from pcbias._run.recording.member import Member, checked_number
 from pcbias._run.recording.splits import Split
+from pcbias._run.recording.state import Snapshot
 from pcbias._spec.data import Data
 from pcbias._spec.grid import checked_name
 from pcbias._spec.rules import COUNT
 from pcbias._spec.settings import Condition
 from pcbias._store.store import Store
 
+_AUGMENTED = (
+    "The data are transformed at random, so every record sees other inputs, and the scores are "
+    "noisier. Give the Recorder the same examples without augmentation."
+)
 _GUESSED = (
     "The model's outputs never left the range from 0 to 1, so they are read as a sigmoid's "
     'probabilities. To say what they are, give outputs="probabilities" or outputs="logits".'
@@ -62,26 +69,34 @@ class Recorder:
     ) -> None:
         self._started = time.perf_counter()
         checked_name(name)
-        if not isinstance(model, nn.Module):
-            raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
-        self._model, self._epochs = model, COUNT.parse("epochs", epochs)
+        self._model, self._epochs = network.checked(model), COUNT.parse("epochs", epochs)
         number, readings = checked_number(member), readings_of(outputs)
-        data = described.checked(data)
-        sources = {"train": data.source} | ({} if data.test is None else {"test": data.test})
-        self._splits = {split: Split(source, model) for split, source in sources.items()}
-        with network.generators_kept(model):
+        data, arguments = described.checked(data), Arguments(model)
+        self._splits = {
+            key: Split(each, arguments) for key, each in described.sources(data).items()
+        }
+        splits = self._splits.values()
+        inputs = network.try_out(model, self._splits["train"], arguments)
+        with Snapshot([split.users_objects for split in splits]) as snapshot:
+            for split in splits:
+                split.survey(snapshot.seed)
+            snapshot.seed()  # Every run must find the same data, to join the same ensemble.
             dataset = described.load(data, self._splits)
-            described.warn_of_augmentation(self._splits["train"])
-        network.build_lazy_layers(model, self._splits["train"])
+        if any(split.is_random for split in splits):
+            warnings.warn(_AUGMENTED, stacklevel=2)
+        feeding = {
+            "keywords": arguments.unnamed(inputs),
+            "one at a time": any(split.is_reordered for split in splits),
+        }
         condition = Condition(
-            model=network.describe(model, name, config or {}), epochs=self._epochs
+            model=network.describe(model, name, config or {}, feeding), epochs=self._epochs
         )
 
         untrained = network.read_outputs(model, self._splits)
-        classes = max(2, untrained["train"].shape[1])
-        order = described.class_order(dataset, self._splits["train"].labels, classes)
+        order = described.class_order(dataset, self._splits, max(2, untrained["train"].shape[1]))
         self._history = History(condition, dataset, order, readings)
         self._diverged = self._stopped = ""
+        self._replica: dict[str, str] = {}
         self._add(untrained)
 
         opened = Store(location_or_default(store), create=True)
@@ -93,7 +108,7 @@ class Recorder:
         self._unfinished = weakref.finalize(self, warnings.warn, message)
 
     def record(self) -> None:
-        """Read which examples are correct. Modes and random generators stay as they were."""
+        """Read which examples are correct. The model, data and generators stay as they were."""
         self._refuse_if_copy()
         if self._history.epoch == self._epochs:
             done = f"All {self._epochs} epochs are recorded"
@@ -132,6 +147,9 @@ class Recorder:
 
     def _add(self, outputs: dict[str, Tensor]) -> None:
         self._history.add(outputs)
+        # Ranks that train one network have the same weights, but may differ in their buffers.
+        if is_distributed() and (weights := network.weights_digest(self._model)):
+            self._replica = {"rank": str(distributed.get_rank()), "weights": weights}
         for split, loss in self._history.losses.items():
             if not (math.isfinite(loss) or self._diverged):
                 self._diverged = f"{split} loss was {loss} after epoch {self._history.epoch}"
@@ -147,6 +165,7 @@ class Recorder:
             stopped=self._stopped,
             seconds=time.perf_counter() - self._started,
             device=str(network.device_of(self._model)),
+            replica=self._replica,
         )
         self._unfinished.detach()
         if warning:

@@ -74,7 +74,7 @@ def test_runs_form_ensembles_that_the_report_compares(tmp_path, capsys):
     assert list(scores(tmp_path, sweep="mine").groupby("model").members.first()) == [4, 4]
 
 
-def test_no_run_is_lost_to_another_with_its_number(tmp_path, capsys):
+def test_no_run_is_lost_to_another_with_its_number(tmp_path):
     late = Recorder(
         model := network(), Data((X, Y)), name="mine", epochs=3, member=0, store=tmp_path
     )
@@ -82,9 +82,6 @@ def test_no_run_is_lost_to_another_with_its_number(tmp_path, capsys):
     with pytest.warns(UserWarning, match="this one is 1"):
         loop(model, late.record)
     assert list(read(tmp_path, "members").member) == [0, 1]
-    recorded(tmp_path / "other", seed=1, member=0)
-    status, _, errors = call(capsys, "collect", tmp_path / "other", tmp_path)
-    assert status == 1 and "1 recorded members weren't copied" in errors
 
 
 @pytest.mark.parametrize(

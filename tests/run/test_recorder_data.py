@@ -1,6 +1,7 @@
 """The forms in which a loop has its data. Each gives the plain tensors' result."""
 
-import random
+import functools
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,6 @@ import torch
 from torch import nn
 from torch.utils import data as D
 
-from helpers import read
 from pcbias import Data, InputError, Recorder
 from pcbias._data import loading
 from pcbias.analysis import scores
@@ -28,7 +28,9 @@ def linear():
 
 
 def record(store, data, model=None):
-    Recorder(model or linear(), data, name="mine", epochs=1, store=store).record()
+    Recorder(
+        linear() if model is None else model, data, name="mine", epochs=1, store=store
+    ).record()
     return scores(store)
 
 
@@ -51,6 +53,11 @@ def doubled(items):
     return 2 * x, y
 
 
+def popped(items):
+    y = torch.stack([item.pop("y") for item in items])
+    return D.default_collate(items)["x"], y
+
+
 FORMS = {
     "frame": frame,
     "lists": lambda: Data((X.tolist(), Y.tolist())),
@@ -64,6 +71,7 @@ FORMS = {
     "one rank's": lambda: D.DataLoader(PAIRS, 4, sampler=D.DistributedSampler(PAIRS, 2, 1)),
     "workers": lambda: Data(D.DataLoader(PAIRS, 8, shuffle=True, num_workers=1)),
     "collated": lambda: D.DataLoader(D.TensorDataset(X / 2, Y), 8, True, collate_fn=doubled),
+    "popped": lambda: D.DataLoader(D.StackDataset(x=X, y=Y), 8, collate_fn=popped),
     "dicts": lambda: Data(D.StackDataset(row=X.tolist(), label=Y.tolist())),
 }
 
@@ -126,23 +134,73 @@ def test_sequences_are_padded_by_the_loader_and_passed_by_name(tmp_path):
     assert list(found[0].condition) == list(found[1].condition)
 
 
-class Noisy(D.TensorDataset):
-    def __getitem__(self, row):
-        x, y = super().__getitem__(row)
-        random.random(), np.random.rand()
-        return x + torch.rand(3), y
+@pytest.mark.parametrize(
+    "reordered",
+    [
+        lambda items: sorted(items, key=lambda item: -len(item["ids"])),
+        lambda items: items.sort(key=lambda item: item["ids"]) or items,
+        lambda items: items[::-1],
+        lambda items: np.random.permutation(items).tolist(),
+    ],
+)
+def test_a_collate_fn_may_reorder_its_batch(reordered, tmp_path):
+    """Each batch has one label, so only the inputs show the order."""
+    rng, model, y = np.random.default_rng(0), Bag(), torch.arange(30) // 10
+    items = [{"ids": rng.integers(2, 9, rng.integers(1, 7)).tolist(), "label": int(k)} for k in y]
+    loader = D.DataLoader(items, 10, collate_fn=lambda batch: padded(reordered(batch)))
+    expected = torch.stack([model.embedding.weight[item["ids"]].sum(0) for item in items])
+    assert_scores(record(tmp_path, loader, model), expected, y)
 
 
-def test_augmentation_is_named_and_no_generator_moves(tmp_path):
-    def next_draws(between):
-        model, own = linear(), torch.Generator().manual_seed(0)
-        random.seed(0), np.random.seed(0)
-        between(model, loader := D.DataLoader(Noisy(X, Y), 30, shuffle=True, generator=own))
-        return random.random(), np.random.rand(), next(iter(loader))[0].tolist()
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.head = linear()
 
-    with pytest.warns(UserWarning, match="without augmentation"):
-        found = next_draws(lambda model, loader: record(tmp_path, loader, model))
-    assert found == next_draws(lambda *_: None)
+    def forward(self, x, mask=None):
+        return self.head(x if mask is None else x * mask)
+
+
+class Passing(nn.Sequential):
+    def forward(self, *given, **rest):
+        return self[0](*given, **rest)
+
+
+class Picking(nn.Sequential):
+    def forward(self, x, **rest):
+        return self[0](x, rest.get("mask"))
+
+
+MASKS = torch.arange(90).reshape(30, 3) % 4 > 0
+ITEMS = D.StackDataset(mask=MASKS, index=range(30), text=["…"] * 30, x=X, label=Y)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [Passing, Picking, nn.DataParallel, functools.partial(torch.compile, backend="eager")],
+)
+def test_a_wrapper_gets_every_input(wrap, plain, tmp_path):
+    found = record(tmp_path, Data(ITEMS), wrap(Masked()))
+    assert_scores(found, linear()(X * MASKS), Y)
+    np.testing.assert_array_equal(found.discriminability, plain.discriminability)  # Of x.
+
+
+def test_runs_that_lost_an_input_are_another_ensemble(tmp_path):
+    record(tmp_path, Data(PAIRS), Picking(Masked()))
+    assert record(tmp_path, Data(ITEMS), Picking(Masked())).condition.nunique() == 2
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        D.TensorDataset(X, Y, MASKS),
+        D.StackDataset(x=X, keep=MASKS, label=Y),
+        D.StackDataset(mask=MASKS, label=Y),
+    ],
+)
+def test_an_input_that_might_be_lost_is_refused(items, tmp_path):
+    with pytest.raises(InputError, match=r"forward\(\)"):
+        record(tmp_path, Data(items), Masked())
 
 
 def test_a_model_that_works_in_place_leaves_the_data_alone(tmp_path):
@@ -151,23 +209,72 @@ def test_a_model_that_works_in_place_leaves_the_data_alone(tmp_path):
     assert torch.equal(x, X)
 
 
-def test_data_that_are_shuffled_in_place_are_named(tmp_path):
-    y = Y.clone()
-    recorder = Recorder(linear(), Data((X, y)), name="mine", epochs=1, store=tmp_path)
-    y[:] = y.flip(0)
-    with pytest.warns(UserWarning, match="shuffled in place"):
+@pytest.mark.parametrize("given", [lambda *pair: pair, D.TensorDataset])
+def test_data_that_are_shuffled_in_place_keep_their_own_scores(given, tmp_path):
+    x, y, order = X.clone(), Y.clone(), torch.randperm(30)
+    recorder = Recorder(linear(), Data(given(x, y)), name="mine", epochs=1, store=tmp_path)
+    x[:], y[:] = x[order], y[order]
+    recorder.record()
+    assert_scores(scores(tmp_path), linear()(X), Y)
+
+
+@pytest.mark.parametrize("changed", [0, 1])
+def test_data_that_change_are_refused(changed, tmp_path):
+    pair = X.repeat(10, 1), Y.repeat(10)
+    recorder = Recorder(linear(), Data(pair), name="mine", epochs=1, store=tmp_path)
+    pair[changed][-1] += 1
+    with pytest.raises(InputError, match="data have changed"):
         recorder.record()
+    pair[changed][-1] = (X, Y)[changed][-1]
+    recorder.record()
 
 
-class Odd(D.Sampler):
+def test_a_test_frames_columns_are_taken_by_name(tmp_path):
+    table = pd.DataFrame(X.numpy(), columns=list("abc"))
+    found = record(tmp_path, Data((table[:20], Y[:20]), test=(table[list("cab")][20:], Y[20:])))
+    assert_scores(found.query("split == 'test'"), linear()(X[20:]), Y[20:])
+
+
+class Drawn(D.Sampler):
+    """Gives `rows(generator)` in each epoch."""
+
+    def __init__(self, rows):
+        self.rows, self.generator = rows, np.random.default_rng(0)
+
     def __iter__(self):
-        return iter(range(1, 30, 2))
+        return iter(self.rows(self.generator))
 
 
-def test_a_sampler_that_may_leave_examples_out_is_named(tmp_path):
-    with pytest.warns(UserWarning, match="Odd draws, so all 30"):
-        record(tmp_path, D.DataLoader(PAIRS, 4, sampler=Odd()))
-    assert len(read(tmp_path, "accessibility")) == 30
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [
+        ({"sampler": Drawn(lambda rng: rng.permutation(range(1, 30, 2)))}, range(1, 30, 2)),
+        ({"sampler": Drawn(lambda rng: rng.choice(30, 15))}, range(30)),
+        ({"sampler": Drawn(lambda _: itertools.cycle(range(20)))}, range(20)),
+        ({"batch_sampler": Drawn(lambda rng: rng.permutation(20).reshape(5, 4))}, range(20)),
+    ],
+)
+def test_a_sampler_of_ones_own_gives_its_examples_and_is_not_drawn_from(options, rows, tmp_path):
+    found = record(tmp_path, D.DataLoader(PAIRS, **options))
+    assert_scores(found, linear()(X[rows]), Y[rows])
+    (sampler,) = options.values()
+    assert sampler.generator.random() == np.random.default_rng(0).random()
+
+
+class Relabelled(D.TensorDataset):
+    def __getitem__(self, row):
+        return X[row], torch.randint(3, ())
+
+
+class Scaling(D.DataLoader):
+    def __iter__(self):
+        return ((2 * x, y) for x, y in super().__iter__())
+
+
+def named(*classes):
+    dataset = D.TensorDataset(X, Y)
+    dataset.classes = classes
+    return dataset
 
 
 @pytest.mark.parametrize(
@@ -181,6 +288,13 @@ def test_a_sampler_that_may_leave_examples_out_is_named(tmp_path):
         (D.DataLoader([{"input": x, "y": y} for x, y in PAIRS]), 'the label as "labels"'),
         (Data((pd.DataFrame(X.numpy()), pd.Series(list("abc") * 10))), "whole numbers"),
         (D.DataLoader(D.TensorDataset(X, torch.eye(3)[Y]), collate_fn=doubled), "one for each"),
+        (D.DataLoader(PAIRS, 8, collate_fn=lambda b: doubled(b[1:])), "makes 7 examples of 8"),
+        (D.DataLoader(PAIRS, sampler=Drawn(lambda rng: rng.choice(20, 30))), "drew 20 of its"),
+        (D.DataLoader(PAIRS, sampler=(row for row in range(30))), "can't be copied"),
+        (Scaling(PAIRS), "its own __iter__"),
+        (Data(Relabelled(X, Y)), "another label each time"),
+        (Data(named(*"abc"), test=named(*"bca")), "one to one"),
+        (Data((X, torch.where(torch.arange(30) < 3, -100, Y))), "a Subset without them"),
     ],
 )
 def test_data_that_cannot_be_followed_are_named(data, message, tmp_path):

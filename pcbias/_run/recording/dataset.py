@@ -1,11 +1,9 @@
 """The copy of a recorded loop's data that the store describes."""
 
 import dataclasses
-import warnings
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Subset
 from torch.utils.data import Dataset as TorchDataset
@@ -14,10 +12,8 @@ from pcbias._base.errors import InputError
 from pcbias._data import loading
 from pcbias._data.dataset import Dataset
 from pcbias._data.readers.in_memory import title
-from pcbias._run.recording.splits import Split
+from pcbias._run.recording.splits import Split, main_input
 from pcbias._spec.data import Data
-
-_DRAWS = 8  # Of examples, to see whether they are transformed at random.
 
 
 def checked(data: Any) -> Data:
@@ -33,39 +29,50 @@ def checked(data: Any) -> Data:
     return data
 
 
+def sources(data: Data) -> dict[str, Any]:
+    """By split. A test frame's columns are put in the training frame's order."""
+    train, test = data.source, data.test
+    if isinstance(train, tuple) and isinstance(test, tuple):
+        ours, theirs = (list(getattr(x, "columns", ())) for x, _ in (train, test))
+        if ours != theirs and set(ours) == set(theirs):
+            test = test[0][ours], test[1]
+    return {"train": train} | ({} if test is None else {"test": test})
+
+
 def load(data: Data, splits: dict[str, Split]) -> Dataset:
     """Nothing is held out, since the loop trains on it all."""
     collated = [split for split in splits.values() if not split.has_plain_items]
     longest = max(map(_longest_sequence, collated), default=0)
-    sources = []
+    kept = []
     for split in splits.values():
         source = _Collated(split, longest) if split in collated else split.source
         whole = isinstance(source, tuple) or len(split.rows) == len(source)
-        sources.append(source if whole else Subset(source, split.rows))
+        kept.append(source if whole else Subset(source, split.rows))
     given = data.source.dataset if isinstance(data.source, DataLoader) else data.source
     name = data.name or title(given)
-    found = loading.load(dataclasses.replace(data, source=sources[0], test=sources[-1], name=name))
+    found = loading.load(dataclasses.replace(data, source=kept[0], test=kept[-1], name=name))
     if "test" in splits:
         return found
     names = {"train": found.example_names("train"), "test": []}
     return dataclasses.replace(found, x_test=found.x_test[:0], y_test=found.y_test[:0], names=names)
 
 
-def warn_of_augmentation(split: Split) -> None:
-    rows = split.rows[:_DRAWS]
-    if not all(torch.equal(_main_input(split, row), _main_input(split, row)) for row in rows):
-        warnings.warn(
-            "The data are transformed at random, so every record sees other inputs, and the scores "
-            "are noisier. Give the Recorder the same examples without augmentation.",
-            stacklevel=3,
-        )
-
-
-def class_order(dataset: Dataset, labels: np.ndarray, outputs: int) -> list[int]:
+def class_order(dataset: Dataset, splits: dict[str, Split], outputs: int) -> list[int]:
     """The model's outputs in the order of the store's classes, and then any that no example has."""
+    labels = np.concatenate([split.labels for split in splits.values()])
     if not 0 <= labels.min() <= labels.max() < outputs:
-        raise InputError(f"Labels must index the model's {outputs} outputs, counting from 0.")
-    used = labels[np.unique(dataset.y_train, return_index=True)[1]].astype(int).tolist()
+        raise InputError(
+            f"Labels must index the model's {outputs} outputs, counting from 0. If some examples "
+            "have no label, give the Recorder a Subset without them."
+        )
+    classes = np.concatenate([dataset.y_train, dataset.y_test])
+    pairs = np.unique([classes, labels], axis=1) if len(classes) == len(labels) else None
+    if pairs is None or any(len(set(side)) < len(side) for side in pairs):
+        raise InputError(
+            "The data's classes and the labels that the model is given don't match one to one. "
+            "Give each class one name and one number, in every split."
+        )
+    used = pairs[1].astype(int).tolist()
     return used + sorted(set(range(outputs)) - set(used))
 
 
@@ -80,15 +87,15 @@ class _Collated(TorchDataset[tuple[Tensor, int]]):
 
     def __getitem__(self, row: int) -> tuple[Tensor, int]:
         inputs, label = self._split.example(row)
-        x = next(iter(inputs.values()))[0]
+        x = main_input(inputs)[0]
         return nn.functional.pad(x, (0, self._longest - len(x))) if x.ndim == 1 else x, label.item()
 
 
-def _main_input(split: Split, row: int) -> Tensor:
-    return next(iter(split.example(row)[0].values()))[0]
+def _input_of(split: Split, row: int) -> Tensor:
+    return main_input(split.example(row)[0])[0]
 
 
 def _longest_sequence(split: Split) -> int:
-    if _main_input(split, split.rows[0]).ndim != 1:
+    if _input_of(split, split.rows[0]).ndim != 1:
         return 0
-    return max(len(_main_input(split, row)) for row in split.rows)
+    return max(len(_input_of(split, row)) for row in split.rows)

@@ -16,7 +16,7 @@ from pcbias._base.errors import InputError, unknown
 from pcbias._data.dataset import Dataset
 from pcbias._measure._probe import Keys
 from pcbias._spec.settings import Condition
-from pcbias._training.outputs import sum_to_one
+from pcbias._training.outputs import by_class, sum_to_one
 from pcbias._training.record import SplitRecorder, learning_tables
 
 
@@ -77,9 +77,7 @@ class History:
         self._open, self._last, self.epoch = left, outputs, self.epoch + 1
         for reading, recorders in left.items():
             for split, recorder in recorders.items():
-                logits = reading.logits(outputs[split])
-                if logits.shape[1] == 1:  # One logit is the log-odds of class 1.
-                    logits = torch.cat([torch.zeros_like(logits), logits], 1)
+                logits = by_class(reading.logits(outputs[split]))
                 recorder.record(logits[:, self._order].T.contiguous()[None])
 
     def hold_until(self, epoch: int) -> None:

@@ -11,6 +11,7 @@ from pcbias._spec.models import DEFAULT_EXPERIMENT
 from pcbias._spec.rules import WHOLE
 from pcbias._spec.settings import Condition, digest
 from pcbias._store.conditions import condition_row
+from pcbias._store.ranges import fingerprint
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
@@ -45,18 +46,30 @@ class Member:
         store.add_sweep(sweep, [asked | {"analysis": DEFAULT_EXPERIMENT, "measurements": tables}])
 
     def commit(
-        self, history: History, *, diverged: str, stopped: str, seconds: float, device: str
+        self,
+        history: History,
+        *,
+        diverged: str,
+        stopped: str,
+        seconds: float,
+        device: str,
+        replica: dict[str, str],
     ) -> str:
-        """Store it, unless the same network is there. Returns what to warn of, if anything."""
+        """Store it, unless the same network is there. Returns what to warn of, if anything.
+
+        In a process group, `replica` has this process's `rank` and a digest of the `weights`.
+        """
         tables, reasons = history.tables(self._id), {0: diverged} if diverged else {}
         kept = {} if diverged else tables
         results = BlockResults.of(self._id, [0], reasons, kept, seconds, provenance(device))
         (row,) = results.members
+        hashes = fingerprint(kept)
         if diverged:  # The store knows a run by its tables, and this one keeps none.
             losses = str(tables["curves"]["loss"].to_pylist())
-            row["fingerprint"] = {"losses": digest({"losses": losses})}
+            hashes = {"losses": digest({"losses": losses})}
         elif stopped:
             row["reason"] = stopped
+        row["fingerprint"] = hashes | replica
         number, repeated = self._store.ledger.add_recorded(results, self._number)
         if repeated:
             return (

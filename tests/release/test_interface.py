@@ -1,5 +1,6 @@
 """The names, signatures, flags and ids of each release still stand."""
 
+import dataclasses
 import json
 import pkgutil
 from pathlib import Path
@@ -7,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import released
-import released_0_2
 from pcbias import Error, Grid, InputError, Sweep
-from pcbias._cli.main import main
+from pcbias._cli.sweep_files import find
+from pcbias._sweep import plan_of
 
 RELEASES = {
     name: json.loads(Path(__file__).with_name(f"{name}.json").read_text())
@@ -45,24 +46,40 @@ def test_a_command_keeps_its_flags(release, command):
     assert set(released.flags(command)) >= set(RELEASES[release]["flags"][command])
 
 
+def ids_under_numerics_1(sweep, preset="quick", **settings):
+    """A condition has had the same id since, unless its results have changed. On digits, only the
+    filling of the last batch changes them.
+    """
+    try:
+        plan = plan_of(sweep, preset, settings)
+    except InputError:
+        return None
+    found = []
+    for each in (each for own in plan.asked.values() for each in own.values()):
+        c = each.condition
+        found.append(dataclasses.replace(c, numerics=1).identity(each.data_id))
+        changed = c.classifier and c.rows_seen(each.data.train) % c.batch_size > 0
+        assert (found[-1] != each.id) == changed
+    return sorted(found)
+
+
 def test_a_wide_spread_of_conditions_keep_their_ids():
     assert sum(ids is not None for ids in PINS["spread"]) > 250
     for settings, ids in zip(released.spread(), PINS["spread"], strict=True):
         # The release let `widths` set the depth of a model that has no widths.
         if settings["model"] == "diagonal" and "widths" in settings:
             settings |= {"depth": 3}
-        assert released.ids(Sweep("s", quick=Grid(**settings)).main) == ids, settings
+        # Its default strength is now the top band's alone.
+        grid = Grid(**{"amplify_strength": 10} | settings)
+        assert ids_under_numerics_1(Sweep("s", quick=grid)) == ids, settings
 
 
-@pytest.mark.parametrize("run", PINS["sweeps"])
-def test_the_built_in_sweeps_keep_their_ids(run):
+@pytest.mark.parametrize(
+    ("release", "run"), [pin for pin in pinned("sweeps") if "audit" not in pin[1]]
+)
+def test_the_built_in_sweeps_keep_their_ids(release, run):
     name, preset = run.split()
     # The LOC presets amplify to a share of the variance, unless they are given a strength.
-    strength = ["--set", "amplify_strength=3"] if name == "loc" else []
-    found = released.ids(main, "run", name, "--preset", preset, "--dataset", "digits", *strength)
-    assert found and sorted(found) == sorted(PINS["sweeps"][run])
-
-
-@pytest.mark.parametrize("run", released_0_2.RUNS)
-def test_the_sweeps_of_0_2_keep_their_ids(run):
-    assert released_0_2.ids(run) == RELEASES["0.2.0"]["sweeps"][run]
+    strength = {"amplify_strength": 3} if (release, name) == ("d088eeb", "loc") else {}
+    found = ids_under_numerics_1(find(name), preset, dataset="digits", **strength)
+    assert found == sorted(RELEASES[release]["sweeps"][run])

@@ -15,7 +15,7 @@ import pytest
 import released
 import released_0_2
 from helpers import ROOT, member_tables, read, run, snapshot
-from pcbias import Data, Grid, Sweep
+from pcbias import Data, Grid, Results, Sweep
 from pcbias._cli.main import main
 from pcbias.analysis import scores
 
@@ -43,9 +43,17 @@ def test_nothing_is_left_to_train(sweep, tmp_path):
     assert status == 0 and " 0 to train" in output
 
 
+def assert_as_released(found, expected):
+    """Apart from `forgetting`, which now counts an example that a member never learns."""
+    same = [name for name in expected if not name.startswith("forgetting")]
+    pd.testing.assert_frame_equal(found[same], expected[same])
+    if "forgetting" in expected:
+        assert not (found.forgetting < expected.forgetting).any()
+
+
 def test_the_scores_are_the_same(tmp_path):
     expected = read(unpacked(tmp_path), "expected/scores.parquet")
-    pd.testing.assert_frame_equal(scores(tmp_path)[expected.columns], expected)
+    assert_as_released(scores(tmp_path), expected)
 
 
 def test_the_report_has_the_same_numbers_and_figures(reported):
@@ -85,13 +93,29 @@ def test_the_first_store_of_format_1(tmp_path):
 
 def test_the_first_store_of_format_2(tmp_path):
     store = unpacked(tmp_path, "0.2.0.zip")
-    for sweep in released_0_2.STORED:
-        assert " 0 to train" in released.printed(sweep.main, "--store", store, "--dry-run")[1]
     assert "Damaged" not in released.printed(main, "status", store)[1]
     for name, found in released_0_2.tables(store).items():
         expected = read(store, f"expected/{name}.parquet")
         assert len(expected), name
-        pd.testing.assert_frame_equal(found[expected.columns], expected)
+        assert_as_released(found, expected)
+
+
+def test_only_changed_conditions_are_trained_again_and_they_never_pool(tmp_path):
+    """Under `holdout` each member has 12 rows, which batches of 8 don't divide."""
+    before = read(store := unpacked(tmp_path, "0.2.0.zip"), "members")
+    (block,) = (block for sweep in released_0_2.STORED for block in run(store, sweep)[1])
+    assert block.ensemble.condition.holdout and block.ensemble.id not in set(before.condition)
+    after = read(store, "members")
+    old = after[after.condition != block.ensemble.id].reset_index(drop=True)
+    pd.testing.assert_frame_equal(old, before)
+    results = Results(store)
+    held = results.table("loc", split="train", holdout=0.5)
+    assert list(held.members) == [4, 4]
+    assert "An earlier release trained 1 condition" in " ".join(results.table("findings").lead)
+    pairs = results.table("correlations")
+    assert not (
+        pairs.condition_a.isin(held.condition) & pairs.condition_b.isin(held.condition)
+    ).any()
 
 
 def test_the_same_sweeps_train_the_same_members_as_the_release_did(tmp_path):
@@ -124,7 +148,7 @@ def test_a_run_upgrades_the_store_and_trains_nothing(tmp_path):
     expected = read(unpacked(tmp_path), "expected/scores.parquet")
     assert not any(run(tmp_path, sweep)[1] for sweep in SWEEPS)
     assert "transform" in read(tmp_path, "conditions")
-    pd.testing.assert_frame_equal(scores(tmp_path)[expected.columns], expected)
+    assert_as_released(scores(tmp_path), expected)
 
 
 @pytest.mark.parametrize(

@@ -100,7 +100,9 @@ class ClassifierCost(Cost):
     def memory(self) -> float:
         c = self.condition
         copies = 4 if c.optimizer == "adamw" else 3 if c.momentum else 2
-        activations = self.size.activations * (self.data.classes if c.linear else c.batch_size)
+        # An MLP's step holds its activations, their gradients and their signs.
+        vectors = self.data.classes if c.linear else c.batch_size * (3 if c.dense else 1)
+        activations = self.size.activations * vectors
         logits = 3 * self.data.classes * self.data.train  # With what recording makes of them.
         numbers = (activations + logits) * self._itemsize
         return copies * self.weight_bytes + numbers + self.prediction_bytes

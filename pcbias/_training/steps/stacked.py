@@ -82,9 +82,13 @@ class Stacked(Learner):
         return [t for layer in self._layers for t in layer.flush()] + self._bias_optimiser.state
 
     def _evaluate(self, x: Tensor, layer: int) -> Tensor:
-        shared = x.expand(len(self._weights[0]), *x.shape).split(_EVAL_ROWS, 1)
+        # Small results that are kept among large temporary ones would fragment the heap.
+        members, width, _ = self._weights[layer].shape
+        found = x.new_empty(members, width, len(x))
         with autocast(self._condition, x.device):
-            return torch.cat([self._forward(rows)[layer] for rows in shared], 2).to(x.dtype)
+            for rows, part in zip(x.split(_EVAL_ROWS), found.split(_EVAL_ROWS, 2), strict=True):
+                part.copy_(self._forward(rows.expand(members, -1, -1))[layer])
+        return found
 
     def _forward(self, x: Tensor) -> list[Tensor]:
         """Each layer's input [M, features, B], and then the logits."""

@@ -24,7 +24,7 @@ def add(command: argparse.ArgumentParser) -> None:
         "--drop-incomplete",
         action="store_true",
         default=None,
-        help="drop a table's rows that lack a value, a label or an image",
+        help="drop the rows that lack a value, a label or an image",
     )
     data.add_argument(
         "--encoder",

@@ -7,23 +7,25 @@ from pcbias._base.errors import InputError
 from pcbias._data import built_in
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.encoders import files
+from pcbias._data.readers import features
 from pcbias._data.readers.assemble import assemble
 from pcbias._data.readers.in_memory import read_in_memory, title
 from pcbias._data.readers.listing import printable
 from pcbias._data.readers.part import Part
 from pcbias._data.readers.paths import read_path
-from pcbias._spec.data import Data, refuse_table_options
+from pcbias._spec.data import TABLE_OPTIONS, Data, refuse_table_options
 
 BUILT_IN = built_in.NAMES
 
 
-def load(data: Data | str) -> Dataset:
+def load(data: Data | str, as_given: bool = False) -> Dataset:
+    """With `as_given`, data in memory keep every row, label and column, as a user's loop does."""
     data = _described(data)
     if _is_built_in(data):
         return built_in.load(data)
-    parts = _read(data.source, data, None if data.test is None else "train")
+    parts = _read(data.source, data, None if data.test is None else "train", as_given)
     if data.test is not None:
-        tests = _read(data.test, data, "test")
+        tests = _read(data.test, data, "test", as_given)
         own = parts + tests if isinstance(data.test, str) else parts
         if split := [part for part in own if part.test.any()]:
             raise InputError(
@@ -31,7 +33,7 @@ def load(data: Data | str) -> Dataset:
                 "or give a source and a test that hold one split each."
             )
         parts += [part.as_test() for part in tests]
-    return assemble(data.name or _name(data.source), parts, data)
+    return assemble(data.name or _name(data.source), parts, data, as_given)
 
 
 def outline(data: Data | str) -> Outline:
@@ -71,10 +73,15 @@ def _name(source: object) -> str:
     return printable(path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem)
 
 
-def _read(source: object, data: Data, split: str | None) -> list[Part]:
+def _read(source: object, data: Data, split: str | None, as_given: bool) -> list[Part]:
     if not isinstance(source, str):
-        refuse_table_options(title(source), data)
-        return [read_in_memory(source, split)]
+        part = read_in_memory(source, split)
+        if as_given:
+            refuse_table_options(part.origin, data, TABLE_OPTIONS)
+            return [part]
+        part = features.choose(part, data, check=split != "test")
+        labels = getattr(source[1], "name", None) if isinstance(source, tuple) else None
+        return [part if data.columns else features.without_named(part, labels)]
     path = Path(os.path.expanduser(source))
     if not os.path.exists(path):
         raise InputError(

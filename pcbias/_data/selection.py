@@ -1,6 +1,7 @@
-"""Chooses examples by their labels alone: classes, a test split and a subsample."""
+"""Chooses examples: classes, a test split and a subsample."""
 
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -25,6 +26,39 @@ def hold_out(labels: np.ndarray) -> np.ndarray:
     sizes = np.bincount(labels)
     counts = np.maximum(np.round(sizes * TEST_SHARE).astype(int), sizes > 1)
     return _draw(labels, counts, _SPLIT_SEED)
+
+
+def keep_together(labels: np.ndarray, test: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The mask `test`, changed as little as it takes for equal `inputs` to lie in one split.
+
+    Each class keeps its number of test examples as far as its groups of copies allow, and at least
+    one training example.
+    """
+    if not np.intersect1d(inputs[test], inputs[~test]).size:
+        return test
+    by_input = defaultdict(list)
+    for row in np.argsort(labels, kind="stable").tolist():
+        by_input[inputs[row]].append(row)
+    found = list(by_input.values())
+    groups = [found[index] for index in np.random.RandomState(_SPLIT_SEED).permutation(len(found))]
+    groups.sort(key=lambda rows: not test[rows[0]])  # A group follows its first row, if it fits.
+    sizes = np.bincount(labels)
+    wanted, held = np.bincount(labels[test], minlength=len(sizes)), np.zeros_like(sizes)
+    moved = np.zeros_like(test)
+
+    def hold(rows: list[int], most: np.ndarray) -> None:
+        own = Counter(labels[rows].tolist())
+        if all(held[label] + n <= most[label] for label, n in own.items()):
+            moved[rows] = True
+            held[list(own)] += list(own.values())
+
+    for rows in groups:
+        hold(rows, wanted)
+    most = sizes - 1
+    for rows in sorted(groups, key=len):  # A class whose groups are all too large gives its least.
+        if not held[labels[rows[0]]]:
+            hold(rows, most)
+    return moved
 
 
 def check_subsample(size: int, classes: int) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 from pcbias._base.errors import InputError
 
 TABLE_OPTIONS = ("label_column", "columns", "leave_out", "drop_incomplete", "text_column")
-_LATER = (*TABLE_OPTIONS[1:], "encoder")  # The fields that the first release lacked.
+NAMED_COLUMNS = ("label_column", "text_column")  # The options that only a table takes.
+ANY_COLUMNS = (*NAMED_COLUMNS, "columns", "leave_out")  # With those that rows of features take.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,8 +29,8 @@ class Data:
     subsample: int | None = None  # Training examples to keep, and the most test examples.
     image_size: int | None = None  # The side of the square that images are cut and resized to.
     label_column: str | None = None  # The column of a table that holds the classes.
-    columns: Sequence[str] = ()  # The table's columns to use as inputs. Empty chooses by rule.
-    leave_out: Sequence[str] = ()  # The table's columns to ignore.
+    columns: Sequence[str] = ()  # The columns to use as inputs. Empty chooses by rule.
+    leave_out: Sequence[str] = ()  # The columns to ignore.
     drop_incomplete: bool = False  # Whether to drop rows that lack a value, a label or an image.
     encoder: str | os.PathLike[str] | None = None  # A frozen model whose embeddings are the inputs.
     text_column: str | None = None  # The table's column of texts for it.
@@ -58,10 +59,6 @@ class Data:
     def __hash__(self) -> int:
         return hash(self._key())
 
-    def __getstate__(self) -> dict[str, object]:
-        """A user's function that refers to a `Data` is hashed with this, and released ids stand."""
-        return {key: value for key, value in vars(self).items() if key not in _LATER or value}
-
     def __repr__(self) -> str:
         shown = [_show(self.source)] + ([] if self.test is None else [f"test={_show(self.test)}"])
         return f"Data({', '.join(shown + [f'{k}={v!r}' for k, v in self._options() if v])})"
@@ -79,8 +76,8 @@ OPTIONS = tuple(
 )
 
 
-def refuse_table_options(origin: str, data: Data) -> None:
-    for key in TABLE_OPTIONS:
+def refuse_table_options(origin: str, data: Data, keys: Sequence[str] = ANY_COLUMNS) -> None:
+    for key in keys:
         if getattr(data, key):
             raise InputError(f"{origin} is not a table, so leave --{key.replace('_', '-')} out.")
 

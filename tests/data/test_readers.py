@@ -89,7 +89,7 @@ def test_every_format_gives_the_same_examples_and_spectrum(tmp_path, kind):
     for options in ({}, {"classes": ["cow", "ant"], "subsample": 12}):
         found, plain = (load(Data(s, **options)) for s in (source, (X, NAMES)))
         assert found.classes == (("ant", "cow") if options else tuple(CLASSES))
-        assert any("20% was held out" in note for note in found.notes)
+        assert any("20% was held out" in line for line in found.summary) and not found.notes
         for split in ("test", "train"):
             rows = [names.index(name) for name in found.example_names(split)]
             assert sorted(rows) == [int(name[4:]) for name in plain.example_names(split)]
@@ -140,7 +140,7 @@ def test_a_torch_dataset_keeps_its_rows_and_its_random_transforms_are_fixed(tmp_
     data = Data(Subset(folder, range(59, 9, -1)), test=Subset(folder, [3, 55]))
     found = load(data)
     assert found.example_names("test") == [sorted(files)[3], sorted(files)[55]]
-    assert "at random" in found.notes[0] and torch.equal(state, torch.get_rng_state())
+    assert "at random" in found.summary[0] and torch.equal(state, torch.get_rng_state())
     torch.rand(1)
     assert load(data).id == found.id
 
@@ -167,14 +167,14 @@ def test_descriptions_are_equal_by_name_or_by_identity(tmp_path):
         ((X, NAMES), {"classes": ["ant", "be"]}, "Did you mean 'bee'"),
         ((X, Y), {"subsample": 2}, "all 3 classes"),
         ((X, Y), {"label_column": "y"}, "not a table"),
-        ((X, Y), {"drop_incomplete": True}, "leave --drop-incomplete out"),
+        ((X, Y), {"leave_out": "column1"}, "leave --leave-out out"),
         ("digits", {"leave_out": ["a"]}, "doesn't apply"),
         ("t.csv", {"columns": [1, 2]}, "must list the names"),
         ((X, Y[1:]), {}, r"\(59,\), for 60 examples"),
         ((X, np.eye(3)[Y]), {}, "one-hot"),
         ((X, Y * 0), {}, "single class"),
         ((X, np.arange(60)), {}, "every class has one example"),
-        ((X, [*NAMES[1:], None]), {}, "row 59 has the label None"),
+        ((X, [*NAMES[1:], None]), {}, "row 59 of the inputs has an empty label"),
         ((X, Y), {"test": (X, NAMES)}, "both as numbers"),
         ((X.reshape(60, -1), Y), {"image_size": 5}, "108 features"),
         (([[1, 2]] * 59 + [[1]], Y), {}, r"row 59 of the inputs has shape \(1,\)"),

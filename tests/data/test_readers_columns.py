@@ -4,7 +4,9 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from sources import FORMS, saved
 
 from helpers import call
 from pcbias import Data, InputError
@@ -30,7 +32,7 @@ def read(tmp_path):
 
 
 def told(dataset):
-    return " ".join(dataset.notes)
+    return " ".join((*dataset.summary, *dataset.notes))
 
 
 @pytest.mark.parametrize(
@@ -39,31 +41,67 @@ def told(dataset):
 )
 def test_a_saved_index_is_no_input(read, name):
     found = read(pd.concat([pd.Series(SHUFFLED, name=name), TABLE], axis=1))
-    assert found.id == CLEAN.id and repr(name) in found.notes[0]
+    assert found.id == CLEAN.id and repr(name) in told(found)
 
 
 def test_a_feature_that_only_resembles_an_index_is_kept(read):
     for names in (["X", "Y"], ["V1", "V2"]):
         found = read(pd.DataFrame(np.c_[SHUFFLED, SHUFFLED**2], columns=names).join(TABLE.label))
         assert found.shape[0] == 2 and "row numbers" not in told(found)
-    found = read(TABLE.assign(visit=np.sort(SHUFFLED)))
-    assert found.shape[0] == 3 and "give the label away: 'visit'" in told(found)
+    rng = np.random.default_rng(0)
+    ranks = np.argsort(rng.random((40, 3)), axis=0)
+    for x in (ranks, ranks[:, :1], np.c_[ranks[:, 0] * 5, rng.random(40)]):
+        assert load(Data((x, np.arange(40) % 2))).shape[0] == x.shape[1]
+    # Distinct in the first rows and in a subsample, but not in the whole column.
+    x = np.c_[np.tile(rng.permutation(1500), 2), rng.random(3000)]
+    assert load(Data((x, np.arange(3000) % 2), subsample=10)).shape[0] == 2
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("total", [60, 80])
+def test_a_row_number_is_no_input_in_any_format(tmp_path, form, total):
+    rng = np.random.default_rng(0)
+    x, y = rng.random((60, 2)).round(3), np.arange(60) // 30
+    source = saved(form, tmp_path, np.c_[rng.permutation(total)[:60] + 1000, x], y)
+    for options in ({}, {"subsample": 8}):
+        found = load(Data(source, **options))
+        assert found.id == load(Data((x, y), **options)).id and "'column1'" in found.notes[0]
+    assert load(Data(source, columns="column*")).shape[0] == 3
+
+
+def test_splits_lose_the_same_row_numbers():
+    count = np.random.default_rng(0).permutation(20)
+    x, y = np.c_[X, count], np.arange(20) % 2
+    truth = load(Data((X[:16], y[:16]), test=(X[16:], y[16:])))
+    assert load(Data((x[:16], y[:16]), test=(x[16:], y[16:]))).id == truth.id
+    assert load(Data((x, y), test=(x, y)), as_given=True).shape[0] == 3
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_numbers_that_only_rise_may_be_either(tmp_path, form):
+    source = saved(form, tmp_path, np.c_[X, np.sort(SHUFFLED)], np.arange(20) // 10)
+    with pytest.raises(InputError, match=r"only rise.*--leave-out column3"):
+        load(Data(source))
+    assert load(Data(source, leave_out="column3")).id == CLEAN.id
+    assert load(Data(source, columns="column*")).shape[0] == 3
 
 
 @pytest.mark.parametrize("sep", [" ", "\t", ","])
 def test_the_header_of_write_table_is_a_cell_short(read, sep):
     found = read(TABLE.set_index(SHUFFLED).to_csv(sep=sep, index_label=False, quoting=2))
-    assert found.id == CLEAN.id and "taken as row names" in found.notes[0]
+    assert found.id == CLEAN.id and "taken as row names" in told(found)
     assert found.example_names("test")[0] == str(SHUFFLED[int(CLEAN.example_names("test")[0][4:])])
 
 
-def test_a_label_that_was_passed_over_is_named(read):
+def test_a_rival_label_is_refused_or_no_input(read):
     table = TABLE.rename(columns={"label": "category"}).assign(y=[0, 1] * 10)
-    assert "'category' is taken as the label, and not 'y'" in told(read(table))
+    with pytest.raises(InputError, match="any of 'category', 'y' could be the label"):
+        read(table)
     chosen = read(table, label_column="y")
-    assert chosen.classes == ("0", "1") and "taken as the label" not in told(chosen)
-    assert read(table, leave_out="category").id == chosen.id
-    assert "taken as" not in told(read(TABLE.rename(columns={"a": "x", "b": "y"})))
+    assert chosen.classes == ("0", "1") and read(table, leave_out="category").id == chosen.id
+    assert read(table.assign(y=[7] * 10 + [3] * 10)).id == CLEAN.id
+    assert read(TABLE.assign(category=[7] * 10 + [3] * 10)).id == CLEAN.id
+    assert read(TABLE.rename(columns={"a": "x", "b": "y", "label": "category"})).id == CLEAN.id
 
 
 def test_an_unlabelled_test_table_gets_no_other_label(tmp_path):
@@ -78,7 +116,7 @@ def test_an_unlabelled_test_table_gets_no_other_label(tmp_path):
 def test_a_table_with_no_header_keeps_its_first_row(read, form):
     text = TABLE.to_csv(index=False, header=False, **form)
     found = read(text, label_column="oat")
-    assert found.id == CLEAN.id and "looks like data" in found.notes[0]
+    assert found.id == CLEAN.id and "looks like data" in told(found)
     assert read(text, label_column="column3").id == CLEAN.id
 
 
@@ -88,32 +126,9 @@ def test_a_header_of_numbers_is_still_a_header(read):
     assert read(table.set_axis([400.5, 401, "label"], axis=1)).id == CLEAN.id
 
 
-@pytest.mark.parametrize("mark", "?-")
-def test_a_mark_among_names_is_a_class_with_a_warning(read, mark):
-    found = read(TABLE.assign(label=["cat", "dog", "dog", mark] * 5))
-    assert found.classes == (mark, "cat", "dog") and f"{mark!r} is taken as" in told(found)
-
-
 def test_codes_are_not_merged_as_numbers(read):
-    found = read(TABLE.assign(label=["01", "1", "02", "2", "NA"] * 4))
-    assert found.classes == ("01", "02", "1", "2", "NA") and "'NA' is taken as" in told(found)
-    found = read(TABLE.assign(label=["1", "1.0", "2", "2"] * 5))
-    assert found.classes == ("1", "2") and "'1', '1.0' are one number" in told(found)
-
-
-@pytest.mark.parametrize(
-    ("labels", "marker"),
-    [
-        ([0, 1, 2, -100], -100),
-        ([0, 1, 2, -1], -1),
-        ([0, 1, 255], 255),
-        ([-1, 1], 0),
-        ([50, 99, 70], 0),
-    ],
-)
-def test_a_mark_for_no_label_is_named(labels, marker):
-    notes = told(load(Data((X, np.resize(labels, 20)))))
-    assert f"leaves out: '{marker}'" in notes if marker else "unlabelled" not in notes
+    assert read(TABLE.assign(label=["01", "1", "02", "2"] * 5)).classes == ("01", "1", "02", "2")
+    assert read(TABLE.assign(label=["1", "1.0", "2", "2"] * 5)).classes == ("1", "2")
 
 
 @pytest.mark.parametrize("form", ["csv", "parquet"])
@@ -122,8 +137,8 @@ def test_columns_are_chosen_and_left_out(read, form):
     for options in ({"columns": ["B", "a"]}, {"leave_out": ["leak_*", "note", "sample_id"]}):
         found = read(table, form, **options)
         assert found.id == CLEAN.id and "aren't inputs" not in told(found)
-        assert found.summary == (
-            f"t: the label is 'label' in t.{form}, and the inputs are 2 columns: 'a', 'b'.",
+        assert found.summary[0] == (
+            f"t: the label is 'label' in t.{form}, and the inputs are 2 columns: 'a', 'b'."
         )
     assert set(read(table, form, columns="sample_id").x_train.flat) < set(SHUFFLED)
     with pytest.raises(InputError, match="'note' doesn't hold numbers"):
@@ -148,9 +163,42 @@ def test_a_gap_in_a_class_that_is_not_chosen_does_no_harm(read):
     assert read(table, classes=["oat", "rye"]).id == CLEAN.id
 
 
-def test_a_data_frames_columns_are_told():
-    found = load(Data((TABLE[["a", "b"]].assign(patient_id=SHUFFLED), TABLE.label)))
-    assert "'a', 'b', 'patient_id'" in found.summary[0] and "'patient_id'" in found.notes[0]
+def test_a_data_frames_ids_and_labels_are_no_inputs():
+    kind = (TABLE.label == "rye").rename("kind")
+    frame = TABLE[["a", "b"]].assign(patient_id=SHUFFLED, kind=kind)
+    found = load(Data((frame, kind)))
+    assert found.id == CLEAN.id and "2 columns: 'a', 'b'." in found.summary[0]
+    assert "'patient_id', 'kind'" in found.notes[0]
+    assert load(Data((frame, kind), columns=["a", "b", "patient_id"])).shape[0] == 3
+    with pytest.raises(InputError, match="no column is named 'leek'"):
+        load(Data((frame, kind), leave_out="leek"))
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pa.table])
+def test_a_test_frames_columns_are_matched_by_name(convert):
+    def with_test(frame):
+        train = convert(TABLE[["a", "b"]])
+        return load(Data((train, TABLE.label), test=(convert(frame), TABLE.label)))
+
+    for frame in (TABLE[["b", "a"]], pd.DataFrame(X)):
+        assert np.array_equal(with_test(frame).x_test[:, :, 0, 0], X)
+    with pytest.raises(InputError, match="differ in 'b', 'c'"):
+        with_test(pd.DataFrame(X, columns=["a", "c"]))
+
+
+def test_a_data_frame_keeps_its_shape():
+    frame = pd.DataFrame(np.c_[X, X]).add_prefix("pixel")
+    assert load(Data((frame, TABLE.label))).shape == (4, 1, 1)
+
+
+@pytest.mark.parametrize("convert", [np.ma.array, list, lambda x: (x * 100).round().astype(int)])
+def test_masked_cells_are_missing(convert):
+    x = np.ma.masked_equal(np.r_[[[1, -9999]], X], -9999)
+    source = convert(x), ["oat", *TABLE.label]
+    with pytest.raises(InputError, match=r"1 of its 21 rows is incomplete: row 0 .* masked"):
+        load(Data(source))
+    clean = np.ma.array(convert(x)[1:]).data, TABLE.label
+    assert load(Data(source, drop_incomplete=True)).id == load(Data(clean)).id
 
 
 def test_the_command_line_chooses_and_prints_the_columns(tmp_path, capsys):
@@ -163,9 +211,7 @@ def test_the_command_line_chooses_and_prints_the_columns(tmp_path, capsys):
     assert "1 incomplete row" in errors
 
 
-def test_the_later_options_leave_a_released_descriptions_state_alone():
-    released = ["source", "test", "name", "classes", "subsample", "image_size", "label_column"]
-    assert list(Data("t.csv").__reduce_ex__(4)[2]) == released
+def test_descriptions_of_tables_are_equal_whatever_the_order_of_their_columns():
     for data in (Data("t.csv"), Data("t.csv", leave_out="a", drop_incomplete=True)):
         assert pickle.loads(pickle.dumps(data)) == data
     assert Data("t.csv", columns=["b", "a"]) == Data("t.csv", columns=("a", "b")) != Data("t.csv")

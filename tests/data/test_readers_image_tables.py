@@ -34,7 +34,7 @@ def shades(dataset, *splits):
 
 
 def told(dataset):
-    return " ".join(dataset.notes)
+    return " ".join((*dataset.summary, *dataset.notes))
 
 
 @pytest.mark.parametrize(
@@ -125,6 +125,22 @@ def test_folders_give_the_classes_unless_the_table_cuts_across_them(tmp_path):
     assert shades(load(Data(tmp_path, label_column="kind"))) == TRUTH
     (tmp_path / "labels.csv").write_text('file,label\n1.png,"cat\n2.png,dog\n')
     assert load(Data(tmp_path)).id == found.id and "opens a quote" in told(load(Data(tmp_path)))
+
+
+def test_a_table_that_corrects_a_few_labels_is_not_ignored(tmp_path):
+    ids = range(1, 21)
+    put(tmp_path, "cat/{}.png", ids[:10])
+    put(tmp_path, "dog/{}.png", ids[10:])
+    rows = pd.DataFrame({"file": [f"{i}.png" for i in ids], "label": ["cat"] * 9 + ["dog"] * 11})
+    rows.to_csv(tmp_path / "labels.csv", index=False)
+    with pytest.raises(InputError, match=r"disagree on 5\.00%"):
+        load(Data(tmp_path))
+    assert shades(load(Data(tmp_path, label_column="label")))[10] == "dog"
+    assert shades(load(Data(tmp_path, leave_out="label")))[10] == "cat"
+    rows.assign(label=["oak", "elm"] * 10).to_csv(tmp_path / "labels.csv", index=False)
+    (tmp_path / "cat/1.png").unlink()
+    with pytest.raises(InputError, match="which isn't there"):
+        load(Data(tmp_path))
 
 
 def test_a_table_with_both_features_and_images_says_which_it_gives(tmp_path):

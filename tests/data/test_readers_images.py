@@ -1,8 +1,12 @@
 """Folders of images, as people keep them."""
 
+import io
 import shutil
+import struct
 import unicodedata
+import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
@@ -13,6 +17,7 @@ from pcbias._data.loading import load
 from pcbias._spec.data import Data
 
 GREY = np.random.default_rng(0).integers(256, size=(12, 5, 7), dtype=np.uint8)
+DEEP = np.random.default_rng(0).integers(1024, size=(5, 7, 3), dtype=np.uint16)
 FILES = [f"{split}/{name}/{i}.png" for split in ("train", "test") for name in "ab" for i in "123"]
 
 
@@ -65,6 +70,71 @@ def test_a_picture_in_any_mode_has_the_same_pixels(root, mode, suffix):
     assert_clean(load(Data(root)))
 
 
+def png16(x, *extra):
+    """Written by hand, so that it doesn't rest on the library that reads it."""
+    kind = {2: 4, 3: 2, 4: 6}[x.shape[2]]
+    chunks = [
+        b"IHDR" + struct.pack(">IIBBBBB", x.shape[1], x.shape[0], 16, kind, 0, 0, 0),
+        *extra,
+        b"IDAT" + zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in x)),
+        b"IEND",
+    ]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def first_pixels(root, content):
+    (root / FILES[0]).write_bytes(content)
+    return load(Data(root)).x_train[0].transpose(1, 2, 0) * 257.0
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        png16,
+        lambda x: png16(np.dstack([x, np.full((5, 7), 65535)])),
+        imagecodecs.tiff_encode,
+        lambda x: imagecodecs.tiff_encode(x, compression="lzw", byteorder=">"),
+        lambda x: imagecodecs.tiff_encode(
+            x.transpose(2, 0, 1).copy(), photometric="rgb", planarconfig="separate"
+        ),
+        lambda x: b"P6 7 5 65535\n" + x.astype(">u2").tobytes(),
+        lambda x: ("P3\n7 5\n65535\n" + " ".join(map(str, x.flat))).encode(),
+    ],
+)
+def test_sixteen_bit_colour_keeps_every_bit(root, encode):
+    np.testing.assert_allclose(first_pixels(root, encode(DEEP.copy())), DEEP)
+
+
+def test_sixteen_bit_colour_is_laid_over_white(root):
+    half = np.full((5, 7), 13107)
+    for x in (DEEP, DEEP[..., :1]):
+        found = first_pixels(root, png16(np.dstack([x, half])))
+        np.testing.assert_allclose(found, 0.2 * x + 0.8 * 65535)
+    found = first_pixels(root, png16(DEEP, b"tRNS" + DEEP[0, 0].astype(">u2").tobytes()))
+    np.testing.assert_allclose(found[0], [[65535] * 3, *DEEP[0, 1:]])
+    tiff = imagecodecs.tiff_encode(np.dstack([DEEP, half]).astype("u2"), extrasample="assocalpha")
+    np.testing.assert_allclose(first_pixels(root, tiff), DEEP + 0.8 * 65535)
+
+
+@pytest.mark.parametrize("turn", range(1, 9))
+def test_sixteen_bit_colour_is_upright(root, turn):
+    (exif := Image.Exif())[0x0112] = turn
+    x = (DEEP if turn < 5 else DEEP.swapaxes(0, 1)).astype(np.uint8)
+    Image.fromarray(x).save(shallow := io.BytesIO(), "PNG", exif=exif)
+    deep = png16(x * np.uint16(257), b"eXIf" + exif.tobytes()[6:])
+    np.testing.assert_allclose(first_pixels(root, deep), first_pixels(root, shallow.getvalue()))
+
+
+def test_a_stack_of_pages_is_refused_and_a_preview_is_not(root):
+    page = Image.fromarray(GREY[0])
+    page.save(root / FILES[0], "TIFF", save_all=True, append_images=[page.resize((2, 2))])
+    assert_clean(load(Data(root)))
+    page.save(root / FILES[0], "TIFF", save_all=True, append_images=[page])
+    with pytest.raises(InputError, match="a stack of pages"):
+        load(Data(root))
+
+
 def test_grey_joins_colour_and_what_is_transparent_is_white(root):
     rgba = np.full((5, 7, 4), (10, 20, 30, 255), np.uint8)
     rgba[0, 0, 3] = 0
@@ -87,7 +157,7 @@ def test_photos_are_brought_to_one_size(tmp_path, sizes, side, why):
     for i in range(6):
         put(tmp_path / f"{i % 2}/{i}.jpg", Image.new("RGB", sizes[i % len(sizes)], (40 * i, 0, 99)))
     found = load(Data(tmp_path))
-    assert found.shape == (3, side, side) and why in found.notes[-1]
+    assert found.shape == (3, side, side) and why in found.summary[-1]
     reds = [40 * int(name[2]) for name in found.example_names("train")]
     np.testing.assert_allclose(found.x_train[:, 0, 3, 3], reds, atol=3)
     assert load(Data(tmp_path, image_size=16)).shape == (3, 16, 16)
@@ -98,7 +168,7 @@ def test_other_layouts(root):
     assert_clean(load(Data(root / "train", test=root / "test")))
     shutil.copytree(root / "train", root / "Val")
     assert_clean(found := load(Data(root)))
-    assert "Left out: 'Val'" in found.notes[0]
+    assert "Left out: 'Val'" in found.summary[0]
     shutil.rmtree(root / "Val")
     (root / "test").rename(root / "valid")
     put(root / "test/unknown.png", GREY[0])
@@ -115,8 +185,9 @@ def test_a_nested_copy_is_no_class(root):
     assert "repeat the other folders' images were left out: 'train/more'" in found.notes[0]
     for file in root.glob("train/more/*/*"):
         put(file, 255 - GREY[0])
-    found = load(Data(root))
-    assert found.classes == ("a", "b", "more") and "'more' is taken as a class" in found.notes[0]
+    with pytest.raises(InputError, match="'more' may be no class"):
+        load(Data(root))
+    assert_clean(load(Data(root, classes=["a", "b"])))
 
 
 def test_class_names(root):

@@ -69,7 +69,7 @@ def test_class_names_survive_the_encoding(tmp_path, encoding):
     text = TABLE.assign(label=["año €", "thé"] * 10).to_csv(index=False, sep="\t")
     found = from_text(tmp_path, text.encode(encoding))
     assert found.classes == ("año €", "thé") and found.id == CLEAN.id
-    assert ("isn't UTF-8" in found.notes[0]) == (encoding == "cp1252")
+    assert ("isn't UTF-8" in "".join(found.notes)) == (encoding == "cp1252")
 
 
 def test_a_workbook_and_json_lines(tmp_path):
@@ -77,7 +77,7 @@ def test_a_workbook_and_json_lines(tmp_path):
         pd.DataFrame({"About": ["Weights"]}).to_excel(book, sheet_name="Notes")
         TABLE.to_excel(book, sheet_name="Data", startrow=2)
     found = load(Data(tmp_path / "t.xlsx"))
-    assert found.id == CLEAN.id and "only 'Data' was read" in found.notes[0]
+    assert found.id == CLEAN.id and "only 'Data' was read" in found.summary[1]
     TABLE.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
     assert load(Data(tmp_path / "t.jsonl")).id == CLEAN.id
     for name, message in {"t.xlsx": "not an Excel workbook", "t.jsonl": "line 1 isn't"}.items():
@@ -111,7 +111,8 @@ def test_identifiers_and_text_are_not_features(tmp_path, form):
     ).set_index(np.arange(20) ** 2)
     getattr(table, f"to_{form}")(tmp_path / f"t.{form}")
     found = load(Data(tmp_path / f"t.{form}"))
-    assert found.id == CLEAN.id and "'PatientID', 'seq', 'remark', 'coarse_label'" in found.notes[0]
+    assert found.id == CLEAN.id and ": 'seq', 'remark'." in found.notes[0]
+    assert "'PatientID', 'coarse_label'" in found.summary[1]
     assert found.example_names("test") == [str(7 * int(n[4:])) for n in CLEAN.example_names("test")]
 
 
@@ -131,7 +132,7 @@ def test_numbered_columns_are_pixels_only_when_named_or_asked(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(20, 16))
     truth = load(Data((pixels.reshape(20, 4, 4), TABLE.label))).id
     table = pd.DataFrame(pixels).assign(label=TABLE.label)
-    assert "add --image-size 4" in from_text(tmp_path, table.to_csv()).notes[-1]
+    assert "add --image-size 4" in from_text(tmp_path, table.to_csv()).summary[-1]
     assert from_text(tmp_path, table.to_csv(), image_size=4).id == truth
     named = table.rename(columns=lambda c: c if c == "label" else f"pixel{c}").sort_index(axis=1)
     assert from_text(tmp_path, named.to_csv()).id == truth
@@ -144,7 +145,7 @@ def test_a_split_column(tmp_path, form):
     found = load(Data(tmp_path / f"t.{form}"))
     assert np.array_equal(found.x_test[:, :, 0, 0], X[3::4]) and len(found.y_train) == 10
     assert found.example_names("test")[:2] == ["row 3", "row 7"]
-    assert "5 validation rows" in found.notes[-1]
+    assert "5 validation rows" in found.summary[-1]
 
 
 def test_a_folder_of_tables(tmp_path):

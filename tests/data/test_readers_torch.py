@@ -1,6 +1,7 @@
 """Torch datasets: wrapped, joined, with classes of their own numbering, and random."""
 
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -45,7 +46,7 @@ def test_joined_folders_are_matched_by_name(folders):
         for x, y in ((found.x_train, found.y_train), (found.x_test, found.y_test)):
             assert list(x[:, 0, 0, 0]) == [SHADES[found.classes[label]] for label in y]
     assert found.example_names("train")[0] == "first/green/1.png"
-    assert load(Data(first + first, classes=[0, 2])).classes == ("amber", "green")
+    assert load(Data(first + first, test=second, classes=[0, 2])).classes == ("amber", "green")
 
 
 def test_a_subclass_of_subset_may_change_the_labels(folders):
@@ -66,11 +67,23 @@ def test_class_to_idx_says_which_number_a_class_has():
     assert [found.classes[y] for y in (*found.y_train[:2], *found.y_test)] == ["dog", "cat", "cat"]
 
 
-def test_numbers_that_cannot_be_matched_by_name_are_doubted():
-    named = numbered([0, 1], classes=["b", "c"])
-    assert "matched by number" in load(Data(numbered([0, 1, 2]), test=named)).notes[0]
-    with pytest.raises(InputError, match="one has no names"):
-        load(Data(named + numbered([0, 1], classes=["a", "b"]) + numbered([0, 1])))
+@pytest.mark.parametrize(
+    ("unnamed", "classes", "labels", "refused"),
+    [
+        ([0, 1, 2], "bc", [0, 1], True),
+        ([0, 1], "abc", [0, 1, 2], True),
+        ([0, 2], "abc", [0, 1, 2], False),
+        ([0, 1, 2], "abc", [0, 1], False),
+        ([0, 1], "abc", [0, 1], False),
+    ],
+)
+def test_numbers_that_may_mean_other_classes_are_refused(unnamed, classes, labels, refused):
+    named, unnamed = numbered(labels, classes=list(classes)), numbered(unnamed)
+    train, test = sorted([named, unnamed], key=len, reverse=True)
+    for data in (Data(train, test=test), Data(train + test, test=test)):
+        with pytest.raises(InputError, match="one has no names") if refused else nullcontext():
+            found = load(data)
+            assert list(found.y_test) == list(found.x_test.flat)
 
 
 class Jittered:
@@ -81,7 +94,7 @@ class Jittered:
         return 20
 
     def __getitem__(self, row):
-        return np.array([row, self.draw()]), row % 2
+        return np.array([row / 3, self.draw()]), row % 2
 
 
 @pytest.mark.parametrize("draw", [random.random, np.random.rand])
@@ -92,7 +105,7 @@ def test_pythons_and_numpys_generators_are_seeded_and_put_back(draw):
         return work(), draw()
 
     (one, next_draw), (two, _) = (after(s, lambda: load(Data(Jittered(draw)))) for s in (1, 2))
-    assert one.id == two.id and "one seeded draw" in one.notes[0]
+    assert one.id == two.id and "one seeded draw" in one.summary[0]
     assert next_draw == after(1, list)[1] and len(set(one.x_train[:, 1].flat)) == 16
 
 

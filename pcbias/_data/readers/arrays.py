@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.readers.part import Numbers, Part, Pictures
+from pcbias._data.readers.part import Gaps, Numbers, Part, Pictures
 
 _CHANNELS = (1, 2, 3, 4)
 
@@ -32,14 +32,31 @@ def numbers_part(
             f"{origin}: the shape of {keys[1]} is {y.shape}, for {n} examples. "
             "Give one label per example" + (", not one-hot rows." if y.ndim == 2 else ".")
         )
+    labels, gaps = with_gaps(y.reshape(-1), lambda row: f"{origin}: row {row} of {keys[1]}")
     return Part(
         origin,
         x,
-        check_labels(y.reshape(-1), lambda row: f"{origin}: row {row} of {keys[1]}"),
+        labels,
         test=np.full(n, split == "test"),
         name=row_names(split),
         where=lambda row: f"{origin}: row {row} of {keys[0]}",
+        gaps=gaps,
     )
+
+
+def with_gaps(y: np.ndarray, where: Callable[[int], str]) -> tuple[np.ndarray, Gaps]:
+    """Checked labels, and the rows whose label is empty, NaN or masked. Those hold a filler."""
+    missing, y = np.ma.getmaskarray(y), np.ma.getdata(y)
+    missing = missing | (np.strings.strip(text(y)) == "" if y.dtype.kind in "US" else y != y)
+    rows = np.flatnonzero(~missing)
+    return filled(check_labels(y[rows], lambda index: where(rows[index])), missing)
+
+
+def filled(labels: np.ndarray, missing: np.ndarray) -> tuple[np.ndarray, Gaps]:
+    """The labels of the rows that have one, spread over all the rows, and the gaps."""
+    every = np.zeros(len(missing), labels.dtype)
+    every[~missing] = labels
+    return every, dict.fromkeys(np.flatnonzero(missing).tolist(), "has an empty label")
 
 
 def row_names(split: str | None) -> Callable[[int], str]:
@@ -79,7 +96,7 @@ def check_labels(y: np.ndarray, where: Callable[[int], str]) -> np.ndarray:
         if len(empty := np.flatnonzero(np.strings.strip(y) == "")):
             raise InputError(f"{where(empty[0])} has an empty label. Fill it in, or drop the row.")
         return y
-    if y.dtype.kind not in "iuf":
+    if y.dtype.kind not in "iuf" and len(y):
         raise InputError(f"{where(0)} holds {y.dtype}. Labels must be whole numbers or strings.")
     exact = y.astype(float)
     if len(bad := np.flatnonzero(~(np.abs(exact) < 2**63) | (exact != np.round(exact)))):

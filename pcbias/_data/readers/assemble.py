@@ -1,110 +1,137 @@
 """Makes a dataset from what a reader found. Examples are chosen first, and only those are read."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._base.words import count
 from pcbias._data import selection
 from pcbias._data.dataset import Dataset
 from pcbias._data.encoders.dataset import EncodedDataset
 from pcbias._data.encoders.originals import read_originals
-from pcbias._data.readers.classes import number_classes
+from pcbias._data.readers.classes import no_labels, number_classes, slips
+from pcbias._data.readers.features import lined_up, without_row_numbers
 from pcbias._data.readers.gather import Chosen, gather
+from pcbias._data.readers.incomplete import complete
 from pcbias._data.readers.listing import some
-from pcbias._data.readers.part import Part
+from pcbias._data.readers.part import Numbers, Part
 from pcbias._spec.data import Data
 
-_MARKERS = ("-1", "-9", "-99", "-100", "-999", "-9999", "99", "255", "999", "9999")
+Splits = list[np.ndarray]  # The training and the test rows, of all the parts end to end.
 
 
-def assemble(name: str, parts: Sequence[Part], data: Data) -> Dataset:
-    origin = parts[0].origin
+def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = False) -> Dataset:
+    """With `as_given`, every label is a class and every column an input."""
+    parts = [complete(part, data.drop_incomplete)[0] for part in lined_up(parts)]
+    if not as_given:
+        parts = parts if data.classes else _labelled(parts, data.drop_incomplete)
+        parts = parts if data.columns else without_row_numbers(parts)
     notes = [note for part in parts for note in part.notes]
+    summary = [*_described(parts[0]), *(line for part in parts for line in part.summary)]
     labels, classes = number_classes(parts)
     test = np.concatenate([part.test for part in parts])
+    if not as_given:
+        labels, classes = _respelled(parts, labels, classes, test, data, notes)
     kept = selection.find_classes(_wanted(data, parts, classes), classes)
     rows = np.flatnonzero(np.isin(labels, kept))
     if len(kept) < 2:
         raise InputError(
-            f"{origin}: it has a single class, {classes[kept[0]]!r}. "
+            f"{parts[0].origin}: it has a single class, {classes[kept[0]]!r}. "
             "Classification needs two or more."
         )
-    if not test[rows].any():
+    if drawn := not test[rows].any():
         test[rows] = selection.hold_out(labels[rows])
-        notes.append(
+        summary.append(
             f"no test split was found, so a seeded stratified {selection.TEST_SHARE:.0%} "
             "was held out."
         )
     splits = [rows[~test[rows]], rows[test[rows]]]
     _check_splits(parts, labels, classes, *splits)
-    notes += _unnamed(parts)
-    notes += _doubts([classes[label] for label in kept], np.bincount(labels)[kept])
+    sizes = np.bincount(labels)
+    if single := [classes[label] for label in kept if sizes[label] == 1]:
+        notes.append(f"check the classes that have a single example: {some(single)}.")
     if data.subsample:
         selection.check_subsample(data.subsample, len(kept))
         splits = [split[selection.subsample(labels[split], data.subsample)] for split in splits]
 
-    chosen = [_by_part(parts, split) for split in splits]
-    y_train, y_test = (np.searchsorted(kept, labels[split]) for split in splits)
-    names: dict[str, Sequence[str]] = {
-        split: [part.name(row) for part, own in found for row in own.tolist()]
-        for split, found in zip(("train", "test"), chosen, strict=True)
-    }
-    summary = tuple(f"{name}: {part.summary}" for part in parts[:1] if part.summary)
-    kept_names = tuple(classes[label] for label in kept)
+    def read(splits: Splits, x: Sequence[np.ndarray] = ()) -> Dataset:
+        """`x` has the splits' inputs, if they have been read."""
+        train, test = (_by_part(parts, split) for split in splits)
+        y_train, y_test = (np.searchsorted(kept, labels[split]) for split in splits)
+        names: dict[str, Sequence[str]] = {"train": _names(train), "test": _names(test)}
+        own = tuple(classes[label] for label in kept)
+        if data.encoder or data.text_column:
+            originals = read_originals(train, test, data, summary)
+            told = _told(name, notes), _told(name, summary)
+            return EncodedDataset(name, originals, y_train, y_test, own, names, *told)
+        x_train, x_test = x or gather(train, test, data.image_size, summary)
+        if (x_train.min(axis=0) == x_train.max(axis=0)).all():
+            raise InputError(
+                f"{parts[0].origin}: every training example is the same. Check how it was saved."
+            )
+        told = _told(name, notes), _told(name, summary)
+        return Dataset(name, x_train, y_train, x_test, y_test, own, names, *told)
 
-    def told() -> tuple[str, ...]:
-        return tuple(f"{name}: {note}" for note in dict.fromkeys(notes))
+    dataset = read(splits)
+    if not drawn or (moved := _copies_together(dataset, labels, splits, parts[0].origin)) is None:
+        return dataset
+    summary.append("examples with identical inputs were kept in one split.")
+    rows = np.concatenate(splits)
+    if isinstance(dataset, EncodedDataset):
+        return read([rows[places] for places in moved])
+    x = np.concatenate([dataset.x_train, dataset.x_test])
+    return read([rows[places] for places in moved], [x[places] for places in moved])
 
-    if data.encoder or data.text_column:
-        originals = read_originals(chosen[0], chosen[1], data, notes)
-        return EncodedDataset(name, originals, y_train, y_test, kept_names, names, told(), summary)
-    x_train, x_test = gather(chosen[0], chosen[1], data.image_size, notes)
-    if (x_train.min(axis=0) == x_train.max(axis=0)).all():
-        raise InputError(f"{origin}: every training example is the same. Check how it was saved.")
-    return Dataset(name, x_train, y_train, x_test, y_test, kept_names, names, told(), summary)
+
+def _labelled(parts: Sequence[Part], drop: bool) -> list[Part]:
+    """Without the rows whose label is a mark for none. They are refused unless `drop`."""
+    labels, classes = number_classes(parts)
+    if not (marks := no_labels(classes)):
+        return list(parts)
+    marked = np.isin(labels, [classes.index(mark) for mark in marks])
+    if not drop or marked.all():
+        part, rows = _by_part(parts, np.flatnonzero(marked))[0]
+        every = ",".join(classes) if len(classes) <= 12 else "A,B"
+        raise InputError(
+            f"{part.where(rows[0])} has the label {classes[labels[marked][0]]!r}, which marks no "
+            f"label, as in {marked.sum():,} of the {len(labels):,} rows. Drop such rows with "
+            f"--drop-incomplete. If it is a class, list them all, with --classes={every}."
+        )
+    first, *rest = (part.only(rows) for part, rows in _by_part(parts, np.flatnonzero(~marked)))
+    note = f"{count(int(marked.sum()), 'row')} labelled {some(marks)} went unused, having no label."
+    return [first.noting(note), *rest]
+
+
+def _respelled(
+    parts: Sequence[Part],
+    labels: np.ndarray,
+    classes: list[str],
+    test: np.ndarray,
+    data: Data,
+    notes: list[str],
+) -> tuple[np.ndarray, list[str]]:
+    """With a rare spelling joined to its class. Doubtful classes are refused unless listed."""
+    rare, common = slips(classes, np.bincount(labels[~test], minlength=len(classes)))
+    doubts = [doubt for part in parts for doubt in part.doubts]
+    doubts += [f"{some(names)} may be one class. If so, spell them alike." for names in common]
+    lists = all(name[:1] + name[-1:] == "[]" for name in classes)
+    if lists and len({name.count(",") for name in classes}) > 1:
+        doubts.append(f"its labels are lists, such as {some(classes)}. Give each example one.")
+    if doubts and not data.classes:
+        raise InputError(f"{parts[0].origin}: {doubts[0]} Or list the classes with --classes A,B.")
+    rare = {slip: usual for slip, usual in rare.items() if classes[slip] not in data.classes}
+    if rare:
+        joined = [f"{classes[slip]} → {classes[usual]}" for slip, usual in rare.items()]
+        notes.append(f"rare spellings were joined to their classes: {some(joined)}.")
+    used, into = np.unique([rare.get(i, i) for i in range(len(classes))], return_inverse=True)
+    return into[labels], [classes[label] for label in used]
 
 
 def _wanted(data: Data, parts: Sequence[Part], classes: list[str]) -> Sequence[str | int]:
     """A class that has a name can be chosen by its number too."""
     names = {str(number): name for number, name in (parts[0].classes or {}).items()}
     return [own if own in classes else names.get(str(own), own) for own in data.classes] or classes
-
-
-def _unnamed(parts: Sequence[Part]) -> list[str]:
-    """Parts match by number if one has no names, and numbers shift where a class is absent."""
-    numbered = [part for part in parts if part.labels.dtype.kind != "U"]
-    mixed = len({part.classes is None for part in numbered}) > 1
-    if not mixed or len({np.unique(part.labels).tobytes() for part in numbered}) == 1:
-        return []
-    return [
-        "only some of the data names its classes, so labels are matched by number. "
-        "Check that both splits number the classes alike."
-    ]
-
-
-def _doubts(classes: list[str], sizes: np.ndarray) -> list[str]:
-    """Signs of a slip in the labels, such as a row of totals."""
-    spellings = Counter(name.casefold() for name in set(classes))
-    found = {
-        "have a single example": [name for name, n in zip(classes, sizes, strict=True) if n == 1],
-        "differ only in letter case": [name for name in classes if spellings[name.casefold()] > 1],
-        "look like lists of labels": [name for name in classes if name[:1] + name[-1:] == "[]"],
-        "usually mark unlabelled rows, which --classes A,B leaves out": _markers(classes),
-    }
-    return [
-        f"check the classes that {why}: {some(names)}." for why, names in found.items() if names
-    ]
-
-
-def _markers(classes: list[str]) -> list[str]:
-    """Such as torch's -100, far from the other numbers. -1 and 1 are two classes."""
-    rest = [name for name in classes if name not in _MARKERS]
-    if len(rest) < 2 or not all(name.isdecimal() and len(name) < 19 for name in rest):
-        return []
-    top = max(map(int, rest))
-    return [name for name in classes if name in _MARKERS and not 0 <= int(name) <= 2 * top]
 
 
 def _check_splits(
@@ -125,6 +152,39 @@ def _check_splits(
             f"{part.where(rows[0])} is a test example of class {classes[labels[unseen[0]]]!r}, "
             "which has no training examples. Give it some, or choose classes with --classes A,B."
         )
+
+
+def _copies_together(
+    dataset: Dataset, labels: np.ndarray, splits: Splits, origin: str
+) -> Splits | None:
+    """If an input is in both splits, the places among the dataset's examples of two new splits."""
+    rows = np.concatenate(splits)
+    order = np.argsort(rows)
+    before = order >= len(splits[0])
+    test = selection.keep_together(labels[rows[order]], before, dataset.first_rows[order])
+    if not test.any():
+        raise InputError(
+            f"{origin}: each class has too few distinct inputs to hold one out. "
+            "Give it a test split of its own."
+        )
+    return None if (test == before).all() else [order[~test], order[test]]
+
+
+def _described(part: Part) -> list[str]:
+    """Which columns became the label and the inputs."""
+    shown = part.inputs_shown
+    if not shown and isinstance(part.inputs, Numbers) and (names := part.inputs.features):
+        shown = f"{count(len(names), 'column')}: {some(names, 12)}"
+    label = f"the label is {part.label_shown}, and " if part.label_shown else ""
+    return [f"{label}the inputs are {shown}."] if shown else []
+
+
+def _told(name: str, lines: list[str]) -> tuple[str, ...]:
+    return tuple(f"{name}: {line}" for line in dict.fromkeys(lines))
+
+
+def _names(chosen: Chosen) -> list[str]:
+    return [part.name(row) for part, rows in chosen for row in rows.tolist()]
 
 
 def _by_part(parts: Sequence[Part], rows: np.ndarray) -> Chosen:

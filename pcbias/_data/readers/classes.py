@@ -2,19 +2,30 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._data.readers.listing import some
+from pcbias._data.readers.numerals import FAILED, MISSING
 from pcbias._data.readers.part import Part
+
+_NO_LABEL = MISSING | FAILED | {"??", "???", "--", "---", "–", "—"}
+_UNLABELLED = re.compile(r"_?(un_?label+ed|no[ _]label)", re.I)
+_NEGATIVE = {"-9", "-99", "-100", "-999", "-9999"}
+_LARGE = {"99", "255", "999", "9999"}
+_STRAY = 4  # A spelling is a slip if another is this many times as common.
+_ALPHABET = 10  # With this many letters in both cases, the cases are classes.
 
 
 def number_classes(parts: Sequence[Part]) -> tuple[np.ndarray, list[str]]:
     """The labels of all the parts, end to end, and the names that they index."""
+    numbered = [part for part in parts if part.labels.dtype.kind != "U"]
+    check_numbering(parts[0].origin, [(part.classes or {}, part.labels) for part in numbered])
     names = parts[0].classes
-    agree = names is None or all(part.classes in (names, None) for part in parts)
-    if agree and all(part.labels.dtype.kind != "U" for part in parts):
+    if len(numbered) == len(parts) and _agree([part.classes or {} for part in parts]):
         values, labels = np.unique(np.concatenate([p.labels for p in parts]), return_inverse=True)
         return labels, [_tidy((names or {}).get(value, str(value))) for value in values.tolist()]
 
@@ -34,6 +45,74 @@ def number_classes(parts: Sequence[Part]) -> tuple[np.ndarray, list[str]]:
     return np.array([position[name] for own in spelled for name in own], np.int64), found
 
 
+def check_numbering(origin: str, sources: Sequence[tuple[Mapping[int, str], np.ndarray]]) -> None:
+    """Refuses labels without names whose numbers may not mean what the named ones do.
+
+    Each source has the names of its numbers, if any, and its labels. One that lacks a class may
+    have numbered the others from 0, unless it skips a number.
+    """
+    named = [(names, labels) for names, labels in sources if names]
+    unnamed = [labels for names, labels in sources if not names]
+    if not named or not unnamed:
+        return
+    known, used = set(named[0][0]), set(np.concatenate([own for _, own in named]).tolist())
+    own = set(np.concatenate(unnamed).tolist())
+    own -= set(map(int, no_labels(list(map(str, own))))) - known
+    skips = own != set(range(len(own)))
+    if not _agree([names for names, _ in named]) or not (
+        own in (known, used) or (own < known and skips)
+    ):
+        raise InputError(
+            f"{origin}: one part of the data names its classes, {some(list(named[0][0].values()))}"
+            f", and one has no names, only the numbers {some(sorted(own))}, so they may be "
+            "numbered differently. Give each part a `classes` list, or names as its labels."
+        )
+
+
+def no_labels(classes: Collection[str]) -> list[str]:
+    """The names that mark a row as unlabelled, such as `?` and torch's -100."""
+    names = set(classes)
+    marks = {name for name in names if name in _NO_LABEL or _UNLABELLED.fullmatch(name)}
+    rest = names - marks - _NEGATIVE - _LARGE - {"-1"}
+    numbers = [int(name) for name in rest if re.fullmatch(r"-?[0-9]{1,18}", name)]
+    if min(numbers, default=0) >= 0:  # In a scale from -10 to 10, no negative number stands out.
+        marks |= _NEGATIVE | ({"-1"} if len(rest) > 1 else set())  # -1 and 1 are two classes.
+    if numbers and len(numbers) == len(rest) and len(names - marks - _LARGE) > 1:
+        marks |= {name for name in _LARGE if int(name) > 2 * max(numbers)}
+    # Beside + or as one of two classes, - is the negative one. Among other signs, ? is a sign too.
+    signs = {name for name in rest if len(name) == 1 and not name.isalnum()}
+    if signs or len(names - marks) == 1:
+        marks -= {"-", "?"} if signs - {"+"} else {"-"}
+    return [name for name in classes if name in marks]
+
+
+def slips(classes: Sequence[str], sizes: np.ndarray) -> tuple[dict[int, int], list[list[str]]]:
+    """Each rare spelling of a class with its usual one, and the spellings that are all common.
+
+    `sizes` counts each class's training examples.
+    """
+    groups = defaultdict(list)
+    for label, name in enumerate(classes):
+        groups[_folded(name)].append(label)
+    rare, common = {}, []
+    doubled = [group for group in groups.values() if len({classes[own] for own in group}) > 1]
+    letters = [group for group in doubled if all(len(classes[own]) == 1 for own in group)]
+    for group in doubled:
+        if group in letters and len(letters) >= _ALPHABET:
+            continue
+        usual, *others = sorted(group, key=lambda label: -sizes[label])
+        if all(_STRAY * sizes[label] <= sizes[usual] for label in others):
+            rare |= dict.fromkeys(others, usual)
+        else:
+            common.append([classes[label] for label in group])
+    return rare, common
+
+
+def _agree(names: Sequence[Mapping[int, str]]) -> bool:
+    given = list(filter(None, names))
+    return all(own == given[0] for own in given)
+
+
 def _names(part: Part) -> list[str]:
     names = part.classes or {}
     return [_tidy(names.get(value, str(value))) for value in part.labels.tolist()]
@@ -42,3 +121,11 @@ def _names(part: Part) -> list[str]:
 def _tidy(name: str) -> str:
     """macOS spells an accented letter as two characters, and keyboards spell it as one."""
     return unicodedata.normalize("NFC", name.strip())
+
+
+def _folded(name: str) -> str:
+    """Without letter case, width, invisible characters, quotes, a last stop or kinds of space."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    plain = "".join(letter for letter in plain if unicodedata.category(letter) != "Cf")
+    plain = re.sub(r"\s+|(?<=[^\W\d_])[-_](?=[^\W\d_])", " ", plain)
+    return plain.rstrip(' .,;:。"“”').lstrip(' "“”') or name

@@ -56,16 +56,17 @@ def label_candidates(names: Sequence[str], asked: str | None) -> list[int]:
     return next(filter(None, found), [])
 
 
-def names_no_feature(name: str) -> bool:
-    rules = (*_IDENTIFIERS, _INDEX, _OTHER_LABEL, _BOOKKEEPING)
+def names_no_number(name: str) -> bool:
+    """Whether it is that of an id, an index, a label or a fold."""
+    rules = (*_IDENTIFIERS[1:], _INDEX, _OTHER_LABEL, _BOOKKEEPING)
     return any(rule.fullmatch(key(name)) for rule in rules)
 
 
 def assign(table: Table, data: Data) -> Roles:
     """The roles by name and content, unless `data` gives them."""
-    left_out = named(table, data.leave_out)
+    left_out = named(table.names, data.leave_out)
     free = [column for column in range(len(table.names)) if column not in left_out]
-    chosen = named(table, [data.text_column] if data.text_column else data.columns)
+    chosen = named(table.names, [data.text_column] if data.text_column else data.columns)
     label = _find_label(table, data.label_column, [c for c in free if c not in chosen])
     keys = {column: key(table.names[column]) for column in free if column != label}
     split = next((column for column, name in keys.items() if name == "split"), None)
@@ -76,6 +77,8 @@ def assign(table: Table, data: Data) -> Roles:
         for column in offered
         if table.kinds[column] is Kind.NUMBER and (data.columns or _is_feature(table, column))
     ]
+    if label is not None and not data.columns:
+        inputs = [column for column in inputs if not _is_other_label(table, column, label)]
     if data.text_column:
         return Roles(
             label, sorted(chosen)[:1], [], split, [c for c in identifiers if c not in chosen]
@@ -84,25 +87,25 @@ def assign(table: Table, data: Data) -> Roles:
     return Roles(label, inputs, [c for c in offered if c not in used], split, identifiers)
 
 
-def named(table: Table, asked: Sequence[str]) -> set[int]:
+def named(names: Sequence[str], asked: Sequence[str]) -> set[int]:
     """The columns that the user's names stand for. A `*` in one stands for anything."""
     found: set[int] = set()
     for name in asked:
-        if name in table.names or "*" not in name:
-            found.update(_matches(table.names, name))
+        if name in names or "*" not in name:
+            found.update(_matches(names, name))
         else:
             like = re.compile(".*".join(map(re.escape, name.split("*"))), re.I)
-            found.update(column for column, own in enumerate(table.names) if like.fullmatch(own))
+            found.update(column for column, own in enumerate(names) if like.fullmatch(own))
     return found
 
 
-def check_names(table: Table, data: Data) -> None:
+def check_names(origin: object, names: Sequence[str], data: Data) -> None:
     given = {"--columns": data.columns, "--leave-out": data.leave_out}
     given["--text-column"] = [data.text_column] if data.text_column else []
-    for option, names in given.items():
-        if lacking := [name for name in names if not named(table, [name])]:
+    for option, asked in given.items():
+        if lacking := [name for name in asked if not named(names, [name])]:
             raise InputError(
-                f"{table.path}: no column is named {some(lacking)}; it has {_listed(table)}. "
+                f"{origin}: no column is named {some(lacking)}; it has {_listed(names)}. "
                 f"Correct {option}."
             )
 
@@ -113,7 +116,7 @@ def no_label(table: Table, asked: str | None) -> Unlabelled:
         remedy += f" If there is no header, the names are column1 to column{len(table.names)}."
     return Unlabelled(
         f"{table.path}: no column is named {repr(asked) if asked else 'label, class or target'}; "
-        f"it has {_listed(table)}. {remedy}"
+        f"it has {_listed(table.names)}. {remedy}"
     )
 
 
@@ -124,6 +127,17 @@ def check_same_label(table: Table, roles: Roles, training: Table, trained: Roles
     others = {key(name) for column, name in enumerate(training.names) if column != trained.label}
     if roles.label is None or key(table.names[roles.label]) in others:
         raise no_label(table, training.names[trained.label])
+
+
+def check_label(table: Table, roles: Roles, data: Data) -> None:
+    """A `y` is as likely a label as a `category` is, unless an `x` makes it a coordinate."""
+    assert roles.label is not None
+    keys = list(map(key, table.names))
+    if data.label_column or data.columns or keys[roles.label] not in _LABELS[1] or "x" in keys:
+        return
+    for column in (*roles.inputs, *roles.others):
+        if keys[column] == "y" and not _same_classes(table, column, roles.label):
+            raise _two_labels(table, [roles.label, column])
 
 
 def check_inputs(table: Table, roles: Roles, data: Data) -> None:
@@ -144,32 +158,16 @@ def check_inputs(table: Table, roles: Roles, data: Data) -> None:
         raise InputError(f"{table.path}: two columns are named {twice[0]!r}. Rename or drop one.")
 
 
-def doubts_on_label(table: Table, roles: Roles, data: Data) -> list[str]:
-    """The columns that were passed over. A `y` beside an `x` is a coordinate."""
-    rivals = {name for group in _LABELS for name in group}
-    rivals -= {"y"} if "x" in map(key, table.names) else set()
-    passed = [c for c in (*roles.inputs, *roles.others) if key(table.names[c]) in rivals]
-    if data.label_column or not passed or roles.label is None:
-        return []
-    return [
-        f"{table.names[roles.label]!r} is taken as the label, and not "
-        f"{some([table.names[column] for column in passed])}. --label-column NAME chooses."
-    ]
+def is_bookkeeping(table: Table, column: int) -> bool:
+    """Whether nobody would miss it among the inputs."""
+    return table.kinds[column] is Kind.INDEX or names_no_number(table.names[column])
 
 
-def doubts_on_inputs(table: Table, roles: Roles, data: Data) -> list[str]:
-    notes = []
-    if roles.others:
-        notes.append(
-            "these columns aren't inputs, being identifiers, indices, dates, other labels, text or "
-            f"empty: {some(list(map(table.title, roles.others)), 12)}."
-        )
-    if not data.columns and (rising := [c for c in roles.inputs if _numbers_rows(table, c)]):
-        notes.append(
-            f"these inputs look like row numbers, which can give the label away: "
-            f"{some(list(map(table.title, rising)))}. --leave-out NAME leaves one out."
-        )
-    return notes
+def not_inputs(names: Sequence[str]) -> str:
+    return (
+        "these columns aren't inputs, being identifiers, row numbers, dates, other labels, text or "
+        f"empty: {some(names, 12)}. --columns A,B chooses the inputs."
+    )
 
 
 def _matches(names: Sequence[str], asked: str) -> list[int]:
@@ -178,8 +176,7 @@ def _matches(names: Sequence[str], asked: str) -> list[int]:
     return exact or [c for c, name in enumerate(names) if key(name) in (key(asked), wanted)]
 
 
-def _listed(table: Table) -> str:
-    names = table.names
+def _listed(names: Sequence[str]) -> str:
     return some(names, 12) if len(names) <= 12 else some([*names[:3], names[-1], *names[3:-1]])
 
 
@@ -187,16 +184,32 @@ def _find_label(table: Table, asked: str | None, free: list[int]) -> int | None:
     among = range(len(table.names)) if asked else free
     found = [among[i] for i in label_candidates([table.names[c] for c in among], asked)]
     if len(found) > 1:
-        raise InputError(
-            f"{table.path}: any of {some([table.names[column] for column in found])} could be the "
-            "label. Choose one with --label-column NAME."
-        )
+        raise _two_labels(table, found)
     return found[0] if found else None
+
+
+def _two_labels(table: Table, found: list[int]) -> InputError:
+    return InputError(
+        f"{table.path}: any of {some([table.names[column] for column in found])} could be the "
+        "label. Choose one with --label-column NAME."
+    )
+
+
+def _is_other_label(table: Table, column: int, label: int) -> bool:
+    """Such as `y`, with the numbers of the classes that `category` names."""
+    rival = any(key(table.names[column]) in group for group in _LABELS)
+    return rival and _same_classes(table, column, label)
+
+
+def _same_classes(table: Table, one: int, other: int) -> bool:
+    pairs = set(zip(table.text(one), table.text(other), strict=True))
+    firsts, seconds = ({pair[side] for pair in pairs} for side in (0, 1))
+    return 1 < len(pairs) == len(firsts) == len(seconds) < len(table)
 
 
 def _is_feature(table: Table, column: int) -> bool:
     name = table.names[column]
-    if names_no_feature(name):
+    if names_no_number(name) or _IDENTIFIERS[0].fullmatch(key(name)):
         return False
     if (values := table.whole_numbers(column)) is None:
         return True
@@ -209,11 +222,3 @@ def _is_feature(table: Table, column: int) -> bool:
         return True
     leads = all(_REREAD_INDEX.fullmatch(own) or not own for own in table.names[:column])
     return not (leads and len(np.unique(values)) == len(values))
-
-
-def _numbers_rows(table: Table, column: int) -> bool:
-    """Whether it only rises, or is a shuffle of a count, or of most of one."""
-    if (values := table.whole_numbers(column)) is None or len(values) < 10:
-        return False
-    dense = len(np.unique(values)) == len(values) and np.ptp(values) < 2 * len(table)
-    return bool(dense or (np.diff(values) > 0).all())

@@ -21,14 +21,16 @@ def open_delimited(path: Path, label: str | None) -> TextTable:
     return from_text(path, *read_text(path), label)
 
 
-def from_text(path: Path, text: str, notes: tuple[str, ...], label: str | None) -> TextTable:
+def from_text(
+    path: Path, text: str, notes: tuple[str, ...], label: str | None, summary: tuple[str, ...] = ()
+) -> TextTable:
     header = find_header(path, text, label)
     if header.note:
-        notes += (f"{path.name} {header.note}.",)
+        summary += (f"{path.name} {header.note}.",)
     cells = _cells(path, text, header)
     names = header.names
     if (column := _label_among_rows(cells, names, label)) is not None:
-        notes += (
+        summary += (
             f"the first line of {path.name} looks like data, so it is an example, and the label is "
             f"column {column + 1}. --label-column column{column + 1} says so.",
         )
@@ -39,7 +41,7 @@ def from_text(path: Path, text: str, notes: tuple[str, ...], label: str | None) 
     if _ends_in_totals(cells):
         notes += (f"line {cells.lines[-1]} of {path.name} looks like totals, so it was left out.",)
         cells = Cells(cells.table, cells.rows[:-1], cells.lines[:-1])
-    return TextTable(path, names, cells, notes, semicolons=header.delimiter == ";")
+    return TextTable(path, names, cells, notes, summary, semicolons=header.delimiter == ";")
 
 
 def _cells(path: Path, text: str, header: Header) -> Cells:

@@ -74,8 +74,8 @@ def _open_workbook(path: Path, label: str | None) -> Table:
     headers = ((title, find_header(path, text, label)) for title, text in sheets.items())
     labelled = (title for title, header in headers if label_candidates(header.names, label))
     title = next(labelled, next(iter(sheets)))
-    note = f"of the sheets in {path.name}, only {title!r} was read."
-    return from_text(path, sheets[title], (note,) if len(sheets) > 1 else (), label)
+    line = f"of the sheets in {path.name}, only {title!r} was read."
+    return from_text(path, sheets[title], (), label, (line,) * (len(sheets) > 1))
 
 
 def _sheets(path: Path) -> dict[str, str]:

@@ -7,9 +7,10 @@ import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._data import memory
+from pcbias._data.readers.incomplete import refusal
 from pcbias._data.readers.part import Header, Numbers, Part, Pictures, Shape
 from pcbias._data.readers.resize import square
-from pcbias._data.readers.unflatten import as_images, in_order
+from pcbias._data.readers.unflatten import as_images
 
 Chosen = list[tuple[Part, np.ndarray]]  # Parts, each with some of its rows in ascending order.
 
@@ -20,12 +21,12 @@ _PROBES = 32
 
 
 def gather(
-    train: Chosen, test: Chosen, size: int | None, notes: list[str]
+    train: Chosen, test: Chosen, size: int | None, summary: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The training and test inputs. What was decided for the user is added to `notes`."""
+    """The training and test inputs. What was decided for the user is added to `summary`."""
     if all(isinstance(part.inputs, Numbers) for part, _ in train + test):
-        return _numbers(train, test, size, notes)
-    x = _pictures(train + test, _count(train), size, notes)
+        return _numbers(train, test, size, summary)
+    x = _pictures(train + test, _count(train), size, summary)
     return x[: _count(train)], x[_count(train) :]
 
 
@@ -34,12 +35,12 @@ def _count(chosen: Chosen) -> int:
 
 
 def _numbers(
-    train: Chosen, test: Chosen, size: int | None, notes: list[str]
+    train: Chosen, test: Chosen, size: int | None, summary: list[str]
 ) -> tuple[np.ndarray, np.ndarray]:
     raw = {part: part.inputs for part, _ in train + test if isinstance(part.inputs, Numbers)}
     first, rows = train[0]
-    ordered = [in_order(part.origin, inputs, raw[first]) for part, inputs in raw.items()]
-    found = dict(zip(raw, as_images(first.origin, ordered, rows, size, notes), strict=True))
+    folded = as_images(first.origin, list(raw.values()), rows, size, summary)
+    found = dict(zip(raw, folded, strict=True))
     shapes = {part: (x.shape[0], size, size) if size else x.shape for part, x in found.items()}
     for part, shape in shapes.items():
         if shape != shapes[first]:
@@ -70,6 +71,8 @@ def _check_values(x: np.ndarray, part: Part, rows: np.ndarray) -> None:
     if x.dtype.kind != "f":
         return
     largest = np.abs(x).max(axis=(1, 2, 3)).astype(np.float64)
+    if isinstance(part.inputs, Numbers) and np.isnan(largest).any():
+        raise refusal(part)
     if len(bad := np.flatnonzero(~np.isfinite(largest))):
         raise InputError(
             f"{part.where(rows[bad[0]])} is not finite: it has NaN or infinity. "
@@ -81,7 +84,7 @@ def _check_values(x: np.ndarray, part: Part, rows: np.ndarray) -> None:
         )
 
 
-def _pictures(chosen: Chosen, train: int, asked: int | None, notes: list[str]) -> np.ndarray:
+def _pictures(chosen: Chosen, train: int, asked: int | None, summary: list[str]) -> np.ndarray:
     found = [(part, as_pictures(part), rows) for part, rows in chosen]
     total = _count(chosen)
     # A few headers come first, so that a million files are refused without opening them all.
@@ -107,7 +110,7 @@ def _pictures(chosen: Chosen, train: int, asked: int | None, notes: list[str]) -
         images = [square(image, size) for image in images]
     if size and not asked:
         mixed = len({header.shape[1:] for header in headers}) > 1
-        notes.append(
+        summary.append(
             f"the images {'have mixed sizes' if mixed else 'are large'}, so each was cut to its "
             f"central square and resized to {size}×{size}. --image-size N chooses another size."
         )

@@ -53,10 +53,10 @@ def read_classes(root: Path, folder: Path, only: Sequence[str] = ()) -> Part:
             f"{what} were left out: {some([path.relative_to(root) for path in which])}."
             for what, which in left_out.items()
             if which
-        )
-        + tuple(
-            f"the folder {printable(name)!r} is taken as a class, though it holds folders that are "
-            "named like the others. --classes A,B leaves it out."
+        ),
+        doubts=tuple(
+            f"the folder {printable(name)!r} may be no class, since it holds folders that are "
+            "named like the others. If so, move it away."
             for name in nesting
         ),
     )

@@ -1,5 +1,6 @@
 """Finds the tables in a folder that give its images' labels, and reads them split by split."""
 
+import dataclasses
 import functools
 import re
 from collections import Counter
@@ -55,18 +56,20 @@ class ImageLists:
             labelled = [file for file in listing if self._is_labelled(file)]
         return labelled or listing
 
-    def part(self, file: Path) -> Part:
+    def part(self, file: Path, drop: bool = False) -> Part:
+        """With `drop`, incomplete rows are dropped whatever the user asked."""
+        data = dataclasses.replace(self._data, drop_incomplete=True) if drop else self._data
         listing = self._found(file)
         if self._splits[file] not in (TRAIN, None) and (training := self.training()):
             columns.check_same_label(*listing[:2], *self._found(training[0])[:2])
-        return image_table.image_part(*listing, self._index, self._splits[file], self._data)
+        return image_table.image_part(*listing, self._index, self._splits[file], data)
 
     def read(self, folders: Mapping[Path, str | None], read: Callable[[Path], Part]) -> list[Part]:
         """Each split from its tables. Failing those, `read` takes it from its one of `folders`."""
         splits: dict[Path, str | None] = dict.fromkeys(self.training(), TRAIN)
         whole = any(self._splits[file] is None for file in splits)
         for file in splits:
-            columns.check_names(self._found(file)[0], self._data)
+            columns.check_names(file, self._found(file)[0].names, self._data)
         splits |= {file: own for own in (TEST, VALIDATION) for file in self.of(own)}
         if not whole:
             splits |= {path: own for path, own in folders.items() if own not in splits.values()}

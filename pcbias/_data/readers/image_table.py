@@ -67,7 +67,7 @@ def image_part(
     table: Table, roles: Roles, found: list[int], index: ImageIndex, split: str | None, data: Data
 ) -> Part:
     """`found` are the columns that name images, and `split` is the one in the table's name."""
-    roles, notes = _image_roles(table, roles, found, data)
+    roles, summary = _image_roles(table, roles, found, data)
     cells, title = table.text(found[0]), table.title(found[0])
     paths = _paths(table, roles, cells, index, split)
     lacking = {
@@ -78,7 +78,7 @@ def image_part(
     names = [printable(index.name(paths[row])) if row in paths else "" for row in range(len(table))]
     inputs = pictures(lambda rows: (paths[row] for row in rows), lambda row: printable(paths[row]))
     part, rows = labelled(table, roles, data, inputs, f"the images in {title!r}", names, lacking)
-    part, kept = _once_each(part.noting(*notes))
+    part, kept = _once_each(part.telling(*summary))
     rows = rows[kept]
     if roles.split is not None:
         return split_by_row(part, row_splits(table, roles.split, rows))
@@ -99,7 +99,7 @@ def _image_roles(
     table: Table, roles: Roles, found: list[int], data: Data
 ) -> tuple[Roles, list[str]]:
     """With no numbers as inputs. If one column is left over and no label is named, it is that."""
-    notes = []
+    summary = []
     unused = [column for column in features(table, roles) if column not in found]
     if roles.label is None:
         rest = [c for c in (*roles.others, *unused) if c not in found and key(table.names[c])]
@@ -107,19 +107,19 @@ def _image_roles(
         if data.label_column or len(rest) != 1 or not _may_be_classes(table.text(rest[0])):
             raise columns.no_label(table, data.label_column)
         roles, unused = dataclasses.replace(roles, label=rest[0]), []
-        notes.append(f"{table.title(rest[0])!r} is taken as the label, being the only choice.")
+        summary.append(f"{table.title(rest[0])!r} is taken as the label, being the only choice.")
     if len(found) > 1 and any(column in file_columns(table, roles) for column in found[1:]):
-        notes.append(
+        summary.append(
             f"the images are those in {table.title(found[0])!r}, and not in "
             f"{some(list(map(table.title, found[1:])))}. --columns NAME chooses."
         )
     if unused and not _is_box(table, unused):
-        notes.append(
+        summary.append(
             f"the inputs are images, and not the numbers in {some(list(map(table.title, unused)))}."
             " --columns A,B chooses those instead."
         )
     others = [c for c in (*roles.inputs, *roles.others) if c != roles.label]
-    return dataclasses.replace(roles, inputs=[], others=others), notes
+    return dataclasses.replace(roles, inputs=[], others=others), summary
 
 
 def _is_box(table: Table, found: list[int]) -> bool:
@@ -172,5 +172,5 @@ def _once_each(part: Part) -> tuple[Part, np.ndarray]:
     kept = np.array(list(first.values()))
     if len(kept) == len(part):
         return part, kept
-    note = f"each image counts once, so {count(len(part) - len(kept), 'repeated row')} went unused."
-    return part.only(kept).noting(note), kept
+    line = f"each image counts once, so {count(len(part) - len(kept), 'repeated row')} went unused."
+    return part.only(kept).telling(line), kept

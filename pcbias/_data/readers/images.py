@@ -1,10 +1,11 @@
 """Decodes pictures of any mode into grey or RGB arrays, on the scale of bytes."""
 
 import contextlib
+import io
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -28,6 +29,8 @@ _FORMATS = {
     "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
 }
 _SUFFIXES = {suffix for suffixes in _FORMATS.values() for suffix in suffixes}
+# Tags of TIFF and EXIF. An extra sample of 1 is an opacity that the colours are multiplied by.
+_BITS, _ORIENTATION, _PLANAR, _EXTRA = 258, 274, 284, 338
 
 
 def is_image(path: Path) -> bool:
@@ -60,7 +63,8 @@ def pictures(
                     if size and image is not picture:
                         # A JPEG decodes many times faster at a half to an eighth of its size.
                         image.draft(None, (4 * size, 4 * size))
-                    picture = _pixels(image)
+                    deep = _deep_colour(image) if image is not picture else None
+                    picture = _pixels(image) if deep is None else deep
                 yield picture
             else:
                 yield channels_first(picture[None])[0]
@@ -80,6 +84,7 @@ def _opened(picture: "Path | IO[bytes] | Image", where: str) -> Iterator["Image"
             # Given a path, Pillow maps a plain TIFF into memory and scrambles a turned one.
             file = picture.open("rb") if isinstance(picture, Path) else picture
             with file, Image.open(file, formats=list(_FORMATS)) as image:
+                _refuse_stack(image)
                 yield image
     except Exception as error:  # Pillow's decoders raise many kinds for a damaged file.
         cause = getattr(error, "strerror", None) or first_line(error)
@@ -90,8 +95,53 @@ def _opened(picture: "Path | IO[bytes] | Image", where: str) -> Iterator["Image"
         ) from error
 
 
+def _refuse_stack(image: "Image") -> None:
+    """A TIFF's pages of one size are channels or slices. Smaller ones are previews."""
+    if image.format == "TIFF" and getattr(image, "is_animated", False):
+        size = image.size
+        image.seek(1)
+        if image.size == size:
+            raise ValueError("it is a stack of pages, which an .npz file can hold as channels")
+        image.seek(0)
+
+
 def _is_grey(image: "Image") -> bool:
     return image.mode in ("1", "L", "LA", "La", "F") or image.mode.startswith("I")
+
+
+def _deep_colour(image: Any) -> np.ndarray | None:
+    """As `_pixels`, for a file whose channels Pillow would cut to 8 bits. Else None."""
+    if _is_grey(image) or image.format not in ("PNG", "TIFF", "PPM"):
+        return None
+    decoder, _, offset, how = image.tile[0]
+    if image.format == "PPM":
+        deep = decoder != "raw" and how[-1] > 255
+    else:
+        deep = 16 in image.tag_v2.get(_BITS, ()) if image.format == "TIFF" else ";16" in how
+    if not deep:
+        return None
+    if image.mode == "CMYK":
+        raise ValueError("16-bit colour must be saved as RGB, and not CMYK")
+    import imagecodecs
+    from PIL import Image
+
+    image.fp.seek(0)
+    content, (width, height) = image.fp.read(), image.size
+    tags = image.getexif()
+    if image.format == "PPM":  # Its samples are those of a grey picture three times as wide.
+        header = f"P{5 if decoder == 'ppm' else 2} {3 * width} {height} {how[-1]}\n".encode()
+        x = np.asarray(Image.open(io.BytesIO(header + content[offset:]))).reshape(height, width, 3)
+    elif image.format == "PNG":
+        x = imagecodecs.png_decode(content)
+    else:
+        x = imagecodecs.tiff_decode(content)
+    x = (x if tags.get(_PLANAR) == 2 and image.format == "TIFF" else np.moveaxis(x, 2, 0)) / 257
+    if image.has_transparency_data:
+        opaque = x[-1] / 255
+        x = x[:-1] * (1 if tags.get(_EXTRA) in (1, (1,)) else opaque) + 255 * (1 - opaque)
+    turn = tags.get(_ORIENTATION)
+    x = x[:3].swapaxes(1, 2) if turn in (5, 6, 7, 8) else x[:3]
+    return x[:, :: -1 if turn in (3, 4, 7, 8) else 1, :: -1 if turn in (2, 3, 6, 7) else 1]
 
 
 def _pixels(image: "Image") -> np.ndarray:

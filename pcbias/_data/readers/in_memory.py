@@ -7,11 +7,8 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._base.words import count
 from pcbias._data.readers import arrays, wrappers
-from pcbias._data.readers.columns import names_no_feature
 from pcbias._data.readers.images import pictures
-from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Numbers, Part, Pictures
 from pcbias._spec.user_code.calling import seeded
 
@@ -36,9 +33,8 @@ def read_in_memory(source: Any, split: str | None) -> Part:
     if not isinstance(source, tuple):
         return _read_dataset(origin, source, split)
     x, y = source[0], _labels(origin, source[1])
-    if hasattr(x, "columns") and all(getattr(t, "kind", "O") in "biuf" for t in x.dtypes):
-        values = x.to_numpy(float, na_value=np.nan)  # Columns of several types would give objects.
-        return _described(arrays.array_part(origin, split, values, y), list(map(str, x.columns)))
+    if hasattr(x, "columns"):
+        return _read_frame(origin, split, x, y)
     if not isinstance(x, list | tuple):
         return arrays.array_part(origin, split, _array(f"{origin}: the inputs", x), y)
 
@@ -50,13 +46,17 @@ def read_in_memory(source: Any, split: str | None) -> Part:
     return arrays.numbers_part(origin, split, ("the inputs", "the labels"), inputs, len(x), y)
 
 
-def _described(part: Part, names: list[str]) -> Part:
-    """Every column of a data frame is an input."""
-    summary = f"the inputs are {count(len(names), 'column')}: {some(names, 12)}."
-    part = dataclasses.replace(part, summary=summary)
-    if doubtful := list(filter(names_no_feature, names)):
-        return part.noting(f"these inputs are named like ids, indices or labels: {some(doubtful)}.")
-    return part
+def _read_frame(origin: str, split: str | None, frame: Any, y: np.ndarray) -> Part:
+    """Of pandas, Polars or Arrow."""
+    if all(getattr(dtype, "kind", "O") in "biuf" for dtype in getattr(frame, "dtypes", [None])):
+        x = frame.to_numpy(float, na_value=np.nan)  # Columns of several types would give objects.
+    else:
+        x = _array(f"{origin}: the inputs", frame)
+    part = arrays.array_part(origin, split, x, y)
+    assert isinstance(part.inputs, Numbers)
+    names = tuple(map(str, getattr(frame, "column_names", frame.columns)))
+    inputs = dataclasses.replace(part.inputs, features=names, frame=True)
+    return dataclasses.replace(part, inputs=inputs)
 
 
 def _read_dataset(origin: str, source: Any, split: str | None) -> Part:
@@ -88,7 +88,8 @@ def _read_dataset(origin: str, source: Any, split: str | None) -> Part:
     y = _labels(origin, labels)
     if y.size != len(places):
         raise InputError(f"{where(0)} has a label of shape {y.shape[1:]}. Give one class per item.")
-    y, classes = wrappers.named(origin, places, arrays.check_labels(y.reshape(-1), where))
+    y, gaps = arrays.with_gaps(y.reshape(-1), where)
+    y, classes = wrappers.named(origin, places, y)
     single = len({id(base) for base, _ in places}) == 1
 
     def name(row: int) -> str:
@@ -96,11 +97,15 @@ def _read_dataset(origin: str, source: Any, split: str | None) -> Part:
             return files[row][0]
         return arrays.row_names(split)(places[row][1] if single else row)
 
-    notes: tuple[str, ...] = ()
-    if any(not np.array_equal(item(0)[0], item(0, seed)[0]) for seed in range(1, 9)):
-        notes = (_SEEDED if all(np.array_equal(draws[0], x) for x in draws) else _UNSEEDED,)
-    test = np.zeros(len(y), bool)
-    return Part(origin, inputs, y, test, name, where, classes, notes)
+    part = Part(origin, inputs, y, np.zeros(len(y), bool), name, where, classes, gaps=gaps)
+    if all(_same(item(0)[0], item(0, seed)[0]) for seed in range(1, 9)):
+        return part
+    repeats = all(_same(draws[0], x) for x in draws)
+    return part.telling(_SEEDED) if repeats else part.noting(_UNSEEDED)
+
+
+def _same(a: Any, b: Any) -> bool:
+    return np.array_equal(a, b, equal_nan=True)
 
 
 def _fetch(source: Any, row: int, seed: int, where: str) -> Any:
@@ -155,21 +160,30 @@ def _shape(value: Any) -> tuple[int, ...] | None:
 
 
 def _labels(origin: str, labels: Any) -> np.ndarray:
+    """Masked where one is missing."""
     if isinstance(labels, list | tuple):
         labels = [label.tolist() if hasattr(label, "tolist") else label for label in labels]
-    y = _array(f"{origin}: the labels", labels)
+    masked = np.ma.isMaskedArray(labels)
+    y = labels if masked else _array(f"{origin}: the labels", labels)
     if y.dtype.kind != "O":
         return y
-    for row, label in enumerate(y.flat):
+    import pandas as pd
+
+    missing = np.ma.getmaskarray(y) | pd.isna(y := np.ma.getdata(y))
+    for row, label in zip(np.flatnonzero(~missing), y[~missing], strict=True):
         if not isinstance(label, str | int):
             raise InputError(
                 f"{origin}: row {row} has the label {label!r}. "
                 "Labels must be whole numbers or strings."
             )
-    return np.array(y.tolist())
+    found, _ = arrays.filled(np.array(y[~missing].tolist()), missing.ravel())
+    return np.ma.array(found.reshape(y.shape), mask=missing)
 
 
 def _array(what: str, value: Any) -> np.ndarray:
+    """NaN stands for a masked number."""
+    if np.ma.isMaskedArray(value) and np.ma.is_masked(value) and value.dtype.kind in "biuf":
+        return value.astype(np.result_type(value, np.float32)).filled(np.nan)
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()

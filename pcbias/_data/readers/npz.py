@@ -15,6 +15,7 @@ import numpy as np
 
 from pcbias._base.errors import InputError, first_line
 from pcbias._data.readers import arrays
+from pcbias._data.readers.classes import no_labels
 from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Numbers, Part, block_rows
 from pcbias._data.readers.splits import SPLIT_WORDS, TEST, TRAIN, split_of
@@ -48,7 +49,7 @@ def read_npy_files(root: Path, files: list[Path]) -> list[Part]:
 def _read_arrays(path: Path, files: Mapping[str, Path]) -> list[Part]:
     """`files` says which file holds each key."""
     keys = list(files)
-    splits, notes = _splits(path, keys)
+    splits, notes, summary = _splits(path, keys)
     parts = [
         arrays.numbers_part(str(path), split, (x, y), *_inputs(files[x], x), _whole(files[y], y))
         for split, (x, y) in splits.items()
@@ -56,7 +57,10 @@ def _read_arrays(path: Path, files: Mapping[str, Path]) -> list[Part]:
     key = _find(keys, _CLASSES)
     named = key and all(part.labels.dtype.kind != "U" for part in parts)
     classes = _class_names(path, parts, _whole(files[key], key)) if key and named else None
-    return [dataclasses.replace(part, classes=classes, notes=notes) for part in parts]
+    return [
+        dataclasses.replace(part, classes=classes).noting(*notes).telling(*summary)
+        for part in parts
+    ]
 
 
 def _find(keys: list[str], names: tuple[str, ...], split: str | None = None) -> str | None:
@@ -68,8 +72,8 @@ def _find(keys: list[str], names: tuple[str, ...], split: str | None = None) -> 
 
 def _splits(
     path: Path, keys: list[str]
-) -> tuple[dict[str | None, tuple[str, str]], tuple[str, ...]]:
-    """The keys of each split's inputs and labels, and notes on them."""
+) -> tuple[dict[str | None, tuple[str, str]], list[str], list[str]]:
+    """The keys of each split's inputs and labels, with notes and a summary."""
     holds = f"it holds {', '.join(keys) or 'nothing'}"
     named = {
         word: (_find(keys, _INPUTS, word), _find(keys, _LABELS, word))
@@ -92,17 +96,17 @@ def _splits(
             )
     if not trains:
         if list(found) == [None]:
-            return found, ()
+            return found, [], []
         raise InputError(
             f"{path}: lacks x_train and y_train; {holds}. Save the arrays under the names "
             "x_train, y_train, x_test and y_test, or as x and y alone."
         )
-    notes += [
+    summary = [
         f"{x} was left out, since {pairs[0][0]} is the {split} split."
         for split, pairs in (("training", trains), ("test", tests))
         for x, _ in pairs[1:]
     ]
-    return ({TRAIN: trains[0], TEST: tests[0]} if tests else {TRAIN: trains[0]}), tuple(notes)
+    return ({TRAIN: trains[0], TEST: tests[0]} if tests else {TRAIN: trains[0]}), notes, summary
 
 
 def _inputs(path: Path, key: str) -> tuple[Numbers, int]:
@@ -183,10 +187,13 @@ def _explained(path: Path) -> Iterator[None]:
 
 def _class_names(path: Path, parts: list[Part], array: np.ndarray) -> dict[int, str]:
     names = arrays.text(array.reshape(-1)).tolist()
-    values = np.unique(parts[0].labels).tolist()
+    values = np.unique(np.delete(parts[0].labels, list(parts[0].gaps))).tolist()
+    if len(names) != len(values):
+        marks = no_labels(list(map(str, values)))
+        values = [value for value in values if str(value) not in marks or 0 <= value < len(names)]
     if len(names) == len(values):
         return dict(zip(values, names, strict=True))
-    if values[0] >= 0 and values[-1] < len(names):
+    if all(0 <= value < len(names) for value in values):
         return dict(enumerate(names))
     raise InputError(
         f"{path}: classes has {len(names)} names for {len(values)} labels from {values[0]} to "

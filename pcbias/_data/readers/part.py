@@ -3,13 +3,14 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pcbias._base.errors import InputError
 
 Shape = tuple[int, ...]  # Channels, height and width. Plain features are (features, 1, 1).
+Gaps = Mapping[int, str]  # Incomplete rows, each with what is wrong: "has no value in 'age'".
 
 
 class Unlabelled(InputError):
@@ -28,7 +29,8 @@ class Numbers:
     shape: Shape
     dtype: np.dtype
     blocks: Callable[[np.ndarray], Iterable[np.ndarray]]
-    features: tuple[str, ...] = ()  # Their names, in a table.
+    features: tuple[str, ...] = ()  # Their names, in a table or a data frame.
+    frame: bool = False  # Whether it is a data frame, whose columns' names don't make it images.
 
     @classmethod
     def of(cls, x: np.ndarray) -> "Numbers":
@@ -40,6 +42,15 @@ class Numbers:
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return np.concatenate(list(self.blocks(rows)))
+
+    def picked(self, columns: list[int]) -> "Numbers":
+        """Those of its plain features, in that order."""
+        return dataclasses.replace(
+            self,
+            shape=(len(columns), 1, 1),
+            blocks=lambda rows: (x[:, columns] for x in self.blocks(rows)),
+            features=self.features and tuple(self.features[column] for column in columns),
+        )
 
 
 @dataclass(frozen=True)
@@ -80,8 +91,13 @@ class Part:
     name: Callable[[int], str]  # A row's name in the scores.
     where: Callable[[int], str]  # A row's file and place, to begin a message with.
     classes: Mapping[int, str] | None = None  # The names of numeric labels.
-    notes: tuple[str, ...] = ()
-    summary: str | None = None  # Which columns became the inputs and the label.
+    notes: tuple[str, ...] = ()  # Facts about the data that the user is warned of.
+    summary: tuple[str, ...] = ()  # What was read.
+    doubts: tuple[str, ...] = ()  # Why its classes are refused, unless the user lists them.
+    gaps: Gaps = field(default_factory=dict)  # The rows that lack a label, an image or a text.
+    scanned: bool = False  # Whether its inputs are known to have no NaN.
+    label_shown: str | None = None  # The column and the file that the labels came from.
+    inputs_shown: str | None = None  # What the inputs are, where they aren't `features`.
     identified: bool = False  # Whether a table names its rows itself.
 
     def __len__(self) -> int:
@@ -93,8 +109,11 @@ class Part:
     def noting(self, *notes: str) -> "Part":
         return dataclasses.replace(self, notes=(*self.notes, *notes))
 
+    def telling(self, *lines: str) -> "Part":
+        return dataclasses.replace(self, summary=(*self.summary, *lines))
+
     def only(self, kept: np.ndarray) -> "Part":
-        """Those ascending rows, under the names that they had."""
+        """Those ascending rows, under the names that they had. It must have no `gaps`."""
         return dataclasses.replace(
             self,
             inputs=_only(self.inputs, kept),

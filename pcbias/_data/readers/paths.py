@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from pcbias._base.errors import InputError
-from pcbias._data.readers import formats
+from pcbias._data.readers import features, formats
 from pcbias._data.readers.image_folder import class_folders, read_classes
 from pcbias._data.readers.image_lists import ImageLists
 from pcbias._data.readers.images import is_image
@@ -33,13 +33,16 @@ def read_path(path: Path, data: Data, split: str | None) -> list[Part]:
     if formats.ends_in(path, _TABLES + formats.PLAIN):
         return [read_table(path, data, split)]
     if formats.ends_in(path, (".npz",)):
-        refuse_table_options(str(path), data)
-        return read_npz(path)
+        return _chosen(read_npz(path), data)
     causes = (cause for suffixes, cause in _REMEDIES.items() if formats.ends_in(path, suffixes))
     raise InputError(
         f"{path}: {next(causes, 'unknown format')}. Give a folder, unpacked, or a file that ends "
         "in .npz, .csv, .tsv, .xlsx, .jsonl or .parquet."
     )
+
+
+def _chosen(parts: list[Part], data: Data) -> list[Part]:
+    return [features.choose(part, data) for part in parts]
 
 
 def _read_folder(root: Path, data: Data) -> list[Part]:
@@ -79,7 +82,10 @@ def _read_without_images(
             raise
     if not arrays and not archives:
         return [read_classes(root, root)]  # It refuses, and says what the folder holds.
-    refuse_table_options(str(root), data)
+    return _chosen(_read_array_files(root, arrays, archives), data)
+
+
+def _read_array_files(root: Path, arrays: list[Path], archives: list[Path]) -> list[Part]:
     if arrays:
         return read_npy_files(root, arrays)
     if len(archives) == 1:
@@ -141,32 +147,39 @@ def _read_beside_classes(
         if tables := formats.among(list(walk(root)), _TABLES):
             return read_tables(root, tables, data)
         refuse_table_options(str(root), data)
+    notes: list[str] = []
+    files, crossed = [], 0.0
     try:
         files = lists.training()
-        crossed = _cuts_across([lists.part(file) for file in files])
-        files = files or formats.among(entries(folder)[1], formats.USUAL)
-        names = some([file.name for file in files])
-        why = names and f"and not from {names}. --label-column NAME takes them from a table."
+        crossed = _crossing([lists.part(file, drop=True) for file in files])
     except InputError as error:
         if any(_NO_CLASS.fullmatch(inner.name) for inner in _training_classes(folder, splits)):
             raise
-        crossed, why = False, f"since a table can't give them. {error}"
-    if crossed:
+        if not isinstance(error, Unlabelled):
+            notes.append(f"the classes come from the folders, since a table can't be read. {error}")
+    names = some([file.name for file in files or formats.among(entries(folder)[1], formats.USUAL)])
+    if crossed > 0.1:
         first, *rest = by_table()
-        return [first.noting("the labels are the table's, which don't follow the folders."), *rest]
+        return [first.telling("the labels are the table's, which don't follow the folders."), *rest]
+    if crossed:
+        raise InputError(
+            f"{root}: {names} and the folders disagree on {crossed:.2%} of the labels. Take the "
+            "table's with --label-column NAME, or the folders' with --leave-out NAME."
+        )
     first, *rest = _read_classes(root, folder, splits, lists)
-    return [first.noting(f"the classes come from the folders, {why}") if why else first, *rest]
+    summary = [f"the classes come from the folders, and not from {names}."] if names else []
+    return [first.noting(*notes).telling(*summary), *rest]
 
 
-def _cuts_across(parts: list[Part]) -> bool:
-    """Whether over a tenth of the labels differ from the commonest in their image's folder."""
+def _crossing(parts: list[Part]) -> float:
+    """The share of the labels that differ from the commonest in their image's folder."""
     pairs = Counter(
         (part.name(row).rpartition("/")[0], label)
         for part in parts
         for row, label in enumerate(part.labels.tolist())
     )
     commonest = {folder: n for (folder, _), n in pairs.most_common()[::-1]}
-    return sum(commonest.values()) < 0.9 * pairs.total()
+    return (pairs.total() - sum(commonest.values())) / max(pairs.total(), 1)
 
 
 def _read_classes(

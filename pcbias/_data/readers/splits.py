@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._data.readers.classes import no_labels
 from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Part, Unlabelled
 
@@ -38,8 +39,17 @@ def split_by_row(part: Part, splits: Sequence[str | None]) -> Part:
     part = dataclasses.replace(part, test=found == (TEST if TEST in found else VALIDATION))
     if (used := part.test | (found == TRAIN)).all():
         return part
-    note = f"{(~used).sum():,} validation rows were left out, since there is a test split."
-    return part.only(np.flatnonzero(used)).noting(note)
+    line = f"{(~used).sum():,} validation rows were left out, since there is a test split."
+    return part.only(np.flatnonzero(used)).telling(line)
+
+
+def _labelled(part: Part, training: Part) -> Part:
+    """Benchmarks hide their test labels behind one mark, such as -1."""
+    if not part.classes and len(own := np.unique(part.labels)) == 1:
+        known = set(map(str, np.unique(training.labels)))
+        if (mark := str(own[0])) not in known and mark in no_labels({mark, *known}):
+            raise Unlabelled(f"{part.origin}: it has no labels.")
+    return part
 
 
 def read_splits(
@@ -52,18 +62,18 @@ def read_splits(
             f"{root}: it has {some([path.name for path in splits])}, but no training split. "
             "Add one named train, or give the path of the split to use."
         )
-    parts, notes = list(map(read, used)), []
+    parts, notes, summary = list(map(read, used)), [], []
     if len(used) > 1:
-        notes.append(f"{some([path.name for path in used])} were joined for training.")
+        summary.append(f"{some([path.name for path in used])} were joined for training.")
     for wanted in (TEST, VALIDATION):
         paths = [path for path, split in splits.items() if split == wanted]
         try:
-            parts += [read(path).as_test() for path in paths]
+            parts += [_labelled(read(path), parts[0]).as_test() for path in paths]
         except Unlabelled:
             notes.append(f"{some([path.name for path in paths])} has no labels, so was left out.")
         used += paths
         if any(part.test.any() for part in parts):
             break
     if others := [path.relative_to(root) for path in splits if path not in used]:
-        notes.append(f"only one training and one test split are used. Left out: {some(others)}.")
-    return [parts[0].noting(*notes), *parts[1:]]
+        summary.append(f"only one training and one test split are used. Left out: {some(others)}.")
+    return [parts[0].noting(*notes).telling(*summary), *parts[1:]]

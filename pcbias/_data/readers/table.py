@@ -23,7 +23,6 @@ class Labels:
     values: np.ndarray  # Whole numbers or strings, for the rows that have a label.
     missing: np.ndarray  # Whether each row lacks one.
     classes: Mapping[int, str] | None = None
-    notes: tuple[str, ...] = ()
 
 
 class Table(abc.ABC):
@@ -33,6 +32,7 @@ class Table(abc.ABC):
     names: list[str]
     kinds: list[Kind]
     notes: tuple[str, ...] = ()
+    summary: tuple[str, ...] = ()
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

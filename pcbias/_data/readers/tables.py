@@ -23,7 +23,7 @@ def read_table(path: Path, data: Data, split: str | None) -> Part:
     """A table that was given by its own path. Its numbers come before any images that it names."""
     table, roles = open_with_roles(path, data)
     if split != "test":
-        columns.check_names(table, data)
+        columns.check_names(table.path, table.names, data)
     index = ImageIndex(path.parent)
     holds_images = any(table.kinds[column] is Kind.IMAGE for column in roles.inputs)
     if holds_images or has_features(table, roles, data, 1):
@@ -54,7 +54,7 @@ def read_tables(root: Path, files: list[Path], data: Data) -> list[Part]:
     def read(file: Path) -> Part:
         table, roles = open_with_roles(file, data)
         if splits[file] == TRAIN:
-            columns.check_names(table, data)
+            columns.check_names(table.path, table.names, data)
             trained.append((table, roles))
         else:
             columns.check_same_label(table, roles, *trained[0])
@@ -95,7 +95,7 @@ def _features(table: Table, roles: Roles, data: Data) -> Part:
     if not files:
         return part
     name = table.title(files[0])
-    return part.noting(
+    return part.telling(
         f"the inputs are the table's numbers, and not the images in {name!r}. "
         f"--columns {name} chooses those instead."
     )

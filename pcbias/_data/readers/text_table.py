@@ -13,7 +13,6 @@ import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._data.readers.arrays import check_labels
-from pcbias._data.readers.listing import some
 from pcbias._data.readers.numerals import (
     FAILED,
     MISSING,
@@ -53,9 +52,10 @@ class TextTable(Table):
         names: list[str],
         cells: Cells,
         notes: tuple[str, ...],
+        summary: tuple[str, ...] = (),
         semicolons: bool = False,
     ) -> None:
-        self.path, self.names, self.notes = path, names, notes
+        self.path, self.names, self.notes, self.summary = path, names, notes, summary
         self._cells, self._semicolons = cells, semicolons
         first = cells.take(slice(max(20, _SAMPLE_CELLS // len(names))), range(len(names)))
         self._sample = [[cell.strip() for cell in column.to_pylist()] for column in first]
@@ -78,7 +78,7 @@ class TextTable(Table):
     def labels(self, column: int, inputs: list[int]) -> Labels:
         """Numbers if all of them are, so that 1 and 1.0 are one class. Else the text."""
         cells, notation = self.text(column), self._notation(*inputs, column)
-        values, notes = set(cells), []
+        values = set(cells)
         numbers = {cell: notation.number(cell) for cell in values - MISSING - FAILED}
         spellings = defaultdict(list)
         for cell in sorted(numbers):
@@ -88,16 +88,8 @@ class TextTable(Table):
         numeric = None not in spellings and not codes and not all(map(str.isalpha, numbers))
 
         gaps = values & (MISSING | FAILED)
-        if numbers and not numeric:
-            all_codes = all(map(_CODE.fullmatch, numbers))
-            for mark in sorted(gaps & {"-", "?", *["NA"] * all_codes}):
-                gaps.remove(mark)
-                notes.append(
-                    f"the label {mark!r} is taken as a class, since the others are text too. If it "
-                    "means that there is no label, choose the others with --classes A,B."
-                )
-        if numeric and (merged := [same for same in spellings.values() if len(same) > 1]):
-            notes.append(f"the labels {some(merged[0])} are one number, and so one class.")
+        if numbers and not numeric:  # These may be classes, which only all the splits can tell.
+            gaps -= {"-", "?", *["NA"] * all(map(_CODE.fullmatch, numbers))}
 
         rows = [row for row, cell in enumerate(cells) if cell not in gaps]
         words = [row for row in rows if numbers.get(cells[row], 0) is None]
@@ -110,7 +102,6 @@ class TextTable(Table):
         return Labels(
             check_labels(found, lambda index: self.where(rows[index])),
             missing=np.array([cell in gaps for cell in cells], bool),
-            notes=tuple(notes),
         )
 
     def inputs(self, columns: list[int], label: int) -> Numbers:

@@ -1,9 +1,8 @@
-"""Lines up tables' columns, and turns rows of flattened pixels back into images.
+"""Turns rows of flattened pixels back into images.
 
 Images are standardised by channel and plain features one by one, so the spectrum depends on it.
 """
 
-import dataclasses
 import math
 import re
 from collections.abc import Iterator
@@ -11,40 +10,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.readers.listing import natural, some
 from pcbias._data.readers.part import Numbers
 
 _PIXEL = re.compile(r"(pixel|pixels|pix|px|image|img)[ _.\[]?\d+(_\d+)*\]?|\d+x\d+", re.I)
 _NUMBERED = re.compile(r"[a-z_]*\[?\d+\]?", re.I)
 
 
-def in_order(origin: str, inputs: Numbers, first: Numbers) -> Numbers:
-    """With the columns in the order of the first file's, or of their pixels."""
-    if not inputs.features or not first.features:
-        return inputs
-    order = list(first.features)
-    if _are_pixels(first):
-        order.sort(key=lambda name: natural(name.lower()))
-    if tuple(order) == inputs.features:
-        return inputs
-    position = {name.casefold(): index for index, name in enumerate(inputs.features)}
-    odd = sorted(set(position) ^ {name.casefold() for name in order})
-    if odd or len(position) != len(order):
-        raise InputError(
-            f"{origin}: its columns of numbers aren't those of the first training file; they "
-            f"differ in {some(odd) or 'letter case'}. Give every file the same columns, or "
-            "choose them with --columns A,B."
-        )
-    picks = [position[name.casefold()] for name in order]
-    return dataclasses.replace(
-        inputs,
-        blocks=lambda rows: (x[:, picks] for x in inputs.blocks(rows)),
-        features=tuple(order),
-    )
-
-
 def as_images(
-    origin: str, found: list[Numbers], rows: np.ndarray, size: int | None, notes: list[str]
+    origin: str, found: list[Numbers], rows: np.ndarray, size: int | None, summary: list[str]
 ) -> list[Numbers]:
     """If `size` or the columns' names say that they are images. `rows` are some of the first's."""
     first = found[0]
@@ -54,7 +27,7 @@ def as_images(
     channels = 1 if math.isqrt(count) ** 2 == count else 3
     side = math.isqrt(count // channels)
     fits = side > 1 and channels * side**2 == count
-    if not (fits and (size == side or _are_pixels(first))):
+    if not (fits and (size == side or are_pixels(first))):
         if size:
             raise InputError(
                 f"{origin}: its rows have {count:,} features, and an image of side {size} has "
@@ -62,7 +35,7 @@ def as_images(
                 "the images that were flattened, or leave it out."
             )
         if fits and side >= 4 and first.features and all(map(_NUMBERED.fullmatch, first.features)):
-            notes.append(
+            summary.append(
                 f"its {count:,} columns were read as separate features. "
                 f"If they are the pixels of {side}×{side} images, add --image-size {side}."
             )
@@ -72,7 +45,7 @@ def as_images(
     order = "a channel at a time" if planar else "a pixel at a time"
     kind = "grey images" if channels == 1 else f"colour images, stored {order}"
     if size != side or channels > 1:
-        notes.append(f"its rows were read as {side}×{side} {kind}.")
+        summary.append(f"its rows were read as {side}×{side} {kind}.")
 
     def images(inputs: Numbers) -> Numbers:
         def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -83,8 +56,9 @@ def as_images(
     return [images(inputs) if inputs.shape == first.shape else inputs for inputs in found]
 
 
-def _are_pixels(inputs: Numbers) -> bool:
-    return bool(inputs.features) and all(map(_PIXEL.fullmatch, inputs.features))
+def are_pixels(inputs: Numbers) -> bool:
+    names = () if inputs.frame else inputs.features
+    return bool(names) and all(map(_PIXEL.fullmatch, names))
 
 
 def _fold(x: np.ndarray, side: int, planar: bool) -> np.ndarray:

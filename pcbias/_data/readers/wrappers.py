@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pcbias._base.errors import InputError
+from pcbias._data.readers.classes import check_numbering
 from pcbias._data.readers.listing import printable
 
 Places = list[tuple[Any, int]]  # For each item, the dataset that holds it and its row there.
@@ -58,13 +58,10 @@ def named(origin: str, found: Places, y: np.ndarray) -> tuple[np.ndarray, dict[i
     known = [names for names in own.values() if names]
     if not known or y.dtype.kind == "U":
         return y, None
+    holder = np.array([id(base) for base, _ in found])
+    check_numbering(origin, [(names, y[holder == base]) for base, names in own.items()])
     if all(names == known[0] for names in known):
         return y, known[0]
-    if len(known) < len(own):
-        raise InputError(
-            f"{origin}: its datasets number their classes differently, and one has no names. "
-            "Give each a `classes` list."
-        )
     pairs = zip(found, y.tolist(), strict=True)
     return np.array([own[id(base)].get(label, str(label)) for (base, _), label in pairs]), None
 

@@ -9,7 +9,7 @@ from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.encoders import files
 from pcbias._data.readers import features
 from pcbias._data.readers.assemble import assemble
-from pcbias._data.readers.in_memory import read_in_memory, title
+from pcbias._data.readers.in_memory import label_column, read_in_memory, title
 from pcbias._data.readers.listing import printable
 from pcbias._data.readers.part import Part
 from pcbias._data.readers.paths import read_path
@@ -80,8 +80,7 @@ def _read(source: object, data: Data, split: str | None, as_given: bool) -> list
             refuse_table_options(part.origin, data, TABLE_OPTIONS)
             return [part]
         part = features.choose(part, data, check=split != "test")
-        labels = getattr(source[1], "name", None) if isinstance(source, tuple) else None
-        return [part if data.columns else features.without_named(part, labels)]
+        return [part if data.columns else features.without_named(part, label_column(source))]
     path = Path(os.path.expanduser(source))
     if not os.path.exists(path):
         raise InputError(

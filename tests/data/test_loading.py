@@ -245,6 +245,16 @@ def test_cifar_is_downloaded_once_and_cut_to_its_classes(mirror, name, kept):
     assert loading.load(name).id == dataset.id and not mirror
 
 
+@pytest.mark.parametrize("file", ["a", "batches.meta"])
+def test_a_damaged_download_is_unpacked_again(mirror, tmp_path, file):
+    first = loading.load("cifar10")
+    path = tmp_path / "cache" / datasets.CIFAR10.base_folder / file
+    path.write_bytes(path.read_bytes()[:-9] + b"\xff" + path.read_bytes()[-8:])
+    downloads._download.cache_clear()
+    again = loading.load("cifar10")
+    assert (again.id, again.classes) == (first.id, first.classes)
+
+
 @pytest.mark.parametrize("fault", ["refused", "absent", "corrupt"])
 def test_a_failed_download_names_the_cause_and_the_remedy(
     mirror, fault, tmp_path, monkeypatch, capsys

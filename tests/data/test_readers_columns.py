@@ -170,6 +170,7 @@ def test_a_data_frames_ids_and_labels_are_no_inputs():
     assert found.id == CLEAN.id and "2 columns: 'a', 'b'." in found.summary[0]
     assert "'patient_id', 'kind'" in found.notes[0]
     assert load(Data((frame, kind), columns=["a", "b", "patient_id"])).shape[0] == 3
+    assert load(Data((TABLE[["a", "b"]], TABLE.a > 0))).shape[0] == 2  # Its name is still 'a'.
     with pytest.raises(InputError, match="no column is named 'leek'"):
         load(Data((frame, kind), leave_out="leek"))
 

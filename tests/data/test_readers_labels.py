@@ -20,7 +20,7 @@ TREES = ["oak", "elm"] * 30
     "labels",
     [
         [0, 1, -100],
-        [0, 1, -1],
+        [1, 2, -1],
         [-1, 1, -100],
         [-1, 1, 255],
         [0, 1, np.nan],
@@ -86,7 +86,7 @@ def test_real_classes_that_resemble_marks_or_each_other_stay(tmp_path, form, lab
 @pytest.mark.parametrize(
     ("labels", "message"),
     [
-        ([-1, 0, 1], "--classes=-1,0,1"),
+        ([-1, 0, 1, 2], "--classes=-1,0,1,2"),
         (["AS", "EU", "NA"], "--classes=AS,EU,NA"),
         (["AA", "Aa", "aa"], "may be one class"),
         (["[a, b]", "[a]", "[b]"], "its labels are lists"),
@@ -97,6 +97,13 @@ def test_doubtful_classes_are_refused_unless_they_are_listed(tmp_path, labels, m
     with pytest.raises(InputError, match=message):
         load(Data(source))
     assert load(Data(source, classes=labels)).classes == tuple(map(str, labels))
+
+
+def test_minus_one_beside_zero_and_one_is_never_dropped_unasked():
+    source = X, [-1, 0, 1] * 20
+    with pytest.raises(InputError, match="--classes=-1,0,1 or --classes=0,1"):
+        load(Data(source, drop_incomplete=True))
+    assert len(load(Data(source, classes=[-1, 0, 1])).classes) == 3
 
 
 def test_a_mark_takes_no_name_from_the_classes(tmp_path):

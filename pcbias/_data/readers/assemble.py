@@ -23,10 +23,10 @@ Splits = list[np.ndarray]  # The training and the test rows, of all the parts en
 
 def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = False) -> Dataset:
     """With `as_given`, every label is a class and every column an input."""
-    parts = [complete(part, data.drop_incomplete)[0] for part in lined_up(parts)]
-    if not as_given:
-        parts = parts if data.classes else _labelled(parts, data.drop_incomplete)
-        parts = parts if data.columns else without_row_numbers(parts)
+    parts = lined_up(parts)
+    parts = parts if as_given or data.columns else without_row_numbers(parts)
+    parts = [complete(part, data.drop_incomplete)[0] for part in parts]
+    parts = parts if as_given or data.classes else _labelled(parts, data.drop_incomplete)
     notes = [note for part in parts for note in part.notes]
     summary = [*_described(parts[0]), *(line for part in parts for line in part.summary)]
     labels, classes = number_classes(parts)
@@ -89,6 +89,11 @@ def _labelled(parts: Sequence[Part], drop: bool) -> list[Part]:
     labels, classes = number_classes(parts)
     if not (marks := no_labels(classes)):
         return list(parts)
+    if "-1" in marks and set(classes) - set(marks) == {"0", "1"}:
+        raise InputError(
+            f"{parts[0].origin}: the label -1 may be a class beside 0 and 1, or mark the rows that "
+            "have no label. Say which, with --classes=-1,0,1 or --classes=0,1."
+        )
     marked = np.isin(labels, [classes.index(mark) for mark in marks])
     if not drop or marked.all():
         part, rows = _by_part(parts, np.flatnonzero(marked))[0]

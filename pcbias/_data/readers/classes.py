@@ -94,7 +94,8 @@ def slips(classes: Sequence[str], sizes: np.ndarray) -> tuple[dict[int, int], li
     groups = defaultdict(list)
     for label, name in enumerate(classes):
         groups[_folded(name)].append(label)
-    rare, common = {}, []
+    rare: dict[int, int] = {}
+    common = []
     doubled = [group for group in groups.values() if len({classes[own] for own in group}) > 1]
     letters = [group for group in doubled if all(len(classes[own]) == 1 for own in group)]
     for group in doubled:

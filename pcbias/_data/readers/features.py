@@ -32,8 +32,8 @@ def choose(part: Part, data: Data, check: bool = True) -> Part:
     return dataclasses.replace(part, inputs=plain.picked(sorted(wanted)))
 
 
-def without_named(part: Part, label: object) -> Part:
-    """A data frame, less its ids, indices and labels. `label` is the name of the labels' series."""
+def without_named(part: Part, label: str | None) -> Part:
+    """A data frame, less its ids, indices and labels. `label` is a column of the labels."""
     if not (plain := _plain(part)):
         return part
     found = [

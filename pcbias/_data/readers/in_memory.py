@@ -23,6 +23,16 @@ def title(source: object) -> str:
     return "arrays" if isinstance(source, tuple) else type(source).__name__
 
 
+def label_column(source: Any) -> str | None:
+    """The column that a data frame's labels were taken from, if it is still among the inputs."""
+    if not isinstance(source, tuple):
+        return None
+    x, y = source
+    name = getattr(y, "name", None)
+    found = isinstance(name, str) and name in getattr(x, "columns", ())
+    return name if found and np.array_equal(x[name], y) else None
+
+
 def read_in_memory(source: Any, split: str | None) -> Part:
     """`split` is None where the source is all that was given."""
     origin = title(source)
@@ -183,7 +193,7 @@ def _labels(origin: str, labels: Any) -> np.ndarray:
 def _array(what: str, value: Any) -> np.ndarray:
     """NaN stands for a masked number."""
     if np.ma.isMaskedArray(value) and np.ma.is_masked(value) and value.dtype.kind in "biuf":
-        return value.astype(np.result_type(value, np.float32)).filled(np.nan)
+        return np.ma.filled(value.astype(np.result_type(value, np.float32)), np.nan)
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()

@@ -1,57 +1,25 @@
 """The labels that are probably wrong"""
 
-from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._base.words import count
-from pcbias._store.schemas import stacked
+from pcbias._store.ledger import Row
+from pcbias._store.schemas import SPLITS, stacked
 from pcbias.analysis._claims.caveats import Finding
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.outputs import Gallery, Output, Rows, Table
+from pcbias.analysis._read.label_noise import Judgement, Rates
 from pcbias.analysis._read.scores import condition_scores
 from pcbias.analysis._script import main
 
-_MOST_OWN_ERROR = 0.15
-_LEAST_SKILL = 1 / 3  # Of the way from chance to full agreement with the labels.
 _SHOWN, _MOST_PAIRS = 24, 100
-_RANKED = "name text class_name suggested_class held_out_confidence flagged split example"
-
-
-class Rates(NamedTuple):
-    """How often the members that never saw an example disagree with its label."""
-
-    flagged: float
-    overall: float  # Wrong labels, and the model's own mistakes.
-    where_sure: float  # On the surer half of each suggested class, where mistakes are few.
-    skill: float  # The agreement there, as a mean over classes. Chance is 0, and perfection 1.
-
-    @classmethod
-    def of(cls, scores: pa.Table, classes: int) -> "Rates":
-        label, suggested, sureness, flagged = (
-            scores[name].to_numpy()
-            for name in ("class_name", "suggested_class", "suggested_confidence", "flagged")
-        )
-        differs, sure, agreement = label != suggested, np.zeros(len(label), bool), 0.0
-        for own in (suggested == name for name in np.unique(suggested)):
-            own &= sureness >= np.median(sureness[own])
-            sure, agreement = sure | own, agreement + 1 - differs[own].mean()
-        return cls(
-            flagged.mean(), differs.mean(), differs[sure].mean(), (agreement - 1) / (classes - 1)
-        )
-
-    @property
-    def own_error(self) -> float:
-        return max(0, self.overall - self.where_sure) / max(1 - self.where_sure, 1e-9)
-
-    @property
-    def weak(self) -> bool:
-        return self.own_error > _MOST_OWN_ERROR or self.skill < _LEAST_SKILL
+_RANKED = "condition name text class_name suggested_class held_out_confidence flagged split example"
+_PAIR = ["class_name", "suggested_class"]
 
 
 def _outputs(evidence: Evidence) -> Iterator[Output]:
@@ -66,76 +34,84 @@ def _outputs(evidence: Evidence) -> Iterator[Output]:
         scores = scores.append_column("place", pa.array(np.arange(len(scores))))
         scores = scores.filter(pc.is_valid(scores["flagged"]))
         scores = scores.sort_by([("flagged", "descending"), ("held_out_confidence", "ascending")])
-        rates = Rates.of(scores, len(study.data["classes"]))
-        flagged = scores.filter(scores["flagged"])
-        pairs = Counter(
-            zip(
-                *(flagged[key].to_pylist() for key in ("class_name", "suggested_class")),
-                strict=True,
-            )
-        )
+        judgement, pairs = Judgement(scores, ensemble.condition.balance), _confusions(scores)
         where = f"With {ensemble.name}: " * (len(ensembles) > 1)
-        found = _findings(rates, len(flagged), len(scores), pairs)
+        found = _findings(judgement, scores, pairs)
         yield Rows("findings", [keys | {"lead": where + f.lead, "detail": f.detail} for f in found])
-        yield from _lists(evidence, ensemble, scores, rates, pairs)
+
+        first = scores.slice(0, _SHOWN)
+        pngs = pa.array(evidence.thumbnails(first["place"].to_pylist()), pa.binary())
+        about = "Each has its label, and the class that the members which never saw it suggest."
+        shown = first.append_column("png", pngs).to_pylist()
+        yield Gallery("The least likely labels", about, shown)
+        ranked = scores.select([name for name in _RANKED.split() if name in scores.column_names])
+        caption = "Every example: the flagged ones first, and then by how unlikely its label is."
+        yield Table("audit", caption, ranked)
+        yield Table("audit_confusions", "The classes that are confused.", pairs)
+        row = {"condition": ensemble.id} | _row_of_rates(judgement)
+        yield Table("audit_rates", "The share of the labels that is wrong.", [row])
 
 
-def _findings(
-    rates: Rates, flagged: int, examples: int, pairs: Counter[tuple[str, str]]
-) -> Iterator[Finding]:
-    counted = f"{flagged:,} of {count(examples, 'label')} {'is' if flagged == 1 else 'are'} flagged"
-    if rates.weak:
+def _confusions(scores: pa.Table) -> pa.Table:
+    groups = scores.filter(scores["flagged"]).group_by(["condition", *_PAIR])
+    pairs = groups.aggregate([([], "count_all")]).rename_columns({"count_all": "flags"})
+    order = [("flags", "descending"), *((name, "ascending") for name in _PAIR)]
+    return pairs.sort_by(order).slice(0, _MOST_PAIRS)
+
+
+def _row_of_rates(judgement: Judgement) -> Row:
+    """A weak model's mistakes pass for wrong labels, so it gives only an upper bound."""
+    trusted, whole = judgement.trusted(), judgement.rates()
+
+    def columns(name: str, rates: Rates) -> Row:
+        estimate, low = (rates.estimate, rates.low) if trusted else (None, 0.0)
+        return {name: estimate, f"{name}_low": low, f"{name}_high": rates.high}
+
+    row = columns("noise_rate", whole) | {"trusted": trusted}
+    for split, rows in judgement.splits.items():
+        row |= columns(f"{split}_noise_rate", judgement.rates(rows))
+    return row | {"disagreement": whole.disagreement, "disagreement_where_sure": whole.where_sure}
+
+
+def _findings(judgement: Judgement, scores: pa.Table, pairs: pa.Table) -> Iterator[Finding]:
+    rates, flagged = judgement.rates(), pc.sum(scores["flagged"]).as_py()
+    verb = "is" if flagged == 1 else "are"
+    counted = f"{flagged:,} of {count(len(scores), 'label')} {verb} flagged"
+    detail = (
+        f"The model disagrees with {rates.disagreement:.1%} of the labels that it never saw, which "
+        f"includes its own mistakes, and with {rates.where_sure:.1%} where it is surest."
+    )
+    if not judgement.trusted():
+        remedy = "a stronger --encoder, better features or more examples"
         yield Finding(
-            "The model is too weak for its flags to be trusted, so there is no noise rate.",
-            f"It disagrees with {rates.overall:.0%} of the labels that it never saw, and with "
-            f"{rates.where_sure:.0%} where it is surest. {counted}, and many may be its own "
-            "mistakes. Try a stronger --encoder, or more examples.",
+            "The model is too weak for its flags to be trusted. "
+            f"At most {rates.high:.0%} of the labels are wrong, and perhaps none.",
+            f"{detail} {counted}, and many may be its own mistakes. "
+            f"Try {'--set balance=true' if judgement.lopsided else remedy}.",
         )
         return
-    bounds = (
-        f"The model disagrees with {rates.where_sure:.1%} of the labels where it is surest, and "
-        f"with {rates.overall:.1%} of all. The true rate usually lies between those."
-    )
-    if rates.where_sure < rates.flagged / 4 or not flagged:
-        lead = f"Few labels are wrong. {counted}" + ", most of them hard examples" * bool(flagged)
-        yield Finding(f"{lead}.", bounds)
+    if rates.estimate < 0.01:
+        hard = ", perhaps only for being hard" * bool(flagged)
+        yield Finding(f"Few labels are wrong: {_range(rates)}. {counted}{hard}.", detail)
     else:
-        yield Finding(f"{counted}: a noise rate of about {rates.flagged:.1%}.", bounds)
-    if pairs:
-        some = "; ".join(f"{a} for {b} ({n:,})" for (a, b), n in pairs.most_common(3))
+        yield Finding(f"{_range(rates)} of the labels are wrong. {counted}.", detail)
+    own = [judgement.rates(judgement.splits[s]) for s in SPLITS if s in judgement.splits]
+    if max(each.low for each in own) > min(each.high for each in own):
+        train, test = map(_range, own)
+        lead = (
+            f"The splits differ: {train} of training labels are wrong, and {test} of test labels."
+        )
+        yield Finding(lead, "The table audit_rates has each split's rate.")
+    if flagged:
+        some = "; ".join(
+            f"{row['class_name']} for {row['suggested_class']} ({row['flags']:,})"
+            for row in pairs.slice(0, 3).to_pylist()
+        )
         yield Finding(f"The commonest flags are of {some}.", "The label comes first in each.")
 
 
-def _lists(
-    evidence: Evidence,
-    ensemble: StoredEnsemble,
-    scores: pa.Table,
-    rates: Rates,
-    pairs: Counter[tuple[str, str]],
-) -> Iterator[Output]:
-    key, first = {"condition": ensemble.id}, scores.slice(0, _SHOWN)
-    shown = first.append_column(
-        "png", pa.array(evidence.thumbnails(first["place"].to_pylist()), pa.binary())
-    )
-    about = "Each has its label, and the class that the members which never saw it suggest."
-    yield Gallery("The least likely labels", about, shown.to_pylist())
-    ranked = scores.select([name for name in _RANKED.split() if name in scores.column_names])
-    caption = "Every example: the flagged ones first, and then by how unlikely its label is."
-    yield Table("audit", caption, (key | row for row in ranked.to_pylist()))
-    names = "class_name", "suggested_class"
-    confused = [
-        key | dict(zip(names, pair, strict=True)) | {"flags": n}
-        for pair, n in pairs.most_common(_MOST_PAIRS)
-    ]
-    if confused:
-        yield Table("audit_confusions", "The classes that are confused.", confused)
-    row: dict[str, object] = {
-        **key,
-        "noise_rate": None if rates.weak else rates.flagged,
-        "trusted": not rates.weak,
-    }
-    row |= {"disagreement": rates.overall, "disagreement_where_sure": rates.where_sure}
-    yield Table("audit_rates", "The share of the labels that is wrong.", [row])
+def _range(rates: Rates) -> str:
+    return f"{rates.low:.1%} to {rates.high:.1%}"
 
 
 assess = Experiment(_outputs)

@@ -1,13 +1,14 @@
 """Which labels are wrong? For `--dataset` of your own, best with an `--encoder`.
 
 Each member is a linear classifier that never sees 30% of the training rows, and judges their
-labels. Weight decay keeps it from learning the wrong ones among the rest.
+labels. Weight decay keeps it from learning the wrong ones among the rest, and balanced classes from
+giving up on the rare ones.
 """
 
 from pcbias import Grid, Sweep
 
-HEAD = {"model": "linear", "depth": 1, "bias": True, "holdout": 0.3}
-DESCENT = {"lr": 0.05, "schedule": "cosine", "weight_decay": 0.1, "batch_size": 50, "epochs": 20}
+HEAD = {"model": "linear", "depth": 1, "bias": True, "holdout": 0.3, "balance": True}
+DESCENT = {"lr": 0.1, "schedule": "cosine", "weight_decay": 0.15, "batch_size": 50, "epochs": 20}
 
 sweep = Sweep(
     "audit",

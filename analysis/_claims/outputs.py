@@ -49,8 +49,8 @@ class Picture:
 class Table:
     """Rows for the report's page, and for `report/NAME.parquet`.
 
-    `rows` are dicts, or a DataFrame. A value is a number, text or an `Interval`, which becomes the
-    columns `KEY`, `KEY_low` and `KEY_high`. NaN is written as null.
+    `rows` are dicts, a DataFrame or an Arrow table. A value is a number, text or an `Interval`,
+    which becomes the columns `KEY`, `KEY_low` and `KEY_high`. NaN is written as null.
     """
 
     name: str
@@ -65,6 +65,9 @@ class Table:
 def as_arrow(table: Table, **keys: str) -> pa.Table:
     """The keys are columns to put first."""
     given: Any = table.rows
+    if isinstance(given, pa.Table):  # It keeps its columns and their types, even with no rows.
+        first = {key: pa.repeat(value, len(given)) for key, value in keys.items()}
+        return pa.table(first | dict(zip(given.column_names, given.columns, strict=True)))
     rows = []
     for row in given.to_dict("records") if hasattr(given, "to_dict") else given:
         rows.append(plain := dict[str, Any](keys))

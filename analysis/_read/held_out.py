@@ -4,8 +4,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._store.ledger import Ledger
-from pcbias._store.schemas import to_array
+from pcbias._store.ledger import Ledger, Row
+from pcbias._store.schemas import stacked, to_array
+from pcbias.analysis._read.label_noise import Judgement
 from pcbias.analysis._read.moments import Moments, with_error
 
 NUMBERS = "held_out_accuracy", "held_out_confidence", "memorisation"
@@ -17,7 +18,6 @@ SCHEMA = pa.schema(
         ("flagged", pa.bool_()),
     ]
 )
-FLAG_ODDS = 2  # How much likelier than its label another class must be, for a flag.
 _COLUMNS = ["member", "split", "example", "confidence", "predicted", "predicted_confidence"]
 
 
@@ -46,7 +46,6 @@ def held_out_scores(
             for moments, each in zip((accuracy, confidence, top), values, strict=True):
                 moments.add(each)
     suggested, unknown = votes.argmax(axis=1), np.isnan(accuracy.mean)
-    flagged = (suggested != labels) & (top.mean > FLAG_ODDS * confidence.mean)
     seen = (learned.mean, learned.error) if learned else np.full((2, n), np.nan)
     return {
         **accuracy.columns("held_out_accuracy"),
@@ -54,5 +53,18 @@ def held_out_scores(
         **with_error("memorisation", seen[0] - accuracy.mean, np.hypot(seen[1], accuracy.error)),
         "suggested_class": classes.take(pa.array(suggested, mask=unknown)),
         "suggested_confidence": pa.array(top.mean, mask=unknown),
-        "flagged": pa.array(flagged, mask=unknown),
+    }
+
+
+def with_flags(splits: dict[str, pa.Table], condition: Row) -> dict[str, pa.Table]:
+    """Adds `flagged` to each split's scores. A flag depends on the noise in them all."""
+    scores = stacked(list(splits.values()))
+    known, flags = to_array(pc.is_valid(scores["suggested_class"])), np.zeros(len(scores), bool)
+    flags[known] = Judgement(scores.filter(known), bool(condition.get("balance"))).flags()
+    column, place = pa.array(flags, mask=~known), scores.column_names.index("suggested_confidence")
+    return {
+        split: table.add_column(
+            place + 1, "flagged", column.filter(pc.equal(scores["split"], split))
+        )
+        for split, table in splits.items()
     }

@@ -138,7 +138,7 @@ def condition_scores(
                 **further,
             }
         )
-    return tables
+    return held_out.with_flags(tables, condition) if condition.get("holdout") else tables
 
 
 def _share(agree: pa.ChunkedArray, neighbours: int) -> pa.Array:

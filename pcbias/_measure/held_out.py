@@ -43,10 +43,13 @@ class HeldOut(Probe):
 
     def table(self, rows: list[int], keys: Keys) -> pa.Table:
         assert self._setup.seen is not None
+        seen, twins = self._setup.seen[rows], self._setup.data.test_copies
+        # A member has seen a test example if it trained on a copy of it.
+        seen_in = {"train": seen, "test": False if twins is None else seen[:, twins] & (twins >= 0)}
         tables = []
         for split, record in zip(SPLITS, self._records, strict=True):
             columns = {key: values.cpu().numpy()[rows] for key, values in record.items()}
-            unseen = ~self._setup.seen[rows] if split == "train" else columns["predicted"] >= 0
+            unseen = ~np.broadcast_to(seen_in[split], columns["predicted"].shape)
             places, examples = np.nonzero(unseen)
             found = {key: values[unseen] for key, values in columns.items()}
             found |= {"member": np.array(keys.members)[places], "example": examples}

@@ -76,10 +76,32 @@ class OwnShare(Sampler):
         return rows[:inside] if window == self.size else rows[inside:]
 
 
+class Balanced(Sampler):
+    """Draws every class equally often from another sampler's rows, repeating the rare ones.
+
+    It reads only those rows' labels, so a held-out label has no effect.
+    """
+
+    def __init__(self, source: Sampler, labels: np.ndarray) -> None:
+        self.size, self._source, self._labels = source.size, source, labels
+
+    def rows(self, seeds: Seeds, epoch: int) -> np.ndarray:
+        rows = self._source.rows(seeds, epoch)
+        labels = self._labels[rows]
+        by_class = np.argsort(labels, kind="stable")
+        _, starts, sizes = np.unique(labels[by_class], return_index=True, return_counts=True)
+        draws = seeds.order(epoch, self.size)  # They go round the classes, and round each one.
+        turn, drawn = draws // len(sizes), draws % len(sizes)
+        return rows[by_class[starts[drawn] + turn % sizes[drawn]]]
+
+    def seen(self, seeds: Sequence[Seeds]) -> np.ndarray | None:
+        return self._source.seen(seeds)
+
+
 def sampler_for(
     condition: Condition, labels: np.ndarray, copies: np.ndarray | None = None
 ) -> Sampler:
     """`copies` has, for each row, the first row with the same input."""
-    if condition.holdout:
-        return OwnShare(condition, len(labels), copies)
-    return Permutation(len(labels))
+    n = len(labels)
+    sampler = OwnShare(condition, n, copies) if condition.holdout else Permutation(n)
+    return Balanced(sampler, labels) if condition.balance else sampler

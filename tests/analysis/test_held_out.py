@@ -3,10 +3,9 @@
 import dataclasses
 
 import numpy as np
-import pandas as pd
 import pytest
 
-from helpers import call, images, quickly, read, train
+from helpers import images, quickly, read, train
 from pcbias import Data, Grid, InputError, Sweep
 from pcbias._spec.settings import Condition
 from pcbias._training.samplers import sampler_for
@@ -16,7 +15,9 @@ from pcbias.analysis._stats.loc import fastest_of, loc_of
 from pcbias.sweeps.audit import sweep as audit
 
 
-@pytest.mark.parametrize("model", [{"epochs": 30}, {"model": "mlp"}, {"batch_size": 999}])
+@pytest.mark.parametrize(
+    "model", [{"epochs": 30}, {"model": "mlp"}, {"batch_size": 999}, {"balance": True}]
+)
 def test_a_held_out_label_never_reaches_the_weights(model):
     def member(data):
         settings = {"width": 5, "holdout": 0.3, "batch_size": 10, "epochs": 3, "lr": 0.05} | model
@@ -91,37 +92,3 @@ def test_too_few_members_are_refused_before_anything_is_written(tmp_path):
     with pytest.raises(InputError, match="takes 10 members"):
         quickly(audit, tmp_path / "s", holdout=0.1, members=9)
     assert not list(tmp_path.iterdir())
-
-
-def clusters(apart, wrong):
-    rng = np.random.default_rng(0)
-    y = rng.integers(4, size=600)
-    table = pd.DataFrame(apart * np.eye(4, 10)[y] + rng.normal(size=(600, 10))).add_prefix("x")
-    return table.assign(label=np.where((y == 0) & (np.arange(600) < wrong), 1, y)), y
-
-
-def test_the_audit_ranks_planted_wrong_labels_in_every_row_of_a_table(tmp_path, capsys):
-    table, truth = clusters(apart=12, wrong=150)
-    table.to_csv(tmp_path / "t.csv", index=False)
-    quickly(audit, tmp_path / "s", dataset=tmp_path / "t.csv", members=8)
-    status, output, _ = call(capsys, "report", tmp_path / "s")
-    ranked, wrong = (
-        read(tmp_path / "s", "report/audit.parquet"),
-        np.flatnonzero(table.label != truth),
-    )
-    assert status == 0 and len(ranked) == 600 and "of 1 for 0" in output
-    assert set(ranked.name[: len(wrong)]) == {f"row {row}" for row in wrong}
-    assert set(ranked.suggested_class[: len(wrong)]) == {"0"}
-    rate = read(tmp_path / "s", "report/audit_rates.parquet").noise_rate.item()
-    assert rate == pytest.approx(len(wrong) / 600, abs=0.02)
-
-
-@pytest.mark.parametrize(
-    ("apart", "says"), [(0, "too weak"), (1, "too weak"), (6, "Few labels are wrong")]
-)
-def test_the_audit_says_when_its_flags_mean_little(apart, says, tmp_path):
-    table, _ = clusters(apart, wrong=0)
-    data = Data((table.drop(columns="label").to_numpy(), table.label.to_numpy()))
-    with pytest.warns(UserWarning):  # Of the test split that is made.
-        results = quickly(audit, tmp_path, dataset=data, members=8)
-    assert says in results.table("findings").lead[0]

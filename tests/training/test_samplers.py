@@ -57,3 +57,15 @@ def test_without_copies_the_shares_are_those_of_release_0_2():
         for holdout in (0.3, 0.7)
     ]
     assert found == [[8, 3, 2, 7, 1, 9, 5], [6, 4, 0]]
+
+
+@pytest.mark.parametrize("holdout", [0, 0.3])
+def test_balanced_epochs_draw_each_class_equally_and_reach_all_of_a_members_rows(holdout):
+    labels, seeds = np.repeat([0, 1, 3], [80, 14, 6]), Seeds(1, 0)
+    sampler = sampler_for(Condition.of(holdout=holdout, balance=True), labels)
+    epochs = np.array([sampler.rows(seeds, epoch) for epoch in range(30)])
+    for rows in epochs:
+        assert np.ptp(np.bincount(labels[rows])[[0, 1, 3]]) <= 1
+        assert np.ptp(np.unique(rows[labels[rows] == 3], return_counts=True)[1]) <= 1
+    own = np.flatnonzero(sampler.seen([seeds])) if holdout else np.arange(100)
+    np.testing.assert_array_equal(np.unique(epochs), own)

@@ -32,6 +32,7 @@ class Measurement:
     tidy: Tidy = lambda files, _: files  # From a condition's files to what `Results.table` gives.
     # The columns that tell a member's rows of one epoch apart. With them, numbers reach MLflow.
     by: tuple[str, ...] | None = None
+    code: str = ""  # The label of a user's function.
 
 
 def exploded(columns: Sequence[str], **first_index: int) -> Tidy:

@@ -102,7 +102,7 @@ class UserMeasurement(Part):
         else:
             name = f"{code}-{digest(options)[:6]}"
         probe = functools.partial(UserProbe, code, self.every, tuple(self.by), combinations)
-        return Measurement(name, probe)
+        return Measurement(name, probe, code=code)
 
 
 @overload

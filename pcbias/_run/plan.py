@@ -19,6 +19,7 @@ from pcbias._measure._measurement import Measurement
 from pcbias._measure._user import UserMeasurement
 from pcbias._run import checks
 from pcbias._run.choices import Choices
+from pcbias._run.first_calls import note_reads
 from pcbias._run.units import Block, PlannedEnsemble
 from pcbias._spec.data import Data
 from pcbias._spec.grid import Changes, Grid, Request, expand
@@ -56,11 +57,22 @@ class Plan:
         self._choices: dict[str, Choices] = {}  # By fingerprint.
         self._preparer = functools.lru_cache(maxsize=1)(functools.partial(_preparer, self.datasets))
         capture, changes = Captures(), dataclasses.replace(changes, keep_synthetic=len(sweeps) > 1)
+        self.ensembles: list[PlannedEnsemble]
+        self.warnings: list[str]
+        self._expand(sweeps, changes, capture)
+        if note_reads(self.ensembles, self.datasets, prepared, capture):
+            self._expand(sweeps, changes, capture)  # What a user's code reads is now in its label.
+        self._axes = varying([ensemble.condition for ensemble in self.ensembles])
+        self.warnings += [note for data in self.datasets.values() for note in data.notes]
+        self.warnings += checks.idle_settings(self.ensembles, changes.settings)
+        self.warnings += dict.fromkeys(checks.of_data(self.ensembles, self.datasets))
+
+    def _expand(self, sweeps: Sequence[Declaration], changes: Changes, capture: Captures) -> None:
         requests = {sweep: expand(sweep.grids, changes, capture) for sweep in sweeps}
         sources = dict.fromkeys(request.data for own in requests.values() for request in own)
         self.sources = [data for data in sources if data]
         missing = {data: why for data in self.sources if (why := loading.missing(data))}
-        if fetch and len(missing) == len(sources):
+        if self._fetch and len(missing) == len(sources):
             raise InputError(next(iter(missing.values())))
 
         self.warnings = [
@@ -70,7 +82,7 @@ class Plan:
         self.asked: dict[Declaration, dict[str, PlannedEnsemble]] = {}
         for sweep, own in requests.items():
             measurements = _resolved(sweep, capture)
-            kept = [request for request in own if not (fetch and request.data in missing)]
+            kept = [request for request in own if not (self._fetch and request.data in missing)]
             along_pcs = {request.data for request in kept if request.condition.along_pcs}
             self.asked[sweep] = _joined(
                 [self._planned(each, measurements, each.data in along_pcs) for each in kept]
@@ -79,10 +91,6 @@ class Plan:
             self.warnings += checks.of_sweep(sweep.name, sweep.experiment, measurements, planned)
         everything = [ensemble for own in self.asked.values() for ensemble in own.values()]
         self.ensembles = list(_joined(everything).values())
-        self._axes = varying([ensemble.condition for ensemble in self.ensembles])
-        self.warnings += [note for data in self.datasets.values() for note in data.notes]
-        self.warnings += checks.idle_settings(self.ensembles, changes.settings)
-        self.warnings += dict.fromkeys(checks.of_data(self.ensembles, self.datasets))
 
     def announce(self, say: Callable[[str], object], warn: Callable[[str], object]) -> None:
         for line in (line for dataset in self.datasets.values() for line in dataset.summary):

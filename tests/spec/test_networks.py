@@ -109,7 +109,7 @@ def test_it_has_one_id_however_it_is_run_and_needs_none_of_its_files(condition, 
         ensemble.id in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     )
     (tmp_path / "blocks.py").unlink()
-    factory = pickle.loads(pickle.loads(pickle.dumps(ensemble.condition)).model.pickled)
+    factory = pickle.loads(pickle.dumps(ensemble.condition)).model.load()
     assert factory(classes=3)(torch.ones(2, 5)).shape == (2, 3) and "blocks" not in sys.modules
 
 
@@ -135,12 +135,6 @@ def test_a_sweep_file_that_exits_on_import_is_named(tmp_path, monkeypatch):
         find(str(tmp_path / "mine.py"))
 
 
-def late_import(classes):
-    import helpers
-
-    return helpers
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [
@@ -149,7 +143,6 @@ def late_import(classes):
         (lambda width: None, "needs width"),
         (lambda: nn.Linear(5, 10), r"shape \[1, 8, 8\], the network lambda failed"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(64, 3)), r"logits \[2, 10\]"),
-        (late_import, "Import it at the top"),
         ("torchvision:resnet81", "Did you mean 'resnet18'"),
         ("resnet18", "torchvision:NAME"),
     ],

@@ -2,10 +2,15 @@
 
 It follows the user's own functions, classes and modules to their ends, and stops at installed
 libraries. Comments, layout, file names and the rest of the file leave it as it is, so that changing
-a sweep's grid doesn't retrain its networks.
+a sweep's grid doesn't retrain its networks. The hash decides ids and seeds, so any change to what
+it gives retrains every user's part.
 """
 
+import collections
+import contextlib
+import dataclasses
 import dis
+import enum
 import functools
 import hashlib
 import importlib.metadata
@@ -13,38 +18,51 @@ import importlib.util
 import inspect
 import logging
 import os
+import pickle
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
-from pathlib import Path
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from pathlib import Path, PurePath
+from types import (
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any
 
-from pcbias._base.errors import InputError, first_line
+import cloudpickle
+import numpy as np
 
-_PLAIN = (type(None), type(...), bool, int, float, complex, str, bytes, range, slice)
-_BOOKKEEPING = ("__module__", "__doc__", "__dict__", "__weakref__", "__firstlineno__", "_abc_impl")
-# Generated from a class's annotations and defaults, which are hashed themselves.
-_GENERATED = ("__dataclass_fields__", "__dataclass_params__", "__slotnames__")
-_STABLE = ("torch", "torchvision", "numpy", "pcbias")  # An upgrade of these retrains nothing.
-# Released ids rest on the modules that these classes were in then.
-_RELEASED_IN = {
-    "Data": "pcbias._source",
-    "Error": "pcbias._errors",
-    "InputError": "pcbias._errors",
-    "Estimate": "pcbias.analysis._loc",
-    "Grid": "pcbias._sweep",
-    "Sweep": "pcbias._sweep",
-    "Recorder": "pcbias._recorder",
+from pcbias._base.errors import InputError, first_line
+from pcbias._spec.user_code.source import described, nested
+
+_PLAIN = (type(None), type(...), bool, int, float, complex, str, range, slice)
+# What Python keeps for itself in a class or a function.
+_BOOKKEEPING = {
+    *("__module__", "__doc__", "__dict__", "__weakref__", "__slotnames__", "_abc_impl"),
+    *("__firstlineno__", "__static_attributes__", "__orig_bases__", "__parameters__"),
+    *("__annotations__", "__annotate_func__", "__annotations_cache__", "__type_params__"),
 }
+_DATACLASS_OPTIONS = ("init", "eq", "order", "frozen")
+_FIELD_OPTIONS = ("name", "default", "default_factory", "init", "compare", "kw_only")
+_SLOTS = MemberDescriptorType, type(vars(collections.namedtuple("Row", "x"))["x"])
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_STABLE = ("torch", "torchvision", "numpy")  # An upgrade of these retrains nothing.
 
 
 class Fingerprint:
     def __init__(self, name: str, root: object) -> None:
         self._name = name
         self._seen: dict[int, tuple[int, object]] = {}
-        self.modules: set[ModuleType] = set()  # The user's own, that it reached.
+        # Of the user's own: what it reached, and the modules that a function imports as it runs.
+        self.modules: set[ModuleType] = set()
+        self.functions: list[FunctionType] = []
+        self.imported: set[str] = set()
+        self.words: set[str] = set()  # Every name and text that it met.
         self.digest = self._hash(root)[:12]
 
     def _hash(self, value: object) -> str:
@@ -52,13 +70,19 @@ class Fingerprint:
 
     def _tokens(self, value: Any) -> Iterator[str]:
         if type(value) in _PLAIN:
-            yield repr(value)
+            if isinstance(value, str):
+                self.words.add(value)
+            yield ascii(value)
+        elif type(value) in (bytes, bytearray):
+            yield from ("bytes", hashlib.sha256(value).hexdigest())
         elif type(value) in (tuple, list):
             yield from (type(value).__name__, *map(self._hash, value))
         elif type(value) in (set, frozenset):
             yield from ("set", *sorted(self._hash(item) for item in sorted(value, key=repr)))
         elif isinstance(value, CodeType):
-            yield from self._code(value)
+            for code in nested(value):
+                self.words.update(code.co_names, (c for c in code.co_consts if type(c) is str))
+            yield described(value)
         elif id(value) in self._seen:
             yield f"again {self._seen[id(value)][0]}"
         else:
@@ -66,19 +90,18 @@ class Fingerprint:
             yield from map(self._hash, self._parts(value))
 
     def _parts(self, value: Any) -> list[object]:
-        if type(value) is dict:
+        if type(value) in (dict, MappingProxyType):
             return ["dict", *value.items()]
         if isinstance(value, ModuleType):
             if not self._is_own(value.__name__):
                 return [_library(value.__name__)]
-            return [item for item in vars(value).items() if not item[0].startswith("__")]
+            return [*sorted(item for item in vars(value).items() if not item[0].startswith("__"))]
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, type):
             if not self._is_own(value.__module__):
-                return [_home(value), value.__qualname__]
-            skipped = _BOOKKEEPING + _GENERATED
-            return [value.__bases__, *(i for i in vars(value).items() if i[0] not in skipped)]
+                return [_library(value.__module__), value.__qualname__]
+            return [value.__name__, value.__bases__, *_members(value)]
         if isinstance(value, logging.Logger):
             return []
         if found := global_generator(value):
@@ -89,46 +112,70 @@ class Fingerprint:
             return [value.fget, value.fset]
         if isinstance(value, functools.cached_property):
             return [value.func]
+        if isinstance(value, functools.partial):
+            return ["partial", value.func, value.args, sorted(value.keywords.items())]
         if isinstance(value, staticmethod | classmethod) or is_cached(value):
             return [type(value).__name__, value.__wrapped__]
-        if isinstance(value, MappingProxyType):
-            return list(value.items())
-        if hasattr(type(value), "__torch_function__") and hasattr(type(value), "tolist"):
-            return [str(value.dtype), repr(value.tolist())]
+        if isinstance(value, PurePath):
+            return ["path", str(value)]
+        if isinstance(value, enum.Enum):
+            return [type(value), value.value]
+        if type(value).__module__.partition(".")[0] == "pcbias":
+            return self._ours(value)
+        if hasattr(type(value), "__torch_function__") and hasattr(type(value), "to_dense"):
+            return ["tensor", str(value.dtype), value.requires_grad, _values(value)]
+        if type(value) is np.ndarray or isinstance(value, np.generic):
+            items = value.tolist() if value.dtype.hasobject else value.tobytes()
+            return [type(value).__name__, str(value.dtype), value.shape, items]
         return self._reduced(value)
 
     def _function(self, function: FunctionType) -> list[object]:
         code, scope = function.__code__, function.__globals__
-        cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        cells = sorted(closure_of(function).items())
         if not self._is_own(scope.get("__name__", "")):  # It may be a decorator's wrapper.
-            return [_library(scope["__name__"]), code.co_qualname, cells]
-        names = sorted({name for name in self._globals(code) if name in scope})
-        defaults = function.__defaults__, function.__kwdefaults__, vars(function)
-        return [code, defaults, cells, [(name, scope[name]) for name in names]]
+            return [_library(scope["__name__"]), code.co_qualname, [value for _, value in cells]]
+        self.functions.append(function)
+        steps = [step for each in nested(code) for step in dis.get_instructions(each)]
+        names = {step.argval for step in steps if step.opname in _GLOBAL_LOADS}
+        names -= {"__name__", "__annotations__"}  # A class's body loads these for itself.
+        used = {name: scope[name] for name in sorted(names) if name in scope}
+        if "__file__" in used:  # `python FILE` makes it absolute, and `pcbias run FILE` doesn't.
+            used["__file__"] = os.path.abspath(used["__file__"])
+        attributes = sorted(i for i in vars(function).items() if i[0] not in _BOOKKEEPING)
+        defaults = function.__defaults__, function.__kwdefaults__
+        return [code, defaults, attributes, cells, used, list(self._imports(steps, scope))]
 
-    def _code(self, code: CodeType) -> Iterator[str]:
-        yield repr((code.co_varnames, code.co_argcount, code.co_kwonlyargcount))
-        for step in dis.get_instructions(code):
-            constant = step.opcode in dis.hasconst
-            yield f"{step.opname} {self._hash(step.argval) if constant else step.argval}"
-            if step.opname == "IMPORT_NAME":
-                yield _library(step.argval)
+    def _imports(self, steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[object]:
+        """The modules of a function's own `import` statements."""
+        steps = [step for step in steps if step.opname != "EXTENDED_ARG"]
+        found: dict[str, object] = {}
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname != "IMPORT_NAME":
+                continue
+            if not (level.argval or _is_local(step.argval)):
+                found[step.argval] = _library(step.argval)
+                continue
+            with contextlib.suppress(Exception):  # The function's own call will meet it.
+                top = __import__(step.argval, scope, None, names.argval, level.argval).__name__
+                for name in {top, top if names.argval else step.argval}:
+                    self.imported.add(name)
+                    found[name] = sys.modules[name]
+        return (found[name] for name in sorted(found))
 
-    def _globals(self, code: CodeType) -> Iterator[str]:
-        for step in dis.get_instructions(code):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-                yield step.argval
-            elif step.opname == "IMPORT_NAME" and _is_local(step.argval):
-                raise InputError(
-                    f"{self._name} imports {step.argval or 'a module'} inside {code.co_name}, "
-                    "where workers won't find it. Import it at the top of the file."
-                )
-            elif isinstance(step.argval, CodeType):
-                yield from self._globals(step.argval)
+    def _ours(self, value: Any) -> list[object]:
+        """An object of pcbias's, by what a later release will keep of it."""
+        if callable(function := getattr(value, "function", getattr(value, "factory", None))):
+            return ["part", function]
+        if dataclasses.is_dataclass(value):
+            given = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+            return [type(value), *sorted((f.name, v) for f, v in given if v is not f.default)]
+        return self._reduced(value)
 
     def _reduced(self, value: Any) -> list[object]:
+        """What pickle would send of it."""
         try:
-            reduced = value.__reduce_ex__(4)
+            reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
+            reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         except Exception as error:
             if type(value).__module__ in ("types", "builtins") and "0x" not in repr(value):
                 return [repr(value)]
@@ -137,7 +184,7 @@ class Fingerprint:
                 f"({first_line(error)}). Make it inside the function, or do without it."
             ) from error
         if isinstance(reduced, str):
-            module = getattr(value, "__module__", None) or "builtins"
+            module = pickle.whichmodule(value, reduced)  # type: ignore[attr-defined]
             return ["" if self._is_own(module) else _library(module), reduced]
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
@@ -145,6 +192,22 @@ class Fingerprint:
         if (own := is_own(name)) and name != "__main__" and (module := sys.modules.get(name)):
             self.modules.add(module)
         return own
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """A variable that hasn't been assigned yet is left out."""
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):
+            found[name] = cell.cell_contents
+    return found
+
+
+def _values(tensor: Any) -> np.ndarray:
+    """In a type that numpy has, which bfloat16 isn't."""
+    tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
+    narrow = tensor.is_floating_point() and tensor.element_size() < 4
+    return (tensor.float() if narrow else tensor).numpy(force=True)
 
 
 def is_own(name: str) -> bool:
@@ -169,18 +232,38 @@ def is_cached(value: object) -> bool:
     return hasattr(type(value), "cache_info")
 
 
-def _home(kind: type) -> str:
-    """Where a library's class is from. Ours may move between modules and retrain nothing."""
-    if kind.__module__.partition(".")[0] == "pcbias":
-        return _RELEASED_IN.get(kind.__qualname__, "pcbias")
-    return _library(kind.__module__)
+def _members(kind: type) -> list[tuple[str, object]]:
+    """What the user wrote in a class. What Python adds to it differs from version to version."""
+    members = {key: value for key, value in vars(kind).items() if key not in _BOOKKEEPING}
+    if "__dataclass_fields__" in members:
+        options = [getattr(members["__dataclass_params__"], key) for key in _DATACLASS_OPTIONS]
+        fields = members["__dataclass_fields__"].values()
+        declared = [options, *([getattr(f, key) for key in _FIELD_OPTIONS] for f in fields)]
+    elif issubclass(kind, enum.Enum):
+        declared = [[name, member.value] for name, member in kind.__members__.items()]
+    elif issubclass(kind, tuple) and "_fields" in members:
+        declared = [members["_fields"], members["_field_defaults"]]
+    else:
+        return sorted(members.items())
+
+    def is_written(key: str, value: Any) -> bool:
+        function = inspect.unwrap(value) if inspect.isroutine(value) else None
+        if isinstance(function, FunctionType):  # Dataclasses make theirs in `__create_fn__`.
+            made = function.__code__.co_qualname.startswith("__create_fn__")
+            return function.__globals__.get("__name__") == kind.__module__ and not made
+        return not (key.endswith("_") and key.startswith("_")) and not isinstance(value, _SLOTS)
+
+    return [("", declared), *sorted(item for item in members.items() if is_written(*item))]
 
 
 def _library(name: str) -> str:
+    """Our modules may move, and the standard library's private ones, and retrain nothing."""
     package = name.partition(".")[0]
-    return (
-        name if package in _STABLE or package in sys.stdlib_module_names else name + _build(package)
-    )
+    if package == "pcbias":
+        return package
+    if package in sys.stdlib_module_names:
+        return name.partition("._")[0]
+    return name if package in _STABLE else name + _build(package)
 
 
 @functools.cache
@@ -204,6 +287,8 @@ def _is_local(name: str) -> bool:
     package = name.partition(".")[0]
     if package == "pcbias" or package in sys.stdlib_module_names:
         return False
-    spec = importlib.util.find_spec(package) if package else None
+    if package in sys.modules:
+        return is_own(package)
+    spec = importlib.util.find_spec(package)
     places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
-    return not package or bool(places and not is_installed(next(iter(places))))
+    return bool(places and not is_installed(next(iter(places))))

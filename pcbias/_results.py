@@ -1,9 +1,10 @@
 """A store's results, as data frames, figures and networks."""
 
+import contextlib
 import dataclasses
 import html
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -16,13 +17,22 @@ from pcbias._spec.naming import varying
 from pcbias._spec.network import Network
 from pcbias._spec.settings import Condition
 from pcbias._spec.user_code.code import UserCode, capture, short_name
+from pcbias._store.files import Damaged
+from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._read.forecast import before_training
 from pcbias.analysis._read.scores import all_scores
 from pcbias.analysis._read.selection import Scope, Selection, latest_run
-from pcbias.analysis._read.tidy import stored_table, tidy
+from pcbias.analysis._read.tidy import (
+    experiments_table,
+    is_stored,
+    measured_columns,
+    stored_table,
+    tidy,
+)
+from pcbias.analysis._report.schemas import SCHEMAS
 from pcbias.analysis._report.tables import ReportTables
 
 if TYPE_CHECKING:
@@ -33,17 +43,38 @@ if TYPE_CHECKING:
     from pcbias._run.plan import Plan
 
 
+class _StoreAfterARun(Store):
+    """A later run of a sweep replaces what it asks for, and its experiment's outputs. Not here."""
+
+    def __init__(self, location: str, sweeps: Collection[str]) -> None:
+        super().__init__(location)
+        self._sweeps, self._outputs = super().sweeps(), dict[str, pa.Table]()
+        for id in self.assessments():
+            if id.rpartition("-")[0] in sweeps:
+                with contextlib.suppress(Damaged):
+                    self._outputs[id] = self.described("assessments", id)
+
+    def sweeps(self) -> list[Row]:
+        return self._sweeps
+
+    def described(self, table: str, id: str, columns: list[str] | None = None) -> pa.Table:
+        if table == "assessments" and id in self._outputs:
+            return self._outputs[id].select(columns or self._outputs[id].column_names)
+        return super().described(table, id, columns)
+
+
 class Results:
     """Reads a store, and never writes to it. It needs neither the data, nor torch, nor Ray.
 
-    `store` defaults to `$PCBIAS_STORE`, else `./results`. `sweep` keeps only the conditions of that
-    sweep's latest run. What `Sweep.run` returns keeps only the conditions of that run.
+    `store` defaults to `$PCBIAS_STORE`, else `./results`. `sweep` keeps only the conditions and
+    measurements of that sweep's latest run so far. What `Sweep.run` returns keeps those of its run.
     """
 
     def __init__(
         self, store: str | os.PathLike[str] | None = None, *, sweep: str | None = None
     ) -> None:
-        self._store = Store(location_or_default(store))
+        location = location_or_default(store)
+        self._store = Store(location) if sweep is None else _StoreAfterARun(location, [sweep])
         self._scope: Scope | None = None if sweep is None else latest_run(self._store, sweep)
         self._report = ReportTables()
         # The user's code, where a run has left it at hand.
@@ -54,7 +85,7 @@ class Results:
         """Any table of the store or the report, as tidy rows joined to their settings.
 
         Keywords keep the rows with that value, or one of a list: of a setting, of `sweep`,
-        `dataset` or `condition`, or of the table's own columns.
+        `dataset` or `condition`, or of the table's own columns, which come first.
         """
         return self._store.despite_damage(lambda: self._table(name, where))
 
@@ -109,11 +140,14 @@ class Results:
 
     def _table(self, name: str, where: dict[str, object]) -> "pd.DataFrame":
         whole = Selection.of(self._store, self._scope)
-        selection, columns = whole.narrowed(where)
-        parts = stored_table(name, selection)
-        if parts is None:
-            parts = [selection.rows_of(self._report.get(name, whole))]
-        return tidy(name, parts, selection, columns)
+        if is_stored(name, whole):
+            selection, columns = whole.narrowed(where, measured_columns(name, whole, where))
+            return tidy(name, stored_table(name, selection), selection, columns)
+        if name in SCHEMAS:
+            selection, columns = whole.narrowed(where)
+            table = selection.rows_of(self._report.get(name, whole))
+            return tidy(name, [table], selection, columns)
+        return experiments_table(name, lambda each: self._report.get(name, each), whole, where)
 
     def _with_code(self, condition: Condition, model: Callable[..., Any] | None) -> Condition:
         label = condition.model
@@ -136,6 +170,7 @@ class Results:
 def results_of(plan: "Plan", store: Store) -> Results:
     results = Results(store.files.where())
     results._scope = {sweep.name: list(own) for sweep, own in plan.asked.items()}
+    results._store = _StoreAfterARun(store.files.where(), results._scope)
     results._experiments = {sweep.name: sweep.experiment for sweep in plan.asked}
     results._models = {each.condition.model: each.condition.model for each in plan.ensembles}
     return results

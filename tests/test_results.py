@@ -1,16 +1,20 @@
 """`Results` gives what is in the Parquet files, and leaves the store as it is."""
 
+import dataclasses
+import functools
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+from torch import nn
 
+import pcbias
 from helpers import images, quickly, read, snapshot
 from pcbias import Data, Grid, InputError, Results, Sweep
 from pcbias._store.schemas import DESCRIPTIONS
-from pcbias.analysis import loc_between_halves, scores
+from pcbias.analysis import Table, loc_between_halves, scores
 from pcbias.analysis._report.schemas import SCHEMAS
 
 TOY = images(40, (1, 3, 3))
@@ -96,6 +100,98 @@ def test_the_results_of_a_run_are_those_of_its_own_conditions(tmp_path):
     seeds = [set(each.table("loc").seed) for each in (first, second, Results(tmp_path))]
     assert seeds == [{1, 2}, {3}, {1, 2, 3}] and first.table("datasets").train.item() == 20
     assert set(second.scores().condition) == set(second.table("conditions").condition)
+
+
+def test_earlier_results_keep_their_own_measurement_and_experiment(tmp_path):
+    @pcbias.measurement(every="last")
+    def level(snapshot, *, threshold=0.1):
+        return threshold
+
+    def run(threshold):
+        @pcbias.experiment(measure=[level(threshold=threshold)])
+        def look(evidence):
+            yield Table(
+                "seen", "", [{"value": evidence.ensembles()[0].read("level", "value").max()}]
+            )
+
+        return quickly(Sweep("s", quick=Grid(**SMALL), analysis=look), tmp_path)
+
+    earlier = run(0.1), Results(tmp_path, sweep="s")
+    later = run(0.9), Results(tmp_path)
+    for name in ("level", "series", "seen"):
+        found = [set(each.table(name).value) for each in (*earlier, *later)]
+        assert found == [{0.1}, {0.1}, {0.9}, {0.9}], name
+
+
+@pcbias.transform
+def times(train, *, k=1.0):
+    return lambda x: k * x
+
+
+def tapered(classes, hidden):
+    return nn.Sequential(nn.Flatten(), nn.Linear(9, hidden), nn.Linear(hidden, classes))
+
+
+def test_a_condition_is_found_by_the_value_that_it_was_given(tmp_path):
+    given = {
+        "batch_size": [20, 512],
+        "widths": ["4x4", "4x4x4", "4x2"],
+        "label_noise": np.arange(0.1, 0.35, 0.1),
+        "weight_decay": np.array([0.1, 0.2], np.float32),
+        "transform": [times(k=0.1 + 0.2), times(k=2)],
+        "times.k": [0.1 + 0.6, "4"],
+        "model": [functools.partial(tapered, hidden=h) for h in (2, 3)],
+        "dataset": [dataclasses.replace(DATA, name="other", subsample=20)],
+    }
+    base = SMALL | {"epochs": 1, "members": 2}
+    grids = [
+        Grid(**base | {key: values} | ({"transform": times} if "." in key else {}))
+        for key, values in given.items()
+    ]
+    results = quickly(Sweep("s", quick=grids), tmp_path)
+    found = [
+        results.table("conditions", **{key: value}).condition.item()
+        for key, values in given.items()
+        for value in values
+    ]
+    assert sorted(found) == sorted(results.table("conditions").condition)
+    assert results.table("conditions", label_noise=0.3).condition.item() == found[7]
+
+
+@pcbias.measurement(by="depth")
+def layers(snapshot):
+    for depth in range(snapshot.condition.depth):
+        own = {f"only_{snapshot.condition.depth}": 1}
+        yield {"depth": depth, "share": 0.1 + 0.2 * depth, "loss": 5, **own}
+
+
+@pcbias.experiment(measure=[layers])
+def tables(evidence):
+    depths = {each.id: each.condition.depth for each in evidence.ensembles(batch_size=10)}
+    yield Table("by_depth", "", [{"depth": depth} for depth in depths.values()])
+    yield Table("by_id", "", [{"condition": id, "n": depth} for id, depth in depths.items()])
+    yield Table("by_word", "", [{"condition": word, "dataset": word} for word in ("raw", "zca")])
+
+
+def test_keywords_keep_the_matching_rows_of_a_users_table(tmp_path):
+    results = quickly(Sweep("s", quick=Grid(**SMALL, depth=[1, 2]), analysis=tables), tmp_path)
+    assert list(results.table("by_depth", depth=2, sweep="s").depth) == [2]
+    assert list(results.table("by_id", depth=2).n) == [2]
+    assert list(results.table("by_word").columns) == ["sweep", "dataset", "condition"]
+    for key in ("condition", "dataset"):
+        assert list(results.table("by_word", **{key: "raw"}).condition) == ["raw"]
+    with pytest.raises(InputError, match="don't say what their depth is"):
+        results.table("by_word", depth=2)
+
+    def rows(**where):
+        table = results.table("layers", member=0, epoch=1, **where)
+        return list(zip(table.depth_setting, table.depth, strict=True))
+
+    assert rows(depth=0) == [(1, 0), (2, 0)] and rows(depth_setting=1) == [(1, 0)]
+    assert rows(share=0.3) == [(2, 1)] and rows(only_1=1) == [(1, 0)]
+    assert rows(loss=5) == rows(loss="squared") == rows() and not rows(loss=4)
+    assert results.table("layers", epoch=1.5).empty
+    assert set(results.table("curves", epoch=[1.5, 2.0]).epoch) == {2}
 
 
 @pytest.mark.parametrize(

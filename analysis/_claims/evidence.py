@@ -1,6 +1,7 @@
 """What an experiment reads: a study's ensembles, grouped into comparisons."""
 
 import functools
+import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,14 +12,15 @@ import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import least_to_most
+from pcbias._measure._user import BY
 from pcbias._spec.naming import format_value
 from pcbias._spec.settings import DEFAULTS, RULES, Condition
 from pcbias._spec.user_code.code import short_name
 from pcbias._store.examples import is_filled
 from pcbias._store.ledger import Inventory
-from pcbias._store.schemas import SPLITS, to_array
+from pcbias._store.schemas import SPLITS, stacked, to_array
 from pcbias._store.store import Store
-from pcbias.analysis._read.selection import matches
+from pcbias.analysis._read.matching import conditions_with, rows_with
 from pcbias.analysis._read.statistics import Statistics, analyse
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._read.summary import (
@@ -65,21 +67,29 @@ class StoredEnsemble:
         asked = {short_name(name): name for name in self.study.rows[self.id]["measurements"]}
         if (table := getattr(table, "name", table)) not in asked:
             raise unknown("table of this ensemble", table, asked)
-        parts, counts = [], Counter[int]()
-        names = list(dict.fromkeys(["member", column, *where]))
+        parts, by = [], list[str]()
+        names = None if "@" in asked[table] else list(dict.fromkeys(["member", column, *where]))
         for rows in self.store.ledger.read(asked[table], self.id, self.members, names):
-            if absent := [name for name in names if name not in rows.column_names]:
+            if absent := [name for name in (column, *where) if name not in rows.column_names]:
                 (whole,) = self.store.ledger.read(asked[table], self.id, self.members[:1])
                 raise unknown(f"column of {table}", absent[0], whole.column_names)
-            for key, value in where.items():
-                rows = rows.filter(pc.equal(rows[key], value))
-            if len(rows):
-                parts.append(to_array(rows[column]))
-                counts.update(to_array(rows["member"]).tolist())
+            if len(rows := rows_with(table, rows, where)):
+                # The columns that tell a member's rows apart, in a measurement of the user's.
+                by = [] if names else ["epoch", *json.loads(rows.schema.metadata[BY])]
+                parts.append(rows.select(list(dict.fromkeys(["member", column, *by]))))
+        counts = Counter(member for rows in parts for member in rows["member"].to_pylist())
         if len(counts) != len(self.members) or len(set(counts.values())) != 1:
             chosen = f" with {where}" if where else ""
             raise InputError(f"In {table}, not every member has as many rows{chosen}, or any")
-        found = np.concatenate(parts)
+        rows = stacked(parts)
+        if not _is_rectangular(rows[column]):
+            raise InputError(
+                f"In {table}, the arrays of {column} differ in length. Give them one length, as "
+                "by padding with NaN, or read them with Results.table"
+            )
+        found = to_array(rows[column])
+        if by:
+            found = found[_aligned(table, rows.select(by), len(self.members))]
         return found.reshape(len(self.members), -1, *found.shape[1:])
 
     def accuracy(self, split: str) -> np.ndarray:
@@ -106,6 +116,30 @@ class StoredEnsemble:
 
     def __repr__(self) -> str:
         return f"<StoredEnsemble {self.name}>"
+
+
+def _is_rectangular(column: pa.ChunkedArray) -> bool:
+    while pa.types.is_list(column.type):
+        if column.null_count or len(pc.list_value_length(column).unique()) > 1:
+            return False
+        column = pc.list_flatten(column)
+    return True
+
+
+def _aligned(table: str, labels: pa.Table, members: int) -> list[int]:
+    """An order of the rows in which each member's have the labels of the first member's."""
+    rows = [tuple(row.values()) for row in labels.to_pylist()]
+    size, order = len(rows) // members, []
+    for start in range(0, len(rows), size):
+        places = {rows[i]: i for i in range(start, start + size)}
+        if places.keys() != {*rows[:size]}:
+            keys = " or ".join(labels.column_names)
+            raise InputError(
+                f"In {table}, members have rows for different values of {keys}. "
+                "Choose rows that they all have with a keyword, or read them with Results.table"
+            )
+        order += [places[row] for row in rows[:size]]
+    return order
 
 
 def scale_of(ensembles: Sequence[StoredEnsemble]) -> str:
@@ -147,12 +181,13 @@ class Evidence:
     ) -> list[StoredEnsemble]:
         """In the order of the grid. A condition with no usable member is left out."""
         self._check(*settings)
-        found = []
-        for id, condition in self.study.conditions.items():
-            asked, own = self.study.rows[id]["measurements"], condition.settings()
+        conditions, rows, found = self.study.conditions, self.study.rows, []
+        chosen = [conditions_with(*s, conditions, rows, [self.study]) for s in settings.items()]
+        for id, condition in conditions.items():
+            asked = rows[id]["measurements"]
             if (
                 needs in map(short_name, asked)
-                and all(matches(own.get(key), wanted) for key, wanted in settings.items())
+                and all(id in ids for ids in chosen)
                 and (where is None or where(condition))
                 and (kept := self.inventory.measured(id, asked))
             ):

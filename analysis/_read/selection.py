@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,13 +12,14 @@ from pcbias._base.errors import InputError, unknown
 from pcbias._spec.naming import format_value
 from pcbias._spec.rules import listed
 from pcbias._spec.settings import RULES, Condition
-from pcbias._spec.user_code.code import short_name
 from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
+from pcbias.analysis._read.matching import conditions_with, fits, is_value
 from pcbias.analysis._read.study import Study, find_studies
 
 Scope = Mapping[str, Sequence[str]]  # Conditions' ids, by sweep.
+OF_A_STUDY = ("sweep", "dataset", "data_id")  # Keywords that choose whole studies.
 
 
 def latest_run(store: Store, sweep: str) -> Scope:
@@ -27,19 +27,6 @@ def latest_run(store: Store, sweep: str) -> Scope:
     if not (ids := [row["condition"] for row in asked if row["sweep"] == sweep and row["latest"]]):
         raise unknown("sweep", sweep, dict.fromkeys(row["sweep"] for row in asked))
     return {sweep: ids}
-
-
-def matches(value: object, wanted: Any) -> bool:
-    """Whether a setting has a value, or one of a list. A user's part also answers to its name."""
-    for each in listed(wanted):
-        name = "none" if each is None else getattr(each, "name", getattr(each, "__name__", each))
-        if value == name or (isinstance(name, str) and name in _spellings(value)):
-            return True
-    return False
-
-
-def _spellings(value: object) -> tuple[str, ...]:
-    return () if value is None else (format_value(value), short_name(format_value(value)))
 
 
 @dataclass(frozen=True)
@@ -73,34 +60,37 @@ class Selection:
             )
         return self.conditions[id]
 
-    def narrowed(self, where: Mapping[str, object]) -> tuple["Selection", dict[str, object]]:
-        """The conditions that have these values, and the keys of `where` that aren't settings."""
+    def narrowed(
+        self, where: Mapping[str, object], columns: Iterable[pa.Field] = ()
+    ) -> tuple["Selection", dict[str, object]]:
+        """The conditions that have these values, and the keys of `where` that aren't settings.
+
+        A key that names one of `columns` too means that column, if it could hold the value.
+        """
+        theirs = {c.name for c in columns if c.name in where and fits(c.type, where[c.name])}
         keys = {
             *RULES,
-            "dataset",
-            "data_id",
+            *OF_A_STUDY,
             "condition",
-            *(k for r in self.rows.values() for k in r),
+            *(k for row in self.rows.values() for k in row),
         }
         rows, studies, rest = self.rows, self.studies, {}
         for given, wanted in where.items():
             key = given.removesuffix("_setting")
-            if key == "sweep":
-                found = [study.sweep for study in studies]
-                studies = [study for study in studies if matches(study.sweep, wanted)]
-                ids = {id for study in studies for id in study.conditions}
-            elif key in keys:
-                values = {
-                    id: self.conditions[id].settings().get(key, r.get(key))
-                    for id, r in rows.items()
-                }
-                found = [format_value(value) for value in values.values() if value is not None]
-                ids = {id for id, value in values.items() if matches(value, wanted)}
-            else:
+            if key not in keys or given in theirs:
                 rest[given] = wanted
                 continue
+            if key == "sweep":
+                found: list[object] = [study.sweep for study in studies]
+                studies = [s for s in studies if any(is_value(s.sweep, w) for w in listed(wanted))]
+                ids = {id for study in studies for id in study.conditions}
+            else:
+                conditions = {id: self.conditions[id] for id in rows}
+                found = [conditions[id].settings().get(key, rows[id].get(key)) for id in rows]
+                ids = conditions_with(key, wanted, conditions, rows, studies)
             if not (rows := {id: row for id, row in rows.items() if id in ids}):
-                have = ", ".join(list(dict.fromkeys(found))[:20]) or "none"
+                values = dict.fromkeys(format_value(value) for value in found if value is not None)
+                have = ", ".join(list(values)[:20]) or "none"
                 raise InputError(f"No condition has {key}={wanted!r}. Of that, they have: {have}.")
         kept = [own for study in studies if (own := study.only(rows)).conditions]
         return dataclasses.replace(self, rows=rows, studies=kept), rest
@@ -115,4 +105,8 @@ class Selection:
             if table[key].type == pa.string():
                 among = pc.is_in(table[key], pa.array(kept[key], pa.string()))
                 table = table.filter(pc.or_(among, pc.is_null(table[key])))
+        if "conditions" in table.column_names:  # The ids that a claim rests on.
+            lists = (str(ids or "").split() for ids in table["conditions"].to_pylist())
+            about = [not ids or any(id in self.rows for id in ids) for ids in lists]
+            table = table.filter(pa.array(about, pa.bool_()))
         return table

@@ -1,26 +1,27 @@
 """The store's tables as data frames: a row for each observation, with its settings beside it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._base.errors import InputError, unknown
+from pcbias._base.errors import InputError
 from pcbias._base.words import size
 from pcbias._data import memory
 from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
 from pcbias._measure import built_in, built_in_names
 from pcbias._measure._measurement import Tidy, exploded
+from pcbias._measure._rows import KEYS
 from pcbias._spec.models import LEARNING_TABLES
 from pcbias._spec.naming import in_order, varying
-from pcbias._spec.rules import listed
 from pcbias._spec.settings import BY_CHANNEL
 from pcbias._spec.user_code.code import short_name
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
+from pcbias.analysis._read.matching import rows_with
 from pcbias.analysis._read.repeats import without_repeats
-from pcbias.analysis._read.selection import Selection
+from pcbias.analysis._read.selection import OF_A_STUDY, Selection
 from pcbias.analysis._read.summary import agreement
 
 if TYPE_CHECKING:
@@ -29,8 +30,15 @@ if TYPE_CHECKING:
 _BYTES_A_CELL = 24  # In Arrow, in pandas, and in the copy between them.
 
 
-def stored_table(name: str, selection: Selection) -> Iterable[pa.Table] | None:
-    """A table's rows, a file at a time. None if the store has no table of that name."""
+def is_stored(name: str, selection: Selection) -> bool:
+    """Whether it is one of the store's tables, and not one of the report's."""
+    ours = name in built_in_names() and built_in(name).probe
+    described = name in (*DESCRIPTIONS, "members", "agreement") and name != "assessments"
+    return bool(ours or described or _versions(name, selection))
+
+
+def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
+    """A table's rows, a file at a time."""
     store, ids = selection.store, list(selection.rows)
     if name == "conditions":
         keys = "condition", "data_id", "amplified_variance"
@@ -42,7 +50,7 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table] | None:
         return [from_rows(name, [row for own in found for _, row in own])]
     if name == "agreement":
         return _agreement(selection)
-    if name in DESCRIPTIONS and name != "assessments":
+    if name in DESCRIPTIONS:
         if "condition" not in SCHEMAS[name].names:
             ids = list(dict.fromkeys(row["data_id"] for row in selection.rows.values()))
         if name == "spectra":
@@ -51,8 +59,7 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table] | None:
             ids = [f"{id}-{basis}" for id in ids for basis in bases]
         files = [store.described(name, id) for id in ids if store.has(name, id)]
         return files or [SCHEMAS[name].empty_table()]
-    table = _version(name, selection)
-    return None if table is None else _by_member(table, selection)
+    return _by_member(_version(name, selection), selection)
 
 
 def _agreement(selection: Selection) -> Iterator[pa.Table]:
@@ -66,10 +73,14 @@ def _agreement(selection: Selection) -> Iterator[pa.Table]:
             yield pa.table({"condition": pa.repeat(id, shares.size), **columns})
 
 
-def _version(name: str, selection: Selection) -> str | None:
-    """A user's measurement has a table for each version of its code. The latest runs choose."""
-    stored = [table for table in selection.inventory.tables if name in (table, short_name(table))]
-    if not stored and name in built_in_names() and built_in(name).probe:
+def _versions(name: str, selection: Selection) -> list[str]:
+    """A user's measurement has a table for each version of its code."""
+    return [table for table in selection.inventory.tables if name in (table, short_name(table))]
+
+
+def _version(name: str, selection: Selection) -> str:
+    """The one that the latest runs asked for."""
+    if not (stored := _versions(name, selection)):
         raise InputError(f'Nothing has been stored in {name}. Give a sweep measure=["{name}"].')
     rows = [row for study in selection.studies for row in study.rows.values()]
     for among in ([row for row in rows if row["latest"]], rows):
@@ -81,7 +92,7 @@ def _version(name: str, selection: Selection) -> str | None:
             f"The store has several versions of {name}: {', '.join(stored)}. "
             "Give one by its full name, or choose a sweep with sweep=."
         )
-    return stored[0] if stored else None
+    return stored[0]
 
 
 def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:
@@ -96,13 +107,68 @@ def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:
                 yield rows
 
 
+def measured_columns(name: str, selection: Selection, keys: Collection[str]) -> Iterator[pa.Field]:
+    """Those of a user's measurement, if one of the keys might mean either a column or a setting."""
+    if {*keys} <= {*KEYS, "sweep"}:
+        return
+    for table in (table for table in _versions(name, selection) if "@" in table):
+        for id in selection.rows:
+            first = selection.inventory.measured(id, [table])[:1]
+            for file in selection.store.ledger.read(table, id, first):
+                yield from (column for column in file.schema if column.name not in KEYS)
+
+
+def experiments_table(
+    name: str,
+    compute: Callable[[Selection], pa.Table],
+    whole: Selection,
+    where: Mapping[str, object],
+) -> "pd.DataFrame":
+    """A table that an experiment yields. Its rows needn't say which conditions they are about."""
+    rest, refusal = dict(where), None
+    for key in (key for key in OF_A_STUDY if key in where):
+        try:
+            whole, _ = whole.narrowed({key: where[key]})
+            del rest[key]
+        except InputError as error:  # The experiment may have put its own values in that column.
+            refusal = error
+    table = compute(whole)
+    selection, columns = whole.narrowed(rest, table.schema)
+    if selection.rows.keys() != whole.rows.keys():
+        if not _names_conditions(table, whole):
+            raise InputError(
+                f"The rows of {name} don't say what their {min(rest.keys() - columns.keys())} is. "
+                "Give the table that column, or one named `condition` with each ensemble's id."
+            )
+        table = rows_with(name, table, {"condition": list(selection.rows)})
+    found = tidy(name, [table], selection, columns)
+    if refusal and found.empty:
+        raise refusal
+    return found
+
+
+def _names_conditions(table: pa.Table, selection: Selection) -> bool:
+    """Whether it has a column of ids. A user's column `condition` may hold anything."""
+    if "condition" not in table.column_names or table["condition"].type != pa.string():
+        return False
+    return not len(table) or any(
+        id in selection.rows for id in table["condition"].unique().tolist()
+    )
+
+
 def tidy(
     name: str, parts: Iterable[pa.Table], selection: Selection, where: Mapping[str, object]
 ) -> "pd.DataFrame":
     """`where` has values of the table's own columns. A table that wouldn't fit is refused early."""
     settings, kept, cells, limit = _settings(selection), [], 0, memory.limit() / 2
+    joins, refusal = False, None
     for part in parts:
-        kept.append(part := _filtered(name, part, where))
+        joins = joins or _names_conditions(part, selection)
+        try:
+            kept.append(part := rows_with(name, part, where))
+        except InputError as error:  # Other files may have the column, or that kind of value.
+            refusal = error
+            continue
         cells += len(part) * (part.num_columns + settings.num_columns)
         if cells * _BYTES_A_CELL > limit:
             raise InputError(
@@ -110,22 +176,11 @@ def tidy(
                 'part of it, as in table(NAME, condition=ID, split="test"), or read its folder.'
             )
     if not kept:
-        raise InputError(f"None of these conditions has a member with rows in {name}.")
+        raise refusal or InputError(f"None of these conditions has a member with rows in {name}.")
     table = stacked(kept).replace_schema_metadata()
-    if "condition" in table.column_names and table["condition"].null_count < max(len(table), 1):
+    if joins:
         table = _joined(table, settings, varying(list(selection.conditions.values())))
     return table.to_pandas()
-
-
-def _filtered(name: str, table: pa.Table, where: Mapping[str, object]) -> pa.Table:
-    for key, wanted in where.items():
-        if key not in table.column_names:
-            raise unknown(f"setting, or column of {name},", key, table.column_names)
-        try:
-            table = table.filter(pc.is_in(table[key], pa.array(listed(wanted), table[key].type)))
-        except pa.ArrowException as error:
-            raise InputError(f"{key} holds {table[key].type}, and not {wanted!r}.") from error
-    return table
 
 
 def _settings(selection: Selection) -> pa.Table:

@@ -16,7 +16,7 @@ from pcbias.analysis._claims.experiment import Experiment, built_in_names, find
 from pcbias.analysis._claims.outputs import Card, Picture
 from pcbias.analysis._figures.style import figure_from, styled
 from pcbias.analysis._read.repeats import without_repeats
-from pcbias.analysis._read.selection import Selection
+from pcbias.analysis._read.selection import OF_A_STUDY, Selection
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.assessment import Drawing, explained, outputs
 from pcbias.analysis._report.forecasts import compare
@@ -39,7 +39,7 @@ def draw_named(
         raise unknown("setting", next(iter(rest)), ["sweep", "dataset", "condition", *RULES])
     distinct = without_repeats(selection.store.ledger, selection.inventory, selection.rows)
     selection = dataclasses.replace(selection, inventory=distinct)
-    narrowed = bool(where.keys() - {"sweep", "dataset", "data_id"})
+    narrowed = bool(where.keys() - {*OF_A_STUDY})
     others = [study for study in selection.studies if study.analysis != DEFAULT_EXPERIMENT]
     names: dict[str, None] = {}
     for sources in (

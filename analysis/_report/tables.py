@@ -8,6 +8,7 @@ from pcbias._base.errors import unknown
 from pcbias._spec.user_code.code import short_name
 from pcbias._store.files import Damaged
 from pcbias._store.schemas import DESCRIPTIONS
+from pcbias.analysis._claims.experiment import built_in_names
 from pcbias.analysis._read.selection import Selection
 from pcbias.analysis._report.folder import is_current, stamp_of
 from pcbias.analysis._report.schemas import SCHEMAS
@@ -23,8 +24,10 @@ class ReportTables:
     def get(self, name: str, selection: Selection) -> pa.Table:
         store, studies, inventory = selection.store, selection.studies, selection.inventory
         stamp = stamp_of(store, studies, inventory)
-        # The folder lists only the figures that it has files for.
-        if name in SCHEMAS and name != "figures" and is_current(store, stamp):
+        # The folder lists only the figures that it has files for. It has the claims of a user's
+        # latest run, and these results may be an earlier one's.
+        own_claims = name == "claims" and any(s.analysis not in built_in_names() for s in studies)
+        if name in SCHEMAS and name != "figures" and not own_claims and is_current(store, stamp):
             with contextlib.suppress(Damaged):
                 return store.report.read_table(f"{name}.parquet")
         if stamp != self._stamp:

@@ -120,6 +120,29 @@ def test_a_member_that_diverged_is_not_measured(tmp_path):
     assert set(quickly(sweep(top, lr=[0.01, 1e30]), tmp_path).table("top").lr) == {0.01}
 
 
+def test_an_experiment_reads_each_members_own_values_in_one_order_or_is_refused(tmp_path):
+    @pcbias.measurement(every="last", by="key")
+    def uneven(snapshot):
+        m = snapshot.member
+        for key in ["a", "b", f"own{m}"][:: -1 if m else 1]:
+            yield {"key": key, "value": 10 * m + ord(key[0]), "array": np.zeros([2, 1, 3][m])}
+
+    found = []
+
+    @pcbias.experiment(measure=[uneven])
+    def look(evidence):
+        found.extend(evidence.ensembles())
+        yield from ()
+
+    quickly(Sweep("s", quick=Grid(**TINY), analysis=look), tmp_path)
+    values = found[0].read("uneven", "value", key=["a", "b"])
+    assert values.tolist() == [[97, 98], [107, 108], [117, 118]]
+    with pytest.raises(InputError, match="different values of epoch or key"):
+        found[0].read("uneven", "value")
+    with pytest.raises(InputError, match="differ in length"):
+        found[0].read("uneven", "array", key="a")
+
+
 def broken(snapshot):
     return snapshot.network.head
 

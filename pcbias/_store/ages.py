@@ -10,7 +10,7 @@ from pcbias._store.files import Damaged, Files
 # The tables whose content doesn't follow from a file's name, since it has a user's names or code.
 DATED = "assessments", "datasets", "conditions"
 _MADE = b"made"
-_UNDATED = -(2**63)
+_ERA = 2**63  # Nanoseconds. No time on disk is later.
 
 
 def after(*earlier: int) -> int:
@@ -19,10 +19,14 @@ def after(*earlier: int) -> int:
 
 
 def made(files: Files, path: str, table: pa.Table) -> int:
-    """Files that don't say come before all that do, in the order of their times on disk."""
+    """Files that don't say come before all that do, in the order of their times on disk.
+
+    Copying may reset those times, so the members that an assessment rests on count first.
+    """
     with contextlib.suppress(KeyError, ValueError):
         return int((table.schema.metadata or {})[_MADE])
-    return _UNDATED + files.modified(path)
+    members = table["members"][0].as_py() if path.startswith("assessments/") else 0
+    return (members - _ERA) * _ERA + files.modified(path)
 
 
 def dated(table: pa.Table, when: int) -> pa.Table:

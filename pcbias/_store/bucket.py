@@ -1,12 +1,12 @@
 """Files on S3, or on a server that speaks its protocol."""
 
 import contextlib
-import functools
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 
 import boto3
 from botocore import UNSIGNED
@@ -77,7 +77,7 @@ class Bucket(Files):
         return not {last, f"{last}/"}.isdisjoint(self.sizes(folder, last))
 
     def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
-        start, sizes = self._folder + f"{folder}/".lstrip("/"), {}
+        start, sizes = self._folder + f"{folder}/".lstrip("/"), dict[str, int]()
         with _as_os_errors():
             pages = self._s3.get_paginator("list_objects_v2")
             for page in pages.paginate(Bucket=self._bucket, Prefix=start + prefix, Delimiter="/"):
@@ -116,7 +116,7 @@ class Bucket(Files):
     def locked(self) -> Iterator[None]:
         with super().locked(), contextlib.ExitStack() as stack:
             if self._hold is None:
-                lease = Lease(*(functools.partial(use, LOCK) for use in (self._look, self._swap)))
+                lease = Lease(partial(self._look, LOCK), partial(self._swap, LOCK))
                 with self._writing(LOCK):
                     stack.enter_context(lease.held())
                 stack.callback(setattr, self, "_hold", None)

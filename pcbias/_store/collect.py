@@ -12,8 +12,7 @@ from pcbias._store.recorded import RecordedEnsemble
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
-
-# Each state replaces those before it. A member may diverge when it is trained for a new measurement.
+# Each state replaces those before it, since a member may diverge when it is trained again.
 _STATES = "failed", "done", "diverged"
 
 

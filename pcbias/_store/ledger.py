@@ -29,9 +29,7 @@ __all__ = ["Inventory", "Ledger", "Row", "file_name", "has"]
 class Ledger:
     def __init__(self, files: Files) -> None:
         self._files = files
-        self._firsts: dict[
-            str, tuple[str, pa.Schema]
-        ] = {}  # Each table's first file, as last seen.
+        self._firsts: dict[str, tuple[str, pa.Schema]] = {}  # By table, as last seen.
 
     def commit(self, results: BlockResults) -> None:
         """Add what is new in `results`. What is stored already stays as it is."""
@@ -88,7 +86,7 @@ class Ledger:
 
     @contextlib.contextmanager
     def _first_files_widest(self, name: str, tables: dict[str, pa.Table]) -> Iterator[None]:
-        """Round a commit to one range. pandas drops the columns that a first file lacks."""
+        """Wraps a commit to one range, since pandas drops the columns that a first file lacks."""
         wanted = {}
         for table in filter(is_users, tables):
             first, schema = self._firsts.get(table, (name, pa.schema([])))

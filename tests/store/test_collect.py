@@ -105,15 +105,16 @@ def test_a_fast_clock_doesnt_outrank_what_came_after_it(tmp_path, monkeypatch):
     assert shown(merged(tmp_path / "fast", tmp_path / "later")) == ([3], 2)
 
 
-def test_files_without_dates_go_by_their_times_on_disk(tmp_path):
-    for i, name in enumerate("abc"):
-        ask(tmp_path / name, [2 + i], verdict=i)
-    for when, name in enumerate("cb"):  # As 0.2.0 wrote them, and copied after `a` was made.
+def test_files_without_dates_go_by_their_members_and_their_times_on_disk(tmp_path):
+    for i, name in enumerate("abcd"):
+        ask(tmp_path / name, [2 + i], verdict=i, members=1 + (name == "d"))
+    for when, name in enumerate("dcb"):  # As 0.2.0 wrote them, and copied after `a` was made.
         for table in ("sweeps", "assessments", "datasets", "conditions"):
             for path in (tmp_path / name / table).iterdir():
                 pq.write_table(pq.read_table(path).replace_schema_metadata(), path)
                 os.utime(path, (4e9 + when,) * 2)
-    for order, expected in (("bc", ([4, 3], 1)), ("cb", ([4, 3], 1)), ("abc", ([4, 3, 2], 0))):
+    orders = {"bc": ([4, 3], 1), "cb": ([4, 3], 1), "db": ([5, 3], 3), "adb": ([5, 3, 2], 0)}
+    for order, expected in orders.items():
         assert shown(merged(tmp_path / order, *(tmp_path / name for name in order))) == expected
 
 

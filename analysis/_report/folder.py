@@ -5,23 +5,20 @@ import functools
 import hashlib
 import json
 import zlib
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pcbias._base.errors import InputError
 from pcbias._base.version import code_hash, hash_files
 from pcbias._store.files import Files, Refused
 from pcbias._store.inventory import Fault, Inventory, Row
 from pcbias._store.store import Store
 from pcbias.analysis._read.study import Study, find_studies
-from pcbias.analysis._report.reuse import Reuse
+from pcbias.analysis._report.reuse import Record, Reuse
 
-_STAMP = "stamp.txt"  # What the folder shows, and a checksum of each of its files.
-_OURS = {
-    "": (".parquet", ".html"),
-    "figures": (".png", ".pdf"),
-    "conditions": (".png", ".pdf"),
-    "explorer": (".js", ".png", ".jpg"),
-}
+_STAMP = "stamp.txt"  # What the folder shows, and a checksum of each file that pcbias wrote there.
+_FOLDERS = "", "figures", "conditions", "explorer"
 
 
 class Report(NamedTuple):
@@ -41,48 +38,59 @@ def write_report(store: Store, all_figures: bool = False) -> Report:
 def _update(store: Store, all_figures: bool) -> Report:
     with store.report.locked():
         written = _written(store.report)
-        there = _checksums(store.report)
-        usable = written and written["all_figures"] >= all_figures
-        usable = usable and written["files"].items() <= there.items()
+        there = _checksums(store.report, written.get("files", {}))
+        usable = written and written["all_figures"] >= all_figures and written["files"] == there
         for thorough in (False, True):  # Every byte is checked only if there is work to do.
             inventory, studies = store.survey(thorough=thorough), find_studies(store)
             report = Report(studies, inventory.losses, stamp_of(store, studies, inventory))
             if usable and written["stamp"] == report.stamp:
                 return report
-        store.report.write(_STAMP, b"")
-        reuse = Reuse(store.report, written.get("made"), there, [_code(), inventory.damaged])
-        files = _rebuild(store, studies, inventory, all_figures, reuse, there)
-        made = {key: {path: files[path] for path in paths} for key, paths in reuse.paths.items()}
-        now = {"stamp": report.stamp, "all_figures": all_figures, "files": files, "made": made}
-        store.report.write(_STAMP, json.dumps(now, sort_keys=True).encode())
+        _rebuild(store, report, inventory, all_figures, written, there)
     return report
 
 
 def _rebuild(
     store: Store,
-    studies: list[Study],
+    report: Report,
     inventory: Inventory,
     all_figures: bool,
-    reuse: Reuse,
+    written: dict[str, Any],
     there: dict[str, int],
-) -> dict[str, int]:
-    """Returns a checksum of each file."""
+) -> None:
+    """`there` has the checksums of the last report's files. No other file is deleted."""
     # Matplotlib is slow to import.
     from pcbias.analysis._report.assessment import Drawing
     from pcbias.analysis._report.content import compute, files_of
 
-    drawing, files = Drawing.ALL if all_figures else Drawing.USUAL, {}
-    content = compute(store, studies, inventory, drawing, reuse)
+    def record(stamp: str, files: dict[str, int], made: Record) -> None:
+        now = {"stamp": stamp, "all_figures": all_figures, "files": files, "made": made}
+        folder.write(_STAMP, json.dumps(now, sort_keys=True).encode())
+
+    folder, drawing = store.report, Drawing.ALL if all_figures else Drawing.USUAL
+    folder.write(
+        _STAMP, json.dumps(written).encode()
+    )  # A read-only bucket refuses before the work.
+    reuse = Reuse(folder, written.get("made"), there, [_code(), inventory.damaged])
+    content = compute(store, report.studies, inventory, drawing, reuse)
+    tables = {f"{name}.parquet": table for name, table in content.tables.items()}
+    if written and (taken := (tables.keys() - there.keys()) & folder.sizes("").keys()):
+        raise InputError(
+            f"The report has a table for {folder.where(min(taken))}, where there is a file that it "
+            "didn't write. Move that file."
+        )
+    record("", dict.fromkeys(tables, 0) | there, {})  # For the next report, if this is cut short.
+    files = {}
     for path, file in files_of(store, content, drawing, reuse):
         files[path] = zlib.crc32(file)
-        if there.pop(path, None) != files[path]:
-            store.report.write(path, file)
-    for name, table in content.tables.items():
-        store.report.write_table(f"{name}.parquet", table)
-        files[f"{name}.parquet"] = zlib.crc32(store.report.read(f"{name}.parquet"))
-    for path in (path for path in there if "/" in path and path not in files):  # Out of date.
-        store.report.delete(path)
-    return files
+        if there.get(path) != files[path]:
+            folder.write(path, file)
+    for path, table in tables.items():
+        folder.write_table(path, table)
+        files[path] = zlib.crc32(folder.read(path))
+    for path in there.keys() - files.keys():
+        folder.delete(path)
+    made = {key: {path: files[path] for path in paths} for key, paths in reuse.paths.items()}
+    record(report.stamp, files, made)
 
 
 def figure_path(study: Study, name: str, condition: str | None = None) -> str:
@@ -112,7 +120,7 @@ def stamp_of(store: Store, studies: list[Study], inventory: Inventory) -> str:
 
 
 def _written(report: Files) -> dict[str, Any]:
-    """Empty if the folder is unfinished, or if its stamp is spoilt."""
+    """Empty if the folder has no stamp, or a spoilt one."""
     with contextlib.suppress(FileNotFoundError, ValueError):
         match json.loads(report.read(_STAMP)):
             case {
@@ -125,13 +133,12 @@ def _written(report: Files) -> dict[str, Any]:
     return {}
 
 
-def _checksums(report: Files) -> dict[str, int]:
-    paths = [
-        f"{folder}/{name}".lstrip("/")
-        for folder, suffixes in _OURS.items()
-        for name in report.sizes(folder)
-        if name.endswith(suffixes)
-    ]
+def _checksums(report: Files, ours: Container[str]) -> dict[str, int]:
+    """A stamp may come from anyone, so its paths count only if the report's folders list them."""
+    listed = (
+        f"{folder}/{name}".lstrip("/") for folder in _FOLDERS for name in report.sizes(folder)
+    )
+    paths = [path for path in listed if path in ours]
     checksums = report.each(lambda path: zlib.crc32(report.read(path)), paths)
     return dict(zip(paths, checksums, strict=True))
 

@@ -9,9 +9,11 @@ import boto3
 import pytest
 from matplotlib.figure import Figure
 
-from helpers import blank_figures, call, fill, snapshot
-from pcbias import Results
+import pcbias
+from helpers import blank_figures, call, fill, run, snapshot
+from pcbias import Grid, InputError, Results, Sweep
 from pcbias._store.store import Store
+from pcbias.analysis import Table
 from pcbias.analysis._report import cards, content
 from pcbias.analysis._report.folder import write_report
 
@@ -24,10 +26,12 @@ def store(undisturbed, tmp_path, monkeypatch):
 
 def test_the_report_rebuilds_what_it_has_lost_and_leaves_strays_alone(store, monkeypatch):
     (store / "report/figures/.ipynb_checkpoints").mkdir(parents=True)
-    (store / "report/figures/notes.txt").write_text("Mine")
+    mine = "figures/notes.txt", "figures/mine.png", "figures/mine.pdf", "mine.parquet", "mine.html"
+    for name in mine:
+        (store / "report" / name).write_text("Mine")
     write_report(Store(str(store)))
     whole, loc = snapshot(store / "report"), Results(store).table("loc")
-    assert b"Mine" in whole.values()
+    assert list(whole.values()).count(b"Mine") == len(mine)
     figure = next(store.glob("report/figures/*.png"))
     for name in (figure, "index.html", "loc.parquet", "stamp.txt"):
         path = store / "report" / name
@@ -37,6 +41,36 @@ def test_the_report_rebuilds_what_it_has_lost_and_leaves_strays_alone(store, mon
         assert snapshot(store / "report") == whole
     monkeypatch.delattr(content, "compute")  # A report that is whole isn't computed again.
     write_report(Store(str(store)))
+
+
+def yielding(table, folder):
+    experiment = pcbias.experiment(lambda evidence: Table(table, "", [{".95": 1}]))
+    return run(folder, Sweep("s", quick=Grid(width=4, epochs=1, members=2), analysis=experiment))[0]
+
+
+def test_a_table_that_is_no_longer_yielded_leaves_the_report(tmp_path, monkeypatch):
+    write_report(yielding("first", tmp_path))
+    shutil.copy(tmp_path / "report/first.parquet", tmp_path / "report/my-copy.parquet")
+    with monkeypatch.context() as patch, pytest.raises(TypeError):  # One report is cut short.
+        patch.setattr(content, "render_page", None)
+        write_report(yielding("second", tmp_path))
+    write_report(yielding("third", tmp_path))
+    tables = {path.stem for path in tmp_path.glob("report/*.parquet")}
+    assert tables - content.SCHEMAS.keys() == {"my-copy", "third"}
+
+
+def test_the_report_neither_replaces_a_users_file_nor_follows_a_stamp_outside(tmp_path):
+    write_report(yielding("first", tmp_path))
+    for path in (mine := tmp_path / "report/second.parquet", outside := tmp_path / "notes.txt"):
+        path.write_text("Mine")
+    stamp = json.loads((tmp_path / "report/stamp.txt").read_text())
+    stamp["files"]["../notes.txt"] = 0
+    (tmp_path / "report/stamp.txt").write_text(json.dumps(stamp))
+    with pytest.raises(InputError, match=r"second\.parquet, where there is a file"):
+        write_report(store := yielding("second", tmp_path))
+    moved = mine.rename(mine.with_stem("moved"))
+    write_report(store)
+    assert moved.read_text() == outside.read_text() == "Mine" and mine.exists()
 
 
 def test_the_report_names_a_flipped_file_until_it_is_restored(undisturbed, store, capsys):

@@ -3,19 +3,23 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
 from pcbias._measure import built_in, built_in_names
 from pcbias._measure._user import BY
 from pcbias._spec.naming import format_value
+from pcbias._spec.settings import digest
 from pcbias._spec.user_code.code import short_name
 from pcbias._store.ledger import Inventory, Ledger, Row
 from pcbias._store.schemas import stacked
 from pcbias.analysis._read.study import Study
 
 MOST_CURVES = 100  # Of one measurement. With a row for each example, it would flood MLflow.
+_LONGEST_NAME = 240  # MLflow takes 250 characters, and a name may gain a hash.
+_SIGNS = {"<": "_lt_", ">": "_gt_", "=": "_eq_", "≤": "_le_", "≥": "_ge_", "+": "_plus_"}
 
 
 def measured_series(study: Study, ledger: Ledger, inventory: Inventory) -> Iterator[Row]:
@@ -38,15 +42,29 @@ def _scalars(table: pa.Table) -> pa.Table:
 def _points(name: str, table: pa.Table, by: list[str]) -> Iterator[tuple[str, int, float]]:
     numbers = [f.name for f in table.schema if pa.types.is_floating(f.type) and f.name not in by]
     by = [key for key in by if key in table.column_names]
-    means = table.group_by(["epoch", *by], use_threads=False).aggregate(
-        [(n, "mean") for n in numbers]
-    )
-    if len(numbers) * (len(means.group_by(by).aggregate([])) if by else 1) > MOST_CURVES:
+    # Arrow reads a name such as `.95` as a path, so the columns are numbered.
+    place = {key: str(i) for i, key in enumerate(["epoch", *by, *numbers])}
+    numbered = table.select(list(place)).rename_columns(list(place.values()))
+    labelled = [place[key] for key in by]
+    groups = numbered.group_by([place["epoch"], *labelled], use_threads=False)
+    means = groups.aggregate([(place[column], "mean") for column in numbers])
+    if len(numbers) * (len(means.group_by(labelled).aggregate([])) if by else 1) > MOST_CURVES:
         return
+    curves = defaultdict(list)
     for row in means.to_pylist():
-        labels = [f"{key}_{format_value(row[key])}" for key in by if row[key] is not None]
+        labels = tuple((key, row[place[key]]) for key in by if row[place[key]] is not None)
         for column in numbers:
-            if (value := row[f"{column}_mean"]) is not None and math.isfinite(value):
-                # MLflow takes only these characters, and reads a name as a path.
-                parts = (re.sub(r"^\.|[^\w.\- ]", "_", p) or "_" for p in (name, column, *labels))
-                yield "/".join(parts)[:250], row["epoch"], value
+            if (value := row[f"{place[column]}_mean"]) is not None and math.isfinite(value):
+                curves[column, labels].append((row[place["epoch"]], value))
+    names = {curve: _metric_name(name, *curve) for curve in curves}
+    alike = Counter(each.casefold() for each in names.values())  # MySQL ignores case.
+    for curve, points in curves.items():
+        suffix = f" {digest({'curve': repr(curve)})[:8]}" * (alike[names[curve].casefold()] > 1)
+        yield from ((names[curve] + suffix, epoch, value) for epoch, value in points)
+
+
+def _metric_name(measurement: str, column: str, labels: Iterable[tuple[str, object]]) -> str:
+    """MLflow takes only some characters, and reads a name as a path."""
+    parts = measurement, column, *(f"{key}_{format_value(value)}" for key, value in labels)
+    safe = (re.sub(r"^\.*$|[^\w.\- ]", lambda m: _SIGNS.get(m[0], "_"), part) for part in parts)
+    return "/".join(safe)[:_LONGEST_NAME]

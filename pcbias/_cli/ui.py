@@ -9,6 +9,8 @@ from pcbias._tracking.server import check_port, runs_page, serve
 from pcbias._tracking.sync import sync
 from pcbias.analysis._report.folder import write_report
 
+_DELETED = "its experiment was deleted in MLflow. `mlflow experiments restore` brings it back."
+
 
 def command(options: Namespace) -> int:
     store = Store(options.store)
@@ -19,16 +21,19 @@ def command(options: Namespace) -> int:
     report = write_report(store)
     for fault in report.losses:
         warn(fault.in_words(store.files.where()))
-    experiments = sync(store, report.studies)
+    experiments = sync(store, report.studies, warn)
+
+    def link(address: str) -> None:
+        for sweep, id in experiments.items():
+            say(f"Sweep {sweep}: {runs_page(address, id) if id else _DELETED}")
 
     def announce(address: str) -> None:
-        for sweep, id in experiments.items():
-            say(f"Sweep {sweep}: {runs_page(address, id)}")
+        link(address)
         say(f"MLflow is at {address}. Ctrl-C stops it.")
 
     if backend.is_server:
-        for sweep, id in experiments.items() if backend.uri.startswith("http") else ():
-            say(f"Sweep {sweep}: {runs_page(backend.name, id)}")
+        if backend.uri.startswith("http"):
+            link(backend.name)
         say(f"MLflow is up to date at {backend.name}")
     else:
         serve(backend, options.port, announce)

@@ -8,17 +8,24 @@ from urllib.parse import quote
 
 from mlflow import MlflowClient
 from mlflow.entities import Experiment, Run
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pcbias._store.store import Store
 from pcbias._tracking.backend import PORTABLE, Backend
+from pcbias._tracking.notes import show_findings
 from pcbias._tracking.runs import RunView, grouped
 from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.folder import figure_path, read_table
 
-NOTE, FIGURES_TAG, _NOTE_TAG = "mlflow.note.content", "pcbias.figures", "pcbias.note"
+FIGURES_TAG = "pcbias.figures"  # A hash of the figures that pcbias gave a run, and their names.
 _OWN_NAMES = "condition.png", "sweep.png"
-_LONGEST_TEXT, _MOST_SHOWN = 3000, 9  # A description may have 5,000 characters.
+_LONGEST_TEXT, _MOST_SHOWN = 3000, 9  # They leave room in a description for its user's text.
+
+
+def our_files(run: Run) -> set[str]:
+    """A run's other artifacts are its user's."""
+    return {*_OWN_NAMES, *run.data.tags.get(FIGURES_TAG, "").split()[1:]}
 
 
 class Artifacts:
@@ -30,16 +37,34 @@ class Artifacts:
         )
         self._descriptions: dict[str, str] = {}
 
-    def attach(self, experiment: Experiment, run: Run, view: RunView) -> None:
+    def describe(self, experiment: Experiment, run: Run, view: RunView) -> None:
         study = view.study
         if study.slug not in self._descriptions:
             self._descriptions[study.slug] = self._words(study) + self._shared(experiment, study)
-        self._log_figures(run, view)
-        tags, text = run.data.tags, self._descriptions[study.slug]
-        untouched = NOTE not in tags or tags.get(_NOTE_TAG) == _hash(tags[NOTE].encode())
-        if untouched and text and text != tags.get(NOTE):  # A user's own description stays.
-            self._client.set_tag(run.info.run_id, _NOTE_TAG, _hash(text.encode()))
-            self._client.set_tag(run.info.run_id, NOTE, text)
+        show_findings(self._client, run, self._descriptions[study.slug])
+
+    def attach_figures(self, run: Run, view: RunView) -> None:
+        figures, uri = self._read(self._own(view)), run.info.artifact_uri
+        stamp = " ".join([hashlib.sha256(b"".join(figures.values())).hexdigest()[:16], *figures])
+        folder = self._folder(uri)
+        if run.data.tags.get(FIGURES_TAG) == stamp and (not folder or _holds(folder, figures)):
+            return
+        repository = self._repository(uri)
+        # One that is no longer drawn would show an older ensemble.
+        for file in repository.list_artifacts():
+            if file.path in our_files(run) - figures.keys():
+                repository.delete_artifacts(file.path)
+        _upload(repository, figures)
+        self._client.set_tag(run.info.run_id, FIGURES_TAG, stamp)
+
+    def _folder(self, uri: str) -> Path | None:
+        """Where those artifacts lie, if `pcbias ui` serves them."""
+        here = not self._backend.is_server and uri.startswith(PORTABLE)
+        return self._backend.artifacts / uri.removeprefix(PORTABLE) if here else None
+
+    def _repository(self, uri: str) -> ArtifactRepository:
+        folder = self._folder(uri)
+        return get_artifact_repository(folder.as_uri() if folder else uri, self._backend.uri)
 
     def _words(self, study: Study) -> str:
         key = study.sweep, study.data_id
@@ -57,12 +82,7 @@ class Artifacts:
         if not (figures and experiment.artifact_location.startswith(PORTABLE)):
             return ""
         folder = f"{experiment.artifact_location.removeprefix(PORTABLE).strip('/')}/figures"
-        if not self._backend.is_server:
-            _write(self._backend.artifacts / folder, figures)
-        else:
-            with tempfile.TemporaryDirectory() as scratch:
-                _write(Path(scratch), figures)
-                get_artifact_repository(PORTABLE + folder, self._backend.uri).log_artifacts(scratch)
+        _upload(self._repository(PORTABLE + folder), figures)
         address = f"ajax-api/2.0/mlflow-artifacts/artifacts/{quote(folder)}"
         return "".join(f'\n\n<img width="640" src="{address}/{name}">' for name in figures)
 
@@ -78,34 +98,14 @@ class Artifacts:
     def _read(self, paths: dict[str, str]) -> dict[str, bytes]:
         return {name: self._report.read(p) for name, p in paths.items() if self._report.exists(p)}
 
-    def _log_figures(self, run: Run, view: RunView) -> None:
-        figures = self._read(self._own(view))
-        stamp, uri = _hash(b"".join(figures.values())), run.info.artifact_uri
-        here = not self._backend.is_server and uri.startswith(PORTABLE)
-        folder = self._backend.artifacts / uri.removeprefix(PORTABLE)
-        if run.data.tags.get(FIGURES_TAG) == stamp and (not here or _holds(folder, figures)):
-            return
-        if here:
-            for name in _OWN_NAMES:  # One that is no longer drawn would show an older ensemble.
-                (folder / name).unlink(missing_ok=True)
-            _write(folder, figures)
-        else:
-            with tempfile.TemporaryDirectory() as scratch:
-                _write(Path(scratch), figures)
-                self._client.log_artifacts(run.info.run_id, scratch)
-        self._client.set_tag(run.info.run_id, FIGURES_TAG, stamp)
-
-
-def _hash(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
 
 def _holds(folder: Path, files: dict[str, bytes]) -> bool:
     paths = {folder / name: content for name, content in files.items()}
     return all(path.is_file() and path.read_bytes() == content for path, content in paths.items())
 
 
-def _write(folder: Path, files: dict[str, bytes]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
+def _upload(repository: ArtifactRepository, files: dict[str, bytes]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, content in files.items():
+            Path(scratch, name).write_bytes(content)
+        repository.log_artifacts(scratch)

@@ -4,18 +4,21 @@ import contextlib
 import os
 import re
 import sqlite3
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from pcbias._base.errors import Error, InputError
+from pcbias._base.errors import Error, InputError, first_line
 from pcbias._store.store import Store
 
+Warn = Callable[[str], object]
 PORTABLE = "mlflow-artifacts:/"  # Resolved by the server, so it survives a move of the store.
 VIEW = "pcbias"  # The name of the saved view of an experiment's table.
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 _LOCKED_FOR = 20.0  # Seconds to wait for a lock on the database.
 _DATABASE, _SHOWN = "mlflow.db", "report-stamp.txt"
+_CHOICES = "Give an MLflow server's address or sqlite:///PATH, or unset it to use the store's own."
 
 
 def sqlite_uri(path: Path) -> str:
@@ -32,10 +35,14 @@ class Backend:
     def of(cls, store: Store) -> "Backend":
         folder = store.mlflow_folder()
         uri = os.environ.get("MLFLOW_TRACKING_URI")
-        if uri and (uri.startswith("file:") or not (":" in uri or uri == "databricks")):
+        if uri and re.match(r"databricks(-uc)?($|:)", uri):  # Its experiments are workspace paths.
+            raise InputError(
+                f"MLFLOW_TRACKING_URI names Databricks, which pcbias doesn't write to. {_CHOICES}"
+            )
+        if uri and (uri.startswith("file:") or ":" not in uri):
             raise InputError(
                 f"MLFLOW_TRACKING_URI names a folder, {uri}, and MLflow no longer writes to those. "
-                "Give a server's address or sqlite:///PATH, or unset it to use the store's own."
+                + _CHOICES
             )
         return cls(uri or sqlite_uri(folder / _DATABASE), folder, own=not uri)
 
@@ -55,6 +62,19 @@ class Backend:
     @property
     def database(self) -> Path:
         return self.folder / _DATABASE
+
+    @contextlib.contextmanager
+    def explained(self) -> Iterator[None]:
+        """MLflow lets through the errors of whatever holds its data, such as botocore's."""
+        try:
+            yield
+        except Error:
+            raise
+        except Exception as error:
+            raise Error(
+                f"MLflow at {self.name} wasn't updated: {first_line(error)}. The results are "
+                "stored. Put that right, and `pcbias ui` catches up."
+            ) from error
 
     def is_intact(self) -> bool:
         """Whether the store's own database is there, and passes SQLite's check."""
@@ -91,4 +111,4 @@ class Backend:
 
     def _state(self, stamp: str) -> bytes:
         figures = sum(path.stat().st_size for path in self.artifacts.rglob("*.png"))
-        return f"{stamp} {figures}".encode()
+        return f"{stamp} {figures} {self.database.stat().st_mtime_ns}".encode()

@@ -1,49 +1,78 @@
-"""Makes the store's own MLflow database, whole or not at all, and replaces one that is unusable."""
+"""Makes or migrates the store's own MLflow database, whole or not at all."""
 
+import contextlib
 import itertools
 import shutil
+import sqlite3
 import uuid
-import warnings
+from pathlib import Path
 
+import mlflow.db
+from alembic.script import ScriptDirectory
 from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
+from mlflow.store import db_migrations
 from sqlalchemy.exc import SQLAlchemyError
 
-from pcbias._tracking.backend import Backend, sqlite_uri
+from pcbias._base.errors import Error, first_line
+from pcbias._tracking.backend import Backend, Warn, sqlite_uri
 
 
-def make_usable(backend: Backend) -> None:
-    """Hold the folder's lock."""
-    if backend.is_intact() and _opens(backend):
+def make_usable(backend: Backend, warn: Warn) -> None:
+    """Hold the folder's lock. A migration isn't atomic, so it is made on a copy."""
+    migrations = ScriptDirectory(Path(db_migrations.__file__).parent)
+    revision = _revision(backend.database) if backend.is_intact() else None
+    if revision == migrations.get_current_head():
         return
+    if revision and revision not in (each.revision for each in migrations.walk_revisions()):
+        raise Error(
+            f"MLflow wasn't updated, because a later version than {mlflow.__version__} wrote "
+            f"{backend.database}. The results are stored. Upgrade MLflow, and run `pcbias ui`."
+        )
     backend.unmark()
     scratch = backend.folder / "unfinished"
     shutil.rmtree(scratch, ignore_errors=True)
-    # MLflow migrates a database only the first time that a process opens its path.
-    fresh = scratch / f"{uuid.uuid4().hex}.db"
+    scratch.mkdir()
     try:
-        MlflowClient(sqlite_uri(fresh)).search_experiments()
-        if backend.database.exists():
-            _set_aside(backend)
+        try:
+            ready = _migrated(backend.database, scratch) if revision else None
+            cause = "it is damaged"
+        except SQLAlchemyError as error:
+            ready, cause = None, first_line(error)
+        if ready is None:
+            ready = _migrated(None, scratch)
+            if backend.database.exists():
+                warn(
+                    f"MLflow couldn't open its database ({cause}), so it is rebuilt. The old one, "
+                    f"with your tags and notes, is now {_set_aside(backend)}."
+                )
         # SQLite would apply the old database's journal to the new one.
         backend.database.with_suffix(".db-journal").unlink(missing_ok=True)
-        fresh.replace(backend.database)
+        ready.replace(backend.database)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _opens(backend: Backend) -> bool:
-    """Not if its migration was cut short, or was another version's."""
-    try:
-        MlflowClient(backend.uri).search_experiments()
-    except (MlflowException, SQLAlchemyError):
-        return False
-    return True
+def _revision(database: Path) -> str | None:
+    with contextlib.closing(sqlite3.connect(database)) as connection:
+        if connection.execute("PRAGMA table_info(alembic_version)").fetchall():
+            return connection.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0]
+    return None
 
 
-def _set_aside(backend: Backend) -> None:
-    """It may hold the user's own tags and notes."""
+def _migrated(original: Path | None, scratch: Path) -> Path:
+    """A copy of a database, or an empty one, in this MLflow's schema."""
+    path = scratch / f"{uuid.uuid4().hex}.db"  # MLflow remembers each path that it has opened.
+    if original:
+        with (
+            contextlib.closing(sqlite3.connect(original)) as source,
+            contextlib.closing(sqlite3.connect(path)) as copy,
+        ):
+            source.backup(copy)
+    mlflow.db.commands.main(["upgrade", sqlite_uri(path)], standalone_mode=False)
+    MlflowClient(sqlite_uri(path)).search_experiments()
+    return path
+
+
+def _set_aside(backend: Backend) -> Path:
     paths = (backend.folder / f"unusable-{number}.db" for number in itertools.count(1))
-    kept = backend.database.rename(next(path for path in paths if not path.exists()))
-    message = f"MLflow couldn't open its database, so it is rebuilt. The old one is now {kept}."
-    warnings.warn(message, stacklevel=1)
+    return backend.database.rename(next(path for path in paths if not path.exists()))

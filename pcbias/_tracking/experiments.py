@@ -1,12 +1,18 @@
 """A sweep's experiment in MLflow: whose it is, and the table that its link opens."""
 
 import contextlib
+import functools
+import hashlib
+import itertools
 import json
 import secrets
+from collections.abc import Callable
 from pathlib import PurePosixPath
+from typing import TypeVar
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment
+from mlflow.entities import Experiment, RunInfo, ViewType
+from mlflow.store.entities import PagedList
 
 from pcbias._base.errors import Error
 from pcbias._spec.settings import digest
@@ -14,32 +20,63 @@ from pcbias._store.store import Store
 from pcbias._tracking.backend import PORTABLE, VIEW, Backend
 from pcbias.analysis._read.study import Study
 
-_OWNER, _ID = "pcbias.store", "store-id.txt"
+T = TypeVar("T")
+_OWNER, _SWEEP, _ID = "pcbias.store", "pcbias.sweep", "store-id.txt"
+_VIEW, _VIEW_HASH = f"mlflow.sharedViewState.{VIEW}", "pcbias.view"
 _METRICS = "loc", "n_per_side", "loc_low", "loc_high", "loc_forecast", "test_accuracy"
 
 
 def experiment_for(
     client: MlflowClient, backend: Backend, store: Store, studies: list[Study]
 ) -> Experiment:
-    """`studies` are one sweep's. On a shared server, the first store keeps the sweep's name."""
-    name = studies[0].sweep
-    experiment = client.get_experiment_by_name(name)
-    tags = {f"mlflow.sharedViewState.{VIEW}": _table(studies)}
-    if not backend.own:
-        tags[_OWNER] = owner = _owner(store)
-        longer = f"{name} ({PurePosixPath(store.files.where()).name[:60]} {owner[:6]})"
-        ours = client.get_experiment_by_name(longer)
-        if ours or (experiment and experiment.tags.get(_OWNER, owner) != owner):
-            name, experiment = longer, ours
-    if experiment is None:
-        location = None if backend.is_server else PORTABLE + studies[0].sweep
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        return client.get_experiment(client.create_experiment(name, location, tags | kind))
-    if experiment.lifecycle_stage != "active":  # A deleted experiment still holds its name.
-        client.restore_experiment(experiment.experiment_id)
-    for key, value in tags.items() - experiment.tags.items():
-        client.set_experiment_tag(experiment.experiment_id, key, value)
+    """`studies` are one sweep's. Its tags identify it, since a user may rename or delete it."""
+    sweep, table = studies[0].sweep, _table(studies)
+    owner = "" if backend.own else _owner(store)
+    tags = {_SWEEP: sweep} | ({_OWNER: owner} if owner else {})
+    # On a shared server, the first store keeps the sweep's name.
+    longer = f"{sweep} ({PurePosixPath(store.files.where()).name[:60]} {owner[:6]}".rstrip() + ")"
+    location = None if backend.is_server else PORTABLE + sweep
+
+    def is_ours(each: Experiment) -> bool:
+        if _SWEEP in each.tags:
+            return each.tags[_SWEEP] == sweep
+        return each.artifact_location == location if location else each.name in (sweep, longer)
+
+    where = f"tags.`{_OWNER}` = '{owner}'" if owner else ""
+    search = functools.partial(client.search_experiments, ViewType.ALL, filter_string=where)
+    found = [each for each in every_page(search) if is_ours(each)]
+    if not found and owner:  # A user may have made it beforehand, to choose where artifacts go.
+        named = client.get_experiment_by_name(sweep)
+        if named and is_active(named) and _OWNER not in named.tags and _SWEEP not in named.tags:
+            found = [named]
+    if not found:
+        names = itertools.chain([sweep, longer], (f"{longer} {n}" for n in itertools.count(2)))
+        name = next(name for name in names if not client.get_experiment_by_name(name))
+        tags |= {"mlflow.experimentKind": "custom_model_development"}
+        found = [client.get_experiment(client.create_experiment(name, location, tags))]
+    experiment = max(found, key=lambda each: (_SWEEP in each.tags, each.name in (sweep, longer)))
+    shown = text_hash(experiment.tags.get(_VIEW, ""))
+    if experiment.tags.get(_VIEW_HASH, shown) == shown:  # Unless a user has changed it.
+        tags |= {_VIEW: table, _VIEW_HASH: text_hash(table)}
+    for key, value in tags.items() if is_active(experiment) else ():
+        if experiment.tags.get(key) != value:
+            client.set_experiment_tag(experiment.experiment_id, key, value)
     return experiment
+
+
+def is_active(entity: Experiment | RunInfo) -> bool:
+    return entity.lifecycle_stage == "active"
+
+
+def every_page(search: Callable[..., PagedList[T]]) -> list[T]:
+    found = list(page := search())
+    while page.token:
+        found += (page := search(page_token=page.token))
+    return found
+
+
+def text_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _owner(store: Store) -> str:
@@ -63,6 +100,8 @@ def _table(studies: list[Study]) -> str:
         *metrics[2:],
         "tags.`progress`",
     ]
+    if len({row["numerics"] for study in studies for row in study.rows.values()}) > 1:
+        columns.insert(2 + len(axes), "tags.`numerics`")
     widths = {column: max(72, 28 + 7 * len(column.partition("`")[2])) for column in columns}
     order = [*columns, "runDateAndNestInfo", "duration"]
     view = {"selectedColumns": columns, "columnOrder": order, "columnWidths": widths}

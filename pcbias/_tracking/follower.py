@@ -4,6 +4,7 @@ Its input gives the stamp of the finished report. If it closes first, the sweep 
 """
 
 import contextlib
+import json
 import select
 import sys
 import time
@@ -15,7 +16,7 @@ from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
 from pcbias._tracking import sync
 from pcbias._tracking.backend import Backend
-from pcbias._tracking.live import DONE, FAULT
+from pcbias._tracking.live import DONE, WARNING
 from pcbias._tracking.runs import progress_tag, views
 from pcbias.analysis._read import forecast, statistics
 from pcbias.analysis._read.repeats import without_repeats
@@ -75,7 +76,8 @@ class Follower:
                     for name, rows in self._numbers(study, id, inventory).items():
                         tables[name] += rows
         self._unfinished |= ids
-        sync.write_live(store, self._studies, views(self._studies, tables, running), members.keys())
+        wanted = views(self._studies, tables, running)
+        sync.write_live(store, self._studies, wanted, members.keys(), _warn)
         self._members |= members
         self._unfinished -= {row["condition"] for row in tables["counts"] if not row["missing"]}
 
@@ -95,11 +97,15 @@ class Follower:
         return tables
 
 
+def _warn(text: str) -> None:
+    print(WARNING + json.dumps(text), flush=True)
+
+
 def main(location: str, token: str) -> None:
     store = Store(location)
     follower, rest = Follower(store, token), 0.0
     with contextlib.suppress(Error):
-        sync.write_live(store, [], [], ())  # Makes the database, before there is anything to show.
+        sync.write_live(store, [], [], (), _warn)  # Makes or migrates the database.
     while not select.select([sys.stdin], [], [], rest)[0]:
         started = time.monotonic()
         with contextlib.suppress(Error, OSError):
@@ -107,14 +113,14 @@ def main(location: str, token: str) -> None:
         rest = follower.rest(time.monotonic() - started)
     try:
         if stamp := sys.stdin.readline().strip():
-            sync.sync(store)
+            sync.sync(store, warn=_warn)
             Backend.of(store).mark(stamp)
         else:
             activity.withdraw(store.files, token)  # A run that was killed has left its note.
             follower.catch_up(ended=True)
-        print(DONE)
     except Error as error:
-        print(f"{FAULT}{error}")
+        _warn(str(error))
+    print(DONE)
 
 
 if __name__ == "__main__":

@@ -4,25 +4,27 @@ Training never talks to that process, so no tracking server can slow it or fail 
 """
 
 import contextlib
-import importlib.util
+import json
 import os
 import secrets
 import subprocess
 import sys
+import warnings
 
 from pcbias._base.errors import Error
 from pcbias._store.store import Store
-from pcbias._tracking import update_mlflow
+from pcbias._tracking import is_installed, update_mlflow
+from pcbias._tracking.backend import Warn
 from pcbias.analysis._report.folder import Report
 
-DONE, FAULT = "done", "fault:"  # How the follower's last line starts.
+WARNING, DONE = "warning:", "done"  # The follower's lines. A warning's text follows, as JSON.
 _GRACE = 10  # Seconds for it to mark the runs of an interrupted sweep.
 
 
 class LiveTracking:
-    def __init__(self, location: str, wanted: bool) -> None:
-        self.token = secrets.token_hex(8)
-        self.wanted = wanted and _is_installed()
+    def __init__(self, location: str, wanted: bool, warn: Warn = warnings.warn) -> None:
+        self.token, self._warn = secrets.token_hex(8), warn
+        self.wanted = wanted and is_installed()
         # Now, since Ray starts under another HOME, and MLflow's credentials may be in the user's.
         self._location, self._environment = location, dict(os.environ)
         self._process: subprocess.Popen[str] | None = None
@@ -41,29 +43,33 @@ class LiveTracking:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
                 text=True,
+                errors="replace",
                 process_group=0,  # Ctrl-C must leave it time to mark the runs.
             )
 
     def finish(self, store: Store, report: Report) -> None:
-        """Bring MLflow up to the report. The follower does it if it can, having MLflow loaded."""
-        output = self._process.communicate(f"{report.stamp}\n")[0] if self._process else ""
-        last = output.rstrip().rpartition("\n")[2]
-        if last.startswith(FAULT):
-            raise Error(last.removeprefix(FAULT))
-        if last != DONE:
-            update_mlflow(store, report)
+        """Bring MLflow up to the report, or warn. The follower does it, if it is there."""
+        if self._process and self._relay(self._process.communicate(f"{report.stamp}\n")[0]):
+            return
+        try:
+            update_mlflow(store, report, self._warn)
+        except Error as error:  # MLflow is a view, so the sweep has still succeeded.
+            self._warn(str(error))
 
     def close(self) -> None:
-        if process := self._process:
+        if (process := self._process) and process.returncode is None:
             with process:
                 try:
-                    if process.poll() is None:
-                        process.communicate(timeout=_GRACE)
+                    self._relay(process.communicate(timeout=_GRACE)[0])
                 except (subprocess.TimeoutExpired, ValueError):  # Or `finish` was interrupted.
                     pass
                 finally:
                     process.kill()
 
-
-def _is_installed() -> bool:
-    return importlib.util.find_spec("mlflow") is not None
+    def _relay(self, output: str) -> bool:
+        """Show the follower's warnings. Returns whether it reached its end."""
+        lines = output.splitlines()
+        for line in lines:
+            if line.startswith(WARNING):
+                self._warn(json.loads(line.removeprefix(WARNING)))
+        return DONE in lines

@@ -12,6 +12,7 @@ from pcbias._store.ledger import Row
 from pcbias.analysis._read.study import Study
 
 TABLES = "loc", "progress", "series", "counts"
+NUMBERS_TAG = "pcbias.numbers"  # The `stamp` of the numbers that a run has.
 _FINAL = {
     "r": "loc",
     "r_low": "loc_low",
@@ -40,6 +41,12 @@ class RunView:
         """Changes when the run's numbers do, or it gains a parameter. Rounding is no change."""
         metrics = sorted((key, step, f"{value:.10g}") for key, value, step in self.metrics)
         return digest({"metrics": metrics, "params": sorted(self.params)})
+
+    @property
+    def tags(self) -> dict[str, str]:
+        """`numerics` tells apart conditions whose settings are equal, from two releases."""
+        numerics = self.study.rows[self.condition]["numerics"]
+        return {"progress": self.progress, "numerics": str(numerics)}
 
 
 def views(

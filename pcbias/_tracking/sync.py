@@ -2,57 +2,81 @@
 
 import contextlib
 import functools
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import sqlalchemy
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Metric, Param, Run, RunTag
-from mlflow.exceptions import MlflowException
-from sqlalchemy.exc import SQLAlchemyError
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 
-from pcbias._base.errors import Error, first_line
 from pcbias._store import activity
 from pcbias._store.store import Store
-from pcbias._tracking.artifacts import FIGURES_TAG, Artifacts
-from pcbias._tracking.backend import Backend
+from pcbias._tracking import successors
+from pcbias._tracking.artifacts import Artifacts
+from pcbias._tracking.backend import Backend, Warn
 from pcbias._tracking.database import make_usable
-from pcbias._tracking.experiments import experiment_for
-from pcbias._tracking.runs import TABLES, RunView, views
+from pcbias._tracking.experiments import every_page, experiment_for, is_active
+from pcbias._tracking.notes import show_findings
+from pcbias._tracking.runs import NUMBERS_TAG, TABLES, RunView, views
 from pcbias.analysis._read.study import Study, find_studies
 from pcbias.analysis._report.folder import read_table
 
-_CONDITION, _NUMBERS, _PROGRESS = "pcbias.condition", "pcbias.numbers", "progress"
+_CONDITION = "pcbias.condition"
+_NAME = "pcbias.name"  # The name that pcbias gave a run. Any other is its user's.
 _ENDED = "FINISHED", "FAILED", "KILLED"
 _FEW = 8  # Runs that are quicker to look up one by one.
 
 
-def sync(store: Store, studies: list[Study] | None = None) -> dict[str, str]:
-    """Bring MLflow up to date with the report. Returns each sweep's experiment id."""
-    studies, running = studies or find_studies(store), activity.under_way(store.files)
-    # A sweep that tracks itself has newer numbers than the report.
-    followed = {id for each in running if each.tracked for id in each.conditions}
-    found = views(studies, {name: read_table(store, name) for name in TABLES}, running)
-    wanted = _by_sweep(view for view in found if view.condition not in followed)
-    with _writer(store) as writer:
-        artifacts, ids = Artifacts(writer.client, writer.backend, store), {}
+class _Written(NamedTuple):
+    experiment: Experiment
+    run: Run
+    view: RunView
+    earlier: list[Run]  # The runs that its condition had, oldest first.
+
+
+def sync(
+    store: Store, studies: list[Study] | None = None, warn: Warn = warnings.warn
+) -> dict[str, str | None]:
+    """Bring MLflow up to the report. Returns each sweep's experiment id, or None if deleted."""
+    with _writer(store, warn) as writer:
+        studies, running = studies or find_studies(store), activity.under_way(store.files)
+        # A sweep that tracks itself has newer numbers than the report.
+        followed = {id for each in running if each.tracked for id in each.conditions}
+        found = views(studies, {name: read_table(store, name) for name in TABLES}, running)
+        wanted = _by_sweep(view for view in found if view.condition not in followed)
+        artifacts, ids, written = Artifacts(writer.client, writer.backend, store), {}, []
         for sweep in dict.fromkeys(study.sweep for study in studies):
             experiment = writer.experiment(sweep, studies)
-            for run, view in writer.write(experiment, wanted[sweep]):
-                artifacts.attach(experiment, run, view)
-            ids[sweep] = experiment.experiment_id
+            written += writer.write(experiment, wanted[sweep])
+            ids[sweep] = experiment.experiment_id if is_active(experiment) else None
+        for each in written:
+            artifacts.describe(each.experiment, each.run, each.view)
+        for each in written:  # Files go last, since they may need credentials of their own.
+            successors.inherit(writer.client, each.run, each.earlier)
+            artifacts.attach_figures(each.run, each.view)
         return ids
 
 
 def write_live(
-    store: Store, studies: list[Study], wanted: Iterable[RunView], with_numbers: Collection[str]
+    store: Store,
+    studies: list[Study],
+    wanted: Iterable[RunView],
+    with_numbers: Collection[str],
+    warn: Warn,
 ) -> None:
     """Some runs alone. Those that aren't `with_numbers` get only their status and progress."""
-    with _writer(store, check=not studies) as writer:
+    with _writer(store, warn, check=not studies) as writer:
         writer.backend.unmark()
+        written = []
         for sweep, own in _by_sweep(wanted).items():
-            list(writer.write(writer.experiment(sweep, studies), own, with_numbers))
+            written += writer.write(writer.experiment(sweep, studies), own, with_numbers)
+        for each in written:  # The findings are of the last report, until the sweep has ended.
+            show_findings(writer.client, each.run, "")
+        for each in written:
+            successors.inherit(writer.client, each.run, each.earlier)
 
 
 def _by_sweep(wanted: Iterable[RunView]) -> dict[str, list[RunView]]:
@@ -63,22 +87,16 @@ def _by_sweep(wanted: Iterable[RunView]) -> dict[str, list[RunView]]:
 
 
 @contextlib.contextmanager
-def _writer(store: Store, check: bool = True) -> Iterator["_Writer"]:
+def _writer(store: Store, warn: Warn, check: bool = True) -> Iterator["_Writer"]:
     """`check` reads the whole of the store's own database, to see that it is sound."""
     backend = Backend.of(store)
-    try:
+    with backend.explained():
         backend.folder.mkdir(parents=True, exist_ok=True)
         # Processes that open a fresh database together crash in its migrations.
         with FileLock(backend.folder / ".lock"):
             if backend.own and (check or not backend.database.exists()):
-                make_usable(backend)
+                make_usable(backend, warn)
             yield _Writer(store, backend)
-    except (MlflowException, SQLAlchemyError, OSError, ImportError) as error:
-        remedy = f"make room or delete {backend.folder}," if backend.own else "check that address"
-        raise Error(
-            f"MLflow at {backend.name} wasn't updated: {first_line(error)}. The results are "
-            f"stored. To catch up, {remedy} and run `pcbias ui`."
-        ) from error
 
 
 class _Writer:
@@ -95,76 +113,103 @@ class _Writer:
         experiment: Experiment,
         wanted: list[RunView],
         with_numbers: Collection[str] | None = None,
-    ) -> Iterator[tuple[Run, RunView]]:
+    ) -> Iterator[_Written]:
+        """What a user has deleted stays so."""
+        if not is_active(experiment):
+            return
         existing = self._existing(experiment, wanted)
         for view in wanted:
-            run = existing.get(view.condition)
+            if not (earlier := existing[view.condition]):
+                tags = {_CONDITION: view.condition, _NAME: view.name}
+                earlier = [self.client.create_run(experiment.experiment_id, None, tags, view.name)]
+            run = earlier[-1]
+            if not (is_active(run.info) or successors.is_replaced(run)):
+                continue
+            if successors.is_replaced(run):  # That was cut short.
+                run = successors.replace(self.client, run)
             has_numbers = with_numbers is None or view.condition in with_numbers
-            if run is None or (has_numbers and run.data.tags.get(_NUMBERS) != view.stamp):
-                run = self._blank_run(experiment, view, run)
+            if has_numbers and run.data.tags.get(NUMBERS_TAG) != view.stamp:
+                run = self._without_numbers(run)
                 self._log_numbers(run, view)
             self._log_state(run, view)
-            yield run, view
+            yield _Written(experiment, run, view, earlier)
 
-    def _existing(self, experiment: Experiment, wanted: list[RunView]) -> dict[str, Run]:
+    def _existing(self, experiment: Experiment, wanted: list[RunView]) -> dict[str, list[Run]]:
+        """Each condition's runs, deleted ones too. The last is the one that is kept up to date."""
         filters = [f"tags.`{_CONDITION}` = '{view.condition}'" for view in wanted]
-        found: dict[str, Run] = {}
+        search = functools.partial(self.client.search_runs, [experiment.experiment_id])
+        found = defaultdict(list)
         for each in filters if len(filters) <= _FEW else [""]:
-            for run in self._runs(experiment, each):
-                id = run.data.tags.get(_CONDITION)
-                if id and found.setdefault(id, run) is not run:  # A request was sent twice.
-                    self.client.delete_run(run.info.run_id)
+            for run in every_page(functools.partial(search, each, ViewType.ALL)):
+                if id := run.data.tags.get(_CONDITION):
+                    found[id].append(run)
+        for runs in found.values():
+            runs.sort(key=_recency)
+            for run in runs[:-1]:
+                if is_active(run.info) and _NAME in run.data.tags and not run.data.params:
+                    self.client.delete_run(run.info.run_id)  # A request was sent twice.
         return found
 
-    def _runs(self, experiment: Experiment, where: str) -> list[Run]:
-        runs: list[Run] = []
-        token = None
-        while True:
-            page = self.client.search_runs([experiment.experiment_id], where, page_token=token)
-            runs += page
-            if not (token := page.token):
-                return runs
-
-    def _blank_run(self, experiment: Experiment, view: RunView, old: Run | None) -> Run:
-        """A run with no metrics. MLflow can't replace one: logging it again adds a second point."""
-        tags, started = {_CONDITION: view.condition}, old.info.start_time if old else None
-        if old and self.backend.is_server and old.data.metrics:  # Its API can't delete them.
-            tags |= {k: v for k, v in old.data.tags.items() if k not in (_NUMBERS, FIGURES_TAG)}
-            tags.pop("mlflow.runName", None)
-            self.client.delete_run(old.info.run_id)
-        elif old:
-            if old.data.metrics:
-                self._delete_metrics(old)
-            return old
-        return self.client.create_run(experiment.experiment_id, started, tags, view.name)
+    def _without_numbers(self, run: Run) -> Run:
+        """MLflow can't replace a metric: logging it again adds a second point."""
+        if not _has_numbers(run):
+            return run
+        if self.backend.is_server:
+            return successors.replace(self.client, run)
+        self._delete_metrics(run)
+        return run
 
     @functools.cached_property
     def _database(self) -> sqlalchemy.Engine:
         return sqlalchemy.create_engine(self.backend.uri, poolclass=sqlalchemy.NullPool)
 
     def _delete_metrics(self, run: Run) -> None:
-        self.client.set_tag(run.info.run_id, _NUMBERS, "")
+        """Ours alone, which all have the run's start as their timestamp."""
+        self.client.set_tag(run.info.run_id, NUMBERS_TAG, "")
         with self._database.begin() as connection:
             for table in ("metrics", "latest_metrics"):
-                statement = sqlalchemy.text(f"DELETE FROM {table} WHERE run_uuid = :run")
-                connection.execute(statement, {"run": run.info.run_id})
+                statement = f"DELETE FROM {table} WHERE run_uuid = :run AND timestamp = :start"
+                values = {"run": run.info.run_id, "start": run.info.start_time}
+                connection.execute(sqlalchemy.text(statement), values)
 
     def _log_numbers(self, run: Run, view: RunView) -> None:
         id, time = run.info.run_id, run.info.start_time
         # A run that has just started has nothing worth replacing it for later.
         trained = view.status in _ENDED or any(value for _, value, _ in view.metrics)
         metrics = [Metric(key, value, time, step) for key, value, step in view.metrics if trained]
-        self.client.log_batch(id, metrics, [Param(*item) for item in view.params.items()])
+        # MLflow refuses to change a parameter.
+        params = [Param(*item) for item in view.params.items() if item[0] not in run.data.params]
+        self.client.log_batch(id, metrics, params)
         if trained:  # The stamp goes last, so that a sync that is cut short is done again.
-            self.client.log_batch(id, tags=[RunTag(_NUMBERS, view.stamp)])
+            self.client.log_batch(id, tags=[RunTag(NUMBERS_TAG, view.stamp)])
 
     def _log_state(self, run: Run, view: RunView) -> None:
-        id, info = run.info.run_id, run.info
-        if run.data.tags.get(_PROGRESS) != view.progress:
-            self.client.set_tag(id, _PROGRESS, view.progress)
-        if info.run_name != view.name:  # The grid has gained an axis.
-            self.client.update_run(id, name=view.name)
+        id, info, tags = run.info.run_id, run.info, view.tags
+        if _has_our_name(run, view):  # It changes when the grid gains an axis.
+            tags |= {_NAME: view.name, "mlflow.runName": view.name}
+        if changed := tags.items() - run.data.tags.items():
+            self.client.log_batch(id, tags=[RunTag(*tag) for tag in changed])
         if info.status != view.status and view.status in _ENDED:
             self.client.set_terminated(id, view.status)
         elif info.status != view.status:
             self.client.update_run(id, view.status)
+
+
+def _recency(run: Run) -> tuple[int, bool, float, int]:
+    """Release 0.2.0 counted no generations, and a request that is sent twice makes an empty run."""
+    members = run.data.metrics.get("members", -1)
+    return successors.generation(run), is_active(run.info), members, len(run.data.params)
+
+
+def _has_numbers(run: Run) -> bool:
+    return any(metric.timestamp == run.info.start_time for metric in run.data.to_proto().metrics)
+
+
+def _has_our_name(run: Run, view: RunView) -> bool:
+    name = run.info.run_name
+    if _NAME in run.data.tags:
+        return name == run.data.tags[_NAME]
+    # Release 0.2.0 kept no record of it. Its names were some settings, and then the data.
+    settings = {f"{key}={value}" for key, value in view.params.items()} | {view.params["model"]}
+    start, on, end = name.partition(f" on {view.study.label}")
+    return name == view.name or (bool(on) and not end and {*start.split()} <= settings)

@@ -13,7 +13,7 @@ import pytest
 
 from browser import chromium, needs_chromium
 from helpers import BLANK_FIGURES, blank_figures, fill, free_port, read, wait_until
-from mlflow_runs import client, runs, ui
+from mlflow_runs import client, runs
 from pcbias import Error
 from pcbias._store.store import Store
 from pcbias._tracking import backend, update_mlflow
@@ -135,12 +135,6 @@ class Relay:
             source.shutdown(socket.SHUT_RDWR)
 
 
-@pytest.fixture(scope="module")
-def server(swept, tmp_path_factory):
-    with ui(shutil.copytree(swept[0], tmp_path_factory.mktemp("served") / "store")) as address:
-        yield address
-
-
 def test_a_server_that_goes_away_and_returns_is_caught_up(server, tmp_path):
     relay = Relay(int(server.rpartition(":")[2]))
     for lr in (0.03, 0.04):
@@ -196,7 +190,11 @@ def test_a_locked_database_is_left_alone(swept, tmp_path, monkeypatch):
     assert not list(store.mlflow_folder().glob("unusable*"))
 
 
-def test_a_folder_is_no_tracking_address(swept, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "./mlruns")
-    with pytest.raises(Error, match="names a folder"):
+@pytest.mark.parametrize(
+    ("uri", "what"),
+    [("./mlruns", "a folder"), ("databricks", "Databricks"), ("databricks://lab", "Databricks")],
+)
+def test_a_folder_or_databricks_is_no_tracking_address(swept, monkeypatch, uri, what):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with pytest.raises(Error, match=f"names {what}"):
         sync(Store(str(swept[0])))

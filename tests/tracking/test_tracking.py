@@ -61,13 +61,6 @@ def test_a_grown_ensemble_updates_its_run_in_place(swept, tmp_path, monkeypatch)
     assert_current(store, store, after)
 
 
-def test_what_was_deleted_in_mlflow_comes_back(swept, tmp_path):
-    store = shutil.copytree(swept[0], tmp_path / "store")
-    client(store).delete_experiment(runs(store)[NAME].info.experiment_id)
-    sync(Store(str(store)))
-    assert len(runs(store)) == 4
-
-
 def test_the_ui_serves_a_moved_store_and_takes_another_stores_runs(swept, tmp_path, monkeypatch):
     store = shutil.copytree(swept[0], tmp_path / "moved here")
     with ui(store) as address:

@@ -36,9 +36,11 @@ def command(options: Namespace) -> int:
     )
     outcome = run(plan, options.store, how, Display(say, warn, meter_for_here()))
     names = {ensemble.id: plan.describe(ensemble) for ensemble in plan.ensembles}
-    report.show_results(outcome.store, [study.only(names) for study in outcome.studies])
+    if outcome.studies is not None:
+        report.show_results(outcome.store, [study.only(names) for study in outcome.studies])
     name_troubles(outcome.inventory, names)
-    report.show_location(outcome.store)
+    if outcome.studies is not None:
+        report.show_location(outcome.store)
     if outcome.error:
         raise outcome.error
     return 0

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pcbias._base import cpus
 from pcbias._base.background import in_background
-from pcbias._base.errors import Error, InputError
+from pcbias._base.errors import Error, InputError, first_line
 from pcbias._base.termination import terminable
 from pcbias._base.version import code_hash
 from pcbias._base.words import clock, count
@@ -39,7 +39,7 @@ class Execution:
 class Outcome:
     store: Store
     inventory: Inventory
-    studies: list[Study]  # Those of the report that this run is part of.
+    studies: list[Study] | None  # Those of the report that this run is part of, if there is one.
     error: Error | None  # What the caller should raise, once it has shown the rest.
 
 
@@ -47,7 +47,7 @@ def run(plan: Plan, location: str, how: Execution, display: Display) -> Outcome:
     with (
         terminable("Run the same sweep again to resume."),
         cpus.limited_threads(),
-        contextlib.closing(LiveTracking(location, how.report)) as live,
+        contextlib.closing(LiveTracking(location, how.report, display.warn)) as live,
     ):
         return _run(plan, location, how, display, live)
 
@@ -94,14 +94,18 @@ def _run(
     except InputError as fault:  # The report is still worth writing.
         error = error or fault
     if not how.report:
-        return Outcome(store, inventory, [], error)
+        return Outcome(store, inventory, None, error)
 
     display.say("Updating the report and MLflow...")
-    report = write_report(store)
     try:
-        live.finish(store, report)
-    except Error as fault:  # MLflow is a view, so the sweep has still succeeded.
-        display.warn(str(fault))
+        report = write_report(store)
+    except Exception as fault:  # The report is a view, so the sweep has still succeeded.
+        display.warn(
+            f"The report and MLflow weren't updated: {first_line(fault)}. The results are stored, "
+            "and `pcbias report` tries again."
+        )
+        return Outcome(store, inventory, None, error)
+    live.finish(store, report)
     ran = {(sweep.name, each.data_id) for sweep, own in plan.asked.items() for each in own.values()}
     return Outcome(
         store, inventory, [s for s in report.studies if (s.sweep, s.data_id) in ran], error

@@ -100,8 +100,6 @@ def _table(studies: list[Study]) -> str:
         *metrics[2:],
         "tags.`progress`",
     ]
-    if len({row["numerics"] for study in studies for row in study.rows.values()}) > 1:
-        columns.insert(2 + len(axes), "tags.`numerics`")
     widths = {column: max(72, 28 + 7 * len(column.partition("`")[2])) for column in columns}
     order = [*columns, "runDateAndNestInfo", "duration"]
     view = {"selectedColumns": columns, "columnOrder": order, "columnWidths": widths}

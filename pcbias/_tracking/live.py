@@ -9,7 +9,6 @@ import os
 import secrets
 import subprocess
 import sys
-import warnings
 
 from pcbias._base.errors import Error
 from pcbias._store.store import Store
@@ -22,7 +21,7 @@ _GRACE = 10  # Seconds for it to mark the runs of an interrupted sweep.
 
 
 class LiveTracking:
-    def __init__(self, location: str, wanted: bool, warn: Warn = warnings.warn) -> None:
+    def __init__(self, location: str, wanted: bool, warn: Warn) -> None:
         self.token, self._warn = secrets.token_hex(8), warn
         self.wanted = wanted and is_installed()
         # Now, since Ray starts under another HOME, and MLflow's credentials may be in the user's.

@@ -23,7 +23,7 @@ _FINAL = {
     "r_forecast": "loc_forecast",
 }
 _BY_EPOCH = {"accuracy": "accuracy", "loss": "loss", "r": "loc_by_epoch"}
-_LONGEST_NAME = 230
+_LONGEST_NAME, _LONGEST_PARAM = 230, 6000
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,6 @@ class RunView:
         """Changes when the run's numbers do, or it gains a parameter. Rounding is no change."""
         metrics = sorted((key, step, f"{value:.10g}") for key, value, step in self.metrics)
         return digest({"metrics": metrics, "params": sorted(self.params)})
-
-    @property
-    def tags(self) -> dict[str, str]:
-        """`numerics` tells apart conditions whose settings are equal, from two releases."""
-        numerics = self.study.rows[self.condition]["numerics"]
-        return {"progress": self.progress, "numerics": str(numerics)}
 
 
 def views(
@@ -71,7 +65,9 @@ def views(
                 split, epoch = row["split"], row["epoch"]
                 metrics += [(f"{split}_{k}", row[column], epoch) for column, k in _BY_EPOCH.items()]
             metrics += [(row["name"], row["value"], row["step"]) for row in series[study.sweep, id]]
-            settings = {key: format_value(value) for key, value in condition.settings().items()}
+            settings = {
+                k: format_value(v)[:_LONGEST_PARAM] for k, v in condition.settings().items()
+            }
             found = [(key, float(value), step) for key, value, step in metrics if value is not None]
             state = _state(id, count, study.rows[id]["members"], running)
             yield RunView(study, id, names[id], _of_the_data(study) | settings, found, *state)

@@ -24,7 +24,7 @@ from pcbias._tracking.runs import NUMBERS_TAG, TABLES, RunView, views
 from pcbias.analysis._read.study import Study, find_studies
 from pcbias.analysis._report.folder import read_table
 
-_CONDITION = "pcbias.condition"
+_CONDITION, _PROGRESS = "pcbias.condition", "progress"
 _NAME = "pcbias.name"  # The name that pcbias gave a run. Any other is its user's.
 _ENDED = "FINISHED", "FAILED", "KILLED"
 _FEW = 8  # Runs that are quicker to look up one by one.
@@ -128,8 +128,9 @@ class _Writer:
             if successors.is_replaced(run):  # That was cut short.
                 run = successors.replace(self.client, run)
             has_numbers = with_numbers is None or view.condition in with_numbers
-            if has_numbers and run.data.tags.get(NUMBERS_TAG) != view.stamp:
-                run = self._without_numbers(run)
+            changed = [k for k, v in view.params.items() if run.data.params.get(k, v) != v]
+            if has_numbers and (changed or run.data.tags.get(NUMBERS_TAG) != view.stamp):
+                run = self._cleared(run, changed)
                 self._log_numbers(run, view)
             self._log_state(run, view)
             yield _Written(experiment, run, view, earlier)
@@ -150,41 +151,36 @@ class _Writer:
                     self.client.delete_run(run.info.run_id)  # A request was sent twice.
         return found
 
-    def _without_numbers(self, run: Run) -> Run:
-        """MLflow can't replace a metric: logging it again adds a second point."""
-        if not _has_numbers(run):
-            return run
-        if self.backend.is_server:
-            return successors.replace(self.client, run)
-        self._delete_metrics(run)
-        return run
-
     @functools.cached_property
     def _database(self) -> sqlalchemy.Engine:
         return sqlalchemy.create_engine(self.backend.uri, poolclass=sqlalchemy.NullPool)
 
-    def _delete_metrics(self, run: Run) -> None:
-        """Ours alone, which all have the run's start as their timestamp."""
-        self.client.set_tag(run.info.run_id, NUMBERS_TAG, "")
+    def _cleared(self, run: Run, params: list[str]) -> Run:
+        """A run without our metrics or these parameters. MLflow's client can replace neither."""
+        id, start = run.info.run_id, run.info.start_time  # Every metric of ours has that timestamp.
+        if not (params or any(each.timestamp == start for each in run.data.to_proto().metrics)):
+            return run
+        if self.backend.is_server:
+            return successors.replace(self.client, run)
+        self.client.set_tag(id, NUMBERS_TAG, "")
+        rows = [("metrics", "timestamp", start), ("latest_metrics", "timestamp", start)]
         with self._database.begin() as connection:
-            for table in ("metrics", "latest_metrics"):
-                statement = f"DELETE FROM {table} WHERE run_uuid = :run AND timestamp = :start"
-                values = {"run": run.info.run_id, "start": run.info.start_time}
-                connection.execute(sqlalchemy.text(statement), values)
+            for table, column, value in [*rows, *(("params", "key", key) for key in params)]:
+                where = sqlalchemy.column("run_uuid") == id, sqlalchemy.column(column) == value
+                connection.execute(sqlalchemy.table(table).delete().where(*where))
+        return run
 
     def _log_numbers(self, run: Run, view: RunView) -> None:
         id, time = run.info.run_id, run.info.start_time
         # A run that has just started has nothing worth replacing it for later.
         trained = view.status in _ENDED or any(value for _, value, _ in view.metrics)
         metrics = [Metric(key, value, time, step) for key, value, step in view.metrics if trained]
-        # MLflow refuses to change a parameter.
-        params = [Param(*item) for item in view.params.items() if item[0] not in run.data.params]
-        self.client.log_batch(id, metrics, params)
+        self.client.log_batch(id, metrics, [Param(*item) for item in view.params.items()])
         if trained:  # The stamp goes last, so that a sync that is cut short is done again.
             self.client.log_batch(id, tags=[RunTag(NUMBERS_TAG, view.stamp)])
 
     def _log_state(self, run: Run, view: RunView) -> None:
-        id, info, tags = run.info.run_id, run.info, view.tags
+        id, info, tags = run.info.run_id, run.info, {_PROGRESS: view.progress}
         if _has_our_name(run, view):  # It changes when the grid gains an axis.
             tags |= {_NAME: view.name, "mlflow.runName": view.name}
         if changed := tags.items() - run.data.tags.items():
@@ -199,10 +195,6 @@ def _recency(run: Run) -> tuple[int, bool, float, int]:
     """Release 0.2.0 counted no generations, and a request that is sent twice makes an empty run."""
     members = run.data.metrics.get("members", -1)
     return successors.generation(run), is_active(run.info), members, len(run.data.params)
-
-
-def _has_numbers(run: Run) -> bool:
-    return any(metric.timestamp == run.info.start_time for metric in run.data.to_proto().metrics)
 
 
 def _has_our_name(run: Run, view: RunView) -> bool:

@@ -10,9 +10,10 @@ import pytest
 from matplotlib.figure import Figure
 
 import pcbias
-from helpers import blank_figures, call, fill, run, snapshot
+from helpers import blank_figures, call, fill, run, sets, snapshot
 from pcbias import Grid, InputError, Results, Sweep
 from pcbias._store.store import Store
+from pcbias._tracking.live import LiveTracking
 from pcbias.analysis import Table
 from pcbias.analysis._report import cards, content
 from pcbias.analysis._report.folder import write_report
@@ -71,6 +72,19 @@ def test_the_report_neither_replaces_a_users_file_nor_follows_a_stamp_outside(tm
     moved = mine.rename(mine.with_stem("moved"))
     write_report(store)
     assert moved.read_text() == outside.read_text() == "Mine" and mine.exists()
+
+
+def test_a_report_that_cant_be_written_fails_no_sweep(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(LiveTracking, "start", lambda self: None)
+    Store(str(tmp_path), create=True)
+    (tmp_path / "report/stamp.txt").mkdir(parents=True)
+    settings = sets(width=4, epochs=1, members=2)
+    status, output, errors = call(
+        capsys, "run", "scores", "--inline", "--store", tmp_path, *settings
+    )
+    assert status == 0 and "Report:" not in output
+    assert "The report and MLflow weren't updated" in errors and "stamp.txt" in errors
+    assert list(Results(tmp_path).table("members").state) == ["done"] * 2
 
 
 def test_the_report_names_a_flipped_file_until_it_is_restored(undisturbed, store, capsys):

@@ -1,6 +1,7 @@
 """What a user does in MLflow stays, in the store's own database and on a server."""
 
 import contextlib
+import dataclasses
 import hashlib
 import os
 import shutil
@@ -23,6 +24,7 @@ from pcbias._store.store import Store
 from pcbias._tracking import update_mlflow
 from pcbias._tracking.live import LiveTracking
 from pcbias._tracking.sync import sync
+from pcbias.analysis._read.study import find_studies
 from pcbias.analysis._report.folder import write_report
 
 NOTE, VIEW = "mlflow.note.content", "mlflow.sharedViewState.pcbias"
@@ -134,6 +136,13 @@ def test_a_successor_inherits_files_and_a_replaced_run_can_be_restored(served, m
     served.assert_current(current)
     copy = mlflow.download_artifacts(current.info.run_id, "notes/mine.txt", str(served.folder))
     assert Path(copy).read_text() == "Mine"
+
+
+def test_a_parameter_whose_value_has_changed_is_replaced(tracked):
+    (study,) = find_studies(store := Store(str(tracked.folder)))
+    sync(store, [dataclasses.replace(study, dataset="renamed")])
+    tracked.assert_current(after := tracked.run())
+    assert after.data.params["dataset"] == "renamed"
 
 
 def test_edits_made_under_release_0_2_stay(own):

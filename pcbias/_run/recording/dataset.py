@@ -50,7 +50,8 @@ def load(data: Data, splits: dict[str, Split]) -> Dataset:
         kept.append(source if whole else Subset(source, split.rows))
     given = data.source.dataset if isinstance(data.source, DataLoader) else data.source
     name = data.name or title(given)
-    found = loading.load(dataclasses.replace(data, source=kept[0], test=kept[-1], name=name))
+    data = dataclasses.replace(data, source=kept[0], test=kept[-1], name=name)
+    found = loading.load(data, as_given=True)
     if "test" in splits:
         return found
     names = {"train": found.example_names("train"), "test": []}

@@ -110,7 +110,7 @@ def correlations(
         steps = ((pair.baseline, pair.condition) for pair in study.pairs)
         wanted = list(dict.fromkeys((a, b) for a, b in steps if a in summaries and b in summaries))
     # Conditions that share their networks would agree on those networks' noise too.
-    seeds = {id: study.conditions[id].entropy(study.data_id) for id in ids}
+    seeds = {id: study.conditions[id].seeded_by for id in ids}
     wanted = [(a, b) for a, b in wanted if seeds[a] != seeds[b]]
     partners = defaultdict(list)
     for a, b in wanted:

@@ -29,10 +29,11 @@ def register_dataset(store: Store, preparer: Preparer) -> None:
     row = dataset_table(dataset)
     store.add("datasets", dataset.id, lambda: row)
     if store.described("datasets", dataset.id)["names"] != row["names"]:
-        if store.has("examples", dataset.id):
-            now = renamed(store.described("examples", dataset.id), dataset)
-            store.replace("examples", dataset.id, now)
-        store.replace("datasets", dataset.id, row)
+        with store.files.locked():  # Another run may be adding scores to the examples.
+            if store.has("examples", dataset.id):
+                now = renamed(store.described("examples", dataset.id), dataset)
+                store.replace("examples", dataset.id, now)
+            store.replace("datasets", dataset.id, row)
     gram = functools.lru_cache(maxsize=1)(lambda rule: Gram(_inputs(preparer, rule)[0]))
 
     def decomposed(rule: str, basis: str) -> Spectrum:

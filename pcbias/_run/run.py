@@ -65,6 +65,7 @@ def _run(
 ) -> Outcome:
     plan.announce(display.say, display.warn)
     address = check_machine(plan, how.inline)
+    cluster.check_lasting(location)
     store = Store(location, create=True)
     display.say(f"Store: {store.files.where()}")
     inventory = store.survey(repair=True, within={each.id for each in plan.ensembles})

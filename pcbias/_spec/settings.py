@@ -168,8 +168,12 @@ class Condition:
 
         Under `holdout` so do other data, or a label would reach the members that never see it.
         """
-        kept = {k: v for k, v in self.changed().items() if k not in _SAME_NETWORKS}
-        return int(digest({**kept, "data": None if self.holdout else data_id}), 16)
+        return int(digest({**self.seeded_by, "data": None if self.holdout else data_id}), 16)
+
+    @property
+    def seeded_by(self) -> dict[str, Value]:
+        """Conditions on one dataset share their networks if these settings are equal."""
+        return {k: v for k, v in self.changed().items() if k not in _SAME_NETWORKS}
 
     def lr_at(self, step: int, per_epoch: int) -> float:
         """The learning rate once `step` steps have been taken."""

@@ -17,11 +17,11 @@ import released_0_2
 from helpers import ROOT, member_tables, read, run, snapshot
 from pcbias import Data, Grid, Results, Sweep
 from pcbias._cli.main import main
+from pcbias._data.selection import hold_out
 from pcbias.analysis import scores
 
 HERE = Path(__file__).parent
-# A network's hash covers its bytecode, and the archive was written under Python 3.11.
-SWEEPS = [*released.STORED, *[released.OWN] * (sys.version_info[:2] == (3, 11))]
+SWEEPS = released.STORED
 
 
 def unpacked(folder, archive="d088eeb.zip"):
@@ -43,9 +43,18 @@ def test_nothing_is_left_to_train(sweep, tmp_path):
     assert status == 0 and " 0 to train" in output
 
 
+def test_a_network_under_an_earlier_hash_is_reported_and_not_added_to(reported):
+    store, output = reported
+    assert "Sweep own" in output and list(Results(store, sweep="own").table("loc").members) == [
+        4,
+        4,
+    ]
+    assert "0 stored" in released.printed(released.OWN.main, "--store", store, "--dry-run")[1]
+
+
 def assert_as_released(found, expected):
-    """Apart from `forgetting`, which now counts an example that a member never learns."""
-    same = [name for name in expected if not name.startswith("forgetting")]
+    """Apart from the two scores whose rules have changed. `forgetting` can only have risen."""
+    same = [name for name in expected if not name.startswith(("forgetting", "flagged"))]
     pd.testing.assert_frame_equal(found[same], expected[same])
     if "forgetting" in expected:
         assert not (found.forgetting < expected.forgetting).any()
@@ -78,7 +87,10 @@ def test_reading_changes_no_table(reported, tmp_path):
 
 def test_the_first_store_of_format_1(tmp_path):
     pixels = np.arange(20 * 4).reshape(20, 2, 2) ** 2 % 17
-    small = {"dataset": Data((pixels, np.arange(20) % 2)), "width": 3, "epochs": 2, "members": 2}
+    # That release's split, which has copies on both sides, so a drawn one now differs.
+    test = hold_out(labels := np.arange(20) % 2)
+    data = Data((pixels[~test], labels[~test]), test=(pixels[test], labels[test]))
+    small = {"dataset": data, "width": 3, "epochs": 2, "members": 2}
     grids = [
         Grid(**small, model=["linear", "mlp"], loss="squared"),
         Grid(**small, amplify="top"),

@@ -36,7 +36,7 @@ def of_study(evidence: Evidence, loc: list[Row], detailed: list[str], listed: bo
     for id in study.conditions:
         row: Row = {"id": id, "name": study.name(id), "at": study.row_of(id), "results": {}}
         row |= {"counts": found.counts[id], "detailed": id in has_details}
-        row["seeds"] = f"{study.conditions[id].entropy(study.data_id):x}"
+        row["seeds"] = repr(study.conditions[id].seeded_by)
         if summary := found.summaries.get(id):
             forecast = forecasts.get(id)
             results = {"loc": summary.train.loc.interval, "fastest": summary.train.fastest.interval}

@@ -1,10 +1,11 @@
 """Which disagreements between labels and held-out members are wrong labels, and how many are.
 
-A disagreement is a wrong label, or the model's own mistake. An example's *typicality* tells them
-apart: its rank, by the model's confidence, among the examples that are labelled as it is suggested
-and agreed with. A wrong label on an ordinary example has a uniform typicality, while mistakes crowd
-near 0. So the disagreements above t, divided by 1 - t, estimate the wrong labels, as in Storey's
-estimate of the share of true nulls. The constants are ours.
+A disagreement is a wrong label, or the model's own mistake. Typicality tells them apart. Take the
+examples whose label and suggestion are both the class suggested for this one: its typicality is the
+share of them that the model is less sure of. Wrong labels on ordinary examples have uniform
+typicalities, while mistakes crowd near 0. So the number of disagreements above t, divided by 1 - t,
+estimates the number of wrong labels. docs/guides/audit.md states the rules, and the constants are
+ours.
 """
 
 from typing import NamedTuple
@@ -19,11 +20,11 @@ _ODDS, _STRICT_ODDS = 2.25, 5.0
 
 
 class Rates(NamedTuple):
-    """Shares of some examples."""
+    """Of all the examples, or of one split's."""
 
     disagreement: float
     where_sure: float  # The disagreement among the more typical half.
-    estimate: float
+    estimate: float  # The share of wrong labels, which lies between `low` and `high`.
     low: float
     high: float
     own_error: float  # The share of the right labels that the model disagrees with.
@@ -38,7 +39,7 @@ class Judgement:
         classes, numbers = np.unique(names, return_inverse=True)
         self._label, self._suggested = numbers.reshape(2, -1)
         self._classes, sizes = len(classes), np.unique(self._label, return_counts=True)[1]
-        # Then the model gives up on the rarer classes, and their labels look wrong.
+        # Without balance a model gives up on the rarer classes, and their labels look wrong.
         self.lopsided = not balanced and sizes.max() > 2 * sizes.min()
         self._confidence = scores["held_out_confidence"].to_numpy()
         self._top = scores["suggested_confidence"].to_numpy()
@@ -49,9 +50,8 @@ class Judgement:
         for suggested in np.unique(self._suggested):
             rows = self._suggested == suggested
             agreed = np.sort(self._top[rows & ~self._differs])
-            # Ties, as where probabilities round to 1, take their middle rank.
-            ranks = sum(agreed.searchsorted(self._top[rows], side) for side in ("left", "right"))
-            self._typicality[rows] = (ranks + 1) / 2 / (len(agreed) + 1)
+            ranks = agreed.searchsorted(self._top[rows], "right")
+            self._typicality[rows] = ranks / (len(agreed) + 1)
 
     def rates(self, rows: np.ndarray | slice = slice(None)) -> Rates:
         n = len(self._differs[rows])

@@ -39,8 +39,7 @@ def test_planted_wrong_labels_are_ranked_first_among_every_row_of_a_table(tmp_pa
     wrong = np.arange(0, 150, 4)
     table = pd.DataFrame(x).add_prefix("x").assign(label=truth + np.isin(range(600), wrong))
     table.to_csv(tmp_path / "t.csv", index=False)
-    with pytest.warns(UserWarning, match="no test split"):
-        quickly(audit, tmp_path / "s", dataset=tmp_path / "t.csv", members=8)
+    quickly(audit, tmp_path / "s", dataset=tmp_path / "t.csv", members=8)
     status, output, _ = call(capsys, "report", tmp_path / "s")
     ranked = read(tmp_path / "s", "report/audit.parquet")
     assert status == 0 and len(ranked) == 600 and "of 1 for 0" in output

@@ -5,11 +5,10 @@ from argparse import Namespace
 from pcbias._cli.display import say, warn
 from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
+from pcbias._tracking.experiments import is_active
 from pcbias._tracking.server import check_port, runs_page, serve
 from pcbias._tracking.sync import sync
 from pcbias.analysis._report.folder import write_report
-
-_DELETED = "its experiment was deleted in MLflow. `mlflow experiments restore` brings it back."
 
 
 def command(options: Namespace) -> int:
@@ -24,8 +23,13 @@ def command(options: Namespace) -> int:
     experiments = sync(store, report.studies, warn)
 
     def link(address: str) -> None:
-        for sweep, id in experiments.items():
-            say(f"Sweep {sweep}: {runs_page(address, id) if id else _DELETED}")
+        for sweep, experiment in experiments.items():
+            id = experiment.experiment_id
+            if is_active(experiment):
+                say(f"Sweep {sweep}: {runs_page(address, id)}")
+            else:
+                restore = f"MLFLOW_TRACKING_URI={address} mlflow experiments restore -x {id}"
+                say(f"Sweep {sweep} was deleted in MLflow. To have it back: {restore}")
 
     def announce(address: str) -> None:
         link(address)

@@ -47,14 +47,17 @@ def experiment_for(
     found = [each for each in every_page(search) if is_ours(each)]
     if not found and owner:  # A user may have made it beforehand, to choose where artifacts go.
         named = client.get_experiment_by_name(sweep)
-        if named and is_active(named) and _OWNER not in named.tags and _SWEEP not in named.tags:
+        if named and is_active(named) and all(named.tags.get(k, v) == v for k, v in tags.items()):
             found = [named]
     if not found:
         names = itertools.chain([sweep, longer], (f"{longer} {n}" for n in itertools.count(2)))
         name = next(name for name in names if not client.get_experiment_by_name(name))
         tags |= {"mlflow.experimentKind": "custom_model_development"}
         found = [client.get_experiment(client.create_experiment(name, location, tags))]
-    experiment = max(found, key=lambda each: (_SWEEP in each.tags, each.name in (sweep, longer)))
+    # Other stores may write to this one's database, and release 0.2.0 doubled a renamed experiment.
+    experiment = max(
+        found, key=lambda e: (e.tags.get(_OWNER, "") == owner, _SWEEP in e.tags, e.name == sweep)
+    )
     shown = text_hash(experiment.tags.get(_VIEW, ""))
     if experiment.tags.get(_VIEW_HASH, shown) == shown:  # Unless a user has changed it.
         tags |= {_VIEW: table, _VIEW_HASH: text_hash(table)}

@@ -50,7 +50,7 @@ def inherit(client: MlflowClient, run: Run, earlier: list[Run]) -> None:
         keys = [metric.key for metric in old.data.to_proto().metrics if metric.timestamp != start]
         points = (point for key in keys for point in client.get_metric_history(old_id, key))
         client.log_batch(id, [point for point in points if point.timestamp != start], params)
-        if old.inputs.dataset_inputs:
+        if old.inputs and old.inputs.dataset_inputs:
             client.log_inputs(id, old.inputs.dataset_inputs)
         if paths := {file.path for file in client.list_artifacts(old_id)} - our_files(old):
             with tempfile.TemporaryDirectory() as scratch:

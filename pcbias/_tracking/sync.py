@@ -39,25 +39,25 @@ class _Written(NamedTuple):
 
 def sync(
     store: Store, studies: list[Study] | None = None, warn: Warn = warnings.warn
-) -> dict[str, str | None]:
-    """Bring MLflow up to the report. Returns each sweep's experiment id, or None if deleted."""
+) -> dict[str, Experiment]:
+    """Bring MLflow up to the report. Returns each sweep's experiment."""
     with _writer(store, warn) as writer:
         studies, running = studies or find_studies(store), activity.under_way(store.files)
         # A sweep that tracks itself has newer numbers than the report.
         followed = {id for each in running if each.tracked for id in each.conditions}
         found = views(studies, {name: read_table(store, name) for name in TABLES}, running)
         wanted = _by_sweep(view for view in found if view.condition not in followed)
-        artifacts, ids, written = Artifacts(writer.client, writer.backend, store), {}, []
+        artifacts, experiments = Artifacts(writer.client, writer.backend, store), {}
+        written: list[_Written] = []
         for sweep in dict.fromkeys(study.sweep for study in studies):
-            experiment = writer.experiment(sweep, studies)
-            written += writer.write(experiment, wanted[sweep])
-            ids[sweep] = experiment.experiment_id if is_active(experiment) else None
+            experiments[sweep] = writer.experiment(sweep, studies)
+            written += writer.write(experiments[sweep], wanted[sweep])
         for each in written:
             artifacts.describe(each.experiment, each.run, each.view)
         for each in written:  # Files go last, since they may need credentials of their own.
             successors.inherit(writer.client, each.run, each.earlier)
             artifacts.attach_figures(each.run, each.view)
-        return ids
+        return experiments
 
 
 def write_live(
@@ -70,7 +70,7 @@ def write_live(
     """Some runs alone. Those that aren't `with_numbers` get only their status and progress."""
     with _writer(store, warn, check=not studies) as writer:
         writer.backend.unmark()
-        written = []
+        written: list[_Written] = []
         for sweep, own in _by_sweep(wanted).items():
             written += writer.write(writer.experiment(sweep, studies), own, with_numbers)
         for each in written:  # The findings are of the last report, until the sweep has ended.

@@ -42,7 +42,7 @@ class Tracked:
     def grow(self, members, **settings):
         store = fill(self.folder, self.sweep, (), members=members, **TINY | settings)[0]
         write_report(store)
-        return sync(store)[self.sweep]
+        return sync(store)[self.sweep].experiment_id
 
     def runs(self, view=ViewType.ACTIVE_ONLY):
         return self.client.search_runs([self.id], run_view_type=view)
@@ -112,7 +112,7 @@ def test_what_is_deleted_stays_so_and_is_caught_up_once_it_is_restored(tracked):
     assert not tracked.runs()
     mlflow.delete_experiment(tracked.id)
     store = Store(str(tracked.folder))
-    assert sync(store) == {tracked.sweep: None}
+    assert sync(store)[tracked.sweep].experiment_id == tracked.id
     update_mlflow(store, report := write_report(store))
     assert mlflow.get_experiment(tracked.id).lifecycle_stage == "deleted"
     mlflow.restore_experiment(tracked.id)
@@ -224,7 +224,7 @@ def test_each_column_is_a_curve_of_its_own_whatever_its_name(own):
 
     store = run(own.folder, Sweep("odd", quick=Grid(members=2, **TINY), measure=[odd]))[0]
     write_report(store)
-    id = sync(store)["odd"]
+    id = sync(store)["odd"].experiment_id
     (found,) = own.client.search_runs([id])
     curves = {value: key for key, value in found.data.metrics.items() if key.startswith("odd/")}
     assert sorted(curves) == [100 * level + i for level in (0, 1) for i in range(len(names))]

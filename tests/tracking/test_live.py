@@ -159,7 +159,7 @@ def test_two_stores_share_a_server(server, tmp_path, monkeypatch):
     stores = [fill(tmp_path / str(n), "twice", width=4, epochs=1, members=n)[0] for n in (4, 6)]
     for store in stores:
         write_report(store)
-    ids = [sync(store)["twice"] for store in stores * 2]
+    ids = [sync(store)["twice"].experiment_id for store in stores * 2]
     assert ids[:2] == ids[2:]
     found = [client(server).search_runs([id], run_view_type=3) for id in ids[:2]]  # Deleted too.
     assert [[run.data.metrics["members"] for run in own] for own in found] == [[4], [6]]

@@ -34,9 +34,12 @@ start_ray() {
     outputs[$1]=$step
 }
 
-# await NODE: until its step is up. That prints the cluster's address.
+# await NODE: until its step is up. It then prints the cluster's address, perhaps after other lines.
 await() {
-    read -r -t 900 -u "${outputs[$1]}" RAY_ADDRESS || { echo "Ray didn't start on $1." >&2; exit 1; }
+    RAY_ADDRESS=$(timeout 900 grep -m 1 -oP '^Ray is at \K.+' <&"${outputs[$1]}") || {
+        echo "Ray didn't start on $1." >&2
+        exit 1
+    }
 }
 
 # Each step removes its folder, and then its output closes. Slurm would log SIGTERM as an error.

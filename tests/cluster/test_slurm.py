@@ -78,9 +78,9 @@ sweep = pcbias.Sweep("s", quick=pcbias.Grid(width=4, epochs=1, members=1), measu
 """
 
 
-def test_two_jobs_share_a_node(slurm, tmp_path):
+def test_two_jobs_share_their_nodes(slurm, tmp_path):
     (tmp_path / "together.py").write_text(TOGETHER)
-    submit = f"cd {tmp_path}; sbatch --parsable --nodelist head --cpus-per-task 1 --mem 2000"
+    submit = f"cd {tmp_path}; sbatch --parsable --nodes 2 --cpus-per-task 1 --mem 2000"
     jobs = [
         slurm(f"{submit} {ROOT}/infra/slurm.sbatch together.py --store {store}").strip()
         for store in "ab"
@@ -92,9 +92,16 @@ def test_two_jobs_share_a_node(slurm, tmp_path):
         assert "error" not in output.lower() and "Traceback" not in output, output
         assert list(read(tmp_path / store, "members").state) == ["done"]
         found = json.loads((tmp_path / f"{job}.json").read_text())
-        assert found["home"] == slurm("echo -n $HOME") and found["CPU"] == 1
-        assert found["object_store_memory"] == pytest.approx(0.3 * 2000 * 2**20)
+        assert found["home"] == slurm("echo -n $HOME") and found["CPU"] == 2
+        assert found["object_store_memory"] == pytest.approx(2 * 0.3 * 2000 * 2**20)
         assert found["mode"] & 0o777 == 0o700 and not Path(found["folder"]).exists()
+
+
+def test_a_job_stops_when_a_node_cant_start(slurm, tmp_path):
+    broken = "--export ALL,PYTHONHOME=/nowhere --cpus-per-task 1 --nodelist head --output log"
+    job = slurm(f"cd {tmp_path}; sbatch --parsable {broken} {ROOT}/infra/slurm.sbatch loc").strip()
+    wait_until(lambda: "ExitCode=1:0" in slurm(f"scontrol show job {job}"))
+    assert (tmp_path / "log").read_text().endswith("Ray didn't start on head.\n")
 
 
 def test_a_job_requeues_itself_near_its_limit_and_resumes(slurm, slow, undisturbed, gate, tmp_path):

@@ -25,7 +25,7 @@ def hold(role: str, address: str) -> None:
             address = stack.enter_context(node.head(gpus, address))
         else:
             stack.enter_context(node.worker(gpus, address))
-        print(address, flush=True)
+        print(f"Ray is at {address}", flush=True)
         while True:
             signal.pause()
 

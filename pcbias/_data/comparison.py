@@ -20,14 +20,14 @@ def refuse_stray_values(dataset: Dataset) -> None:
     low, high = (f(train, axis=(0, 2, 3)).astype(np.float64) for f in (np.min, np.max))
     # An outlier among the training values sets the range itself, so only a fill value shows there.
     marked = np.flatnonzero(np.maximum(-low, high) >= _FILL)
-    for channel in (c for c in marked if np.median(np.abs(train[:, c])) < _FILL / 1e10):
+    for channel in (c for c in marked.tolist() if np.median(np.abs(train[:, c])) < _FILL / 1e10):
         _refuse(dataset, "train", channel, np.abs(train[:, channel]) >= _FILL)
     if not len(test):
         return
     with np.errstate(over="ignore"):
         least, most = low - _FAR * (high - low), high + _FAR * (high - low)
     outside = (test.min(axis=(0, 2, 3)) < least) | (test.max(axis=(0, 2, 3)) > most)
-    for channel in np.flatnonzero(outside):
+    for channel in np.flatnonzero(outside).tolist():
         values = test[:, channel]
         _refuse(dataset, "test", channel, (values < least[channel]) | (values > most[channel]))
 

@@ -53,7 +53,7 @@ def idle_settings(
     ensembles: Sequence[PlannedEnsemble], overridden: Mapping[str, object]
 ) -> Iterator[str]:
     """Refuses an axis that a run gives to no effect, and names such a single value."""
-    used = set()
+    used: set[str] = set()
     for c in (ensemble.condition for ensemble in ensembles):
         # `widths` gives the depth, and if they are equal it is stored as `width`.
         layers = "widths" in c.traits.settings and (c.widths or "widths" in overridden)

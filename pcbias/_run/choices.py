@@ -29,7 +29,7 @@ class Choices:
         self._outline, self._dataset = outline, dataset
         self.made: dict[str, None] = {}  # In words, once each.
         self._loses_pcs = functools.cache(self._has_rounding_pcs)
-        self._check_units = functools.cache(functools.partial(check_units, dataset))
+        self._check_units = functools.cache(check_units)
 
     def condition(self, request: Request, about_spectrum: bool) -> Condition:
         """`about_spectrum` says whether its sweep changes these data along their PCs."""
@@ -46,7 +46,7 @@ class Choices:
             self._say(f"amplify_to={share:g} for the bottom PCs")
         c = dataclasses.replace(c, batch_size=min(c.batch_size, data.train))  # A full batch.
         if self._dataset and c.whitened:
-            self._check_units(c.standardise)
+            self._check_units(self._dataset, c.standardise)
         return dataclasses.replace(c, numerics=2 if self._revised(c) else 1)
 
     def _say(self, choice: str) -> None:

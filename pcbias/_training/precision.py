@@ -32,8 +32,8 @@ def default_arithmetic() -> Iterator[None]:
     """
     backends: Any = torch.backends
     cudnn, mkldnn = backends.cudnn, backends.mkldnn
-    newer = backends, cudnn, backends.cuda.matmul, cudnn.conv, cudnn.rnn
-    newer += mkldnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
+    newer = [backends, cudnn, backends.cuda.matmul, cudnn.conv, cudnn.rnn]
+    newer += [mkldnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn]
     matmul, convolutions, tuned, before = "highest", True, cudnn.benchmark, []
     with contextlib.suppress(RuntimeError):
         matmul = torch.get_float32_matmul_precision()

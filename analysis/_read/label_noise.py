@@ -56,7 +56,7 @@ class Judgement:
     def rates(self, rows: np.ndarray | slice = slice(None)) -> Rates:
         n = len(self._differs[rows])
         typicality = self._typicality[rows][self._differs[rows]]
-        disagreement, sure = len(typicality) / n, np.count_nonzero(typicality > _SURE)
+        disagreement, sure = len(typicality) / n, int((typicality > _SURE).sum())
         where_sure, where_clear = (
             min(disagreement, np.count_nonzero(typicality > t) / (1 - t) / n)
             for t in (_SURE, _CLEAR)

@@ -5,8 +5,9 @@ from argparse import Namespace
 from pcbias._cli.display import say, warn
 from pcbias._store.store import Store
 from pcbias._tracking.backend import Backend
+from pcbias._tracking.backup import Backup
 from pcbias._tracking.experiments import is_active
-from pcbias._tracking.server import check_port, runs_page, serve
+from pcbias._tracking.server import listen, runs_page, serve
 from pcbias._tracking.sync import sync
 from pcbias.analysis._report.folder import write_report
 
@@ -15,7 +16,7 @@ def command(options: Namespace) -> int:
     store = Store(options.store)
     backend = Backend.of(store)
     if not backend.is_server:
-        check_port(options.port)
+        listen(options.port).close()  # So that a busy port is refused at once.
     say("Updating the report and MLflow...")
     report = write_report(store)
     for fault in report.losses:
@@ -40,5 +41,5 @@ def command(options: Namespace) -> int:
             link(backend.name)
         say(f"MLflow is up to date at {backend.name}")
     else:
-        serve(backend, options.port, announce)
+        serve(backend, Backup(store.files, backend), options.port, announce)
     return 0

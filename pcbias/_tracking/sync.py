@@ -14,7 +14,7 @@ from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 
 from pcbias._store import activity
 from pcbias._store.store import Store
-from pcbias._tracking import successors
+from pcbias._tracking import backup, successors
 from pcbias._tracking.artifacts import Artifacts
 from pcbias._tracking.backend import Backend, Warn
 from pcbias._tracking.database import make_usable
@@ -94,6 +94,7 @@ def _writer(store: Store, warn: Warn, check: bool = True) -> Iterator["_Writer"]
         backend.folder.mkdir(parents=True, exist_ok=True)
         # Processes that open a fresh database together crash in its migrations.
         with FileLock(backend.folder / ".lock"):
+            backup.restore(store.files, backend)
             if backend.own and (check or not backend.database.exists()):
                 make_usable(backend, warn)
             yield _Writer(store, backend)

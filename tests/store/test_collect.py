@@ -15,11 +15,13 @@ from pyarrow import fs
 
 import damage
 from helpers import ROOT, assert_same_results, call, fill, pcbias, quickly, read, sets, snapshot
-from mlflow_runs import runs, ui
+from mlflow_runs import client, runs, ui
 from pcbias import Data, Grid, Results, Sweep, experiment, measurement, transform
 from pcbias._store.collect import collect
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
+from pcbias._tracking.backend import Backend
+from pcbias._tracking.sync import sync
 from pcbias.analysis import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(test split|members|networks)")
@@ -191,11 +193,16 @@ def test_every_command_works_on_s3(aws, tmp_path, capsys):
     assert "12 stored, 0 to train" in call(capsys, "run", "loc", "--store", uri, *one)[1]
     assert len(pd.read_parquet("lab/a study/curves", filesystem=s3_filesystem())) == 12 * 6
 
-    shutil.rmtree(tmp_path / "cache")  # MLflow's database is only a cache.
     with ui(uri) as address:
         (run,) = runs(address).values()
+        client(address).set_tag(run.info.run_id, "note", "mine")
         url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=condition.png"
         assert urllib.request.urlopen(url).read().startswith(b"\x89PNG")
+
+    shutil.rmtree(tmp_path / "cache")  # As on a new machine, which gets the notes and the figures.
+    sync(store := Store(uri))
+    (run,) = runs(Backend.of(store).uri).values()
+    assert run.data.tags["note"] == "mine" and list(store.mlflow_folder().rglob("condition.png"))
 
     s3 = boto3.client("s3")
     key = s3.list_objects_v2(Bucket="lab", Prefix="a study/predictions/")["Contents"][-1]["Key"]

@@ -160,3 +160,19 @@ def test_the_ui_shows_a_read_only_store_and_frees_its_port_when_it_is_killed(swe
             subprocess.run(["chmod", "-R", "u+w", store], check=True)
     wait_until(lambda: not answers(port))
     assert snapshot(store) == before
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to connect as another user")
+def test_the_ui_answers_its_own_user_alone(server):
+    def answer(user):
+        os.seteuid(user)
+        try:
+            connection = socket.socket()
+        finally:
+            os.seteuid(0)
+        with connection, contextlib.suppress(ConnectionError):
+            connection.connect(("127.0.0.1", int(server.rpartition(":")[2])))
+            connection.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+            return connection.recv(12)
+
+    assert answer(0) == b"HTTP/1.1 200" and not answer(12345)

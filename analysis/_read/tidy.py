@@ -41,7 +41,14 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
     """A table's rows, a file at a time."""
     store, ids = selection.store, list(selection.rows)
     if name == "conditions":
-        keys = "condition", "data_id", "amplified_variance"
+        keys = (
+            "condition",
+            "data_id",
+            "amplified_variance",
+            "test_spread",
+            "test_copies",
+            "numerics",
+        )
         return [from_rows(name, list(selection.rows.values())).select(keys)]
     if name == "sweeps":
         return [selection.rows_of(from_rows(name, store.sweeps()))]

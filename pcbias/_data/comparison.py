@@ -3,12 +3,13 @@
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.dataset import Dataset
+from pcbias._data.dataset import Dataset, ranges
 
 SAMPLE = 200  # Rows of each split that give their spreads.
 _FEWEST = 10
 _MOST_APART = 4  # As a ratio of variances.
 _FAR = 1000  # Times the range of the training values.
+_ENOUGH = 30  # Training values apart from the usual one, which give that range.
 _FILL = 1e30  # From here up, files' marks of missing data. No measurement is that large.
 
 
@@ -17,19 +18,20 @@ def refuse_stray_values(dataset: Dataset) -> None:
     if dataset.one_scale:  # Embeddings, which may not have been computed yet.
         return
     train, test = dataset.x_train, dataset.x_test
-    low, high = (f(train, axis=(0, 2, 3)).astype(np.float64) for f in (np.min, np.max))
-    # An outlier among the training values sets the range itself, so only a fill value shows there.
-    marked = np.flatnonzero(np.maximum(-low, high) >= _FILL)
-    for channel in (c for c in marked.tolist() if np.median(np.abs(train[:, c])) < _FILL / 1e10):
-        _refuse(dataset, "train", channel, np.abs(train[:, channel]) >= _FILL)
-    if not len(test):
-        return
+    low, high = ranges(train)
     with np.errstate(over="ignore"):
         least, most = low - _FAR * (high - low), high + _FAR * (high - low)
-    outside = (test.min(axis=(0, 2, 3)) < least) | (test.max(axis=(0, 2, 3)) > most)
-    for channel in np.flatnonzero(outside).tolist():
-        values = test[:, channel]
-        _refuse(dataset, "test", channel, (values < least[channel]) | (values > most[channel]))
+    for split, x in (("train", train), ("test", test))[: 2 if len(test) else 1]:
+        lowest, highest = ranges(x)
+        doubtful = (lowest < least) | (highest > most) | (np.maximum(-lowest, highest) >= _FILL)
+        for channel in np.flatnonzero(doubtful).tolist():
+            values, usual = x[:, channel].astype(np.float64), np.median(train[:, channel])
+            stray = (np.abs(values) >= _FILL) & (abs(float(usual)) < _FILL / 1e10)
+            # The few values of a sparse feature say little of its range.
+            if np.count_nonzero(train[:, channel] != usual) >= min(_ENOUGH, len(train) / 4):
+                stray |= (values < least[channel]) | (values > most[channel])
+            if stray.any():
+                _refuse(dataset, split, channel, stray)
 
 
 def _refuse(dataset: Dataset, split: str, channel: int, stray: np.ndarray) -> None:
@@ -46,18 +48,20 @@ def _refuse(dataset: Dataset, split: str, channel: int, stray: np.ndarray) -> No
 
 
 def relative_spread(train: np.ndarray, test: np.ndarray) -> float | None:
-    """The test rows' squared distance from the centre, over the training rows'. Each is a median.
+    """The test rows' squared distance from the centre, over the training rows'.
 
     The centre is the training split's, unless the test rows are packed far closer round their own.
+    A few rows can move a mean, and discrete features a median, so the ratio nearer to 1 counts.
     """
 
-    def spread(rows: np.ndarray, centre: np.ndarray) -> float:
-        return float(np.median(((rows - centre.mean(axis=0)) ** 2).sum(axis=1)))
+    def spread(rows: np.ndarray, centre: np.ndarray) -> np.ndarray:
+        distances = ((rows - centre.mean(axis=0)) ** 2).sum(axis=1)
+        return np.array([distances.mean(), np.median(distances)])
 
-    if min(len(train), len(test)) < _FEWEST or not (usual := spread(train, train)):
+    if min(len(train), len(test)) < _FEWEST or not (usual := spread(train, train)).all():
         return None
-    own = spread(test, test) / usual
-    return own if own < 1 / _MOST_APART else spread(test, train) / usual
+    own, across = (np.median([*spread(test, centre) / usual, 1]) for centre in (test, train))
+    return float(own if own < 1 / _MOST_APART else across)
 
 
 def unlike(spread: float | None) -> bool:
@@ -69,11 +73,11 @@ def spread_in_words(spread: float, whitened: bool) -> str:
         "Whitening does that when the examples are few for their features, and a lower whiten_rank "
         "avoids it"
         if whitened
-        else "See that both splits are in one unit"
+        else "See that both splits are in one unit, and that no rare feature dwarfs the others"
     )
     return (
         f"As prepared, the test split has {spread:.2g} times the variance of the training split, "
-        f"so its results don't measure generalisation. {remedy}."
+        f"which is not what the networks trained on. {remedy}."
     )
 
 

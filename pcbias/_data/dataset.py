@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pcbias._data.spectrum import sample_rows
+
 
 def is_image(shape: tuple[int, ...]) -> bool:
     return shape[1:] != (1, 1)
@@ -15,6 +17,11 @@ def is_image(shape: tuple[int, ...]) -> bool:
 def example_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     """As users' code sees an example: [channels, height, width], or [features]."""
     return shape if is_image(shape) else shape[:1]
+
+
+def ranges(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's least and greatest value, in float64."""
+    return x.min(axis=(0, 2, 3)).astype(np.float64), x.max(axis=(0, 2, 3)).astype(np.float64)
 
 
 def first_copies(*arrays: np.ndarray) -> np.ndarray:
@@ -113,6 +120,12 @@ class Dataset:
     def shared_examples(self) -> int:
         """How many of the test examples are training examples too."""
         return 0 if self.test_copies is None else int((self.test_copies >= 0).sum())
+
+    def sample(self, most: int) -> "Dataset":
+        """Some of the training examples, and no test split."""
+        rows = sample_rows(len(self.y_train), most)
+        x, y = self.x_train[rows], self.y_train[rows]
+        return Dataset(self.name, x, y, x[:0], y[:0], self.classes)
 
     def complete(self, say: Callable[[str], object]) -> None:
         """Do any slow work that its inputs are waiting for, and tell of its progress."""

@@ -2,15 +2,17 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
-from pcbias._data.dataset import Dataset
-from pcbias._data.spectrum import Spectrum, sample_rows
+from pcbias._data.dataset import Dataset, ranges
+from pcbias._data.spectrum import Spectrum
 
-_ROUNDINGS = 16  # Units in the last place that a computed constant may be off by.
+# How far a computed constant may range, as a multiple of its type's epsilon.
+_ROUNDINGS = {"f2": 1.5, "f4": 6, "f8": 16}
 _SAMPLE = 1000  # Rows, which are enough to show how the values were written.
 _MOST_DECIMALS = 8
 _FINEST = 1e-13  # Under this share of a variance, rounding falls outside the numerical rank.
@@ -25,16 +27,15 @@ def without_constants(dataset: Dataset) -> Dataset:
     if dataset.one_scale:  # Embeddings, which may not have been computed yet.
         return dataset
     train, test = dataset.x_train, dataset.x_test
-    low, high = (f(train, axis=(0, 2, 3)).astype(np.float64) for f in (np.min, np.max))
+    low, high = ranges(train)
     size = np.maximum(np.abs(low), np.abs(high))
+    error = {kind: most * float(np.finfo(kind).eps) for kind, most in _ROUNDINGS.items()}
     with np.errstate(over="ignore"):
-        # float32's own errors, in whatever type they came. Whole numbers have none.
+        # float32 keeps its errors in a wider type. Whole numbers have none.
         single = (low == low.astype("f4")) & (high == high.astype("f4"))
-        single &= (low % 1 > 0) | (high % 1 > 0)
-        error = _ROUNDINGS * np.where(single, np.finfo("f4").eps, np.finfo("f8").eps)
-        if train.dtype == np.float16:
-            error = np.where(single, 2 * float(np.finfo("f2").eps), error)
-        constant = np.flatnonzero(high - low <= error * size)
+        share = np.where(single, error["f2" if train.dtype == np.float16 else "f4"], error["f8"])
+        share[(low % 1 == 0) & (high % 1 == 0)] = 0
+        constant = np.flatnonzero(high - low <= share * size)
     if len(constant) == len(low):
         raise InputError(f"The training examples of {dataset.name} are all the same.")
     value = low[constant, None, None]
@@ -56,7 +57,7 @@ def rounding(dataset: Dataset) -> np.ndarray | None:
     """
     if dataset.one_scale or dataset.x_train.dtype.kind != "f":
         return None
-    x = dataset.x_train[sample_rows(len(dataset.y_train), _SAMPLE)].astype(np.float64)
+    x = dataset.sample(_SAMPLE).x_train.astype(np.float64)
     x = x.reshape(len(x), -1)
     whole = (x == x.round()).all(axis=0)
     fractions, _ = np.frexp(x[:, ~whole])
@@ -74,13 +75,23 @@ def rounding(dataset: Dataset) -> np.ndarray | None:
     return shares if shares.max() > _FINEST else None
 
 
-def without_rounding(spectrum: Spectrum, shares: np.ndarray | None, examples: int) -> Spectrum:
-    """The centred PCs that have more variance than rounding alone would give them."""
+def without_rounding(
+    spectrum: Spectrum, shares: np.ndarray | None, x: Callable[[], np.ndarray], labels: np.ndarray
+) -> Spectrum:
+    """The centred PCs of rows x [n, q], less those that rounding alone would explain."""
     if shares is None:
         return spectrum
     # The largest of pure noise's eigenvalues is this many times their mean (Marchenko–Pastur).
-    edge = (1 + math.sqrt(len(shares) / examples)) ** 2
-    kept = spectrum.eigenvalues > 2 * edge * spectrum.along(shares * spectrum.variances)
-    return (
-        spectrum if kept.all() else Spectrum(spectrum.eigenvalues[kept], spectrum.directions[kept])
-    )
+    edge = (1 + math.sqrt(len(shares) / len(labels))) ** 2
+    faint = spectrum.eigenvalues <= 2 * edge * spectrum.along(shares * spectrum.variances)
+    if faint.any():
+        # A difference in the last digit may be real. If it tells the classes apart, it stays.
+        along = x() @ spectrum.directions[faint].T
+        along = (along - along.mean(axis=0)) / along.std(axis=0)
+        sizes = np.bincount(labels)
+        sums = np.array([np.bincount(labels, column) for column in along.T])
+        chi_squared = (sums**2 / np.maximum(sizes, 1)).sum(axis=1)
+        faint[faint] = chi_squared < len(sizes) + 10 * math.sqrt(len(sizes)) + 20
+    if not faint.any():
+        return spectrum
+    return Spectrum(spectrum.eigenvalues[~faint], spectrum.directions[~faint])

@@ -55,7 +55,7 @@ class Preparer:
     ) -> None:
         self.dataset, self.rule = dataset, rule
         whole = stored or (lambda basis: decompose(self.standardised[0], basis))
-        self.spectrum = functools.cache(lambda basis: self.real_pcs(whole(basis), basis))
+        self.spectrum = functools.cache(lambda basis: self.real_pcs(whole(basis), basis, rule))
         # Of the inputs, only the latest are kept, so that memory doesn't grow with the grid.
         self._chain: list[tuple[Step, Inputs]] = []
         self._rows: dict[Hashable, Splits] = {}
@@ -68,7 +68,7 @@ class Preparer:
         return standardise(self.dataset, self.rule)
 
     @functools.cached_property
-    def _rounding(self) -> np.ndarray | None:
+    def rounding(self) -> np.ndarray | None:
         return precision.rounding(self.dataset)
 
     def prepare(
@@ -80,10 +80,15 @@ class Preparer:
         copies = (data.copies, data.test_copies) if condition.holdout else (None, None)
         return Prepared(data.id, data.shape, len(data.classes), *splits, extras or {}, *copies)
 
-    def real_pcs(self, spectrum: Spectrum, basis: str) -> Spectrum:
+    def real_pcs(self, spectrum: Spectrum, basis: str, rule: str) -> Spectrum:
         """Networks do get the data's rounding, so the uncentred basis keeps it."""
-        shares = self._rounding if basis == CENTRED else None
-        return precision.without_rounding(spectrum, shares, len(self.dataset.y_train))
+        shares = self.rounding if basis == CENTRED else None
+        labels = self.dataset.y_train
+        return precision.without_rounding(spectrum, shares, lambda: self.under(rule)[0], labels)
+
+    def under(self, rule: str) -> Splits:
+        """The inputs under any rule of standardisation."""
+        return self.standardised if rule == self.rule else standardise(self.dataset, rule)
 
     def untransformed(self) -> Inputs:
         data = self.dataset
@@ -92,7 +97,7 @@ class Preparer:
             example_shape(data.shape),
             data.y_train,
             self.spectrum,
-            rounding=self._rounding,
+            rounding=self.rounding,
             unit_variance=has_unit_variance(data, self.rule),
         )
 

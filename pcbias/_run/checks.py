@@ -1,6 +1,5 @@
 """Whether a condition suits its data, and what the user should know before it runs."""
 
-import dataclasses
 import functools
 import math
 from collections import defaultdict
@@ -14,7 +13,6 @@ from pcbias._data import memory
 from pcbias._data.comparison import copies_in_words
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.prepare import Preparer
-from pcbias._data.spectrum import sample_rows
 from pcbias._data.transforms import steps_of
 from pcbias._families import family_of
 from pcbias._families.base import Family, too_few_pcs
@@ -77,19 +75,17 @@ def of_data(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset
             groups[family_of(c), ensemble.data_id, outline].append(c)
             yield from filter(None, [too_few_pcs("separable", c.separable, outline)])
     for (family, id, outline), conditions in groups.items():
-        rows = functools.partial(_some_rows, datasets.get(id), outline)
+        rows = functools.partial(some_rows, datasets.get(id), outline)
         yield from family.try_out(conditions, outline, rows)
         yield from family.warnings(conditions, outline)
 
 
-def _some_rows(data: Dataset | None, outline: Outline, c: Condition) -> np.ndarray:
+def some_rows(data: Dataset | None, outline: Outline, c: Condition) -> np.ndarray:
     """Three training rows, standardised and through the user's transform."""
     if data is None or data.one_scale:  # Not downloaded or embedded yet.
         return np.random.default_rng(0).normal(size=(3, math.prod(outline.shape)))
     if c.transform == "none":
-        few = sample_rows(outline.train, _SAMPLE)
-        x, y = data.x_train[few], data.y_train[few]
-        data = dataclasses.replace(data, x_train=x, y_train=y, x_test=x[:0], y_test=y[:0])
+        data = data.sample(_SAMPLE)
     inputs = Preparer(data, rule=c.standardise).untransformed()
     if c.transform != "none":
         inputs = inputs.then(steps_of(c)[0])

@@ -6,20 +6,23 @@ import math
 
 import numpy as np
 
+from pcbias._base.words import count
 from pcbias._data import precision
 from pcbias._data.dataset import Dataset, Outline
+from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, decompose
 from pcbias._data.transforms.amplify import band
 from pcbias._data.transforms.standardise import (
     check_units,
     has_unit_variance,
     scales_are_a_spectrum,
-    standardise,
 )
 from pcbias._spec.grid import Request
+from pcbias._spec.models import FULL_BATCH
 from pcbias._spec.settings import Condition
 
 _FAINT_BAND = 0.2  # The share of the variance that the bottom PCs are raised to.
+_FEW = 64  # Rows.
 
 
 class Choices:
@@ -39,12 +42,14 @@ class Choices:
             self._say("standardise=global, since scaling each feature would whiten the data")
         if c.amplify == "bottom" and not request.given & {"amplify_strength", "amplify_to"}:
             # No fixed strength suits the bottom PCs, whose variance may be anything.
-            rank = min(math.prod(data.shape), data.train - 1, c.whiten_rank or data.train)
+            rank = min(self._rank, c.whiten_rank or self._rank)
             inside = len(range(rank)[band(c.amplify, c.amplify_share, rank)]) / rank
             share = _FAINT_BAND if inside < _FAINT_BAND else min(round((1 + inside) / 2, 2), 0.99)
             c = c.replace("amplify_to", share)
             self._say(f"amplify_to={share:g} for the bottom PCs")
-        c = dataclasses.replace(c, batch_size=min(c.batch_size, data.train))  # A full batch.
+        if data.train < c.batch_size < FULL_BATCH and "batch_size" in request.given:
+            self._say(f"batch_size={data.train}, the whole training split, for any that is larger")
+        c = dataclasses.replace(c, batch_size=min(c.batch_size, data.train))
         if self._dataset and c.whitened:
             self._check_units(self._dataset, c.standardise)
         return dataclasses.replace(c, numerics=2 if self._revised(c) else 1)
@@ -55,6 +60,16 @@ class Choices:
     @functools.cached_property
     def _keep_scales(self) -> bool:
         return bool(self._dataset and scales_are_a_spectrum(self._dataset))
+
+    @functools.cached_property
+    def _rank(self) -> int:
+        """The number of PCs. Only a low one matters here, and a few rows show that."""
+        data = self._dataset
+        few = (
+            Preparer(data.sample(_FEW)).spectrum(CENTRED).rank if data and not data.one_scale else 0
+        )
+        most = min(math.prod(self._outline.shape), self._outline.train - 1)
+        return few if 0 < few < _FEW / 2 else max(most, 1)
 
     def _revised(self, c: Condition) -> bool:
         """Whether numerics 1 gave other results. The rest keep that number, and so their ids."""
@@ -68,7 +83,7 @@ class Choices:
             return True
         if not (own_transform or c.along_pcs) or self._rounding is None:
             return False
-        return own_transform or self._loses_pcs(c.standardise)
+        return (own_transform and c.along_pcs) or self._loses_pcs(c.standardise)
 
     @functools.cached_property
     def _rounding(self) -> np.ndarray | None:
@@ -77,5 +92,8 @@ class Choices:
 
     def _has_rounding_pcs(self, rule: str) -> bool:
         assert self._dataset is not None
-        whole = decompose(standardise(self._dataset, rule)[0], CENTRED)
-        return precision.without_rounding(whole, self._rounding, self._outline.train) is not whole
+        preparer = Preparer(self._dataset, rule=rule)
+        whole = decompose(preparer.standardised[0], CENTRED)
+        if lost := whole.rank - preparer.real_pcs(whole, CENTRED, rule).rank:
+            self._say(f"to leave out {count(lost, 'PC')} of no more than the data's rounding")
+        return bool(lost)

@@ -6,8 +6,6 @@ from typing import Any
 
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED, Gram, Spectrum, stored_name
-from pcbias._data.transforms.inputs import Splits
-from pcbias._data.transforms.standardise import standardise
 from pcbias._spec.settings import BY_CHANNEL
 from pcbias._store.cache import cached
 from pcbias._store.examples import (
@@ -34,10 +32,10 @@ def register_dataset(store: Store, preparer: Preparer) -> None:
                 now = renamed(store.described("examples", dataset.id), dataset)
                 store.replace("examples", dataset.id, now)
             store.replace("datasets", dataset.id, row)
-    gram = functools.lru_cache(maxsize=1)(lambda rule: Gram(_inputs(preparer, rule)[0]))
+    gram = functools.lru_cache(maxsize=1)(lambda rule: Gram(preparer.under(rule)[0]))
 
     def decomposed(rule: str, basis: str) -> Spectrum:
-        return preparer.real_pcs(gram(rule).spectrum(basis), basis)
+        return preparer.real_pcs(gram(rule).spectrum(basis), basis, rule)
 
     for rule in dict.fromkeys([preparer.rule, BY_CHANNEL]):
         for basis in (CENTRED, UNCENTRED):  # One at a time, since each may take a gigabyte.
@@ -50,7 +48,7 @@ def register_dataset(store: Store, preparer: Preparer) -> None:
 
 def score_examples(store: Store, preparer: Preparer, neighbours: bool = True) -> None:
     """Fill in the scores that come from the data alone. No training needs them."""
-    dataset, inputs = preparer.dataset, functools.cache(lambda: _inputs(preparer, BY_CHANNEL))
+    dataset, inputs = preparer.dataset, functools.cache(lambda: preparer.under(BY_CHANNEL))
 
     def fill(group: tuple[str, ...], compute: Callable[[], Mapping[str, Any]]) -> None:
         if not store.has_scores(dataset.id, group):
@@ -61,7 +59,3 @@ def score_examples(store: Store, preparer: Preparer, neighbours: bool = True) ->
     fill(CRITICAL, lambda: critical_pc_scores(dataset, inputs(), centred()))
     if neighbours:
         fill(NEIGHBOURLY, lambda: neighbour_scores(dataset, inputs()))
-
-
-def _inputs(preparer: Preparer, rule: str) -> Splits:
-    return preparer.standardised if rule == preparer.rule else standardise(preparer.dataset, rule)

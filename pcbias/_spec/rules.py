@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pcbias._base.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -73,12 +75,13 @@ def _convert(given: object, kind: type) -> Value | None:
 
 def plain(value: Any) -> Any:
     """A number as Python's own, and as it would be typed: 0.1 + 0.2 is 0.3, and 1 / 3 stays."""
-    noisy, short = _DIGITS["float64"]
+    kind = "float64"
     if getattr(value, "ndim", None) == 0:  # A scalar of numpy or torch, or an array with no axes.
-        noisy, short = _DIGITS.get(str(value.dtype).removeprefix("torch."), (noisy, short))
-        value = value.item()
+        kind, value = str(value.dtype).removeprefix("torch."), value.item()
     if not isinstance(value, float):
         return value
+    kind = kind if kind in _DIGITS else "float64"
+    value, (noisy, short) = float(str(np.dtype(kind).type(value))), _DIGITS[kind]
     rounded = float(f"{value:.{noisy}g}") + 0.0  # Adding zero turns -0.0 into 0.0.
     return rounded if rounded == float(f"{value:.{short}g}") else value
 

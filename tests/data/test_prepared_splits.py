@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+import pcbias
 from helpers import quickly
 from pcbias import Data, Grid, InputError, Sweep
+from pcbias._data.comparison import relative_spread, unlike
 from pcbias._data.prepare import Preparer
 from pcbias._sweep import plan_of
 
@@ -39,8 +41,8 @@ def test_a_constant_with_rounding_error_is_no_input(kind):
 
 
 def test_a_small_real_difference_is_an_input():
-    _, train, _ = prepared(np.c_[X, 2**24 - 1 - Y, 1 + 1e-9 * X[:, 0]])
-    np.testing.assert_allclose(train[:, -2:].std(axis=0), 1, rtol=1e-5)
+    _, train, _ = prepared(np.c_[X, 1e15 + Y, 1e6 + 0.5 + Y % 2, 1 + 1e-9 * X[:, 0]])
+    np.testing.assert_allclose(train[:, -3:].std(axis=0), 1, rtol=1e-5)
 
 
 @pytest.mark.parametrize("rule", ["channel", "global", "none"])
@@ -86,7 +88,10 @@ def test_units_too_far_apart_to_whiten_are_refused():
         prepared(X * [1, 1, 1, 1, 1, 1e9], whiten="zca", standardise="global")
 
 
-@pytest.mark.parametrize(("x", "share"), [(LOW_RANK + 0.01 * X[:, 4:5], 0.2), (X[:, :2], 0.75)])
+@pytest.mark.parametrize(
+    ("x", "share"),
+    [(LOW_RANK + 0.01 * RNG.normal(size=(300, 16)), 0.2), (X[:, :2], 0.75), (LOW_RANK, 0.62)],
+)
 def test_the_bottom_band_is_raised_enough_to_matter(x, share, tmp_path):
     row = quickly(sweep(x, amplify="bottom"), tmp_path).table("conditions").iloc[0]
     assert row.amplify_to == share and row.amplified_variance == pytest.approx(share)
@@ -134,3 +139,24 @@ def test_the_user_and_the_reader_are_told_of_unlike_splits(splits, settings, sai
 def test_amplifying_the_training_split_is_not_such_a_difference(tmp_path):
     found = quickly(sweep(X[:150], X[150:], amplify="top"), tmp_path).table("conditions")
     assert 0.7 < found.test_spread.item() < 1.4 and found.test_copies.item() == 0
+
+
+def test_a_last_digit_that_tells_the_classes_apart_is_a_pc():
+    price = X[:, 0].round(2)
+    c, train, _ = prepared(np.c_[price, price + 0.01 * (Y == 0)].round(2), whiten="zca")
+    assert variances(train)[-1] > 0.3 and c.numerics == 1
+
+
+def test_a_transform_keeps_its_id_on_data_that_lose_no_pc():
+    same = pcbias.transform(version=1)(lambda train: np.tanh)
+    assert prepared(X.round(3), transform=same)[0].numerics == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*copies")
+@pytest.mark.parametrize("seed", range(3))
+def test_sparse_and_one_hot_splits_from_one_source_are_alike(seed):
+    rng = np.random.default_rng(seed)
+    sparse = np.where(rng.random((300, 1000)) < 0.01, rng.lognormal(0, 2, (300, 1000)), 0)
+    assert len(prepared(sparse)[1]) == 240  # No value is refused.
+    one_hot = np.eye(300)[rng.zipf(1.3, 400) % 300]
+    assert not unlike(relative_spread(*prepared(one_hot[:200], one_hot[200:])[1:]))

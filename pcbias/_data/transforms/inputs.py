@@ -45,7 +45,10 @@ class Inputs:
         self._rounding, self._unit_variance = rounding, unit_variance
         self._spectrum = spectrum or functools.cache(
             lambda basis: without_rounding(
-                decompose(splits[0], basis), rounding if basis == CENTRED else None, len(labels)
+                decompose(splits[0], basis),
+                rounding if basis == CENTRED else None,
+                lambda: splits[0],
+                labels,
             )
         )
         # How many of the waiting rescalings have their result kept, and that result.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.dataset import Dataset
-from pcbias._data.spectrum import effective_pcs, sample_rows, white_pcs
+from pcbias._data.dataset import Dataset, ranges
+from pcbias._data.spectrum import effective_pcs, white_pcs
 from pcbias._spec.rules import LARGEST
 from pcbias._spec.settings import BY_CHANNEL
 
@@ -20,7 +20,7 @@ def standardise(dataset: Dataset, rule: str = BY_CHANNEL) -> tuple[np.ndarray, n
     """
     train = dataset.x_train.astype(np.float64, order="C")
     test = dataset.x_test.astype(np.float64, order="C")
-    low, high = train.min(axis=(0, 2, 3)), train.max(axis=(0, 2, 3))
+    low, high = ranges(train)
     size, varies = np.maximum(-low, high), high > low
     if rule != "none":
         apart = rule == BY_CHANNEL and not dataset.one_scale
@@ -30,6 +30,7 @@ def standardise(dataset: Dataset, rule: str = BY_CHANNEL) -> tuple[np.ndarray, n
         )
         for x in (train, test):
             np.ldexp(x, -exponent[:, None, None], out=x)
+            x -= np.ldexp(low, -exponent)[:, None, None]  # A sum far from zero would lose digits.
         mean = train.mean(axis=(0, 2, 3), keepdims=True)
         for x in (train, test):
             x -= mean
@@ -54,15 +55,21 @@ def has_unit_variance(dataset: Dataset, rule: str) -> bool:
 def scales_are_a_spectrum(dataset: Dataset) -> bool:
     """Whether the features are in one unit, and scaling each would whiten them, as it would PCA's.
 
-    In a spectrum the k-th spread is seldom under 1 / 3k² of the first. Mixed units soon are.
+    Features in one unit are continuous and share an origin, and their spreads fall smoothly.
     """
     if dataset.is_image or dataset.one_scale:
         return False
-    x, spreads = _sample(dataset)
-    if x.shape[1] < 2:
+    rows, x, spreads = _sample(dataset)
+    if len(spreads) < 2:
         return False
+    levels = 1 + np.count_nonzero(np.diff(np.sort(rows, axis=0), axis=0), axis=0)
+    discrete = (levels < min(10, len(rows) / 2)) | (rows % 1 == 0).all(axis=0)
+    means = rows.mean(axis=0)
+    centred = np.abs(means - np.median(means)) < 2 * spreads
     falling = np.sort(spreads)[::-1] / spreads.max()
-    if np.mean(falling >= 1 / (3 * np.arange(1, len(falling) + 1) ** 2)) < 0.75:
+    smooth = (falling[1:] > falling[:-1] / 5).all() and falling[-1] > 1e-4
+    gentle = falling >= 1 / (3 * np.arange(1, len(falling) + 1) ** 2)
+    if discrete.any() or not smooth or min(centred.mean(), gentle.mean()) < 0.75:
         return False
     before, after = (_effective_pcs(each) for each in (x * spreads / spreads.max(), x))
     return after > max(_FLATTER * before, white_pcs(*x.shape) / 2)
@@ -72,7 +79,7 @@ def check_units(dataset: Dataset, rule: str) -> None:
     """Whitening can't bring back a feature whose variance is lost in the rounding of another's."""
     if has_unit_variance(dataset, rule) or dataset.is_image or dataset.one_scale:
         return
-    _, spreads = _sample(dataset)
+    *_, spreads = _sample(dataset)
     resolved = 100 * max(dataset.x_train.shape) * np.finfo(np.float64).eps
     if len(spreads) and spreads.min() < np.sqrt(resolved) * spreads.max():
         raise InputError(
@@ -82,13 +89,12 @@ def check_units(dataset: Dataset, rule: str) -> None:
         )
 
 
-def _sample(dataset: Dataset) -> tuple[np.ndarray, np.ndarray]:
-    """Some standardised rows of the features that vary, and those features' own spreads."""
-    x = dataset.x_train[sample_rows(len(dataset.y_train), _SAMPLE), :, 0, 0].astype(np.float64)
-    x = x[:, x.max(axis=0) > x.min(axis=0)]
-    size = np.abs(x).max(axis=0)
-    x = x / size
-    return (x - x.mean(axis=0)) / x.std(axis=0), size * x.std(axis=0)
+def _sample(dataset: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Some rows of the features that vary, the same standardised, and those features' spreads."""
+    rows = dataset.sample(_SAMPLE).x_train[:, :, 0, 0].astype(np.float64)
+    rows = rows[:, rows.max(axis=0) > rows.min(axis=0)]
+    x = rows / (size := np.abs(rows).max(axis=0))
+    return rows, (x - x.mean(axis=0)) / x.std(axis=0), size * x.std(axis=0)
 
 
 def _effective_pcs(x: np.ndarray) -> float:

@@ -11,6 +11,7 @@ from pcbias._bench.clock import Clock
 from pcbias._bench.floor import Floor, floor
 from pcbias._data.prepare import Prepared
 from pcbias._spec.settings import Condition
+from pcbias._training.precision import default_arithmetic
 
 _LOOP_MEMBERS = 10  # The loop's members share nothing, so a few stand for them all.
 
@@ -70,7 +71,8 @@ def _seconds(case: Case, side: _Side, data: Prepared) -> tuple[float, float]:
     """A network-epoch's time, without and with recording. Building is spread over the epochs."""
     clock = Clock(case.device)
     condition = dataclasses.replace(case.condition, epochs=side.epochs)
-    side.run(condition, data, side.members, case.device, clock)
+    with default_arithmetic():  # Or the peers would inherit the switches that pcbias sets.
+        side.run(condition, data, side.members, case.device, clock)
     scale = case.examples / len(data.y_train) / side.epochs
     training = clock.seconds["build"] / case.condition.epochs + scale * clock.seconds["train"]
     return training / side.members, (training + scale * clock.seconds["record"]) / side.members

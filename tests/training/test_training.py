@@ -109,14 +109,16 @@ def test_a_diverged_member_leaves_its_neighbours_alone():
     pytest.fail("no learning rate split the members")
 
 
-def test_training_and_the_bench_run_on_a_bare_host():
-    absent = ["ray", "mlflow", "matplotlib", "sklearn", "pandas", "rich", "filelock", "torchvision"]
+def test_training_and_the_bench_run_on_a_bare_host(tmp_path):
+    """It has numpy, scipy, pyarrow, and torch with what torch itself needs."""
+    absent = ["ray", "mlflow", "matplotlib", "sklearn", "pandas", "rich", "torchvision"]
+    absent += ["boto3", "bs4", "openpyxl", "imagecodecs"]
     program = f"""
 import importlib.machinery as machinery
 find = machinery.PathFinder.find_spec
 machinery.PathFinder.find_spec = lambda name, *rest: None if name in {absent} else find(name, *rest)
 from pcbias._cli.main import main
-main(["bench", "--examples", "20", "--repeats", "1", "--case", "1024, 2"])
+main(["bench", "--examples", "20", "--repeats", "1", "--case", "1024, 2", "--out", "{tmp_path}/b.json"])
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -42,7 +42,8 @@ def register(plan: Plan, store: Store, inventory: Inventory, display: Display) -
     if odd := [each for each in plan.ensembles if unlike(rows_by_id[each.id].get("test_spread"))]:
         first = min(odd, key=lambda each: each.condition.whitened)
         why = spread_in_words(rows_by_id[first.id]["test_spread"], first.condition.whitened)
-        display.warn(f"{count(len(odd), 'condition')}, such as {plan.describe(first)}: {why}")
+        others = f" and {count(len(odd) - 1, 'other condition')}" * (len(odd) > 1)
+        display.warn(f"{why} This is under {plan.describe(first)}{others}.")
     for sweep, ensembles_by_id in plan.asked.items():
         rows = [
             {

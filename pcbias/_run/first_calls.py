@@ -14,6 +14,7 @@ from pcbias._data.prepare import Prepared, Preparer
 from pcbias._data.transforms import steps_of
 from pcbias._families.classifier import networks_of
 from pcbias._measure._measurement import Measurement
+from pcbias._run.checks import some_rows
 from pcbias._run.units import PlannedEnsemble
 from pcbias._spec.user_code.calling import seeded
 from pcbias._spec.user_code.code import Captures, short_name
@@ -64,9 +65,18 @@ def _calls(
         return (found := capture.fingerprint(label)) is not None and may_read(found)
 
     def network(each: PlannedEnsemble) -> Call:
-        build, data = networks_of(each.condition).build, each.data
+        import torch
+
+        c, data = each.condition, each.data
         assert data
-        return lambda: build(each.condition, data.shape, data.classes, np.random.default_rng(0))
+        rows = some_rows(datasets.get(each.data_id), data, c)
+
+        def call() -> None:
+            built = networks_of(c).build(c, data.shape, data.classes, np.random.default_rng(0))
+            for training in (True, False):
+                built.train(training)(torch.tensor(rows, dtype=getattr(torch, c.dtype)))
+
+        return call
 
     def transform(each: PlannedEnsemble) -> Call:
         inputs = preparer(each.data_id, each.condition.standardise).untransformed()
@@ -84,13 +94,13 @@ def _calls(
     done: set[Hashable] = set()
     for each in sorted(ensembles, key=lambda each: (each.data_id, each.condition.standardise)):
         c, calls = each.condition, list[tuple[str, Hashable, Callable[..., Call]]]()
+        loaded = each.data_id in datasets  # A dry run doesn't fetch them.
+        if loaded and is_doubtful(c.transform):  # First, since the others' inputs go through it.
+            calls.append((c.transform, steps_of(c)[0], transform))
         if capture.fingerprint(c.model):
             calls.append((c.model, (), network))
-        if each.data_id in datasets:  # A dry run doesn't fetch them.
-            if is_doubtful(c.transform):
-                calls.append((c.transform, steps_of(c)[0], transform))
-            for m in (m for m in each.measurements if is_doubtful(m.code)):
-                calls.append((m.code, (m.name, c.model), functools.partial(measurement, m)))
+        for m in (m for m in each.measurements if loaded and is_doubtful(m.code)):
+            calls.append((m.code, (m.name, c.model), functools.partial(measurement, m)))
         for label, variant, set_up in calls:
             if (key := (label, variant, each.data_id)) not in done:
                 done.add(key)

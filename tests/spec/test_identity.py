@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import importlib
+import io
 import json
 import linecache
 import os
@@ -17,6 +18,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+import scipy.io
 import torch
 from scipy.special import expit
 from torch import nn
@@ -31,7 +33,9 @@ TOY = images(20, (1, 2, 2))
 DATA = Data((TOY.x_train[:, 0], TOY.y_train), test=(TOY.x_test[:, 0], TOY.y_test))
 TINY = {"dataset": DATA, "width": 2, "epochs": 2, "members": 2, "batch_size": 10}
 HEADER = """
-import importlib, importlib.util, json, os, warnings
+import importlib, importlib.util, json, os, sqlite3, warnings
+from os import environ as ENV
+import scipy.io
 from pathlib import Path
 import numpy as np, pandas as pd, pyarrow as pa, safetensors, safetensors.numpy, torch
 import pcbias
@@ -40,6 +44,24 @@ FOLDER, K = "files", 1
 def net(classes):
     read(None)
     return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, classes))
+
+class Layer(torch.nn.Linear):
+    def forward(self, x):
+        if self.training and x.any():
+            read(None)
+        return super().forward(x.flatten(1))
+
+def trained(classes):
+    return Layer(4, classes)
+
+def keep(path, value):
+    Path(path).write_text(json.dumps(value))
+
+def save_name(path):
+    Path("log").write_text(path)
+
+def fill():
+    np.save("w.npy", 0)
 
 @pcbias.transform
 def scale(train):
@@ -58,6 +80,7 @@ WRITERS = {
     ".npy": lambda path, v: np.save(path, v),
     ".parquet": lambda path, v: pd.DataFrame({"v": [v]}).to_parquet(path),
     ".safetensors": lambda path, v: safetensors.numpy.save_file({"v": np.array([v])}, path),
+    ".mat": lambda path, v: path.write_bytes(mat_file(v)),
     ".txt": lambda path, v: path.write_text(str(v)),
     ".py": lambda path, v: path.write_text(f"V = {v}{' ' * v}"),
 }
@@ -78,6 +101,11 @@ def forget_modules():
     importlib.invalidate_caches()
 
 
+def mat_file(value):
+    scipy.io.savemat(buffer := io.BytesIO(), {"v": value})
+    return b"MATLAB".ljust(116) + buffer.getvalue()[116:]  # Its header has the time.
+
+
 def write(name, value):
     (path := Path(name)).parent.mkdir(parents=True, exist_ok=True)
     WRITERS[path.suffix](path, value)
@@ -89,7 +117,7 @@ def planned(body, part="net"):
     Path("mine.py").write_text(HEADER + "".join(f"    {line}\n" for line in body.split("; ")))
     linecache.checkcache()
     found = runpy.run_path(os.path.abspath("mine.py"))[part]
-    setting = {"net": {"model": found}, "scale": {"transform": found}}.get(part, {})
+    setting = {"look": {}, "scale": {"transform": found}}.get(part, {"model": found})
     sweep = Sweep("s", quick=Grid(**TINY, **setting), measure=[] if setting else [found])
     return plan_of(sweep, "quick", {}).ensembles[0]
 
@@ -119,6 +147,21 @@ def identity(body, part="net"):
         ("w.npy", "if snapshot.epoch == 1:;     np.load('w.npy')", "look"),
         ("files/1.npy", "m = snapshot.member; np.load(f'{FOLDER}/{m}.npy')", "look"),
         ("lab_a.py", "importlib.import_module('lab_' + 'a').V", "net"),
+        ("w.mat", "scipy.io.loadmat('W'.lower())", "net"),
+        ("w.mat", "if snapshot.epoch:;     scipy.io.loadmat('w')", "look"),
+        ("w.npy", "np.load('W.npy'.lower())", "trained"),
+        ("w.parquet", "import pyarrow.parquet as pq; pq.read_schema('W.parquet'.lower())", "net"),
+        # Caches, and an input beside outputs.
+        (
+            "w.npy",
+            "if not os.path.exists('w.npy'):;     np.save('w.npy', 0); np.load('w.npy')",
+            "net",
+        ),
+        ("w.npy", "if not Path('w.npy').exists():;     fill(); np.load('w.npy')", "net"),
+        ("w.npy", "try:;     return np.load('w.npy'); except OSError:;     pass; fill()", "net"),
+        ("w.npy", "if os.path.isfile('w.npy'):;     return np.load('w.npy'); fill()", "net"),
+        ("w.npy", "np.save(f'{snapshot.member}.npy', np.load('w.npy'))", "look"),
+        ("w.npy", "np.load('w.npy'); Path('log').write_text('w.npy'); save_name('w.npy')", "net"),
         ("lab_a.py", "import lab_a", "scale"),
         ("lab_a.py", "__import__('lab_a').V", "net"),
         (
@@ -171,6 +214,87 @@ def test_so_are_the_environment_and_a_librarys_cache_of_weights(monkeypatch):
 @pytest.mark.filterwarnings("ignore:mine.py is slow")
 def test_what_it_writes_is_not(body, part):
     assert identity(body, part) == identity(body + "  # A comment.", part)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = sqlite3.connect('log'); c.executescript('create table if not exists t(a)' + chr(59) "
+        "+ 'insert into t values (1)')",
+        "if snapshot.epoch == 2:;     with sqlite3.connect('log') as c:;         k = c.cursor(); "
+        "        k.execute('create table if not exists t(a)'); "
+        "        k.execute('insert into t values (1)')",
+        "if snapshot.epoch == 2:; "
+        "    h = json.load(open('h.json')) if os.path.exists('h.json') else []; "
+        "    Path('h.json').write_text(json.dumps([*h, 1]))",
+        "p = f'{snapshot.member}.npy'; h = np.load(p) if os.path.exists(p) else 0; "
+        "if snapshot.epoch == 2:;     np.save(p, h + 1)",
+        "if snapshot.epoch == 2:;     h = np.load('h.npy') if os.path.exists('h.npy') else 0; "
+        "    np.save('new', h + 1);     os.replace('new.npy', 'h.npy')",
+        "h = json.loads(Path('h').read_text()) if os.path.exists('h') else 0; "
+        "if snapshot.epoch == 2:;     keep('h', h + 1)",
+        "p = Path('log.txt'); p.exists() and p.read_text(); "
+        "if snapshot.epoch == 2:;     with p.open('a') as f:;         f.write('1')",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:LOC needs")
+def test_a_measurement_may_keep_a_log_that_it_reads(body):
+    before = identity(body, "look")
+    quickly(Sweep("s", quick=Grid(**TINY), measure=[runpy.run_path("mine.py")["look"]]), "store")
+    assert identity(body, "look") == before
+
+
+def test_text_that_happens_to_name_a_file_is_not_read():
+    def at(text):
+        Path("out").write_text(text)
+        return identity("pd.DataFrame({'out': [1.0]})['out']", "look")
+
+    assert at("a") == at("ab")
+
+
+@pytest.mark.parametrize(
+    ("body", "part"),
+    [
+        ("os.environ.setdefault('lab_h'.upper(), '2')", "net"),
+        ("os.environ.pop(chr(76) + 'AB_H', None)", "scale"),
+        ("[v for k, v in os.environ.items() if k.startswith('LAB_')]", "net"),
+        ("dict(os.environ).get('LAB_H')", "net"),
+        ("ENV.get('LAB_H')", "net"),
+        ("os.getenv(chr(76) + 'AB_H')", "trained"),
+        ("if snapshot.epoch:;     os.environ.get('LAB_H')", "look"),
+    ],
+)
+def test_a_variable_counts_however_it_is_read(body, part, monkeypatch):
+    def at(value, other):
+        monkeypatch.setenv("LAB_H", value)
+        monkeypatch.setenv("UNREAD", other)
+        return identity(body, part)
+
+    assert at("3", "a") == at("3", "b") != at("4", "b")
+
+
+def test_a_variable_that_the_code_sets_leaves_the_next_runs_id(monkeypatch):
+    for name in ("LAB_H", "LAB_SET"):
+        monkeypatch.setenv(name, "")  # So that it is removed afterwards.
+        monkeypatch.delenv(name)
+    body = "os.environ.setdefault('LAB_H', '2'); os.environ['LAB_SET'] = '1'"
+    assert identity(body) == identity(body)
+
+
+def test_a_worker_gets_the_heads_variables_and_keeps_its_machines(monkeypatch):
+    own = ["TMPDIR", "CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS", "SLURM_JOB_ID"]
+    sent = {"LAB_H": "1", "SLURM_ARRAY_TASK_ID": "1", "LAB_UNSET": None}
+    body = f"[os.environ.get(name) for name in {[*own, *sent]}]"
+    for name in (*own, "LAB_H", "SLURM_ARRAY_TASK_ID"):
+        monkeypatch.setenv(name, "1")
+    head = planned(body)
+    for name in own:
+        monkeypatch.setenv(name, "2")
+    assert planned(body).id == head.id
+    for name in sent:
+        monkeypatch.setenv(name, "2")
+    pickle.loads(pickle.dumps(head.condition)).model.load()
+    assert {name: os.environ.get(name) for name in (*own, *sent)} == dict.fromkeys(own, "2") | sent
 
 
 def test_a_changed_checkpoint_gives_the_results_of_a_fresh_store():

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pcbias._base.errors import InputError, first_line
 from pcbias._spec.user_code.reads import Reads
+from pcbias._spec.user_code.variables import set_variables
 
 if TYPE_CHECKING:
     from pcbias._spec.user_code.fingerprint import Fingerprint
@@ -33,7 +34,8 @@ class UserCode(str):
     def load(self) -> Callable[..., Any]:
         """The pickle was made in this run, from the user's own file. None comes from a store."""
         assert self.pickled is not None
-        self.reads.check(short_name(self))
+        self.reads.check_files(short_name(self))
+        set_variables(self.reads.variables)  # To the values that the id was made from.
         function, modules = pickle.loads(self.pickled)
         for module in modules:  # For the function to import, where the originals are absent.
             if getattr(sys.modules.get(module.__name__), "__spec__", None) is None:
@@ -113,7 +115,7 @@ def _captured(
     name = name_of(function)
     found = Fingerprint(name, (function, reads.content()) if reads else function)
     code = UserCode(f"{name}@{found.digest if version is None else f'v{version}'}")
-    code.digest, code.reads = found.digest, reads.to_check()
+    code.digest, code.reads = found.digest, reads.for_workers()
     imported = [m for m in found.modules if m.__name__ in {*found.imported, *reads.modules}]
     for module in found.modules:  # Workers don't have the user's files.
         cloudpickle.register_pickle_by_value(module)
@@ -130,11 +132,11 @@ def _captured(
 def _dumps(root: object, modules: set[ModuleType]) -> bytes:
     import cloudpickle
 
-    from pcbias._spec.user_code.fingerprint import global_generator, is_cached
+    from pcbias._spec.user_code.fingerprint import is_cached, process_global
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def reducer_override(self, value: Any) -> Any:
-            if found := global_generator(value):  # A copy of it would miss the member's seed.
+            if found := process_global(value):  # A copy would miss a new seed or variable.
                 return pkgutil.resolve_name, (":".join(found),)
             if is_cached(value):  # It would be pickled as a name in a file that workers lack.
                 return functools.cache, (value.__wrapped__,)

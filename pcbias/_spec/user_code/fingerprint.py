@@ -104,7 +104,7 @@ class Fingerprint:
             return [value.__name__, value.__bases__, *_members(value)]
         if isinstance(value, logging.Logger):
             return []
-        if found := global_generator(value):
+        if found := process_global(value):
             return list(found)
         if isinstance(value, MethodType):
             return [value.__func__, value.__self__]
@@ -219,8 +219,10 @@ def is_own(name: str) -> bool:
     return bool(file) and name.partition(".")[0] != "pcbias" and not is_installed(file)
 
 
-def global_generator(value: object) -> tuple[str, str] | None:
-    """The module and name of a function such as `random.choice`, which is a method in disguise."""
+def process_global(value: object) -> tuple[str, str] | None:
+    """The module and name of `os.environ`, or of a global generator's method: `random.choice`."""
+    if value is os.environ:
+        return "os", "environ"
     name = getattr(value, "__name__", None) if inspect.isroutine(value) else None
     for module in ("random", "numpy.random"):
         if isinstance(name, str) and getattr(sys.modules.get(module), name, None) is value:

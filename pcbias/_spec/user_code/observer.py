@@ -1,10 +1,10 @@
 """Finds what a user's function reads, by watching calls of it.
 
 Python's audit events tell of `open`, but not of a reader in C or Rust. So a file also counts if
-the user's code hands its path to a library, or names it in a call of a reader, even on a branch
+the user's code hands its path to a library's reader, or names it in a call of one, even on a branch
 that isn't taken. What a library opens for itself, such as its fonts, differs from one call to the
-next, so of that only a model's files count. A file that the function writes at every call is its
-output.
+next, so of that only a model's files count. A file that the function writes is its output, unless
+it is a cache: one that is written only when it is missing.
 """
 
 import contextlib
@@ -22,13 +22,22 @@ from typing import Any
 
 from pcbias._base.errors import InputError
 from pcbias._spec.user_code.fingerprint import Fingerprint, closure_of, is_installed, is_own
-from pcbias._spec.user_code.path_patterns import READER, patterns, reader_calls
+from pcbias._spec.user_code.path_patterns import (
+    PATH_PARAMETER,
+    READER,
+    called,
+    calls_of,
+    read_by,
+    written_by,
+)
 from pcbias._spec.user_code.reads import File, Reads, digest_of, state_of
 from pcbias._spec.user_code.source import nested
+from pcbias._spec.user_code.variables import describes_machine, mentioned, set_variables
 
 _WEIGHTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".onnx", ".h5", ".npz", "/config.json")
 _OTHER_SIGNS = re.compile(r"environ|getenv|pretrained|weights|_model|run_path")
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
+_OF_ENVIRON = ("__getitem__", "__setitem__", "__iter__", "setdefault")  # `get` and `pop` use these.
 _LONGEST_PATH = 4096
 _watching: list["Observer"] = []
 
@@ -45,17 +54,21 @@ class Observer:
         self._states: dict[str, object] = {}  # Of each path, when this call first met it.
         self._written: set[str] = set()  # By this call.
         self._outputs: set[str] = set()
-        self._patterns: set[str] = set()
+        self._patterns: set[str] = set()  # Of what the source reads.
+        self._writes: dict[CodeType, set[str]] = {}  # Patterns of what each function writes.
+        self._handed: set[str] = set()  # What the user's code gave to libraries, in this call.
         self._folders: set[str] = set()  # Those handed to a library.
         self._found_by_libraries: set[str] = set()
-        self._variables: dict[str, str | None] = {}
+        self._variables: dict[str, str | None] = {}  # As the code first read them.
+        self._mentioned = mentioned(found.words)
+        self._listings: set[tuple[CodeType, int]] = set()  # Where it goes through all variables.
         self._modules: set[str] = set()
         self._functions: list[tuple[FunctionType, type]] = []
         self._codes: set[CodeType] = set()  # Theirs.
         # `__import__` leaves no trace of a module that has been imported before.
         self._module_names = found.words if "__import__" in found.words else set()
         self._is_own = functools.cache(is_own)
-        self._reader_calls = functools.cache(reader_calls)
+        self._touches_files = functools.cache(lambda code: calls_of(code).touch_files())
         self._importing = 0
         for function in found.functions:  # The calls may never reach it.
             scope = function.__globals__ | closure_of(function)
@@ -71,9 +84,8 @@ class Observer:
     def reads(self) -> Reads:
         for pattern in self._patterns:
             if not any(fnmatchcase(output, pattern) for output in self._outputs):
-                for path in glob.glob(pattern, include_hidden=True):
-                    self._files |= _files_at(path)
-        outputs = {os.path.realpath(path) for path in self._outputs}
+                self._files |= _matches(pattern)
+        outputs = {os.path.realpath(path) for path in (*self._outputs, *self._outputs_in_source())}
         files = {
             path: File(name, digest_of(path), fetched)
             for path, name in self._files.items()
@@ -83,11 +95,28 @@ class Observer:
         }
         names = self._modules | self._module_names
         modules = frozenset(n for n in names - {"__main__"} if n in sys.modules)
-        return Reads(files, self._variables, modules, tuple(map(_hashed, self._functions)))
+        variables = self._mentioned | self._variables
+        variables = {name: v for name, v in variables.items() if not describes_machine(name)}
+        return Reads(files, variables, modules, tuple(map(_hashed, self._functions)))
+
+    def _outputs_in_source(self) -> Iterator[str]:
+        """A pattern with a `*` could match inputs too, so it counts only if it is read as well."""
+        calls = [calls_of(code) for code in self._writes]
+        fillers = {called(call) for each in calls for call in each.filling}
+        fillers -= {called(call) for each in calls for call in each.others}
+        for code, patterns in self._writes.items():
+            for pattern in () if code.co_name in fillers else patterns:
+                read = (
+                    fnmatchcase(pattern, p) or p == os.path.dirname(pattern) for p in self._patterns
+                )
+                if "*" not in pattern or any(read):
+                    yield from glob.glob(pattern, include_hidden=True)
 
     def _written_by(self, call: Callable[[], object]) -> set[str]:
         _listen()
-        self._states, self._written = {}, set()
+        set_variables(self._variables)  # An earlier call may have removed one.
+        self._written, self._handed = set(), set()
+        self._states = {path: state_of(path) for each in self._patterns for path in _matches(each)}
         before = sys.gettrace(), threading.gettrace()
         _watching.append(self)
         threading.settrace(self._called)
@@ -99,7 +128,8 @@ class Observer:
             sys.settrace(before[0])
             threading.settrace(before[1])
             _watching.remove(self)
-        return self._written | {p for p, state in self._states.items() if state != state_of(p)}
+        paths = {*self._states, *(path for each in self._patterns for path in _matches(each))}
+        return self._written | {path for path in paths if self._states.get(path) != state_of(path)}
 
     def _called(self, frame: FrameType, event: str, argument: Any) -> Any:
         """The trace function. What it returns gets the frame's further events."""
@@ -113,16 +143,21 @@ class Observer:
             return None
         if self._is_users(frame):
             self._note_code(frame)
-            return self._in_users_code if self._reader_calls(frame.f_code) else None
+            return self._in_users_code if self._touches_files(frame.f_code) else None
         if name == "import_module":
             return self._in_import_module
-        if name == "__getitem__" and frame.f_locals.get("self") is os.environ:
+        if name in _OF_ENVIRON and frame.f_locals.get("self") is os.environ:
             self._note_variable(frame)
-        elif self._is_users(caller):
+            return None
+        if self._is_users(caller):
             self._note_arguments(frame)
-        elif "load" in name:
+        # The standard library handles paths that it doesn't read, and tells when it does.
+        if _takes_files(frame.f_code) and not _is_standard(frame):
             for path in _arguments(frame):
-                self._note_weights(path)
+                if path in self._handed:
+                    self._note_file(path)
+                elif "load" in name:
+                    self._note_weights(path)
         return None
 
     def _in_import(self, frame: FrameType, event: str, argument: Any) -> Any:
@@ -137,7 +172,7 @@ class Observer:
         return self._in_import_module
 
     def _in_users_code(self, frame: FrameType, event: str, argument: Any) -> Any:
-        lines = (call.lineno for call in self._reader_calls(frame.f_code))
+        lines = (call.lineno for call in calls_of(frame.f_code).reading)
         if event == "return" or frame.f_lineno in lines:
             line = frame.f_lineno if event == "line" else None
             self._expect(frame.f_code, frame.f_globals | dict(frame.f_locals), line)
@@ -149,10 +184,12 @@ class Observer:
         if self._importing or module == "tokenize" or path.endswith(".pyc"):
             return
         inside = [f for f in self._folders if Path(os.path.abspath(path)).is_relative_to(f)]
+        # A library may add a suffix, as `loadmat` does.
+        asked = self._is_users(frame) or {path, os.path.splitext(path)[0]} & self._handed
         if flags & (os.O_WRONLY | os.O_CREAT):
-            if self._is_users(frame) or path in self._states:
+            if asked:
                 self._written.add(path)
-        elif self._is_users(frame) or path in self._states:
+        elif asked:
             self._note_file(path)
         elif inside and not is_installed(path):
             self._note_file(path, os.path.relpath(path, min(inside)))
@@ -177,24 +214,29 @@ class Observer:
             self._functions.append((function, type(frame.f_locals.get("self"))))
 
     def _note_variable(self, frame: FrameType) -> None:
-        key, caller = frame.f_locals["key"], frame.f_back
-        while caller and caller.f_code.co_name in ("get", "getenv", "__contains__"):
-            if self._is_users(caller):
-                break
+        """`frame` is of a method of `os.environ`."""
+        method, key, caller = frame.f_code.co_name, frame.f_locals.get("key"), frame.f_back
+        while caller and caller.f_globals.get("__name__") in ("os", "collections.abc"):
             caller = caller.f_back
-        if caller and self._is_users(caller) and isinstance(key, str):
-            self._variables[key] = os.environ.get(key)
+        if not caller or not self._is_users(caller):
+            return
+        place = caller.f_code, caller.f_lasti
+        if method == "__iter__":  # Of a copy or a loop, only those that the code mentions count.
+            self._listings.add(place)
+        elif not isinstance(key, str) or place in self._listings or describes_machine(key):
+            return
+        elif method == "__setitem__":
+            self._mentioned.pop(key, None)
+        else:  # `setdefault` leaves its default set, and the next run must have the same id.
+            self._variables.setdefault(key, os.environ.get(key, frame.f_locals.get("value")))
 
     def _note_arguments(self, frame: FrameType) -> None:
-        """The standard library handles paths that it doesn't read, and tells when it does."""
-        standard = frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names
+        """They may be any text, such as a column's name, so none counts until it is read."""
         for path in _arguments(frame):
+            self._handed.add(path)
             self._states.setdefault(path, state_of(path))
-            if standard:
-                continue
-            if not os.path.isdir(path):
-                self._note_file(path)
-            elif re.search(r"\w", path):  # Alone, a dot or a slash is a separator.
+            # Alone, a dot or a slash is a separator.
+            if os.path.isdir(path) and re.search(r"\w", path) and not _is_standard(frame):
                 self._folders.add(os.path.abspath(path))
 
     def _note_weights(self, path: str) -> None:
@@ -207,8 +249,26 @@ class Observer:
         self._files.setdefault(path, name or os.path.basename(path))
 
     def _expect(self, code: CodeType, scope: dict[str, Any], line: int | None = None) -> None:
-        calls = [call for call in self._reader_calls(code) if line in (None, call.lineno)]
-        self._patterns.update(patterns(code, calls, scope))
+        calls = calls_of(code)
+        reading = (call for call in calls.reading if line in (None, call.lineno))
+        for pattern in {p for call in reading for p in read_by(call, code, scope)} - self._patterns:
+            self._patterns.add(pattern)
+            self._states = {path: state_of(path) for path in _matches(pattern)} | self._states
+        if line is None:
+            writes = (p for call in calls.others for p in written_by(call, code, scope))
+            self._writes.setdefault(code, set()).update(writes)
+
+
+@functools.lru_cache(maxsize=4096)
+def _takes_files(code: CodeType) -> bool:
+    """By the name of a library's function or class, or of one of its parameters."""
+    parameters = " ".join(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount])
+    name = code.co_qualname.removesuffix(".__init__")
+    return bool(READER.search(name) or PATH_PARAMETER.search(parameters))
+
+
+def _is_standard(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names
 
 
 def _hashed(found: tuple[FunctionType, type]) -> str:
@@ -235,12 +295,16 @@ def _arguments(frame: FrameType) -> Iterator[str]:
             yield from paths(value, 2)
 
 
-def _files_at(path: str) -> Mapping[str, str]:
-    """A file or all those of a folder, with their names."""
-    if not os.path.isdir(path):
-        return {path: os.path.basename(path)}
-    names = glob.glob("**", root_dir=path, recursive=True)
-    return {os.path.join(path, name): name for name in names if "__pycache__" not in name}
+def _matches(pattern: str) -> Mapping[str, str]:
+    """The files that match, and all those of the folders that do, with their names."""
+    found: dict[str, str] = {}
+    for path in glob.glob(pattern, include_hidden=True):
+        if os.path.isdir(path):
+            names = glob.glob("**", root_dir=path, recursive=True)
+            found |= {os.path.join(path, name): name for name in names if "__pycache__" not in name}
+        else:
+            found[path] = os.path.basename(path)
+    return found
 
 
 @functools.cache

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pcbias._base.errors import InputError
+from pcbias._spec.user_code.variables import Variables
 
 
 class File(NamedTuple):
@@ -20,7 +21,7 @@ class File(NamedTuple):
 @dataclass(frozen=True)
 class Reads:
     files: Mapping[str, File] = field(default_factory=dict)  # By the path that the code gave.
-    variables: Mapping[str, str | None] = field(default_factory=dict)  # Of the environment.
+    variables: Variables = field(default_factory=dict)  # Of the environment.
     modules: frozenset[str] = frozenset()  # Those that it imports by a computed name.
     functions: tuple[str, ...] = ()  # Hashes of the user's that it finds, as in a registry.
 
@@ -32,28 +33,26 @@ class Reads:
         files = sorted(self.files.items(), key=lambda item: (item[1].name, item[0]))
         return [
             [(file.name, file.digest) for _, file in files],
-            sorted(self.variables.items()),
+            sorted(item for item in self.variables.items() if item[1] is not None),
             [(name, sys.modules[name]) for name in sorted(self.modules)],
             self.functions,
         ]
 
-    def to_check(self) -> "Reads":
-        """The part that doesn't travel with the code."""
+    def for_workers(self) -> "Reads":
+        """The part that isn't pickled with the code."""
         return Reads(self.files, self.variables)
 
-    def check(self, name: str) -> None:
-        """Refuse to run on anything but what the id was made from."""
-        changed = [f"${k}" for k, value in self.variables.items() if os.environ.get(k) != value]
+    def check_files(self, name: str) -> None:
+        """Refuse to run on any but those that the id was made from."""
         for path, file in self.files.items():
             state = state_of(path)
             if _known_digest(path, state) != file.digest if state else not file.fetched:
-                changed.append(path)
-        if changed:
-            raise InputError(
-                f"{name} reads {changed[0]}, which has changed since the run began, or isn't the "
-                "same on this worker. Run the sweep again. To send it to workers with the code, "
-                "read it at the top of your file."
-            )
+                raise InputError(
+                    f"{name} reads {path}, which has changed since the run began, or isn't the "
+                    "same on this worker. Run the sweep again. To send it to workers with the "
+                    f"code, read it at the top of your file. If {name} writes it, give {name} a "
+                    "version=."
+                )
 
 
 def state_of(path: str) -> tuple[int, ...] | None:

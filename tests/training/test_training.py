@@ -118,7 +118,8 @@ import importlib.machinery as machinery
 find = machinery.PathFinder.find_spec
 machinery.PathFinder.find_spec = lambda name, *rest: None if name in {absent} else find(name, *rest)
 from pcbias._cli.main import main
-main(["bench", "--examples", "20", "--repeats", "1", "--case", "1024, 2", "--out", "{tmp_path}/b.json"])
+small = ["--examples", "20", "--repeats", "1", "--case", "1024, 2"]
+main(["bench", *small, "--out", "{tmp_path}/b.json"])
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

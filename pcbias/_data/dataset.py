@@ -9,6 +9,10 @@ import numpy as np
 
 from pcbias._data.spectrum import sample_rows
 
+# An input repeats by nature if it is over this share of the rows, and more than a few of them.
+_LARGE_SHARE, _FEW_COPIES = 0.05, 10
+_CHANCE = 0.01  # Or if chance alone would give it this share of its copies.
+
 
 def is_image(shape: tuple[int, ...]) -> bool:
     return shape[1:] != (1, 1)
@@ -105,15 +109,42 @@ class Dataset:
         return first_copies(self.x_train, self.x_test)
 
     @functools.cached_property
+    def originals(self) -> np.ndarray:
+        """`first_rows`, except that an input which repeats by nature is a new example each time.
+
+        Such are the cells of a table of categories. To hold a whole cell out would leave the
+        splits with different distributions.
+        """
+        first = self.first_rows
+        sizes = np.bincount(first, minlength=len(first))
+        natural = sizes > max(_FEW_COPIES, _LARGE_SHARE * len(first))
+        if not (self.one_scale or self.is_image):
+            rows = np.flatnonzero(sizes > 1)
+            expected = np.full(len(rows), float(len(first)))  # If the features were independent.
+            for feature in range(self.shape[0]):
+                if not len(rows):
+                    break
+                column = np.r_[self.x_train[:, feature, 0, 0], self.x_test[:, feature, 0, 0]]
+                levels, value, counts = np.unique(column, return_inverse=True, return_counts=True)
+                # A measurement's value is common only if other inputs have it too.
+                discrete = len(levels) <= _FEW_COPIES or (levels == levels.round()).all()
+                alike = counts[value[rows]] - (0 if discrete else sizes[rows])
+                expected = expected * alike / len(first)
+                likely = expected > _CHANCE * sizes[rows]
+                rows, expected = rows[likely], expected[likely]
+            natural[rows] = True
+        return np.where(natural[first], np.arange(len(first)), first)
+
+    @functools.cached_property
     def copies(self) -> np.ndarray | None:
         """For each training row, the first that has its input. None if they all differ."""
-        first = self.first_rows[: len(self.y_train)]
+        first = self.originals[: len(self.y_train)]
         return first if (first != np.arange(len(first))).any() else None
 
     @functools.cached_property
     def test_copies(self) -> np.ndarray | None:
         """For each test row, the first training row with its input, or -1. None if none has one."""
-        first = self.first_rows[(n := len(self.y_train)) :]
+        first = self.originals[(n := len(self.y_train)) :]
         return np.where(first < n, first, -1) if (first < n).any() else None
 
     @property

@@ -216,3 +216,11 @@ def test_descriptions_of_tables_are_equal_whatever_the_order_of_their_columns():
     for data in (Data("t.csv"), Data("t.csv", leave_out="a", drop_incomplete=True)):
         assert pickle.loads(pickle.dumps(data)) == data
     assert Data("t.csv", columns=["b", "a"]) == Data("t.csv", columns=("a", "b")) != Data("t.csv")
+
+
+def test_a_frames_features_stay_whatever_they_are_called():
+    rng, names = np.random.default_rng(0), ["name", "class", "!", "index", "a", "A"]
+    frame = pd.DataFrame(rng.poisson(1, (40, 6)), columns=names).assign(Id=rng.random(40))
+    y = np.arange(40) % 2
+    found = load(Data((frame, y), test=(frame.iloc[:, ::-1], y)))
+    assert np.array_equal(found.x_test[:, :, 0, 0], frame.to_numpy()) and not found.notes

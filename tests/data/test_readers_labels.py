@@ -182,8 +182,26 @@ def test_copies_move_no_more_of_the_split_than_they_must():
 
 
 def test_large_groups_of_copies_leave_each_class_in_both_splits():
-    source = np.arange(60) % 4
-    found = load(Data((X[source], source % 2)))
-    assert list(np.bincount(found.y_test)) == list(np.bincount(found.y_train)) == [15, 15]
+    source = np.arange(32) % 4
+    x = np.random.default_rng(0).normal(size=(4, 20))[source]
+    found = load(Data((x, source % 2)))
+    assert list(np.bincount(found.y_test)) == list(np.bincount(found.y_train)) == [8, 8]
     with pytest.raises(InputError, match="too few distinct inputs"):
-        load(Data((X[source], source)))
+        load(Data((x, source)))
+
+
+@pytest.mark.parametrize("cells", [4, 12, 100])
+def test_inputs_that_repeat_by_nature_are_split_by_row(cells):
+    rng = np.random.default_rng(0)
+    cell = rng.integers(cells, size=600)
+    found = load(Data((np.eye(cells)[cell], cell % 3)))
+    assert found.names == load(Data((rng.random((600, 2)), cell % 3))).names
+    assert found.copies is None and found.test_copies is None
+
+
+def test_a_real_class_that_differs_in_case_is_never_joined():
+    y = np.repeat(["CM7", "Cm7", "G7"], [200, 40, 60])
+    x = np.random.default_rng(0).random((300, 2))
+    with pytest.raises(InputError, match="may be one class"):
+        load(Data((x, y)))
+    assert list(np.bincount(load(Data((x, y), classes=["CM7", "G7"])).y_train)) == [160, 48]

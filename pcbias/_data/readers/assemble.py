@@ -166,7 +166,7 @@ def _copies_together(
     rows = np.concatenate(splits)
     order = np.argsort(rows)
     before = order >= len(splits[0])
-    test = selection.keep_together(labels[rows[order]], before, dataset.first_rows[order])
+    test = selection.keep_together(labels[rows[order]], before, dataset.originals[order])
     if not test.any():
         raise InputError(
             f"{origin}: each class has too few distinct inputs to hold one out. "

@@ -16,7 +16,8 @@ _NO_LABEL = MISSING | FAILED | {"??", "???", "--", "---", "–", "—"}
 _UNLABELLED = re.compile(r"_?(un_?label+ed|no[ _]label)", re.I)
 _NEGATIVE = {"-9", "-99", "-100", "-999", "-9999"}
 _LARGE = {"99", "255", "999", "9999"}
-_STRAY = 4  # A spelling is a slip if another is this many times as common.
+# A spelling is a slip if another is 50 times as common, or 4 times if it occurs at most twice.
+_STRAY, _FEW, _STRAY_IF_FEW = 50, 2, 4
 _ALPHABET = 10  # With this many letters in both cases, the cases are classes.
 
 
@@ -102,7 +103,8 @@ def slips(classes: Sequence[str], sizes: np.ndarray) -> tuple[dict[int, int], li
         if group in letters and len(letters) >= _ALPHABET:
             continue
         usual, *others = sorted(group, key=lambda label: -sizes[label])
-        if all(_STRAY * sizes[label] <= sizes[usual] for label in others):
+        most = max(sizes[usual] / _STRAY, min(_FEW, sizes[usual] / _STRAY_IF_FEW))
+        if (sizes[others] <= most).all():
             rare |= dict.fromkeys(others, usual)
         else:
             common.append([classes[label] for label in group])

@@ -36,11 +36,16 @@ def without_named(part: Part, label: str | None) -> Part:
     """A data frame, less its ids, indices and labels. `label` is a column of the labels."""
     if not (plain := _plain(part)):
         return part
-    found = [
-        column
-        for column, name in enumerate(plain.features)
-        if name == label or columns.names_no_number(name)
-    ]
+    names = enumerate(plain.features)
+    named = [column for column, name in names if name == label or columns.names_no_number(name)]
+    if not named:
+        return part
+    # A feature may have such a name too, so the values must bear it out.
+    x = np.concatenate([block[:, named, 0, 0] for block in plain.blocks(np.arange(len(part)))])
+    _, first, own = np.unique(part.labels, return_index=True, return_inverse=True)
+    is_label = (x == x[first][own]).all(axis=0)
+    is_id = (x == x.round()).all(axis=0) & [2 * len(np.unique(c)) > len(c) for c in x.T]
+    found = np.array(named)[is_label | is_id].tolist()
     if not 0 < len(found) < len(plain.features):
         return part
     note = columns.not_inputs([plain.features[column] for column in found])
@@ -103,8 +108,9 @@ def _without(part: Part, unwanted: Sequence[int] | np.ndarray) -> Part:
 def _in_order(part: Part, order: list[str]) -> Part:
     if not (inputs := _plain(part)) or list(inputs.features) in ([], order):
         return part
-    position = {name.casefold(): index for index, name in enumerate(inputs.features)}
-    odd = sorted(set(position) ^ {name.casefold() for name in order})
+    fold = str if set(inputs.features) == set(order) else str.casefold
+    position = {fold(name): index for index, name in enumerate(inputs.features)}
+    odd = sorted(set(position) ^ set(map(fold, order)))
     unnamed = list(map(str, range(len(order))))  # As pandas calls the columns of an array.
     if inputs.frame and len(odd) == 2 * len(order) and unnamed in (order, list(inputs.features)):
         return part
@@ -114,7 +120,7 @@ def _in_order(part: Part, order: list[str]) -> Part:
             f"differ in {some(odd) or 'letter case'}. Give every table the same columns, or "
             "choose them with --columns A,B."
         )
-    picked = inputs.picked([position[name.casefold()] for name in order])
+    picked = inputs.picked([position[fold(name)] for name in order])
     return dataclasses.replace(part, inputs=picked)
 
 

@@ -28,9 +28,10 @@ from pcbias._spec.settings import Condition
 from pcbias._store.store import Store
 
 _AUGMENTED = (
-    "The data are transformed at random, so every record sees other inputs, and the scores are "
-    "noisier. Give the Recorder the same examples without augmentation."
+    "The inputs differ from one pass to the next, as if transformed at random, so the scores are "
+    "noisier. Give the Recorder a fixed copy of the examples, without augmentation."
 )
+_NAMED = 5  # The most examples that a warning names.
 _GUESSED = (
     "The model's outputs never left the range from 0 to 1, so they are read as a sigmoid's "
     'probabilities. To say what they are, give outputs="probabilities" or outputs="logits".'
@@ -82,8 +83,6 @@ class Recorder:
                 split.survey(snapshot.seed)
             snapshot.seed()  # Every run must find the same data, to join the same ensemble.
             dataset = described.load(data, self._splits)
-        if any(split.is_random for split in splits):
-            warnings.warn(_AUGMENTED, stacklevel=2)
         feeding = {
             "keywords": arguments.unnamed(inputs),
             "one at a time": any(split.is_reordered for split in splits),
@@ -97,7 +96,9 @@ class Recorder:
         self._history = History(condition, dataset, order, readings)
         self._diverged = self._stopped = ""
         self._replica: dict[str, str] = {}
+        self._dataset, self._warned = dataset, set[str]()
         self._add(untrained)
+        self._warn()
 
         opened = Store(location_or_default(store), create=True)
         self._member = Member(opened, name, condition, dataset, number)
@@ -117,6 +118,7 @@ class Recorder:
         self._add(network.read_outputs(self._model, self._splits))
         if self._history.epoch == self._epochs:
             self._commit()
+        self._warn()
 
     def finish(self) -> None:
         """Store a run that stopped early. Its last record stands for each of the remaining epochs.
@@ -150,12 +152,28 @@ class Recorder:
         # Ranks that train one network have the same weights, but may differ in their buffers.
         if is_distributed() and (weights := network.weights_digest(self._model)):
             self._replica = {"rank": str(distributed.get_rank()), "weights": weights}
-        for split, loss in self._history.losses.items():
-            if not (math.isfinite(loss) or self._diverged):
-                self._diverged = f"{split} loss was {loss} after epoch {self._history.epoch}"
-                warnings.warn(
-                    f"The run will be stored as diverged: {self._diverged}.", stacklevel=3
-                )
+        if not (math.isfinite(loss := self._history.train_loss) or self._diverged):
+            self._diverged = f"train loss was {loss} after epoch {self._history.epoch}"
+
+    def _warn(self) -> None:
+        """Of what the latest pass showed, each kind once in a run."""
+        found = {}
+        if any(split.is_random for split in self._splits.values()):
+            found["augmented"] = _AUGMENTED
+        if self._diverged:
+            found["diverged"] = f"The run will be stored as diverged: {self._diverged}."
+        elif rows := self._history.not_finite:
+            names = self._dataset.example_names("test")
+            more = f" and {len(rows) - _NAMED:,} more" if len(rows) > _NAMED else ""
+            found["not finite"] = (
+                f"At epoch {self._history.epoch}, the model's output isn't finite for "
+                f"{', '.join(names[row] for row in rows[:_NAMED])}{more}. Such an answer counts as "
+                "wrong, and the test loss is NaN. Check these inputs, or leave them out."
+            )
+        for kind, message in found.items():
+            if kind not in self._warned:
+                self._warned.add(kind)
+                warnings.warn(message, stacklevel=3)
 
     def _commit(self) -> None:
         """Warnings come last, so that one which is raised as an error loses nothing."""

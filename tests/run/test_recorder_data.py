@@ -219,14 +219,31 @@ def test_data_that_are_shuffled_in_place_keep_their_own_scores(given, tmp_path):
 
 
 @pytest.mark.parametrize("changed", [0, 1])
-def test_data_that_change_are_refused(changed, tmp_path):
+def test_inputs_or_labels_that_move_alone_are_refused(changed, tmp_path):
     pair = X.repeat(10, 1), Y.repeat(10)
     recorder = Recorder(linear(), Data(pair), name="mine", epochs=1, store=tmp_path)
-    pair[changed][-1] += 1
+    pair[changed][:] = pair[changed].roll(1, 0)
     with pytest.raises(InputError, match="data have changed"):
         recorder.record()
-    pair[changed][-1] = (X, Y)[changed][-1]
+    pair[changed][:] = pair[changed].roll(-1, 0)
     recorder.record()
+
+
+def test_augmentation_may_start_after_the_recorder_is_made(tmp_path):
+    x = X.clone()
+    recorder = Recorder(linear(), Data((x, Y)), name="mine", epochs=2, store=tmp_path)
+    x += torch.randn(30, 3)
+    with pytest.warns(UserWarning, match="without augmentation"):
+        recorder.record()
+    recorder.record()
+    assert_scores(scores(tmp_path), linear()(x), Y)
+
+
+@pytest.mark.parametrize("key", ["input", "unnamed"])
+@pytest.mark.parametrize("collate", [None, lambda items: D.default_collate(items) | {"tags": []}])
+def test_an_empty_list_is_no_input(key, collate, tmp_path):
+    items = [{key: x, "label": y, "tags": []} for x, y in PAIRS]
+    assert_scores(record(tmp_path, D.DataLoader(items, 8, collate_fn=collate)), linear()(X), Y)
 
 
 def test_a_test_frames_columns_are_taken_by_name(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from helpers import read
-from pcbias import InputError
+from pcbias import Data, InputError, Recorder
 from pcbias.analysis import scores
 from recording import Scripted, play
 
@@ -79,6 +79,28 @@ def test_probabilities_that_are_not_numbers_are_divergence(stated, tmp_path):
     with pytest.warns(UserWarning, match="diverged: train loss was nan after epoch 2"):
         play(Scripted(table, lambda z: z.softmax(1)), y, tmp_path, outputs=stated)
     assert list(read(tmp_path, "members").state) == ["diverged"]
+
+
+@pytest.mark.parametrize(
+    ("first", "value", "last"),
+    [(0, np.nan, lambda z: z.softmax(1)), (3, np.inf, lambda z: z), (3, -np.inf, lambda z: z)],
+)
+def test_a_test_output_that_is_not_finite_is_named_and_costs_no_run(first, value, last, tmp_path):
+    table, y = logits(3)
+    play(Scripted(table, last), y, tmp_path / "sound")
+    table[first:, 10, y[10]] = value
+    model, x = Scripted(table, last), np.arange(12.0)[:, None]
+    data = Data((x[:9], y[:9]), test=(x[9:], y[9:]))
+    with pytest.warns(UserWarning, match=rf"epoch {first}, .* finite for test/1\.") as warned:
+        recorder = Recorder(model, data, name="mine", epochs=3, store=tmp_path / "store")
+        for model.epoch in (1, 2, 3):
+            recorder.record()
+    assert len(warned) == 1 and list(read(tmp_path / "store", "members").state) == ["done"]
+    found = scores(tmp_path / "store").sort_values(["split", "example"], ascending=[False, True])
+    sound, columns = scores(tmp_path / "sound"), ["accessibility", "confidence", "aum"]
+    others = np.arange(12) != 10
+    np.testing.assert_allclose(found[columns][others], sound[columns][others], atol=1e-6)
+    assert found.accessibility.iloc[10] == (table[1:first, 10].argmax(1) == y[10]).sum() / 3
 
 
 def test_outputs_that_are_no_class_scores_are_named_before_a_store_is_made(tmp_path):

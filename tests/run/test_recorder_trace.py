@@ -1,5 +1,6 @@
 """Recording leaves no trace: a loop ends bit for bit as it does with no Recorder."""
 
+import collections
 import contextlib
 import dataclasses
 import random
@@ -125,7 +126,19 @@ class Renormed(nn.Embedding):
         return super().forward((x[:, 0] > 0).long()) + self.weight.sum(0)
 
 
+class Expanded(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 2)
+        self.register_buffer("unset", torch.full((1,), torch.nan).expand(3))
+        self.register_buffer("calls", torch.zeros(1).expand(2))
+
+    def forward(self, x):
+        self.calls[0] += 1
+        return super().forward(x) / self.calls.clone()
+
+
 MODELS = {
+    "expanded buffers": Expanded,
     "adapter": Adapted,
     "counters and caches": Counting,
     "generators": noisy,
@@ -162,6 +175,38 @@ def test_a_datasets_cache_stays_in_step_with_its_flags(tmp_path):
         return D.DataLoader(Cached(), 8, True)
 
     assert trained(frozen_norm, loader, tmp_path) == trained(frozen_norm, loader)
+
+
+class Long(D.Dataset):
+    def __init__(self, items):
+        self.items, self.cache, self.filled = items, {}, [False] * 1000
+
+    def __len__(self):
+        return 1000
+
+    def __getitem__(self, row):
+        if not self.filled[row]:
+            self.cache[row], self.filled[row] = self.items[row], True
+        return torch.tensor(self.cache[row][:]), Y[row]
+
+
+@pytest.mark.parametrize("holder", [list, tuple, collections.UserList])
+def test_rows_that_are_not_recorded_are_not_looked_into(holder, tmp_path):
+    class Row(list):
+        def __iter__(self):
+            pytest.fail("A row outside the subset was read.")
+
+    dataset = Long(holder([*X.tolist(), *(Row([0.0] * 3) for _ in range(976))]))
+    data = Data(D.Subset(dataset, range(24)))
+    Recorder(nn.Linear(3, 2), data, name="mine", epochs=1, store=tmp_path).record()
+    assert not dataset.cache and not any(dataset.filled)
+
+
+def test_each_of_many_joined_datasets_is_put_back(tmp_path):
+    parts = [Cached() for _ in range(101)]
+    data = Data(D.Subset(D.ConcatDataset(parts), range(0, 101 * 24, 25)))
+    Recorder(nn.Linear(3, 2), data, name="mine", epochs=1, store=tmp_path).record()
+    assert not any(part.cache for part in parts)
 
 
 class Augmented(D.TensorDataset):

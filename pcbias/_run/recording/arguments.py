@@ -72,8 +72,9 @@ class Arguments:
         inputs = {key: value for key, value in inputs.items() if key not in _LABEL_KEYS}
         others: Inputs = {}
         for key in sorted(batch.keys() - {*inputs, *_LABEL_KEYS, *self._refused}, key=self._rank):
-            with contextlib.suppress(InputError):  # Texts and paths are no inputs.
-                others[key] = as_tensor(batch[key])
+            with contextlib.suppress(InputError):  # Texts, paths and empty lists are no inputs.
+                if (values := as_tensor(batch[key])).numel():
+                    others[key] = values
         if not inputs and len(others) == 1:
             inputs, others = {"": others.popitem()[1]}, {}
         elif self._open:
@@ -98,7 +99,7 @@ def as_tensor(values: Any) -> Tensor:
     try:
         if isinstance(values, Tensor):
             return values.clone()
-        if isinstance(values, list | tuple) and isinstance(values[0], Tensor):
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             return torch.stack(list(values))
         return torch.from_numpy(np.array(values, float if hasattr(values, "columns") else None))
     except (TypeError, ValueError, RuntimeError) as error:

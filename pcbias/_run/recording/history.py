@@ -11,6 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._data.dataset import Dataset
@@ -55,6 +56,8 @@ class History:
             for reading in readings
         }
         self._last: dict[str, Tensor] = {}
+        self._test_labels = torch.tensor(dataset.y_test).long()
+        self.not_finite: list[int] = []  # The test examples with no finite loss, at this epoch.
 
     @property
     def guessed(self) -> bool:
@@ -62,13 +65,15 @@ class History:
         return list(self._open) == [SIGMOID, LOGITS]
 
     @property
-    def losses(self) -> dict[str, float]:
-        """On each split, at the latest epoch."""
-        return {split: recorder.losses[-1][0] for split, recorder in self._splits.items()}
+    def train_loss(self) -> float:
+        """At the latest epoch."""
+        return float(self._splits["train"].losses[-1][0])
 
     def add(self, outputs: dict[str, Tensor]) -> None:
         """The next epoch's [examples, outputs] on each split, starting with epoch 0."""
-        left = {r: own for r, own in self._open.items() if all(map(r.allows, outputs.values()))}
+        # A row that isn't finite mustn't change how the others are read.
+        finite = [rows[rows.amax(1).isfinite()] for rows in outputs.values()]
+        left = {r: own for r, own in self._open.items() if all(map(r.allows, finite))}
         if not left:
             raise InputError(
                 "The model's outputs aren't all between 0 and 1, so they aren't probabilities. "
@@ -77,8 +82,12 @@ class History:
         self._open, self._last, self.epoch = left, outputs, self.epoch + 1
         for reading, recorders in left.items():
             for split, recorder in recorders.items():
-                logits = by_class(reading.logits(outputs[split]))
-                recorder.record(logits[:, self._order].T.contiguous()[None])
+                logits = by_class(reading.logits(outputs[split]))[:, self._order]
+                if split == "test":
+                    losses = cross_entropy(logits, self._test_labels, reduction="none")
+                    self.not_finite = (~losses.isfinite()).nonzero()[:, 0].tolist()
+                    logits[self.not_finite] = torch.nan  # A wrong answer, with an unknown margin.
+                recorder.record(logits.T.contiguous()[None])
 
     def hold_until(self, epoch: int) -> None:
         """A network that has stopped training keeps its last answers."""

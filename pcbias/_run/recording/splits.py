@@ -88,11 +88,13 @@ class Split:
             marks.append(_marks(batch))
             outputs.append(forward(batch[0]))
         now, then = np.concatenate(marks), self._marks
-        if self.is_random:  # Only the labels show whether the examples have moved.
-            if np.array_equal(now[:, 0], then[:, 0]):
-                return torch.cat(outputs)
-        elif np.array_equal(now[order := np.lexsort(now.T)], then[places := np.lexsort(then.T)]):
+        if np.array_equal(now[order := np.lexsort(now.T)], then[places := np.lexsort(then.T)]):
             return torch.cat(outputs)[order[np.argsort(places)]]
+        # Augmentation may start at any epoch. Then only the labels show that no example has moved.
+        shuffled = not self.is_random and np.array_equal(np.sort(now[:, 1]), np.sort(then[:, 1]))
+        if np.array_equal(now[:, 0], then[:, 0]) and not shuffled:
+            self.is_random = True
+            return torch.cat(outputs)
         raise InputError(
             "The data have changed since the Recorder was made, so the outputs can't be paired "
             "with its examples. Give it a copy of the data, which your loop leaves alone."

@@ -34,6 +34,7 @@ from torch.utils.data import Dataset, Sampler
 from pcbias._spec.user_code.fingerprint import is_own
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, *weakref.ProxyTypes})
+_LONG = 100  # A container of more items, outside the model, is taken to hold examples.
 _RESTORED = nn.Module, Dataset, Sampler, SimpleNamespace
 _is_own = functools.cache(is_own)
 
@@ -41,7 +42,8 @@ _is_own = functools.cache(is_own)
 class Snapshot(contextlib.ExitStack):
     """Leaving its `with` block puts the state back.
 
-    The data's arrays may be too large to copy, so outside modules only vectors are saved.
+    The data's arrays may be too large to copy, so outside modules only vectors are saved. A long
+    list or dict there gets its own items back, as a cache must, but they aren't looked into.
     """
 
     def __init__(self, data: Iterable[object], model: nn.Module | None = None) -> None:
@@ -55,7 +57,7 @@ class Snapshot(contextlib.ExitStack):
         tensors = [] if model is None else [*model.parameters(), *model.buffers()]
         self._save([model, *tensors], arrays=True)
         for value in self._unseen(self._foreign):
-            self._foreign += _links(value)
+            self._foreign += _links(value, whole=False)
         for device in {each.device for each in tensors if not (each.is_cpu or each.is_meta)}:
             backend = torch.get_device_module(device)
             self.callback(backend.set_rng_state, backend.get_rng_state(device), device)
@@ -98,9 +100,9 @@ class Snapshot(contextlib.ExitStack):
             elif isinstance(value, Dataset if arrays else nn.Module):
                 self._save(_links(value), not arrays)
             elif self._save_contents(value):
-                stack += _links(value)
+                stack += _links(value, whole=arrays)
             else:
-                self._foreign += _links(value)
+                self._foreign += _links(value, whole=False)
 
     def _save_array(self, array: Tensor | np.ndarray) -> None:
         if isinstance(array, Tensor):
@@ -128,12 +130,15 @@ class Snapshot(contextlib.ExitStack):
         return True
 
 
-def _links(value: Any) -> list[Any]:
-    """The objects that it refers to. They end where a library's code begins."""
-    if isinstance(value, dict):
-        return list(dict.values(value))
-    if isinstance(value, list | tuple | deque | set):
-        return list(value)
+def _links(value: Any, whole: bool = True) -> list[Any]:
+    """The objects that it refers to. They end where a library's code begins.
+
+    Unless `whole`, they also end at a long container, except one of datasets, as in ConcatDataset.
+    """
+    if isinstance(value, dict | list | tuple | deque | set):
+        items = dict.values(value) if isinstance(value, dict) else value
+        followed = whole or len(items) <= _LONG or isinstance(next(iter(items)), Dataset)
+        return list(items) if followed else []
     if isinstance(value, FunctionType):
         named = (value.__globals__[name] for name in _globals_of(value))
         return [*named, value.__closure__, value.__defaults__, value.__kwdefaults__]
@@ -150,9 +155,14 @@ def _links(value: Any) -> list[Any]:
     if isinstance(value, np.random.Generator):
         return [value.bit_generator]
     if isinstance(value, ModuleType):
-        return [vars(value)] if _is_own(value.__name__) else []
+        return _attributes(value) if _is_own(value.__name__) else []
     slots = gc.get_referents(value) if _is_own(type(value).__module__) else []
-    return [vars(value), type(value), *slots] if type(value).__dictoffset__ else slots
+    return [*_attributes(value), type(value), *slots] if type(value).__dictoffset__ else slots
+
+
+def _attributes(value: Any) -> list[Any]:
+    """Their dict, and each of them, so that they are followed however many there are."""
+    return [vars(value), *vars(value).values()]
 
 
 def _globals_of(function: FunctionType) -> set[str]:
@@ -193,10 +203,17 @@ def _refill_class(kind: type, saved: dict[str, Any]) -> None:
             setattr(kind, name, value)
 
 
+def _differ(a: Tensor, b: Tensor) -> bool:
+    """NaN is the same as NaN here."""
+    return not torch.equal(a, b) and bool(((a != b) & ((a == a) | (b == b))).any())
+
+
 def _refill_tensor(tensor: Tensor, memory: Tensor, values: Tensor, requires_grad: bool) -> None:
     """`memory` is where its values were. Autograd sees no write, so a pending backward works."""
-    if not torch.equal(memory.cpu(), values):
-        memory.copy_(values)
+    if _differ(memory.cpu(), values):
+        # An expanded axis repeats one stored value, and can't be written to as a whole.
+        stored = tuple(slice(None if step else 1) for step in memory.stride())
+        memory[stored] = values[stored]
     if not tensor.is_set_to(memory):
         tensor.data = memory
     if tensor.requires_grad != requires_grad:

@@ -1,7 +1,7 @@
 """Which labels are wrong? For `--dataset` of your own, best with an `--encoder`.
 
 Each member is a linear classifier that never sees 30% of the training rows, and judges their
-labels. Weight decay keeps it from learning the wrong ones among the rest, and balanced classes from
+labels. Weight decay keeps it from learning the wrong ones among the rest, and `balance` from
 giving up on the rare ones.
 """
 

@@ -39,6 +39,7 @@ class Judgement:
         classes, numbers = np.unique(names, return_inverse=True)
         self._label, self._suggested = numbers.reshape(2, -1)
         self._classes, sizes = len(classes), np.unique(self._label, return_counts=True)[1]
+        self._minority = 1 - sizes.max() / len(scores)  # The share outside the largest class.
         # Without balance a model gives up on the rarer classes, and their labels look wrong.
         self.lopsided = not balanced and sizes.max() > 2 * sizes.min()
         self._confidence = scores["held_out_confidence"].to_numpy()
@@ -52,6 +53,8 @@ class Judgement:
             agreed = np.sort(self._top[rows & ~self._differs])
             ranks = agreed.searchsorted(self._top[rows], "right")
             self._typicality[rows] = ranks / (len(agreed) + 1)
+        # A class that the model can't tell from a larger one would look like wrong labels.
+        self._typicality[self._differs & ~self._told_apart()] = 0
 
     def rates(self, rows: np.ndarray | slice = slice(None)) -> Rates:
         n = len(self._differs[rows])
@@ -78,7 +81,8 @@ class Judgement:
         """Whether the model beats chance, and errs too seldom to be confused with the noise."""
         rates, chance_error = self.rates(), 1 - 1 / self._classes
         narrow = rates.own_error <= _MOST_OWN_ERROR or rates.where_sure >= rates.disagreement / 2
-        decisive = rates.own_error <= self._lead() * chance_error / 2
+        # An error that is small among all the examples can be most of a minority.
+        decisive = rates.own_error <= self._lead() * self._minority / 2
         return bool(rates.high < chance_error and narrow and decisive and not self.lopsided)
 
     def flags(self) -> np.ndarray:
@@ -96,6 +100,17 @@ class Judgement:
                 enough = np.quantile(odds[rows], 1 - rates.where_sure)
                 flags |= rows & (odds > max(1, min(enough, _ODDS * (1 - 2 * rates.where_sure))))
         return flags
+
+    def _told_apart(self) -> np.ndarray:
+        """Whether the model can tell each example's labelled class from its suggested one.
+
+        Among the examples that are suggested the first, its labels must outnumber the second's by
+        over a standard error.
+        """
+        counts = np.zeros((self._classes, self._classes), np.int32)  # [suggested, label]
+        np.add.at(counts, (self._suggested, self._label), 1)
+        own, rival = counts[self._label, self._label], counts[self._label, self._suggested]
+        return own - rival > np.sqrt(own + rival)
 
     def _lead(self) -> float:
         """How far a suggested class outnumbers the label, among its typical examples.

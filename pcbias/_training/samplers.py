@@ -77,9 +77,11 @@ class OwnShare(Sampler):
 
 
 class Balanced(Sampler):
-    """Draws every class equally often from another sampler's rows, repeating the rare ones.
+    """Evens the classes among another sampler's rows, repeating the rare ones.
 
-    It reads only those rows' labels, so a held-out label has no effect.
+    Classes of nearly one size are drawn equally often, and others by the square roots of their
+    sizes. Wrong labels can be most of a rare class, and at equal shares they would rival the
+    class that they came from. It reads only those rows' labels, so a held-out label has no effect.
     """
 
     def __init__(self, source: Sampler, labels: np.ndarray) -> None:
@@ -90,8 +92,14 @@ class Balanced(Sampler):
         labels = self._labels[rows]
         by_class = np.argsort(labels, kind="stable")
         _, starts, sizes = np.unique(labels[by_class], return_index=True, return_counts=True)
-        draws = seeds.order(epoch, self.size)  # They go round the classes, and round each one.
-        turn, drawn = draws // len(sizes), draws % len(sizes)
+        uneven = sizes.max() > min(2 * sizes.min(), 0.6 * self.size)
+        shares = np.sqrt(sizes) if uneven else np.ones(len(sizes))
+        # A class's turns come at intervals of 1 / share, and go round its rows.
+        turns = np.ceil(self.size * shares / shares.sum()).astype(int)
+        drawn = np.repeat(np.arange(len(sizes)), turns)
+        turn = np.concatenate([np.arange(each) for each in turns])
+        draws = np.argsort(turn / shares[drawn], kind="stable")[seeds.order(epoch, self.size)]
+        turn, drawn = turn[draws], drawn[draws]
         return rows[by_class[starts[drawn] + turn % sizes[drawn]]]
 
     def seen(self, seeds: Sequence[Seeds]) -> np.ndarray | None:

@@ -82,6 +82,25 @@ def test_a_weak_model_is_not_trusted(audited, classes, spread):
     assert "too weak" in results.table("findings").lead[0]
 
 
+@pytest.mark.parametrize(
+    ("sizes", "noise"), [([950, 50], 0.1), ([900, 40], 0.046), ([900, 100], 0.12), ([950, 50], 0.2)]
+)
+def test_wrong_labels_that_outnumber_a_rare_class_are_found(audited, sizes, noise):
+    x, y = clusters(sizes, 8, 2)
+    wrong = np.random.default_rng(0).random(len(y)) < noise
+    flags, rates, _ = audited(x, y ^ wrong)
+    assert rates.trusted and rates.noise_rate == pytest.approx(wrong.mean(), abs=0.01)
+    assert flags[wrong].mean() > 0.9 and flags[~wrong].sum() <= 3
+
+
+@pytest.mark.parametrize(("sizes", "renamed"), [([1000], 100), ([550, 450], 200)])
+def test_a_small_class_that_looks_like_a_larger_one_is_not_noise(audited, sizes, renamed):
+    x, y = clusters(sizes, 10, 2)
+    y[:renamed] = len(sizes)
+    flags, rates, _ = audited(x, y)
+    assert not rates.trusted and flags.mean() < 0.01
+
+
 def test_noise_in_one_direction_is_counted_and_flagged(audited):
     x, y = clusters([500, 500], 10, 2)
     wrong = (y == 0) & (np.random.default_rng(0).random(1000) < 0.4)

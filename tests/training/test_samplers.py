@@ -60,12 +60,17 @@ def test_without_copies_the_shares_are_those_of_release_0_2():
 
 
 @pytest.mark.parametrize("holdout", [0, 0.3])
-def test_balanced_epochs_draw_each_class_equally_and_reach_all_of_a_members_rows(holdout):
-    labels, seeds = np.repeat([0, 1, 3], [80, 14, 6]), Seeds(1, 0)
+@pytest.mark.parametrize(
+    ("sizes", "power"), [([120, 100, 80], 0), ([80, 14, 6], 0.5), ([50, 44, 6], 0.5)]
+)
+def test_balanced_epochs_even_the_classes_and_reach_all_of_a_members_rows(holdout, sizes, power):
+    labels, seeds = np.repeat([0, 1, 3], sizes), Seeds(1, 0)
     sampler = sampler_for(Condition.of(holdout=holdout, balance=True), labels)
     epochs = np.array([sampler.rows(seeds, epoch) for epoch in range(30)])
+    own = np.flatnonzero(sampler.seen([seeds])) if holdout else np.arange(len(labels))
+    shares = np.bincount(labels[own])[[0, 1, 3]] ** power
     for rows in epochs:
-        assert np.ptp(np.bincount(labels[rows])[[0, 1, 3]]) <= 1
+        drawn = np.bincount(labels[rows])[[0, 1, 3]]
+        np.testing.assert_allclose(drawn, len(rows) * shares / shares.sum(), atol=1)
         assert np.ptp(np.unique(rows[labels[rows] == 3], return_counts=True)[1]) <= 1
-    own = np.flatnonzero(sampler.seen([seeds])) if holdout else np.arange(100)
     np.testing.assert_array_equal(np.unique(epochs), own)

@@ -17,7 +17,7 @@ import pytest
 from torch import nn
 
 from helpers import assert_same_results, call, images, quickly, save, wait_until
-from pcbias import Error, Grid, Sweep
+from pcbias import Error, Grid, Sweep, network
 from pcbias._base import cpus, scratch
 from pcbias._base.termination import terminable
 from pcbias._data import memory
@@ -186,7 +186,8 @@ class Stalling(nn.Linear):
 @pytest.fixture
 def stalling(tmp_path):
     data = save(tmp_path / "d.npz", images(12, (1, 4, 4)))
-    return Sweep("s", quick=Grid(dataset=data, model=Stalling, batch_size=6, epochs=2, members=4))
+    pinned = network(version=1)(Stalling)  # Or $STALL would be part of its id.
+    return Sweep("s", quick=Grid(dataset=data, model=pinned, batch_size=6, epochs=2, members=4))
 
 
 def test_sigterm_ends_an_inline_run_which_then_resumes(stalling, tmp_path, monkeypatch, capsys):

@@ -23,7 +23,7 @@ def cubed(train):
 def dropping(classes):
     return nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(64, classes))
 
-@pcbias.measurement
+@pcbias.measurement(version=1)  # Or the variables below would be part of its id.
 def norm(snapshot):
     # In the environment: an epoch at which to fail, and one before which nothing may be retrained.
     if snapshot.condition.model == "mlp" and snapshot.epoch:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 import numpy as np
 
@@ -48,20 +48,30 @@ def validate(condition: Condition, data: Outline | None, members: int) -> None:
 
 
 def idle_settings(
-    ensembles: Sequence[PlannedEnsemble], overridden: Mapping[str, object]
+    ensembles: Sequence[PlannedEnsemble], given: Set[str], overridden: Mapping[str, object]
 ) -> Iterator[str]:
-    """Refuses an axis that a run gives to no effect, and names such a single value."""
+    """Refuses an axis that a run gives to no effect, and names such a single value.
+
+    Of the settings `given` by the grids too, it names those of a transform that is never on.
+    """
+    conditions = [ensemble.condition for ensemble in ensembles]
     used: set[str] = set()
-    for c in (ensemble.condition for ensemble in ensembles):
+    for c in conditions:
+        own = set(c.settings())
         # `widths` gives the depth, and if they are equal it is stored as `width`.
-        layers = "widths" in c.traits.settings and (c.widths or "widths" in overridden)
-        used |= (
-            c.settings().keys() - {"depth", "width"} | {"widths"} if layers else c.settings().keys()
-        )
-    for key in (key for key in overridden if key in RULES and key not in used):
-        if len(listed(overridden[key])) > 1:
-            raise no_effect(key)
-        yield f"{key} has no effect in any of these conditions."
+        if "widths" in c.traits.settings and (c.widths or "widths" in overridden):
+            own = own - {"depth", "width"} | {"widths"}
+        used |= own
+    off = tuple(
+        f"{switch}_"
+        for switch in ("whiten", "amplify")
+        if switch not in overridden and all(c[switch] == "none" for c in conditions)
+    )
+    for key in sorted({*overridden, *(key for key in given if key.startswith(off))}):
+        if key in RULES and key not in used:
+            if len(listed(overridden.get(key))) > 1:
+                raise no_effect(key)
+            yield f"{key} has no effect in any of these conditions."
 
 
 def of_data(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset]) -> Iterator[str]:

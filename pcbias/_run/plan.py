@@ -64,12 +64,13 @@ class Plan:
             self._expand(sweeps, changes, capture)  # What a user's code reads is now in its label.
         self._axes = varying([ensemble.condition for ensemble in self.ensembles])
         self.warnings += [note for data in self.datasets.values() for note in data.notes]
-        self.warnings += checks.idle_settings(self.ensembles, changes.settings)
+        self.warnings += checks.idle_settings(self.ensembles, self._given, changes.settings)
         self.warnings += dict.fromkeys(checks.of_data(self.ensembles, self.datasets))
 
     def _expand(self, sweeps: Sequence[Declaration], changes: Changes, capture: Captures) -> None:
         requests = {sweep: expand(sweep.grids, changes, capture) for sweep in sweeps}
         sources = dict.fromkeys(request.data for own in requests.values() for request in own)
+        self._given: set[str] = {key for own in requests.values() for r in own for key in r.given}
         self.sources = [data for data in sources if data]
         missing = {data: why for data in self.sources if (why := loading.missing(data))}
         if self._fetch and len(missing) == len(sources):

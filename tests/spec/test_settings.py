@@ -250,3 +250,11 @@ def test_a_dry_run_refuses_what_does_not_fit_the_machine(tmp_path, capsys):
 def test_the_planned_memory_counts_classes_by_rows():
     cost = DenseCost(Condition.of(depth=1), Outline("", (8, 1, 1), 1000, 100_000, 0))
     assert 1.2e9 < cost.memory + cost.shared_memory < 4.8e9
+
+
+def test_a_setting_of_a_transform_that_is_off_is_named():
+    sweep = Sweep("s", quick=Grid(whiten_rank=4))
+    assert plan_of(sweep, "quick", {}).warnings == [
+        "whiten_rank has no effect in any of these conditions."
+    ]
+    assert not any(plan_of(sweep, "quick", {"whiten": how}).warnings for how in ("zca", "none"))

@@ -22,7 +22,7 @@ def refuse_stray_values(dataset: Dataset) -> None:
     with np.errstate(over="ignore"):
         least, most = low - _FAR * (high - low), high + _FAR * (high - low)
     for split, x in (("train", train), ("test", test))[: 2 if len(test) else 1]:
-        lowest, highest = ranges(x)
+        lowest, highest = (low, high) if split == "train" else ranges(x)
         doubtful = (lowest < least) | (highest > most) | (np.maximum(-lowest, highest) >= _FILL)
         for channel in np.flatnonzero(doubtful).tolist():
             values, usual = x[:, channel].astype(np.float64), np.median(train[:, channel])

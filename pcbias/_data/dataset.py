@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +30,6 @@ def ranges(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def first_copies(*arrays: np.ndarray) -> np.ndarray:
     """For each row of the arrays in turn, the index of the first row with the same values."""
-    first: dict[bytes, int] = {}
     kind = np.result_type(*arrays)
     rows = (
         row
@@ -38,7 +37,12 @@ def first_copies(*arrays: np.ndarray) -> np.ndarray:
         for start in range(0, len(x), 1024)
         for row in np.add(x[start : start + 1024], kind.type(0), order="C")  # -0.0 becomes 0.0.
     )
-    keys = (hashlib.sha256(row.tobytes()).digest() for row in rows)
+    return first_indices(hashlib.sha256(row.tobytes()).digest() for row in rows)
+
+
+def first_indices(keys: Iterable[bytes]) -> np.ndarray:
+    """For each key, the index at which it first comes."""
+    first: dict[bytes, int] = {}
     return np.fromiter((first.setdefault(key, i) for i, key in enumerate(keys)), np.int64)
 
 

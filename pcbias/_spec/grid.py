@@ -61,8 +61,8 @@ def expand(grids: Sequence[Grid], changes: Changes, capture: Captures) -> list[R
     # A run may leave a grid's axis idle, as another model leaves its depths.
     if idle and given:
         idle &= _expanded(grids, {}, changes, capture)[1]
-    for key in sorted(idle):
-        raise no_effect(key)
+    if idle:
+        raise no_effect(min(idle))
     known = {
         f"{transform.name}.{key}"
         for axes in (given, *(grid._axes for grid in grids))

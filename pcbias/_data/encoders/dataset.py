@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pcbias._base.words import clock
-from pcbias._data.dataset import Dataset
+from pcbias._data.dataset import Dataset, first_indices
 from pcbias._data.encoders.cache import Cache
 from pcbias._data.encoders.originals import Originals
 
@@ -63,8 +63,7 @@ class EncodedDataset(Dataset):
     @functools.cached_property
     def first_rows(self) -> np.ndarray:
         """From the originals, so that nothing is embedded."""
-        first: dict[bytes, int] = {}
-        return np.array([first.setdefault(key, i) for i, key in enumerate(self._originals.keys)])
+        return first_indices(self._originals.keys)
 
     @property
     def one_scale(self) -> bool:

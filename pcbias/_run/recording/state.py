@@ -17,7 +17,6 @@ from collections.abc import Iterable, Iterator
 from types import (
     BuiltinMethodType,
     CellType,
-    CodeType,
     FunctionType,
     MethodType,
     ModuleType,
@@ -32,6 +31,7 @@ from torch.nn.parameter import is_lazy
 from torch.utils.data import Dataset, Sampler
 
 from pcbias._spec.user_code.fingerprint import is_own
+from pcbias._spec.user_code.source import nested
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, *weakref.ProxyTypes})
 _LONG = 100  # A container of more items, outside the model, is taken to hold examples.
@@ -167,13 +167,9 @@ def _attributes(value: Any) -> list[Any]:
 
 def _globals_of(function: FunctionType) -> set[str]:
     """Those that a function of the user's own names."""
-
-    def names(code: CodeType) -> set[str]:
-        inner = (names(each) for each in code.co_consts if isinstance(each, CodeType))
-        return set(code.co_names).union(*inner)
-
+    names = {name for code in nested(function.__code__) for name in code.co_names}
     own = _is_own(function.__globals__.get("__name__", ""))
-    return names(function.__code__) & function.__globals__.keys() if own else set()
+    return names & function.__globals__.keys() if own else set()
 
 
 def _class_members(kind: type) -> dict[str, Any]:

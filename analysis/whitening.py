@@ -13,11 +13,11 @@ from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, INK, RAW, WHITENED
-from pcbias.analysis._read.compare import change
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._stats.loc import Estimate, fastest_loc, loc_between_halves
+from pcbias.analysis._tables.compare import change
 
 _SCOPES = {"all examples": loc_between_halves, "fastest 20%": fastest_loc}
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pcbias._families.cnn.networks import build
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._models.cnn.networks import build
 from pcbias._store.store import Store
 from pcbias._sweep import plan_of
 from pcbias._training.cards import obstacle

@@ -8,27 +8,27 @@ from typing import TYPE_CHECKING
 
 from pcbias._base.errors import Error, InputError
 from pcbias._base.version import VERSION as __version__
-from pcbias._spec.data import Data
-from pcbias._spec.grid import Grid
-from pcbias._spec.network import network
-from pcbias._spec.transform import transform
+from pcbias._conditions.data import Data
+from pcbias._conditions.grid import Grid
+from pcbias._conditions.network import network
+from pcbias._conditions.transform import transform
 from pcbias._sweep import Sweep
 
 # These need numpy, Arrow or torch, so each is imported when it is first used.
 _LAZY = {
-    "Recorder": "_run.recorder",
+    "Recorder": "_recorder.recorder",
     "Results": "_results",
-    "Snapshot": "_measure._user",
+    "Snapshot": "_measurements._user",
     "TrainingSplit": "_data.transforms.training_split",
     "experiment": "analysis._claims.experiment",
-    "measurement": "_measure._user",
+    "measurement": "_measurements._user",
 }
 
 if TYPE_CHECKING:
     from pcbias._data.transforms.training_split import TrainingSplit
-    from pcbias._measure._user import Snapshot, measurement
+    from pcbias._measurements._user import Snapshot, measurement
+    from pcbias._recorder.recorder import Recorder
     from pcbias._results import Results
-    from pcbias._run.recorder import Recorder
     from pcbias.analysis._claims.experiment import experiment
 else:
 

@@ -12,28 +12,28 @@ import pyarrow as pa
 from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
-from pcbias._spec.models import TORCHVISION
-from pcbias._spec.naming import varying
-from pcbias._spec.network import Network
-from pcbias._spec.settings import Condition
-from pcbias._spec.user_code.code import UserCode, capture, short_name
+from pcbias._conditions.models import TORCHVISION
+from pcbias._conditions.naming import varying
+from pcbias._conditions.network import Network
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.code import UserCode, capture, short_name
 from pcbias._store.files import Damaged
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.experiment import Experiment
-from pcbias.analysis._read.forecast import before_training
-from pcbias.analysis._read.scores import all_scores
-from pcbias.analysis._read.selection import Scope, Selection, latest_run
-from pcbias.analysis._read.tidy import (
+from pcbias.analysis._report.schemas import SCHEMAS
+from pcbias.analysis._report.tables import ReportTables
+from pcbias.analysis._tables.forecast import before_training
+from pcbias.analysis._tables.scores import all_scores
+from pcbias.analysis._tables.selection import Scope, Selection, latest_run
+from pcbias.analysis._tables.tidy import (
     experiments_table,
     is_stored,
     measured_columns,
     stored_table,
     tidy,
 )
-from pcbias.analysis._report.schemas import SCHEMAS
-from pcbias.analysis._report.tables import ReportTables
 
 if TYPE_CHECKING:
     import pandas as pd

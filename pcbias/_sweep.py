@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from pcbias._base.defaults import location_or_default, preset_or_default
 from pcbias._base.errors import InputError, unknown
-from pcbias._measure import built_in_names
-from pcbias._spec.data import OPTIONS
-from pcbias._spec.grid import PRESETS, Changes, Grid, checked_name
-from pcbias._spec.rules import OPEN_SHARE, POSITIVE, listed
+from pcbias._conditions.data import OPTIONS
+from pcbias._conditions.grid import PRESETS, Changes, Grid, checked_name
+from pcbias._conditions.rules import OPEN_SHARE, POSITIVE, listed
+from pcbias._measurements import built_in_names
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pcbias._measure._user import UserMeasurement
+    from pcbias._measurements._user import UserMeasurement
     from pcbias._results import Results
     from pcbias._run.plan import Plan
     from pcbias.analysis._claims.experiment import Experiment
@@ -185,7 +185,7 @@ def _checked_measurements(given: Any) -> list[Any]:
             if each not in built_in_names():
                 raise unknown("measurement", each, built_in_names())
             continue
-        from pcbias._measure._user import UserMeasurement
+        from pcbias._measurements._user import UserMeasurement
         from pcbias.analysis._report.schemas import refuse_our_table_names
 
         if not isinstance(each, UserMeasurement):

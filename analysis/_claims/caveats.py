@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pcbias._base.words import count
+from pcbias._conditions.settings import BY_CHANNEL, Condition
 from pcbias._data.comparison import copies_in_words, spread_in_words, unlike
 from pcbias._data.spectrum import CENTRED, effective_pcs, is_white, stored_name
-from pcbias._spec.settings import BY_CHANNEL, Condition
 from pcbias.analysis._claims.evidence import Evidence
-from pcbias.analysis._read.repeats import REPEATED
-from pcbias.analysis._read.statistics import Statistics
 from pcbias.analysis._stats.health import LEAST_GAIN, UNSTABLE, WEAK
 from pcbias.analysis._stats.interval import TIED
+from pcbias.analysis._tables.repeats import REPEATED
+from pcbias.analysis._tables.statistics import Statistics
 
 _NEGLIGIBLE_VARIANCE = 0.01
 _UNSOUND = {

@@ -14,8 +14,8 @@ from numbers import Real
 from typing import Any
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.rules import WHOLE
 from pcbias._data.outlines import OUTLINES
-from pcbias._spec.rules import WHOLE
 from pcbias._store.ledger import Row
 from pcbias.analysis._claims.evidence import StoredEnsemble, scale_of
 from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns

@@ -12,27 +12,27 @@ import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import least_to_most
-from pcbias._measure._user import BY
-from pcbias._spec.naming import format_value
-from pcbias._spec.settings import DEFAULTS, RULES, Condition
-from pcbias._spec.user_code.code import short_name
+from pcbias._conditions.naming import format_value
+from pcbias._conditions.settings import DEFAULTS, RULES, Condition
+from pcbias._conditions.user_code.code import short_name
+from pcbias._measurements._user import BY
 from pcbias._store.examples import is_filled
 from pcbias._store.ledger import Inventory
 from pcbias._store.schemas import SPLITS, stacked, to_array
 from pcbias._store.store import Store
-from pcbias.analysis._read.matching import conditions_with, rows_with
-from pcbias.analysis._read.statistics import Statistics, analyse
-from pcbias.analysis._read.study import Study
-from pcbias.analysis._read.summary import (
+from pcbias.analysis._stats.health import is_unstable
+from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._stats.loc import loc_of
+from pcbias.analysis._tables.matching import conditions_with, rows_with
+from pcbias.analysis._tables.statistics import Statistics, analyse
+from pcbias.analysis._tables.study import Study
+from pcbias.analysis._tables.summary import (
     Summary,
     grouped_accessibility,
     read_accessibility,
     read_curves,
     read_labels,
 )
-from pcbias.analysis._stats.health import is_unstable
-from pcbias.analysis._stats.interval import Interval
-from pcbias.analysis._stats.loc import loc_of
 
 _SIZES = ("model", "depth", "width", "widths", "filter_scale", "features", "lr", "epochs", "steps")
 Where = Callable[[Condition], object]

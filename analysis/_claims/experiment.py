@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._spec.rules import listed
-from pcbias._spec.user_code.code import name_of
+from pcbias._conditions.rules import listed
+from pcbias._conditions.user_code.code import name_of
 from pcbias.analysis._claims.claim import Claim
 from pcbias.analysis._claims.evidence import Evidence
 

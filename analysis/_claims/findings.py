@@ -11,15 +11,15 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from pcbias._base.words import count, least_to_most
-from pcbias._spec.naming import choices, describe, format_value
-from pcbias._spec.rules import Value
-from pcbias._spec.settings import BY_CHANNEL
+from pcbias._conditions.naming import choices, describe, format_value
+from pcbias._conditions.rules import Value
+from pcbias._conditions.settings import BY_CHANNEL
 from pcbias.analysis._claims.caveats import Finding, caveats, white_under
 from pcbias.analysis._claims.evidence import Evidence
-from pcbias.analysis._read.compare import Change, Effect
-from pcbias.analysis._read.statistics import Statistics
-from pcbias.analysis._read.study import Study
 from pcbias.analysis._stats.loc import Estimate, networks_needed
+from pcbias.analysis._tables.compare import Change, Effect
+from pcbias.analysis._tables.statistics import Statistics
+from pcbias.analysis._tables.study import Study
 
 _SUBJECTS = {
     ("whiten", "zca"): "Whitening",

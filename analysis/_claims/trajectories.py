@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from pcbias._conditions.settings import BY_CHANNEL
 from pcbias._data.spectrum import CENTRED, stored_name
 from pcbias._data.transforms import steps_of
 from pcbias._data.transforms.inputs import rescaled_spectrum
-from pcbias._spec.settings import BY_CHANNEL
 from pcbias.analysis._claims.evidence import StoredEnsemble
 
 WEAK = 0.05  # Of the strongest feature.

@@ -7,15 +7,15 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pcbias._measure.convergence import AlongPcs
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._measurements.convergence import AlongPcs
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, STEPS, colour
-from pcbias.analysis._read.statistics import columns
-from pcbias.analysis._read.summary import SplitSummary
 from pcbias.analysis._stats.groups import Groups, mean_of_seen
 from pcbias.analysis._stats.interval import in_words
 from pcbias.analysis._stats.loc import Estimate
+from pcbias.analysis._tables.statistics import columns
+from pcbias.analysis._tables.summary import SplitSummary
 
 _MOST_STEPS = 6
 

@@ -3,8 +3,8 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias._spec.naming import format_value
-from pcbias._spec.settings import DEFAULTS
+from pcbias._conditions.naming import format_value
+from pcbias._conditions.settings import DEFAULTS
 from pcbias.analysis._claims import trajectories as lda
 from pcbias.analysis._claims.evidence import StoredEnsemble
 from pcbias.analysis._figures import parts

@@ -9,8 +9,8 @@ from pcbias._store.store import Store
 from pcbias.analysis._claims.outputs import Gallery
 from pcbias.analysis._figures.parts import grid
 from pcbias.analysis._figures.style import INK, STEPS, wrap
-from pcbias.analysis._read.scores import FROM_DATA, FROM_TRAINING
 from pcbias.analysis._stats.interval import pearson, ranks
+from pcbias.analysis._tables.scores import FROM_DATA, FROM_TRAINING
 
 _SHOWN = 24
 _MOST_DOTS = 20_000

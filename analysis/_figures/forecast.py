@@ -13,12 +13,12 @@ from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.outputs import Picture, Rows
 from pcbias.analysis._figures.parts import grid
 from pcbias.analysis._figures.style import GREY, add_key, look
-from pcbias.analysis._read import forecast
-from pcbias.analysis._read.statistics import Statistics, loc_row
-from pcbias.analysis._read.summary import grouped_accessibility
 from pcbias.analysis._stats.account import explained
 from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns
 from pcbias.analysis._stats.loc import ceiling
+from pcbias.analysis._tables import forecast
+from pcbias.analysis._tables.statistics import Statistics, loc_row
+from pcbias.analysis._tables.summary import grouped_accessibility
 
 
 def outputs(evidence: Evidence) -> Iterator[Picture | Rows]:

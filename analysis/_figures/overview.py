@@ -14,9 +14,9 @@ from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.outputs import Card, Gallery, Picture
 from pcbias.analysis._figures import examples as of_examples
 from pcbias.analysis._figures import study as figures
-from pcbias.analysis._read.compare import MOST_CORRELATED
-from pcbias.analysis._read.scores import condition_scores
-from pcbias.analysis._read.summary import agreement, grouped_accessibility, read_convergence
+from pcbias.analysis._tables.compare import MOST_CORRELATED
+from pcbias.analysis._tables.scores import condition_scores
+from pcbias.analysis._tables.summary import agreement, grouped_accessibility, read_convergence
 
 _MOST_IN_FOCUS = 7
 _MOST_CARDS = 48  # Each takes half a second. A larger study gets them for those in focus.

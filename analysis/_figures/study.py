@@ -13,16 +13,16 @@ from matplotlib.figure import Figure
 from scipy.special import bdtr
 
 from pcbias._base.words import least_to_most
-from pcbias._measure.convergence import AlongPcs
-from pcbias._spec.naming import format_value
-from pcbias._spec.settings import Condition
+from pcbias._conditions.naming import format_value
+from pcbias._conditions.settings import Condition
+from pcbias._measurements.convergence import AlongPcs
 from pcbias.analysis._figures import condition as panels
 from pcbias.analysis._figures.parts import grid
 from pcbias.analysis._figures.style import GREY, INK, add_key, colour, look, wrap
-from pcbias.analysis._read.statistics import Statistics
-from pcbias.analysis._read.summary import Summary
 from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.loc import Estimate
+from pcbias.analysis._tables.statistics import Statistics
+from pcbias.analysis._tables.summary import Summary
 
 _MOST_ERROR_BARS = 60
 _MOST_LABELS = 40

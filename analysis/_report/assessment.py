@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._spec.user_code.calling import blamed
+from pcbias._conditions.user_code.calling import blamed
 from pcbias._store.ledger import Row
 from pcbias._store.schemas import stacked
 from pcbias.analysis._claims.claim import Claim, Result
@@ -30,11 +30,11 @@ from pcbias.analysis._claims.outputs import (
     as_arrow,
 )
 from pcbias.analysis._figures.style import render
-from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.cards import Files, card_drawer
 from pcbias.analysis._report.folder import figure_path
 from pcbias.analysis._report.reuse import Reuse, results_of
 from pcbias.analysis._report.schemas import refuse_our_table_names
+from pcbias.analysis._tables.study import Study
 
 _MOST_ALIKE = 6  # Figures of one name in a study, short of --all-figures.
 

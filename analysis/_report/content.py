@@ -12,11 +12,6 @@ from pcbias._store.schemas import stacked
 from pcbias._store.store import Store
 from pcbias.analysis._claims.evidence import Evidence, Unscored
 from pcbias.analysis._claims.experiment import PAPERS, built_in_names, find
-from pcbias.analysis._read import forecast, statistics
-from pcbias.analysis._read.repeats import without_repeats
-from pcbias.analysis._read.series import measured_series
-from pcbias.analysis._read.study import Study
-from pcbias.analysis._read.summary import Summary
 from pcbias.analysis._report.assessment import Assessment, Drawing, assess
 from pcbias.analysis._report.explorer import explorer_files
 from pcbias.analysis._report.forecasts import Comparison, compare
@@ -24,6 +19,11 @@ from pcbias.analysis._report.kept import kept_assessment
 from pcbias.analysis._report.page import Chapter, render_page
 from pcbias.analysis._report.reuse import Reuse
 from pcbias.analysis._report.schemas import SCHEMAS
+from pcbias.analysis._tables import forecast, statistics
+from pcbias.analysis._tables.repeats import without_repeats
+from pcbias.analysis._tables.series import measured_series
+from pcbias.analysis._tables.study import Study
+from pcbias.analysis._tables.summary import Summary
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from pcbias._base.version import code_hash, hash_files
 from pcbias._store.files import Files, Refused
 from pcbias._store.inventory import Fault, Inventory, Row
 from pcbias._store.store import Store
-from pcbias.analysis._read.study import Study, find_studies
 from pcbias.analysis._report.reuse import Record, Reuse
+from pcbias.analysis._tables.study import Study, find_studies
 
 _STAMP = "stamp.txt"  # What the folder shows, and a checksum of each file that pcbias wrote there.
 _FOLDERS = "", "figures", "conditions", "explorer"

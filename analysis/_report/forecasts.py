@@ -8,22 +8,22 @@ import numpy as np
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
+from pcbias._conditions.models import LEARNING_TABLES
+from pcbias._conditions.naming import describe
+from pcbias._conditions.settings import Condition
 from pcbias._data.transforms import steps_of
 from pcbias._data.transforms.labels import labels_key
-from pcbias._spec.models import LEARNING_TABLES
-from pcbias._spec.naming import describe
-from pcbias._spec.settings import Condition
 from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, INK, colour, render, wrap
-from pcbias.analysis._read.summary import grouped_accessibility, read_convergence
 from pcbias.analysis._report.assessment import Drawing, Drawn, drawn
 from pcbias.analysis._report.reuse import Reuse
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._stats.loc import ceiling, loc_of, reliability
+from pcbias.analysis._tables.summary import grouped_accessibility, read_convergence
 
 _MOST_DRAWN, _MOST_PANELS = 6, 3
 

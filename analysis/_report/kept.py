@@ -13,10 +13,10 @@ from pcbias._store.store import Store
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.outputs import checked_name
-from pcbias.analysis._read.repeats import without_repeats
-from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.assessment import Assessment, Drawing, Drawn, assess
 from pcbias.analysis._report.folder import figure_path
+from pcbias.analysis._tables.repeats import without_repeats
+from pcbias.analysis._tables.study import Study
 
 _TABLE = "assessments"
 _REMEDY = "Run the sweep from its file to assess it"

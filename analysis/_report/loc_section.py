@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from pcbias._spec.naming import format_value
+from pcbias._conditions.naming import format_value
 from pcbias._store.ledger import Row
 from pcbias.analysis._claims.caveats import Finding
 from pcbias.analysis._figures.overview import Examples
-from pcbias.analysis._read.statistics import Statistics, effect_row, loc_row
+from pcbias.analysis._tables.statistics import Statistics, effect_row, loc_row
 
 
 @dataclass(frozen=True)

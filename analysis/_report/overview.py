@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from pcbias._store.ledger import Row
 from pcbias.analysis._claims.claim import tally
-from pcbias.analysis._read.study import Study
 from pcbias.analysis._stats.interval import in_words, of_optional
+from pcbias.analysis._tables.study import Study
 
 _MOST_ROWS, _MOST_RANKED = 40, 10
 Read = Callable[[str], list[Row]]  # One of the report's tables, by its name.

@@ -13,10 +13,10 @@ from pcbias._base.version import VERSION
 from pcbias._base.words import count
 from pcbias._store.ledger import Inventory, Row
 from pcbias.analysis._claims.claim import tally
-from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.assessment import Assessment, Drawn
 from pcbias.analysis._report.forecasts import Comparison
 from pcbias.analysis._stats.interval import in_words, of_optional
+from pcbias.analysis._tables.study import Study
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,18 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._spec.models import DEFAULT_EXPERIMENT
-from pcbias._spec.settings import RULES
+from pcbias._conditions.models import DEFAULT_EXPERIMENT
+from pcbias._conditions.settings import RULES
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment, built_in_names, find
 from pcbias.analysis._claims.outputs import Card, Picture
 from pcbias.analysis._figures.style import figure_from, styled
-from pcbias.analysis._read.repeats import without_repeats
-from pcbias.analysis._read.selection import OF_A_STUDY, Selection
-from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.assessment import Drawing, explained, outputs
 from pcbias.analysis._report.forecasts import compare
 from pcbias.analysis._report.kept import kept_assessment
+from pcbias.analysis._tables.repeats import without_repeats
+from pcbias.analysis._tables.selection import OF_A_STUDY, Selection
+from pcbias.analysis._tables.study import Study
 
 _DPI = 160  # Of a stored PNG.
 # A figure's name, the keywords that would single it out, and how to draw it.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from pcbias._store.files import Files
 from pcbias._store.ledger import Inventory
-from pcbias.analysis._read.study import Study
+from pcbias.analysis._tables.study import Study
 
 Made = dict[str, bytes]  # Files, by their paths in the report.
 Record = dict[str, dict[str, int]]  # By a key of what they show: files' paths, and checksums.

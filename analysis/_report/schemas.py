@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._measure import built_in_names
-from pcbias._spec.models import MODELS
+from pcbias._conditions.models import MODELS
+from pcbias._measurements import built_in_names
 from pcbias._store import schemas as stored
 
 

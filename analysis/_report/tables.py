@@ -5,13 +5,13 @@ import contextlib
 import pyarrow as pa
 
 from pcbias._base.errors import unknown
-from pcbias._spec.user_code.code import short_name
+from pcbias._conditions.user_code.code import short_name
 from pcbias._store.files import Damaged
 from pcbias._store.schemas import DESCRIPTIONS
 from pcbias.analysis._claims.experiment import built_in_names
-from pcbias.analysis._read.selection import Selection
 from pcbias.analysis._report.folder import is_current, stamp_of
 from pcbias.analysis._report.schemas import SCHEMAS
+from pcbias.analysis._tables.selection import Selection
 
 
 class ReportTables:

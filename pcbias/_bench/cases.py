@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._families import family_of
-from pcbias._families.base import Cost
-from pcbias._spec.settings import Condition
+from pcbias._models import family_of
+from pcbias._models.base import Cost
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from torch import nn
 
 from pcbias._bench.cases import Case
 from pcbias._bench.clock import Clock
-from pcbias._families.classifier import networks_of
-from pcbias._families.dense import fuses
+from pcbias._models.classifier import networks_of
+from pcbias._models.dense import fuses
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from torch.nn import functional
 
 from pcbias._base.errors import Error
 from pcbias._bench.clock import Clock
+from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._families import family_of
-from pcbias._families.classifier import networks_of
-from pcbias._spec.settings import Condition
+from pcbias._models import family_of
+from pcbias._models.classifier import networks_of
 from pcbias._training.ensemble import Ensemble
 from pcbias._training.precision import autocast
 

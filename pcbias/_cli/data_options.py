@@ -4,7 +4,7 @@ import argparse
 from argparse import Namespace
 
 from pcbias._cli.values import positive
-from pcbias._spec.data import OPTIONS
+from pcbias._conditions.data import OPTIONS
 
 
 def add(command: argparse.ArgumentParser) -> None:

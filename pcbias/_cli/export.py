@@ -12,9 +12,9 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.data import Data
 from pcbias._data.loading import BUILT_IN
-from pcbias._measure import built_in_names
-from pcbias._spec.data import Data
+from pcbias._measurements import built_in_names
 from pcbias._store.store import Store, is_reserved
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # What a spreadsheet would evaluate.

@@ -13,7 +13,7 @@ from pcbias._base.termination import terminable
 from pcbias._base.version import VERSION
 from pcbias._cli import data_options
 from pcbias._cli.values import positive
-from pcbias._spec.grid import PRESETS
+from pcbias._conditions.grid import PRESETS
 from pcbias._sweep import CHECKPOINT_EVERY, PATIENCE, TARGET, Sweep
 
 _STORE_HELP = "a folder, or s3://BUCKET/FOLDER (default: $PCBIAS_STORE, else ./results)"

@@ -8,11 +8,11 @@ from pcbias._base.errors import InputError
 from pcbias._cli import data_options, display, predict_sweep, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export, refuse_among_data
+from pcbias._conditions.grid import Grid
+from pcbias._conditions.naming import shared
 from pcbias._data.spectrum import log_spaced
 from pcbias._run.predict import predict, require_theory
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.grid import Grid
-from pcbias._spec.naming import shared
 from pcbias._store.store import Store
 from pcbias._sweep import Sweep, plan_of
 from pcbias._theory.forecast import CONVERGED, Forecast

@@ -11,15 +11,15 @@ from pcbias._base.errors import InputError
 from pcbias._cli import data_options, display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export, refuse_among_data
+from pcbias._conditions.rules import OPEN_SHARE
 from pcbias._run.forecast import forecast_sweep
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.rules import OPEN_SHARE
 from pcbias._store.ledger import Row
 from pcbias._sweep import TARGET, plan_of
-from pcbias.analysis._read.forecast import before_training
 from pcbias.analysis._report.folder import write_report
+from pcbias.analysis._tables.forecast import before_training
 
 
 def command(options: Namespace) -> int:

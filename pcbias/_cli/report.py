@@ -9,9 +9,9 @@ from argparse import Namespace
 from pcbias._cli import display
 from pcbias._cli.display import say, warn
 from pcbias._store.store import Store
-from pcbias.analysis._read.study import Study
 from pcbias.analysis._report.folder import read_table, write_report
 from pcbias.analysis._report.overview import overview
+from pcbias.analysis._tables.study import Study
 
 
 def command(options: Namespace) -> int:

@@ -7,10 +7,10 @@ from pcbias._base.words import size
 from pcbias._cli import data_options, display, report, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.status import name_troubles
+from pcbias._conditions.naming import describe, shared, varying
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
 from pcbias._run.run import Execution, check_machine, run
-from pcbias._spec.naming import describe, shared, varying
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias._sweep import Sweep, plan_of

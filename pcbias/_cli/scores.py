@@ -6,8 +6,8 @@ from pcbias._cli.display import say
 from pcbias._cli.export import destination, export
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
-from pcbias.analysis._read.scores import all_scores
-from pcbias.analysis._read.selection import latest_run
+from pcbias.analysis._tables.scores import all_scores
+from pcbias.analysis._tables.selection import latest_run
 
 
 def command(options: Namespace) -> int:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from pcbias._cli import display
 from pcbias._cli.display import say
 from pcbias._cli.watch import watch
-from pcbias._spec.naming import describe
+from pcbias._conditions.naming import describe
 from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store

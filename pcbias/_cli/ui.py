@@ -3,12 +3,12 @@
 from argparse import Namespace
 
 from pcbias._cli.display import say, warn
+from pcbias._mlflow.backend import Backend
+from pcbias._mlflow.backup import Backup
+from pcbias._mlflow.experiments import is_active
+from pcbias._mlflow.server import listen, runs_page, serve
+from pcbias._mlflow.sync import sync
 from pcbias._store.store import Store
-from pcbias._tracking.backend import Backend
-from pcbias._tracking.backup import Backup
-from pcbias._tracking.experiments import is_active
-from pcbias._tracking.server import listen, runs_page, serve
-from pcbias._tracking.sync import sync
 from pcbias.analysis._report.folder import write_report
 
 

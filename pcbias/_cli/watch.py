@@ -15,7 +15,7 @@ from pcbias._cli.display import say
 from pcbias._store.activity import Activity, under_way
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
-from pcbias.analysis._read.study import Study, find_studies
+from pcbias.analysis._tables.study import Study, find_studies
 
 _EVERY = 1.0  # Seconds, as are the next two.
 _LOG_EVERY = 5.0

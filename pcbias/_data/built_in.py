@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.data import TABLE_OPTIONS, Data
 from pcbias._data import downloads
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.flower import flower
@@ -17,7 +18,6 @@ from pcbias._data.readers.image_folder import read_classes
 from pcbias._data.readers.listing import entries
 from pcbias._data.readers.part import Part
 from pcbias._data.selection import check_subsample, find_classes
-from pcbias._spec.data import TABLE_OPTIONS, Data
 
 # A name's download, and the classes that it keeps: all of them if none is listed.
 _DOWNLOADED: dict[str, tuple[str, tuple[str, ...]]] = {

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.data import TABLE_OPTIONS, Data, refuse_table_options
 from pcbias._data import built_in
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.encoders import files
@@ -13,7 +14,6 @@ from pcbias._data.readers.in_memory import label_column, read_in_memory, title
 from pcbias._data.readers.listing import printable
 from pcbias._data.readers.part import Part
 from pcbias._data.readers.paths import read_path
-from pcbias._spec.data import TABLE_OPTIONS, Data, refuse_table_options
 
 BUILT_IN = built_in.NAMES
 

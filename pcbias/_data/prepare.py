@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pcbias._conditions.settings import BY_CHANNEL, Condition
 from pcbias._data import precision
 from pcbias._data.comparison import SAMPLE, relative_spread
 from pcbias._data.dataset import Dataset, example_shape
@@ -16,7 +17,6 @@ from pcbias._data.transforms.amplify import band
 from pcbias._data.transforms.inputs import Inputs, Splits
 from pcbias._data.transforms.labels import labels_key, relabel
 from pcbias._data.transforms.standardise import has_unit_variance, standardise
-from pcbias._spec.settings import BY_CHANNEL, Condition
 
 
 @dataclass(frozen=True, eq=False)

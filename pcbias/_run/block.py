@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from pcbias._base.errors import Error, first_line
+from pcbias._conditions.user_code.calling import out_of_memory
+from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.prepare import Prepared
-from pcbias._families import trainer_for
-from pcbias._families.base import Resumable, Trainer
-from pcbias._measure import built_in_names
+from pcbias._measurements import built_in_names
+from pcbias._models import trainer_for
+from pcbias._models.base import Resumable, Trainer
 from pcbias._run.units import Block, Spacing
-from pcbias._spec.user_code.calling import out_of_memory
-from pcbias._spec.user_code.code import UserCode, short_name
 from pcbias._store.schemas import BlockResults
 
 

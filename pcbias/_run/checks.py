@@ -9,21 +9,21 @@ import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import size
+from pcbias._conditions.grid import no_effect
+from pcbias._conditions.naming import describe, varying
+from pcbias._conditions.rules import listed
+from pcbias._conditions.settings import RULES, Condition
+from pcbias._conditions.user_code.code import short_name
 from pcbias._data import memory
 from pcbias._data.comparison import copies_in_words
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.prepare import Preparer
 from pcbias._data.transforms import steps_of
-from pcbias._families import family_of
-from pcbias._families.base import Family, too_few_pcs
-from pcbias._measure._measurement import Measurement
-from pcbias._measure.held_out import members_to_cover
+from pcbias._measurements._measurement import Measurement
+from pcbias._measurements.held_out import members_to_cover
+from pcbias._models import family_of
+from pcbias._models.base import Family, too_few_pcs
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.grid import no_effect
-from pcbias._spec.naming import describe, varying
-from pcbias._spec.rules import listed
-from pcbias._spec.settings import RULES, Condition
-from pcbias._spec.user_code.code import short_name
 from pcbias.analysis._claims.experiment import PAPERS, Experiment
 
 MAX_STEPS = 10**9  # Of one member.

@@ -7,6 +7,9 @@ import math
 import numpy as np
 
 from pcbias._base.words import count
+from pcbias._conditions.grid import Request
+from pcbias._conditions.models import FULL_BATCH
+from pcbias._conditions.settings import Condition
 from pcbias._data import precision
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.prepare import Preparer
@@ -17,9 +20,6 @@ from pcbias._data.transforms.standardise import (
     has_unit_variance,
     scales_are_a_spectrum,
 )
-from pcbias._spec.grid import Request
-from pcbias._spec.models import FULL_BATCH
-from pcbias._spec.settings import Condition
 
 _FAINT_BAND = 0.2  # The share of the variance that the bottom PCs are raised to.
 _FEW = 64  # Rows.

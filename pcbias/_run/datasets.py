@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pcbias._conditions.settings import BY_CHANNEL
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED, Gram, Spectrum, stored_name
-from pcbias._spec.settings import BY_CHANNEL
 from pcbias._store.cache import cached
 from pcbias._store.examples import (
     CRITICAL,

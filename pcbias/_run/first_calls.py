@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from pcbias._conditions.user_code.calling import seeded
+from pcbias._conditions.user_code.code import Captures, short_name
+from pcbias._conditions.user_code.fingerprint import Fingerprint
+from pcbias._conditions.user_code.observer import Observer, may_read
+from pcbias._conditions.user_code.watch import watched
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._data.transforms import steps_of
-from pcbias._families.classifier import networks_of
-from pcbias._measure._measurement import Measurement
+from pcbias._measurements._measurement import Measurement
+from pcbias._models.classifier import networks_of
 from pcbias._run.checks import some_rows
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.user_code.calling import seeded
-from pcbias._spec.user_code.code import Captures, short_name
-from pcbias._spec.user_code.fingerprint import Fingerprint
-from pcbias._spec.user_code.observer import Observer, may_read
-from pcbias._spec.user_code.watch import watched
 
 Call = Callable[[], object]
 Prepare = Callable[[PlannedEnsemble, Preparer], Prepared]

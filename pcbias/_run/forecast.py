@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from pcbias._base import cpus
+from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import chunk_rows
 from pcbias._data.transforms import steps_of
-from pcbias._families.classifier import networks_of
+from pcbias._models.classifier import networks_of
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display
 from pcbias._run.register import register_condition, registered_data
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.settings import Condition
 from pcbias._store.ledger import Row
 from pcbias._store.schemas import from_rows
 from pcbias._store.store import Store

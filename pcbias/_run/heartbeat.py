@@ -7,12 +7,12 @@ import threading
 import time
 from collections.abc import Iterator
 
+from pcbias._mlflow.live import LiveTracking
 from pcbias._run.plan import Plan
 from pcbias._run.writer import ResultWriter
 from pcbias._store import activity
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
-from pcbias._tracking.live import LiveTracking
 
 _EVERY = 2.0  # Seconds. A run that is over by then publishes nothing.
 

@@ -8,12 +8,12 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from pcbias._base.errors import Error
+from pcbias._conditions.user_code.calling import seeded
 from pcbias._data.prepare import Prepared
 from pcbias._run.block import Message, TrialFailure, train_block
 from pcbias._run.plan import Plan
 from pcbias._run.units import Block, Spacing
 from pcbias._run.writer import ResultWriter
-from pcbias._spec.user_code.calling import seeded
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias._training.cards import obstacle

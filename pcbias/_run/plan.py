@@ -7,25 +7,25 @@ from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
+from pcbias._conditions.data import Data
+from pcbias._conditions.grid import Changes, Grid, Request, expand
+from pcbias._conditions.naming import describe, varying
+from pcbias._conditions.settings import NO_DATA_ID
+from pcbias._conditions.user_code.code import Captures, short_name
 from pcbias._data import loading
 from pcbias._data.comparison import refuse_stray_values
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.precision import without_constants
 from pcbias._data.prepare import Prepared, Preparer, preparation_order
 from pcbias._data.spectrum import Spectrum, stored_name
-from pcbias._families import family_of
-from pcbias._measure import built_in
-from pcbias._measure._measurement import Measurement
-from pcbias._measure._user import UserMeasurement
+from pcbias._measurements import built_in
+from pcbias._measurements._measurement import Measurement
+from pcbias._measurements._user import UserMeasurement
+from pcbias._models import family_of
 from pcbias._run import checks
 from pcbias._run.choices import Choices
 from pcbias._run.first_calls import note_reads
 from pcbias._run.units import Block, PlannedEnsemble
-from pcbias._spec.data import Data
-from pcbias._spec.grid import Changes, Grid, Request, expand
-from pcbias._spec.naming import describe, varying
-from pcbias._spec.settings import NO_DATA_ID
-from pcbias._spec.user_code.code import Captures, short_name
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
 from pcbias.analysis._claims.experiment import Experiment

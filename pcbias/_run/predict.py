@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._measure.forecast import MEASUREMENT, store_forecast
+from pcbias._measurements.forecast import MEASUREMENT, store_forecast
 from pcbias._run.plan import Plan
 from pcbias._run.register import register_condition, registered_data
 from pcbias._run.units import PlannedEnsemble

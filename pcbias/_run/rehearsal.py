@@ -6,17 +6,17 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.models import MODELS
+from pcbias._conditions.user_code.calling import seeded
+from pcbias._conditions.user_code.code import UserCode, short_name
+from pcbias._conditions.user_code.watch import watched
 from pcbias._data.prepare import Preparer
 from pcbias._data.transforms import Step, steps_of
-from pcbias._families.classifier import networks_of
-from pcbias._measure import built_in_names
-from pcbias._measure._measurement import Measurement
+from pcbias._measurements import built_in_names
+from pcbias._measurements._measurement import Measurement
+from pcbias._models.classifier import networks_of
 from pcbias._run.plan import prepared
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.models import MODELS
-from pcbias._spec.user_code.calling import seeded
-from pcbias._spec.user_code.code import UserCode, short_name
-from pcbias._spec.user_code.watch import watched
 
 
 def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:

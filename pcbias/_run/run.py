@@ -11,6 +11,7 @@ from pcbias._base.errors import Error, InputError, first_line
 from pcbias._base.termination import terminable
 from pcbias._base.version import code_hash
 from pcbias._base.words import clock, count
+from pcbias._mlflow.live import LiveTracking
 from pcbias._run import checks
 from pcbias._run.datasets import score_examples
 from pcbias._run.heartbeat import heartbeat
@@ -21,9 +22,8 @@ from pcbias._run.register import register, register_data
 from pcbias._run.writer import ResultWriter
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store
-from pcbias._tracking.live import LiveTracking
-from pcbias.analysis._read.study import Study, find_studies
 from pcbias.analysis._report.folder import write_report
+from pcbias.analysis._tables.study import Study, find_studies
 
 
 @dataclass(frozen=True)

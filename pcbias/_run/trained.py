@@ -4,10 +4,10 @@ from torch import nn
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import spans
-from pcbias._families.classifier import networks_of
-from pcbias._measure import weights
-from pcbias._spec.rules import WHOLE
-from pcbias._spec.settings import Condition
+from pcbias._conditions.rules import WHOLE
+from pcbias._conditions.settings import Condition
+from pcbias._measurements import weights
+from pcbias._models.classifier import networks_of
 from pcbias._store.store import Store
 from pcbias._training.networks import on_examples
 from pcbias._training.seeds import Seeds

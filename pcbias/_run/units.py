@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pcbias._conditions.settings import NO_DATA_NAME, Condition
 from pcbias._data.dataset import Outline
-from pcbias._families import family_of
-from pcbias._families.base import Cost
-from pcbias._measure._measurement import Measurement
-from pcbias._spec.settings import NO_DATA_NAME, Condition
+from pcbias._measurements._measurement import Measurement
+from pcbias._models import family_of
+from pcbias._models.base import Cost
 from pcbias._store.ledger import Inventory
 
 _CHECKPOINT_BYTES_PER_SECOND = 8e6  # A fifteenth of what a cloud's plain disk writes.

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Callable
 
 from pcbias._base.errors import Error, first_line
+from pcbias._conditions.user_code.code import short_name
+from pcbias._conditions.user_code.watch import Watch
 from pcbias._run.block import Message, TrialFailure, runs_users_code
 from pcbias._run.progress import Meter
 from pcbias._run.units import Block
-from pcbias._spec.user_code.code import short_name
-from pcbias._spec.user_code.watch import Watch
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store

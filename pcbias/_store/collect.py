@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pcbias._spec.models import LEARNING_TABLES, RECORDED
+from pcbias._conditions.models import LEARNING_TABLES, RECORDED
 from pcbias._store.inventory import Fault, Inventory, Row, has
 from pcbias._store.ranges import file_name, fingerprinted
 from pcbias._store.recorded import RecordedEnsemble

@@ -4,9 +4,9 @@ import dataclasses
 
 import pyarrow as pa
 
-from pcbias._spec.models import MODELS
-from pcbias._spec.settings import RULES, Condition
-from pcbias._spec.user_code.code import UserCode
+from pcbias._conditions.models import MODELS
+from pcbias._conditions.settings import RULES, Condition
+from pcbias._conditions.user_code.code import UserCode
 from pcbias._store.inventory import Row
 from pcbias._store.schemas import SCHEMAS, from_rows
 

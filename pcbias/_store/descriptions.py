@@ -7,9 +7,9 @@ from pathlib import PurePosixPath
 
 import pyarrow as pa
 
+from pcbias._conditions.settings import BY_CHANNEL, NO_DATA_ID, RULES
 from pcbias._data.dataset import is_image
 from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
-from pcbias._spec.settings import BY_CHANNEL, NO_DATA_ID, RULES
 from pcbias._store.files import Damaged, Files
 from pcbias._store.inventory import Row
 from pcbias._store.schemas import SCHEMAS

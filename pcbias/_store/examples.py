@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from pcbias._conditions.settings import digest
 from pcbias._data.dataset import Dataset
-from pcbias._spec.settings import digest
 from pcbias._store.schemas import SCHEMAS, SPLITS, build, from_rows
 
 CRITICAL, NEIGHBOURLY = ("critical_pc", "stable_pc"), ("discriminability", "neighbours_agree")

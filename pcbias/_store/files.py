@@ -14,7 +14,7 @@ from filelock import FileLock
 
 from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
-from pcbias._spec.settings import digest
+from pcbias._conditions.settings import digest
 from pcbias._store import seal
 from pcbias._store.columns import restored
 from pcbias._store.lease import Overtaken

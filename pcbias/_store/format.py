@@ -18,7 +18,7 @@ from typing import Any
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._spec.settings import digest
+from pcbias._conditions.settings import digest
 from pcbias._store.columns import aligned
 from pcbias._store.conditions import condition_of
 from pcbias._store.descriptions import is_ours, read_small

@@ -10,7 +10,7 @@ import json
 import zlib
 from collections import defaultdict
 
-from pcbias._spec.settings import digest
+from pcbias._conditions.settings import digest
 from pcbias._store.files import Files
 
 FOLDER, _HEAD = "index", "head"

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from pcbias._spec.models import RECORDED
-from pcbias._spec.user_code.code import short_name
+from pcbias._conditions.models import RECORDED
+from pcbias._conditions.user_code.code import short_name
 from pcbias._store.columns import own_schema
 from pcbias._store.descriptions import read_small
 from pcbias._store.files import Damaged, Files

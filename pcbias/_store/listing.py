@@ -1,6 +1,6 @@
 """What a store's folders hold, by name and size, and the rows of its small tables."""
 
-from pcbias._spec.models import RECORDED
+from pcbias._conditions.models import RECORDED
 from pcbias._store import checkpoints, descriptions
 from pcbias._store.files import SET_ASIDE, Damaged, Files
 from pcbias._store.inventory import Row

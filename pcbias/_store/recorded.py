@@ -10,9 +10,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._spec.grid import MAX_MEMBERS
-from pcbias._spec.models import LEARNING_TABLES
-from pcbias._spec.settings import digest
+from pcbias._conditions.grid import MAX_MEMBERS
+from pcbias._conditions.models import LEARNING_TABLES
+from pcbias._conditions.settings import digest
 from pcbias._store.files import Files
 from pcbias._store.index import Index
 from pcbias._store.inventory import Row, has

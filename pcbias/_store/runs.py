@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from pcbias._spec.settings import digest
-from pcbias._spec.user_code.code import short_name
+from pcbias._conditions.settings import digest
+from pcbias._conditions.user_code.code import short_name
 from pcbias._store import ages
 from pcbias._store.descriptions import read_small
 from pcbias._store.files import Damaged, Files

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pcbias._spec.settings import RULES
+from pcbias._conditions.settings import RULES
 
 SPLITS = ("train", "test")
 

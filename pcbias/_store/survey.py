@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from pcbias._base.words import spans
-from pcbias._spec.models import LEARNING_TABLES
+from pcbias._conditions.models import LEARNING_TABLES
 from pcbias._store import checkpoints, descriptions, index
 from pcbias._store.files import SET_ASIDE, Files
 from pcbias._store.format import MARKER, read_marker

@@ -15,9 +15,9 @@ import numpy as np
 from scipy.special import ndtr, roots_hermitenorm
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Prepared
 from pcbias._data.spectrum import Spectrum, chunk_rows
-from pcbias._spec.settings import Condition
 from pcbias._theory.scales import scales
 
 CONVERGED = 0.1  # The share of its first distance from the optimum at which a PC has converged.

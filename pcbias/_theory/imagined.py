@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import helmert
 
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 from pcbias._theory.scales import initial_variance, scales
 
 _FIRST_EPOCH = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # The layers rebalance early, and fast.

@@ -2,8 +2,8 @@
 
 import math
 
+from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Outline
-from pcbias._spec.settings import Condition
 
 SPECTRUM, KERNEL = "spectrum", "kernel"
 MOST_KERNEL_ROWS = 5000

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Prepared
-from pcbias._spec.settings import Condition
 from pcbias._training.samplers import Sampler
 from pcbias._training.seeds import Seeds
 

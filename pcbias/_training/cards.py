@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional
 
 from pcbias._base.errors import first_line
-from pcbias._spec.user_code.calling import out_of_memory
+from pcbias._conditions.user_code.calling import out_of_memory
 
 
 @functools.cache

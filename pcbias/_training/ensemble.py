@@ -13,10 +13,10 @@ from torch import Tensor
 
 from pcbias._base.version import provenance
 from pcbias._base.words import count
+from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Prepared
-from pcbias._measure._measurement import Measurement
-from pcbias._measure._probe import Keys, Probe, Setup
-from pcbias._spec.settings import Condition
+from pcbias._measurements._measurement import Measurement
+from pcbias._measurements._probe import Keys, Probe, Setup
 from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
 from pcbias._training.networks import Networks, on_examples

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Prepared
-from pcbias._spec.settings import Condition
 from pcbias._training.steps.learner import Learner
 
 

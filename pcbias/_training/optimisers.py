@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 
 _ADAMW: dict[str, Any] = {
     "beta1": 0.9,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from pcbias._base.errors import InputError
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 
 
 def apply_precision(condition: Condition, device: torch.device) -> None:

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from pcbias._base.errors import InputError
-from pcbias._spec.user_code.fingerprint import Fingerprint, is_own
+from pcbias._conditions.user_code.fingerprint import Fingerprint, is_own
 
 _GENERATORS = random.Random | np.random.Generator | np.random.RandomState | torch.Generator
 _FILLABLE = (dict, list, deque, set, CellType, type, _GENERATORS)

@@ -12,8 +12,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from pcbias._measure._probe import Keys
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._measurements._probe import Keys
 from pcbias._store.schemas import build
 from pcbias._training.steps.learner import mean_loss
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pcbias._measure.held_out import members_to_cover
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._measurements.held_out import members_to_cover
 from pcbias._training.seeds import Seeds
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.calling import blamed, seeded
+from pcbias._conditions.user_code.code import short_name
 from pcbias._data.prepare import Prepared
-from pcbias._spec.settings import Condition
-from pcbias._spec.user_code.calling import blamed, seeded
-from pcbias._spec.user_code.code import short_name
 from pcbias._training.networks import Networks
 from pcbias._training.outputs import by_class, output_rows
 from pcbias._training.steps.autograd import in_parts

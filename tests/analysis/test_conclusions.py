@@ -12,16 +12,16 @@ from torch import nn
 
 from helpers import fill, images, quickly, read, save
 from pcbias import Data, Grid, Results, Sweep, experiment
+from pcbias._mlflow.runs import TABLES, views
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
-from pcbias._tracking.runs import TABLES, views
 from pcbias.analysis import Claim, Estimate, Interval, above, loc_between_halves
 from pcbias.analysis._claims.findings import agreement_in_words, change_in_words
 from pcbias.analysis._figures.examples import _of_the_hardest
-from pcbias.analysis._read.compare import Change
 from pcbias.analysis._report.folder import read_table, write_report
 from pcbias.analysis._stats.health import caveat
 from pcbias.analysis._stats.loc import ceiling, reliability
+from pcbias.analysis._tables.compare import Change
 
 
 def leads(store):

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import images, quickly, read, train
 from pcbias import Data, Grid, InputError, Sweep
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 from pcbias._training.samplers import sampler_for
 from pcbias._training.seeds import Seeds
 from pcbias.analysis._stats.groups import Groups

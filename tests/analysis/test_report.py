@@ -13,8 +13,8 @@ from helpers import ROOT, call, fill, images, read, save, snapshot
 from pcbias._data import loading
 from pcbias._data.transforms.standardise import standardise
 from pcbias._store.schemas import to_array
-from pcbias.analysis._read.summary import read_convergence
 from pcbias.analysis._report.folder import write_report
+from pcbias.analysis._tables.summary import read_convergence
 
 
 @pytest.fixture(scope="module")

@@ -15,8 +15,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from pcbias import Grid, Sweep
+from pcbias._mlflow.live import LiveTracking
 from pcbias._store.store import Store
-from pcbias._tracking.live import LiveTracking
 from pcbias.sweeps import loc
 
 AXES = {"whiten": ["none", "zca"], "depth": [2, 3, 4], "width": [32, 128], "lr": [0.002, 0.02]}

@@ -15,9 +15,9 @@ from torchvision import datasets
 
 from helpers import call, images, save
 from pcbias import InputError
+from pcbias._conditions.data import Data
 from pcbias._data import downloads, loading
 from pcbias._data.dataset import Outline
-from pcbias._spec.data import Data
 
 TOY = images()
 NHWC = TOY.x_train.transpose(0, 2, 3, 1)

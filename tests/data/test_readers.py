@@ -17,10 +17,10 @@ from torch.utils.data import Subset, TensorDataset
 from torchvision import datasets, transforms
 
 from pcbias import InputError
+from pcbias._conditions.data import Data
 from pcbias._data import memory
 from pcbias._data.loading import load
 from pcbias._data.prepare import Preparer
-from pcbias._spec.data import Data
 
 X = np.random.default_rng(0).integers(256, size=(60, 6, 6, 3), dtype=np.uint8)
 Y = np.random.default_rng(1).permutation(np.repeat([0, 1, 2], [30, 20, 10]))

@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from pcbias import InputError
+from pcbias._conditions.data import Data
 from pcbias._data import loading, memory
 from pcbias._data.loading import load
-from pcbias._spec.data import Data
 
 GREY = np.random.default_rng(0).integers(256, size=(12, 5, 7), dtype=np.uint8)
 DEEP = np.random.default_rng(0).integers(1024, size=(5, 7, 3), dtype=np.uint16)

@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from pcbias import InputError
+from pcbias._conditions.data import Data
 from pcbias._data import memory
 from pcbias._data.loading import load
-from pcbias._spec.data import Data
 
 X = (np.random.default_rng(0).standard_normal((20, 2)) * (1, 3000)).round(2)
 TABLE = pd.DataFrame({"width": X[:, 0], "mass": X[:, 1], "label": [0, 1] * 10})

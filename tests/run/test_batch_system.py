@@ -20,9 +20,9 @@ from helpers import assert_same_results, call, images, quickly, save, wait_until
 from pcbias import Error, Grid, Sweep, network
 from pcbias._base import cpus, scratch
 from pcbias._base.termination import terminable
+from pcbias._conditions.user_code import watch
 from pcbias._data import memory
 from pcbias._run.ray import cluster, node
-from pcbias._spec.user_code import watch
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -225,7 +225,7 @@ from pathlib import Path
 from torch import nn
 from pcbias import Data, Grid, Sweep
 from pcbias._run.ray import cluster
-from pcbias._spec.user_code import watch
+from pcbias._conditions.user_code import watch
 
 class Hanging(nn.Linear):
     def forward(self, x):

@@ -8,11 +8,11 @@ import pytest
 
 from helpers import call, images, quickly, read, save
 from pcbias import Error, Grid, InputError, Results, Sweep
+from pcbias._conditions.user_code.calling import out_of_memory
 from pcbias._data import loading, spectrum
 from pcbias._data.prepare import Preparer
 from pcbias._run import datasets
 from pcbias._run.units import Spacing
-from pcbias._spec.user_code.calling import out_of_memory
 from pcbias._store import cache
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.ledger import Inventory

@@ -17,11 +17,11 @@ import damage
 from helpers import ROOT, assert_same_results, call, fill, pcbias, quickly, read, sets, snapshot
 from mlflow_runs import client, runs, ui
 from pcbias import Data, Grid, Results, Sweep, experiment, measurement, transform
+from pcbias._mlflow.backend import Backend
+from pcbias._mlflow.sync import sync
 from pcbias._store.collect import collect
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
-from pcbias._tracking.backend import Backend
-from pcbias._tracking.sync import sync
 from pcbias.analysis import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(test split|members|networks)")

@@ -12,12 +12,12 @@ import pytest
 import damage
 from helpers import ROOT, blank_figures, call, quickly, read, snapshot
 from pcbias import Grid, Results, Sweep
+from pcbias._mlflow.runs import TABLES, views
 from pcbias._store import seal
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
-from pcbias._tracking.runs import TABLES, views
-from pcbias.analysis._read.study import find_studies
 from pcbias.analysis._report.folder import read_table
+from pcbias.analysis._tables.study import find_studies
 
 
 @pytest.fixture

@@ -26,8 +26,8 @@ from helpers import (
 )
 from pcbias import Grid, InputError, Sweep
 from pcbias._data.prepare import Preparer
-from pcbias._measure import built_in_names
-from pcbias._measure.convergence import Convergence
+from pcbias._measurements import built_in_names
+from pcbias._measurements.convergence import Convergence
 from pcbias._store.files import Files
 from pcbias._store.ranges import only
 from pcbias._store.schemas import SCHEMAS, BlockResults

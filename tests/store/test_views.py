@@ -12,8 +12,8 @@ from matplotlib.figure import Figure
 import pcbias
 from helpers import blank_figures, call, fill, run, sets, snapshot
 from pcbias import Grid, InputError, Results, Sweep
+from pcbias._mlflow.live import LiveTracking
 from pcbias._store.store import Store
-from pcbias._tracking.live import LiveTracking
 from pcbias.analysis import Table
 from pcbias.analysis._report import cards, content
 from pcbias.analysis._report.folder import write_report

@@ -14,14 +14,14 @@ import pyarrow.parquet as pq
 
 from pcbias import Grid, Sweep
 from pcbias._cli.main import main
+from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
-from pcbias._families import trainer_for
-from pcbias._measure import built_in
+from pcbias._measurements import built_in
+from pcbias._models import trainer_for
 from pcbias._run import inline
 from pcbias._run.plan import prepared
 from pcbias._run.units import PlannedEnsemble
-from pcbias._spec.settings import Condition
 from pcbias._store.schemas import to_array
 from pcbias._store.store import Store
 

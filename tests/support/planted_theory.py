@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pcbias._families.diagonal.trainer import _SCHEMA as TRAJECTORY
-from pcbias._spec.models import FULL_BATCH
-from pcbias._spec.settings import NO_DATA_ID, Condition
+from pcbias._conditions.models import FULL_BATCH
+from pcbias._conditions.settings import NO_DATA_ID, Condition
+from pcbias._models.diagonal.trainer import _SCHEMA as TRAJECTORY
 from planted_truth import Expected
 from planting import EPOCHS, MEMBERS, member_rows
 

@@ -16,17 +16,17 @@ import pyarrow as pa
 
 from helpers import images
 from pcbias._base.version import provenance
+from pcbias._conditions.settings import NO_DATA_ID, NO_DATA_NAME, Condition
 from pcbias._data.prepare import Preparer
-from pcbias._measure import built_in
+from pcbias._measurements import built_in
 from pcbias._run.datasets import register_dataset, score_examples
-from pcbias._spec.settings import NO_DATA_ID, NO_DATA_NAME, Condition
 from pcbias._store.conditions import condition_row
 from pcbias._store.schemas import SPLITS, BlockResults, build
 from pcbias._store.store import Store
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import find
-from pcbias.analysis._read.study import find_studies
 from pcbias.analysis._report.assessment import Drawing, assess
+from pcbias.analysis._tables.study import find_studies
 
 MEMBERS, EPOCHS = 6, 20  # Unless the arrays or the settings say otherwise.
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.code import capture
 from pcbias._data.prepare import Prepared
-from pcbias._families import trainer_for
-from pcbias._families.classifier import networks_of
-from pcbias._spec.settings import Condition
-from pcbias._spec.user_code.code import capture
+from pcbias._models import trainer_for
+from pcbias._models.classifier import networks_of
 from pcbias._training.seeds import Seeds
 
 

@@ -6,12 +6,12 @@ import torch
 from scipy.spatial.distance import cdist
 
 from helpers import column, images, prepare
+from pcbias._conditions.settings import Condition
 from pcbias._data import spectrum
 from pcbias._data.dataset import Dataset
 from pcbias._data.loading import load
 from pcbias._data.prepare import Preparer
-from pcbias._families import trainer_for
-from pcbias._spec.settings import Condition
+from pcbias._models import trainer_for
 from pcbias._theory import example_scores as scores
 from pcbias._theory import neighbours
 

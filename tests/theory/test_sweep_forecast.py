@@ -8,8 +8,8 @@ from scipy import integrate, linalg, stats
 
 from helpers import blank_figures, call, quickly, read, sets
 from pcbias import Data, Grid, Results, Sweep
-from pcbias._families.classifier import networks_of
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._models.classifier import networks_of
 from pcbias._theory.imagined import Mobility, Problem, follow
 from pcbias._training import tangent
 from pcbias.analysis._stats.account import explained

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from helpers import call, column, fill, images, read, scores, train
+from pcbias._conditions.models import FULL_BATCH
+from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._data.transforms.standardise import standardise
-from pcbias._families.classifier import networks_of
-from pcbias._spec.models import FULL_BATCH
-from pcbias._spec.settings import Condition
+from pcbias._models.classifier import networks_of
 from pcbias._theory.forecast import forecast
 from pcbias._theory.scales import scales
 from pcbias._training.seeds import Seeds

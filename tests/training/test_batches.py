@@ -6,7 +6,7 @@ import torch
 
 from helpers import quickly
 from pcbias import Data, Grid, Sweep
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 from pcbias._training.batches import Batches
 from pcbias._training.samplers import sampler_for
 from pcbias._training.seeds import Seeds

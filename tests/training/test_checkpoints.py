@@ -3,9 +3,9 @@
 import pytest
 
 from helpers import images, prepare
-from pcbias._families import trainer_for
-from pcbias._measure import built_in_names
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._measurements import built_in_names
+from pcbias._models import trainer_for
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
 from pcbias._training.kernels import thin

@@ -5,10 +5,10 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Outline
-from pcbias._families import family_of, trainer_for
-from pcbias._measure import built_in
-from pcbias._spec.settings import Condition
+from pcbias._measurements import built_in
+from pcbias._models import family_of, trainer_for
 from pcbias._training.ensemble import Ensemble
 from pcbias._training.steps.replay import Replay
 from reference import final_logits, noise

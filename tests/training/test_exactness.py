@@ -9,11 +9,11 @@ from torch.nn import functional
 
 from helpers import images, train
 from pcbias._base.errors import InputError
+from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Preparer
-from pcbias._families import trainer_for
+from pcbias._models import trainer_for
 from pcbias._run.checks import validate
-from pcbias._spec.settings import Condition
 from pcbias._store.schemas import to_array
 from pcbias._training.kernels import thin
 from pcbias._training.seeds import Seeds

@@ -7,9 +7,9 @@ from torch import nn
 
 from helpers import column, images, prepare, quickly, train
 from pcbias import Grid, Sweep
-from pcbias._families import trainer_for
-from pcbias._families.classifier import networks_of
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._models import trainer_for
+from pcbias._models.classifier import networks_of
 from pcbias._training.seeds import Seeds
 from reference import final_logits, noise, own, plain_loop
 

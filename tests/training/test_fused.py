@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from helpers import images, prepare
-from pcbias._families import dense, trainer_for
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._models import dense, trainer_for
 from pcbias._training.kernels import bands, fused_kernel, vector_code
 from pcbias._training.steps.fused_linear import FusedLinear
 from reference import plain_loop

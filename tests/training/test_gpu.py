@@ -13,9 +13,9 @@ import torch
 
 from pcbias._bench.cases import CASES
 from pcbias._bench.compare import compare
-from pcbias._families import trainer_for
-from pcbias._measure.convergence import MEASUREMENT
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._measurements.convergence import MEASUREMENT
+from pcbias._models import trainer_for
 from pcbias._training.cards import obstacle
 from pcbias._training.steps.replay import Replay
 from reference import final_logits, noise, resumed

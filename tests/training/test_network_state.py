@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch import nn
 
-from pcbias._families import trainer_for
+from pcbias._models import trainer_for
 from pcbias._run.block import train_block
 from pcbias._run.units import Block, PlannedEnsemble, Spacing
 from reference import final_logits, noise, own

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from pcbias._families import trainer_for
-from pcbias._measure.held_out import members_to_cover
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._measurements.held_out import members_to_cover
+from pcbias._models import trainer_for
 from pcbias._training.samplers import Sampler, sampler_for
 from pcbias._training.seeds import Seeds
 from reference import final_logits, noise, plain_loop

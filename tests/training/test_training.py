@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from helpers import images, scores, train
-from pcbias._families.classifier import networks_of
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
+from pcbias._models.classifier import networks_of
 from pcbias._training.seeds import Seeds
 
 

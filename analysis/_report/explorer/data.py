@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from pcbias._spec.naming import format_value
+from pcbias._conditions.naming import format_value
 from pcbias._store.ledger import Row
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._figures.condition import shares_of_start
-from pcbias.analysis._read import held_out
-from pcbias.analysis._read.scores import FROM_DATA, FROM_TRAINING, condition_scores
-from pcbias.analysis._read.summary import agreement, read_convergence
 from pcbias.analysis._stats.interval import Interval, of_optional
+from pcbias.analysis._tables import held_out
+from pcbias.analysis._tables.scores import FROM_DATA, FROM_TRAINING, condition_scores
+from pcbias.analysis._tables.summary import agreement, read_convergence
 
 
 def script(name: str, value: object) -> tuple[str, bytes]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
+from pcbias._conditions.data import Data
 from pcbias._data import selection
 from pcbias._data.dataset import Dataset
 from pcbias._data.encoders.dataset import EncodedDataset
@@ -16,7 +17,6 @@ from pcbias._data.readers.gather import Chosen, gather
 from pcbias._data.readers.incomplete import complete
 from pcbias._data.readers.listing import some
 from pcbias._data.readers.part import Numbers, Part
-from pcbias._spec.data import Data
 
 Splits = list[np.ndarray]  # The training and the test rows, of all the parts end to end.
 

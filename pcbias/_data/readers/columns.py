@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.data import Data
 from pcbias._data.readers.listing import some
 from pcbias._data.readers.numerals import looks_numeric
 from pcbias._data.readers.part import Unlabelled
 from pcbias._data.readers.table import Kind, Table
-from pcbias._spec.data import Data
 
 # A later group counts only where no earlier one is found: `y` is often a coordinate.
 _LABELS = (("label", "labels", "class", "target"), ("fine_label", "class_name", "category"), ("y",))

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.data import ANY_COLUMNS, NAMED_COLUMNS, Data, refuse_table_options
 from pcbias._data.readers import columns
 from pcbias._data.readers.header import positions
 from pcbias._data.readers.listing import natural, some
 from pcbias._data.readers.part import Numbers, Part, block_rows
 from pcbias._data.readers.unflatten import are_pixels
-from pcbias._spec.data import ANY_COLUMNS, NAMED_COLUMNS, Data, refuse_table_options
 
 _PROBED = 1000  # Rows that are looked at first, which clears nearly every column.
 _CHANCE = 30  # In fewer rows than this, measurements may be dense and distinct by chance.

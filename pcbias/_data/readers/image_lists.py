@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
+from pcbias._conditions.data import Data
 from pcbias._data.readers import columns, formats, image_table
 from pcbias._data.readers.columns import Roles
 from pcbias._data.readers.image_index import ImageIndex
@@ -17,7 +18,6 @@ from pcbias._data.readers.part import Part
 from pcbias._data.readers.splits import TEST, TRAIN, VALIDATION, read_splits, split_in_name
 from pcbias._data.readers.table import Kind, Table
 from pcbias._data.readers.tables import has_features, open_with_roles
-from pcbias._spec.data import Data
 
 Listing = tuple[Table, Roles, list[int]]  # With the columns that name images.
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
+from pcbias._conditions.data import Data
 from pcbias._data.readers import columns
 from pcbias._data.readers.columns import Roles, key
 from pcbias._data.readers.header import positions
@@ -18,7 +19,6 @@ from pcbias._data.readers.part import Part
 from pcbias._data.readers.splits import TRAIN, split_by_row, split_of
 from pcbias._data.readers.table import Kind, Table
 from pcbias._data.readers.table_part import labelled, row_splits
-from pcbias._spec.data import Data
 
 _IMAGE = re.compile(r"(.+_)?(image|img|photo|picture|file|filename)s?(_.+)?")
 _MASK = re.compile(r"mask|seg|thumb")

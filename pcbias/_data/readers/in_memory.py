@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError, first_line
+from pcbias._conditions.user_code.calling import seeded
 from pcbias._data.readers import arrays, wrappers
 from pcbias._data.readers.images import pictures
 from pcbias._data.readers.part import Numbers, Part, Pictures
-from pcbias._spec.user_code.calling import seeded
 
 _SEEDED = "its items are transformed at random, so one seeded draw of each is used throughout."
 _UNSEEDED = (

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.data import Data, refuse_table_options
 from pcbias._data.readers import features, formats
 from pcbias._data.readers.image_folder import class_folders, read_classes
 from pcbias._data.readers.image_lists import ImageLists
@@ -14,7 +15,6 @@ from pcbias._data.readers.npz import read_npy_files, read_npz
 from pcbias._data.readers.part import Part, Unlabelled
 from pcbias._data.readers.splits import TEST, TRAIN, VALIDATION, read_splits, split_of
 from pcbias._data.readers.tables import read_table, read_tables
-from pcbias._spec.data import Data, refuse_table_options
 
 _TABLES = formats.USUAL + formats.OTHER
 _DEEPEST = 4  # Archives unpack into a folder or two of their own.

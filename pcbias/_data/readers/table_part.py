@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.data import Data
 from pcbias._data import memory
 from pcbias._data.readers import columns
 from pcbias._data.readers.arrays import filled
@@ -14,7 +15,6 @@ from pcbias._data.readers.listing import printable, some
 from pcbias._data.readers.part import Gaps, Inputs, Numbers, Part, Pictures, Texts, Unlabelled
 from pcbias._data.readers.splits import split_by_row, split_of
 from pcbias._data.readers.table import Kind, Table
-from pcbias._spec.data import Data
 
 
 def feature_part(table: Table, roles: Roles, data: Data) -> Part:

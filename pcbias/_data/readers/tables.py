@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.data import Data
 from pcbias._data.readers import columns, formats, image_table
 from pcbias._data.readers.columns import Roles
 from pcbias._data.readers.image_index import ImageIndex
@@ -14,7 +15,6 @@ from pcbias._data.readers.part import Part
 from pcbias._data.readers.splits import TRAIN, read_splits, split_in_name, split_of
 from pcbias._data.readers.table import Kind, Table
 from pcbias._data.readers.table_part import feature_part
-from pcbias._spec.data import Data
 
 _IMAGES = re.compile(r"image|img|photo|picture|jpe?g|png", re.I)
 

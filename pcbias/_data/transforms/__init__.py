@@ -6,12 +6,12 @@ Each is fitted on the training split alone, as the ones before it have left that
 
 from dataclasses import dataclass
 
+from pcbias._conditions.naming import format_value
+from pcbias._conditions.rules import Value
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.transform import Transform
+from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.transforms import amplify, whiten
-from pcbias._spec.naming import format_value
-from pcbias._spec.rules import Value
-from pcbias._spec.settings import Condition
-from pcbias._spec.transform import Transform
-from pcbias._spec.user_code.code import UserCode, short_name
 
 # In the order of application. A built-in transform's parameters are named for settings, and it is
 # applied wherever all of those have an effect.

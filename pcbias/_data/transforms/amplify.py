@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pcbias._conditions.transform import transform
 from pcbias._data.transforms.rescaling import Rescaling
 from pcbias._data.transforms.training_split import TrainingSplit
-from pcbias._spec.transform import transform
 
 
 @transform(training_only=True)

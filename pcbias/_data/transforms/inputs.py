@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.settings import digest
+from pcbias._conditions.user_code.calling import blamed, seeded
 from pcbias._data.precision import without_rounding
 from pcbias._data.spectrum import CENTRED, UNCENTRED, Spectrum, chunk_rows, decompose, sample_rows
 from pcbias._data.transforms import Step
 from pcbias._data.transforms.rescaling import Rescaling
 from pcbias._data.transforms.training_split import TrainingSplit
-from pcbias._spec.settings import digest
-from pcbias._spec.user_code.calling import blamed, seeded
 
 Splits = tuple[np.ndarray, np.ndarray]  # Training and test, as flat rows [n, q].
 _MOST_KEPT = 4e8  # Bytes of whitened rows that are kept for the amplifications that follow.

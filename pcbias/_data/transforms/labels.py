@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Dataset
 from pcbias._data.least_squares import LeastSquares
 from pcbias._data.spectrum import Spectrum
-from pcbias._spec.settings import Condition
 
 
 def labels_key(c: Condition) -> tuple[object, ...]:

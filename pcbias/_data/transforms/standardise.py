@@ -3,10 +3,10 @@
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.rules import LARGEST
+from pcbias._conditions.settings import BY_CHANNEL
 from pcbias._data.dataset import Dataset, ranges
 from pcbias._data.spectrum import effective_pcs, white_pcs
-from pcbias._spec.rules import LARGEST
-from pcbias._spec.settings import BY_CHANNEL
 
 _SAMPLE = 2000  # Rows, which are enough to see the features' scales and whether they correlate.
 _FLATTER = 1.25  # The growth in the effective number of PCs that counts as flattening.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from pcbias._conditions.transform import transform
 from pcbias._data.transforms.rescaling import Rescaling
 from pcbias._data.transforms.training_split import TrainingSplit, units_along_pcs
-from pcbias._spec.transform import transform
 
 
 @transform

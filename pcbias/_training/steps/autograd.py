@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from pcbias._spec.settings import Condition
-from pcbias._spec.user_code.calling import seeded
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.calling import seeded
 from pcbias._training.optimisers import optimiser_for
 from pcbias._training.precision import autocast, layout
 from pcbias._training.steps.conv_linear import Linearised

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 from pcbias._training.optimisers import optimiser_for
 from pcbias._training.steps.learner import Learner, affine, loss_gradient
 

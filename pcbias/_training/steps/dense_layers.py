@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 from pcbias._training.kernels import thin
 from pcbias._training.optimisers import is_plain_sgd, optimiser_for, representable
 

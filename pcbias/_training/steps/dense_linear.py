@@ -15,7 +15,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 from pcbias._training.kernels import thin
 from pcbias._training.optimisers import optimiser_for
 from pcbias._training.steps.dense_layers import TopLayer, layer_for

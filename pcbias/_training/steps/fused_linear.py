@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 from pcbias._training.kernels import fused_kernel
 from pcbias._training.kernels.bands import HEIGHT
 from pcbias._training.steps.dense_linear import DenseLinear

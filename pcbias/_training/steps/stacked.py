@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pcbias._spec.settings import Condition
+from pcbias._conditions.settings import Condition
 from pcbias._training.optimisers import is_plain_sgd, optimiser_for
 from pcbias._training.precision import autocast
 from pcbias._training.steps.dense_layers import FusedLayer, Layer

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._base.errors import InputError
-from pcbias._spec.settings import Condition
-from pcbias._spec.user_code.calling import blamed, seed_python_and_numpy
-from pcbias._spec.user_code.code import short_name
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.calling import blamed, seed_python_and_numpy
+from pcbias._conditions.user_code.code import short_name
 from pcbias._training.network_state import NetworkState
 from pcbias._training.outputs import by_class, output_rows
 from pcbias._training.steps.autograd import Autograd, in_parts

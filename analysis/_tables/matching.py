@@ -1,0 +1,158 @@
+"""Finds conditions and rows by a keyword's values, however those were spelled when given."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.data import Data
+from pcbias._conditions.naming import format_value
+from pcbias._conditions.network import Network
+from pcbias._conditions.rules import listed, plain
+from pcbias._conditions.settings import DEFAULTS, Condition
+from pcbias._conditions.transform import Transform
+from pcbias._conditions.user_code.code import capture, name_of, short_name
+from pcbias._store.ledger import Row
+from pcbias.analysis._tables.study import Study
+
+
+def is_value(stored: object, given: Any) -> bool:
+    """A number answers to its text too, and a user's part to its name."""
+    if stored is None or given is None:
+        return given is None and stored in (None, "none")
+    if isinstance(stored, int | float) and plain(stored) == _number(given):
+        return True
+    text = format_value(stored)
+    return format_value(given) in (text, short_name(text))
+
+
+def conditions_with(
+    key: str,
+    wanted: Any,
+    conditions: Mapping[str, Condition],
+    rows: Mapping[str, Row],
+    studies: Iterable[Study],
+) -> set[str]:
+    """The ids of those with one of the wanted values. `rows` are theirs of `conditions`."""
+    sizes = {id: study.data.get("train") for study in studies for id in study.conditions}
+    values = {id: c.settings().get(key, rows[id].get(key)) for id, c in conditions.items()}
+    found: set[str] = set()
+    for given in listed(wanted):
+        if callable(given):
+            found |= _with_part(given, values, conditions)
+        elif key == "dataset":
+            found |= _with_dataset(given, rows)
+        else:
+            found |= {
+                id
+                for id, c in conditions.items()
+                if is_value(values[id], given) or _became(key, given, c, sizes.get(id))
+            }
+    return found
+
+
+def _became(key: str, given: Any, condition: Condition, examples: int | None) -> bool:
+    """Whether the plan stores that value in another form, which this condition has."""
+    if key == "batch_size":  # Every size from the number of examples up is a full batch.
+        return condition.batch_size == examples and (_number(given) or 0) >= condition.batch_size
+    if key == "widths" and key in condition.traits.settings:  # Equal ones are `width` and `depth`.
+        return given in (condition.widths, "x".join(map(str, condition.hidden)))
+    if key == "amplify_to":  # Zero leaves it to the strength.
+        return _number(given) == DEFAULTS[key] and "amplify_strength" in condition.settings()
+    return False
+
+
+def _with_part(
+    part: Any, labels: Mapping[str, object], conditions: Mapping[str, Condition]
+) -> set[str]:
+    """By its code, or by its name if that has been edited. And by any parameters that it has."""
+    if isinstance(part, Transform):
+        function, version, axes = part.function, part.version, part.axes
+    else:
+        function, version, axes = Network.of(part).factory, Network.of(part).version, {}
+    name = name_of(function)
+    label = label if (label := capture(function, version)) in labels.values() else name
+    return {
+        id
+        for id, c in conditions.items()
+        if is_value(labels[id], label)
+        and all(any(is_value(c.parameters.get(k), v) for v in axis) for k, axis in axes.items())
+    }
+
+
+def _with_dataset(given: Any, rows: Mapping[str, Row]) -> set[str]:
+    """By its name, or by the path or the `Data` that it was given as."""
+    if found := {id for id, row in rows.items() if row["dataset"] == given}:
+        return found
+    source = given.source if isinstance(given, Data) else given
+    if name := isinstance(given, Data) and given.name:
+        names = {name}
+    elif isinstance(source, str | os.PathLike):
+        names = {Path(source).name, Path(os.fspath(source).removesuffix(".gz")).stem}
+    else:
+        return set()
+    found = {id for id, row in rows.items() if row["dataset"] in names}
+    if len(ids := {rows[id]["data_id"] for id in found}) > 1:
+        raise InputError(
+            f"Several datasets are named as {given!r} is. Choose one with data_id=, from: "
+            f"{', '.join(sorted(ids))}."
+        )
+    return found
+
+
+def fits(kind: pa.DataType, wanted: Any) -> bool:
+    """Whether a column of this type could hold the values."""
+
+    def fit(given: Any) -> bool:
+        if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+            return _number(given) is not None
+        if pa.types.is_boolean(kind):
+            return given in (True, False)
+        return not kind.num_fields
+
+    return all(given is None or fit(given) for given in listed(wanted))
+
+
+def rows_with(name: str, table: pa.Table, where: Mapping[str, object]) -> pa.Table:
+    """The rows that have, in each of these columns, one of the values."""
+    for key, wanted in where.items():
+        if key not in table.column_names:
+            raise unknown(f"setting, or column of {name},", key, table.column_names)
+        if not fits(kind := table[key].type, wanted):
+            raise InputError(f"{key} holds {kind}, and not {wanted!r}.")
+        table = table.filter(_among(table[key], listed(wanted)))
+    return table
+
+
+def _among(column: pa.ChunkedArray, values: list[Any]) -> pa.ChunkedArray:
+    given = [value for value in values if value is not None]
+    masks = [pc.and_(pc.is_null(column), len(given) < len(values))]
+    if pa.types.is_boolean(column.type):
+        masks.append(pc.is_in(column, pa.array(map(bool, given), pa.bool_())))
+    elif pa.types.is_integer(column.type):
+        whole = [n for n in map(_number, given) if n is not None and n % 1 == 0 and abs(n) < 2**63]
+        masks.append(pc.is_in(column.cast(pa.int64()), pa.array(map(int, whole), pa.int64())))
+    elif pa.types.is_floating(column.type):
+        # A stored number may have come from float32, or from arithmetic.
+        stored, near = column.cast(pa.float64()).to_numpy(), np.zeros(len(column), bool)
+        for number in np.array([_number(value) for value in given], float):
+            near |= np.isclose(stored, number, 1e-12, 0) | (stored == number.astype(np.float32))
+        masks.append(pa.array(near))
+    else:
+        texts = pa.array(map(format_value, given), pa.string())
+        masks.append(pc.is_in(column.cast(pa.string()), texts))
+    return functools.reduce(pc.or_, masks)
+
+
+def _number(value: Any) -> float | None:
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return plain(float(value))
+    return plain(value) if isinstance(value, int | float) else None

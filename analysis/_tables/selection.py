@@ -1,0 +1,112 @@
+"""The part of a store that a question is about: some conditions, and their studies."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.naming import format_value
+from pcbias._conditions.rules import listed
+from pcbias._conditions.settings import RULES, Condition
+from pcbias._store.conditions import condition_of
+from pcbias._store.ledger import Inventory, Row
+from pcbias._store.store import Store
+from pcbias.analysis._tables.matching import conditions_with, fits, is_value
+from pcbias.analysis._tables.study import Study, find_studies
+
+Scope = Mapping[str, Sequence[str]]  # Conditions' ids, by sweep.
+OF_A_STUDY = ("sweep", "dataset", "data_id")  # Keywords that choose whole studies.
+
+
+def latest_run(store: Store, sweep: str) -> Scope:
+    asked = store.sweeps()
+    if not (ids := [row["condition"] for row in asked if row["sweep"] == sweep and row["latest"]]):
+        raise unknown("sweep", sweep, dict.fromkeys(row["sweep"] for row in asked))
+    return {sweep: ids}
+
+
+@dataclass(frozen=True)
+class Selection:
+    store: Store
+    inventory: Inventory
+    rows: dict[str, Row]  # Of `conditions`, by id.
+    studies: list[Study]
+
+    @classmethod
+    def of(cls, store: Store, scope: Scope | None) -> "Selection":
+        rows = store.conditions()
+        studies = find_studies(store, rows)
+        if scope is not None:
+            studies = [study.only(set(scope.get(study.sweep, ()))) for study in studies]
+        # In the order of the grids. A condition that was only forecast is in no study.
+        ids = [id for study in studies for id in study.conditions] + ([] if scope else list(rows))
+        kept = [study for study in studies if study.conditions]
+        store.warn_of_losses(inventory := store.survey())
+        return cls(store, inventory, {id: rows[id] for id in ids}, kept)
+
+    @functools.cached_property
+    def conditions(self) -> dict[str, Condition]:
+        return {id: condition_of(row) for id, row in self.rows.items()}
+
+    def condition(self, id: str) -> Condition:
+        if not isinstance(id, str) or id not in self.rows:
+            raise InputError(
+                f"These results have no condition {id!r}. Give an id from the column `condition` "
+                'of a table, such as table("conditions").'
+            )
+        return self.conditions[id]
+
+    def narrowed(
+        self, where: Mapping[str, object], columns: Iterable[pa.Field] = ()
+    ) -> tuple["Selection", dict[str, object]]:
+        """The conditions that have these values, and the keys of `where` that aren't settings.
+
+        A key that names one of `columns` too means that column, if it could hold the value.
+        """
+        theirs = {c.name for c in columns if c.name in where and fits(c.type, where[c.name])}
+        keys = {
+            *RULES,
+            *OF_A_STUDY,
+            "condition",
+            *(k for row in self.rows.values() for k in row),
+        }
+        rows, studies, rest = self.rows, self.studies, {}
+        for given, wanted in where.items():
+            key = given.removesuffix("_setting")
+            if key not in keys or given in theirs:
+                rest[given] = wanted
+                continue
+            if key == "sweep":
+                found: list[object] = [study.sweep for study in studies]
+                studies = [s for s in studies if any(is_value(s.sweep, w) for w in listed(wanted))]
+                ids = {id for study in studies for id in study.conditions}
+            else:
+                conditions = {id: self.conditions[id] for id in rows}
+                found = [conditions[id].settings().get(key, rows[id].get(key)) for id in rows]
+                ids = conditions_with(key, wanted, conditions, rows, studies)
+            if not (rows := {id: row for id, row in rows.items() if id in ids}):
+                values = dict.fromkeys(format_value(value) for value in found if value is not None)
+                have = ", ".join(list(values)[:20]) or "none"
+                raise InputError(f"No condition has {key}={wanted!r}. Of that, they have: {have}.")
+        kept = [own for study in studies if (own := study.only(rows)).conditions]
+        return dataclasses.replace(self, rows=rows, studies=kept), rest
+
+    def rows_of(self, table: pa.Table) -> pa.Table:
+        """The rows of one of the report's tables that are about these conditions."""
+        kept = {
+            "sweep": [study.sweep for study in self.studies],
+            "data_id": [row["data_id"] for row in self.rows.values()],
+        } | {key: list(self.rows) for key in ("condition", "condition_a", "condition_b")}
+        for key in kept.keys() & table.column_names:
+            if table[key].type == pa.string():
+                among = pc.is_in(table[key], pa.array(kept[key], pa.string()))
+                table = table.filter(pc.or_(among, pc.is_null(table[key])))
+        if "conditions" in table.column_names:  # The ids that a claim rests on.
+            lists = (str(ids or "").split() for ids in table["conditions"].to_pylist())
+            about = [not ids or any(id in self.rows for id in ids) for ids in lists]
+            table = table.filter(pa.array(about, pa.bool_()))
+        return table

@@ -1,0 +1,178 @@
+"""A study: the conditions of one sweep on one dataset, and how they pair up along each axis."""
+
+import contextlib
+import dataclasses
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+
+from pcbias._base.errors import InputError
+from pcbias._base.words import count
+from pcbias._conditions.models import DEFAULT_EXPERIMENT
+from pcbias._conditions.naming import choices, describe, format_value, shared, varying
+from pcbias._conditions.rules import Value
+from pcbias._conditions.settings import NO_DATA_ID, OUTDATED, Condition
+from pcbias._data.dataset import is_image
+from pcbias._store.conditions import condition_of
+from pcbias._store.ledger import Row
+from pcbias._store.store import Store
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two conditions that differ in one setting. The baseline has its first value."""
+
+    axis: str
+    baseline: str
+    condition: str
+
+
+@dataclass(frozen=True)
+class Study:
+    sweep: str
+    dataset: str
+    data_id: str
+    analysis: str
+    data: Row  # Its row of `datasets`. Empty if its conditions use no data.
+    conditions: dict[str, Condition]  # By id, in the order of the grid.
+    rows: dict[str, Row]  # Their rows of `conditions`, with those of `sweeps` merged in.
+    has_a_twin: bool = False  # Whether other data in the store have the same name and size.
+
+    @property
+    def title(self) -> str:
+        return f"{self.sweep} on {self.label}"
+
+    @property
+    def label(self) -> str:
+        """The dataset with its size, which tells apart its subsamples and its image sizes."""
+        sizes = f" ({self.data['train']:,} of {self.input_size})" if self.data else ""
+        return self.dataset + sizes + f" {self.data_id[:8]}" * self.has_a_twin
+
+    @property
+    def input_size(self) -> str:
+        """Such as `32×32×3`, or `20 features`."""
+        channels, height, width = shape = tuple(self.data["shape"])
+        if not is_image(shape):
+            return count(channels, "feature")
+        return f"{height}×{width}" + f"×{channels}" * (channels > 1)
+
+    @property
+    def slug(self) -> str:
+        """For file names, which therefore hold none of the user's text but the sweep's name."""
+        return f"{self.sweep}-{self.data_id[:8]}"
+
+    def only(self, ids: Container[str]) -> "Study":
+        """The same study, on those of its conditions that are among these."""
+        conditions = {id: condition for id, condition in self.conditions.items() if id in ids}
+        rows = {id: self.rows[id] for id in conditions}
+        return dataclasses.replace(self, conditions=conditions, rows=rows)
+
+    @functools.cached_property
+    def axes(self) -> list[str]:
+        return varying(list(self.conditions.values()))
+
+    @property
+    def shared(self) -> str:
+        """The settings that don't vary."""
+        return shared(list(self.conditions.values()))
+
+    def name(self, id: str, without: str = "") -> str:
+        return describe(self.conditions[id], [axis for axis in self.axes if axis != without])
+
+    @property
+    def headings(self) -> list[str]:
+        """The settings that a table of the conditions has a column for."""
+        return self.axes or ["model"]
+
+    def row_of(self, id: str) -> list[str]:
+        settings = self.conditions[id].settings()
+        return [format_value(settings.get(axis, "")) for axis in self.headings]
+
+    def values(self, axis: str) -> list[Value]:
+        """An axis's values: choices in their listed order, and numbers ascending."""
+        found = {s[axis] for c in self.conditions.values() if axis in (s := c.settings())}
+        listed = [choice for choice in choices(axis) if choice in found]
+        return [*listed, *sorted(found - {*listed}, key=lambda v: (isinstance(v, str), v))]
+
+    @functools.cached_property
+    def pairs(self) -> list[Pair]:
+        pairs = (pair for axis in self.axes for pair in self._pairs(axis))
+        return [pair for pair in pairs if pair.condition not in self.outdated]
+
+    @functools.cached_property
+    def outdated(self) -> set[str]:
+        return {id for id, c in self.conditions.items() if (OUTDATED, True) in c.further}
+
+    def focus(self, among: list[str], most: int) -> list[str]:
+        """A few conditions to draw side by side: a central one, and those one step from it."""
+        if len(among) <= most:
+            return among
+        usable = set(among)
+        pairs = [p for p in self.pairs if p.baseline in usable and p.condition in usable]
+        if not pairs:
+            return among[:most]
+        axes = Counter(
+            baseline for baseline, _ in dict.fromkeys((p.baseline, p.axis) for p in pairs)
+        )
+        centre = max(among, key=lambda id: axes[id])
+        steps = [pair for pair in pairs if pair.baseline == centre]
+        steps.sort(key=lambda pair: not choices(pair.axis))
+        return [centre, *(pair.condition for pair in steps)][:most]
+
+    def _pairs(self, axis: str) -> Iterator[Pair]:
+        ids = {condition: id for id, condition in self.conditions.items()}
+        values = self.values(axis)
+        for id, condition in self.conditions.items():
+            settings = condition.settings()
+            for value in values[: values.index(settings[axis])] if axis in settings else ():
+                with contextlib.suppress(InputError):  # Not every value suits every model.
+                    baseline = ids.get(condition.replace(axis, value), id)
+                    if baseline != id:
+                        yield Pair(axis, baseline, id)
+                        break
+
+
+def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[Study]:
+    """`described` is `store.conditions()`, if the caller has read it already."""
+    described = store.conditions() if described is None else described
+    datasets: dict[str, Row] = store.datasets() | {NO_DATA_ID: {}}
+    groups: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    for asked in store.sweeps():
+        if (row := described.get(asked["condition"])) and row["data_id"] in datasets:
+            groups[asked["sweep"], row["data_id"]][row["condition"]] = row | asked
+    studies = []
+    for (sweep, data_id), rows in groups.items():
+        conditions, first = (
+            {id: condition_of(described[id]) for id in rows},
+            next(iter(rows.values())),
+        )
+        conditions = _marked(conditions, datasets[data_id])
+        analysis = first["analysis"]
+        # Under the default, models that all have an experiment of their own get that one.
+        own = {condition.traits.experiment for condition in conditions.values()}
+        if analysis == DEFAULT_EXPERIMENT and len(own) == 1:
+            analysis = own.pop()
+        dataset = first["dataset"]
+        studies.append(
+            Study(sweep, dataset, data_id, analysis, datasets[data_id], conditions, rows)
+        )
+    alike = Counter(label for label, _ in {(study.label, study.data_id) for study in studies})
+    return [dataclasses.replace(study, has_a_twin=alike[study.label] > 1) for study in studies]
+
+
+def _marked(conditions: dict[str, Condition], data: Row) -> dict[str, Condition]:
+    """Where old numerics stand beside new ones, a further setting keeps them apart."""
+    if not (revised := {c for c in conditions.values() if c.numerics > 1}):
+        return conditions
+    old = {
+        id
+        for id, c in conditions.items()
+        if c.numerics == 1 and (c in revised or c.fills_a_batch(data["train"]))
+    }
+    return {
+        id: dataclasses.replace(c, further=tuple(sorted([*c.further, (OUTDATED, id in old)])))
+        if old
+        else c
+        for id, c in conditions.items()
+    }

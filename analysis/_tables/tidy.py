@@ -1,0 +1,218 @@
+"""The store's tables as data frames: a row for each observation, with its settings beside it."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pcbias._base.errors import InputError
+from pcbias._base.words import size
+from pcbias._conditions.models import LEARNING_TABLES
+from pcbias._conditions.naming import in_order, varying
+from pcbias._conditions.settings import BY_CHANNEL
+from pcbias._conditions.user_code.code import short_name
+from pcbias._data import memory
+from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
+from pcbias._measurements import built_in, built_in_names
+from pcbias._measurements._measurement import Tidy, exploded
+from pcbias._measurements._rows import KEYS
+from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
+from pcbias.analysis._tables.matching import rows_with
+from pcbias.analysis._tables.repeats import without_repeats
+from pcbias.analysis._tables.selection import OF_A_STUDY, Selection
+from pcbias.analysis._tables.summary import agreement
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BYTES_A_CELL = 24  # In Arrow, in pandas, and in the copy between them.
+
+
+def is_stored(name: str, selection: Selection) -> bool:
+    """Whether it is one of the store's tables, and not one of the report's."""
+    ours = name in built_in_names() and built_in(name).probe
+    described = name in (*DESCRIPTIONS, "members", "agreement") and name != "assessments"
+    return bool(ours or described or _versions(name, selection))
+
+
+def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
+    """A table's rows, a file at a time."""
+    store, ids = selection.store, list(selection.rows)
+    if name == "conditions":
+        keys = (
+            "condition",
+            "data_id",
+            "amplified_variance",
+            "test_spread",
+            "test_copies",
+            "numerics",
+        )
+        return [from_rows(name, list(selection.rows.values())).select(keys)]
+    if name == "sweeps":
+        return [selection.rows_of(from_rows(name, store.sweeps()))]
+    if name == "members":
+        found = (sorted(selection.inventory.members[id].items()) for id in ids)
+        return [from_rows(name, [row for own in found for _, row in own])]
+    if name == "agreement":
+        return _agreement(selection)
+    if name in DESCRIPTIONS:
+        if "condition" not in SCHEMAS[name].names:
+            ids = list(dict.fromkeys(row["data_id"] for row in selection.rows.values()))
+        if name == "spectra":
+            rules = {BY_CHANNEL, *(c.standardise for c in selection.conditions.values())}
+            bases = [stored_name(b, rule) for rule in sorted(rules) for b in (CENTRED, UNCENTRED)]
+            ids = [f"{id}-{basis}" for id in ids for basis in bases]
+        files = [store.described(name, id) for id in ids if store.has(name, id)]
+        return files or [SCHEMAS[name].empty_table()]
+    return _by_member(_version(name, selection), selection)
+
+
+def _agreement(selection: Selection) -> Iterator[pa.Table]:
+    ledger = selection.store.ledger
+    inventory = without_repeats(ledger, selection.inventory, selection.rows)
+    for id, condition in selection.conditions.items():
+        if members := inventory.measured(id, LEARNING_TABLES):
+            shares = agreement(ledger, id, members, condition)
+            epoch, example = np.indices(shares.shape, np.int32).reshape(2, -1)
+            columns = {"epoch": epoch, "example": example, "agreement": shares.ravel()}
+            yield pa.table({"condition": pa.repeat(id, shares.size), **columns})
+
+
+def _versions(name: str, selection: Selection) -> list[str]:
+    """A user's measurement has a table for each version of its code."""
+    return [table for table in selection.inventory.tables if name in (table, short_name(table))]
+
+
+def _version(name: str, selection: Selection) -> str:
+    """The one that the latest runs asked for."""
+    if not (stored := _versions(name, selection)):
+        raise InputError(f'Nothing has been stored in {name}. Give a sweep measure=["{name}"].')
+    rows = [row for study in selection.studies for row in study.rows.values()]
+    for among in ([row for row in rows if row["latest"]], rows):
+        if asked := [t for t in stored if any(t in row["measurements"] for row in among)]:
+            stored = asked
+            break
+    if len(stored) > 1:
+        raise InputError(
+            f"The store has several versions of {name}: {', '.join(stored)}. "
+            "Give one by its full name, or choose a sweep with sweep=."
+        )
+    return stored[0]
+
+
+def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:
+    reshape: Tidy = exploded(["correct"], example=0) if table == "predictions" else lambda f, _: f
+    if table in built_in_names():
+        reshape = built_in(table).tidy
+    for id, condition in selection.conditions.items():
+        if members := selection.inventory.measured(id, [table]):
+            for rows in reshape(selection.store.ledger.read(table, id, members), condition):
+                if "condition" not in rows.column_names:
+                    rows = rows.add_column(0, "condition", pa.repeat(id, len(rows)))
+                yield rows
+
+
+def measured_columns(name: str, selection: Selection, keys: Collection[str]) -> Iterator[pa.Field]:
+    """Those of a user's measurement, if one of the keys might mean either a column or a setting."""
+    if {*keys} <= {*KEYS, "sweep"}:
+        return
+    for table in (table for table in _versions(name, selection) if "@" in table):
+        for id in selection.rows:
+            first = selection.inventory.measured(id, [table])[:1]
+            for file in selection.store.ledger.read(table, id, first):
+                yield from (column for column in file.schema if column.name not in KEYS)
+
+
+def experiments_table(
+    name: str,
+    compute: Callable[[Selection], pa.Table],
+    whole: Selection,
+    where: Mapping[str, object],
+) -> "pd.DataFrame":
+    """A table that an experiment yields. Its rows needn't say which conditions they are about."""
+    rest, refusal = dict(where), None
+    for key in (key for key in OF_A_STUDY if key in where):
+        try:
+            whole, _ = whole.narrowed({key: where[key]})
+            del rest[key]
+        except InputError as error:  # The experiment may have put its own values in that column.
+            refusal = error
+    table = compute(whole)
+    selection, columns = whole.narrowed(rest, table.schema)
+    if selection.rows.keys() != whole.rows.keys():
+        if not _names_conditions(table, whole):
+            raise InputError(
+                f"The rows of {name} don't say what their {min(rest.keys() - columns.keys())} is. "
+                "Give the table that column, or one named `condition` with each ensemble's id."
+            )
+        table = rows_with(name, table, {"condition": list(selection.rows)})
+    found = tidy(name, [table], selection, columns)
+    if refusal and found.empty:
+        raise refusal
+    return found
+
+
+def _names_conditions(table: pa.Table, selection: Selection) -> bool:
+    """Whether it has a column of ids. A user's column `condition` may hold anything."""
+    if "condition" not in table.column_names or table["condition"].type != pa.string():
+        return False
+    return not len(table) or any(
+        id in selection.rows for id in table["condition"].unique().tolist()
+    )
+
+
+def tidy(
+    name: str, parts: Iterable[pa.Table], selection: Selection, where: Mapping[str, object]
+) -> "pd.DataFrame":
+    """`where` has values of the table's own columns. A table that wouldn't fit is refused early."""
+    settings, kept, cells, limit = _settings(selection), [], 0, memory.limit() / 2
+    joins, refusal = False, None
+    for part in parts:
+        joins = joins or _names_conditions(part, selection)
+        try:
+            kept.append(part := rows_with(name, part, where))
+        except InputError as error:  # Other files may have the column, or that kind of value.
+            refusal = error
+            continue
+        cells += len(part) * (part.num_columns + settings.num_columns)
+        if cells * _BYTES_A_CELL > limit:
+            raise InputError(
+                f"With its settings, {name} would take over {size(limit)} of memory. Ask for a "
+                'part of it, as in table(NAME, condition=ID, split="test"), or read its folder.'
+            )
+    if not kept:
+        raise refusal or InputError(f"None of these conditions has a member with rows in {name}.")
+    table = stacked(kept).replace_schema_metadata()
+    if joins:
+        table = _joined(table, settings, varying(list(selection.conditions.values())))
+    return table.to_pandas()
+
+
+def _settings(selection: Selection) -> pa.Table:
+    """A row for each condition. A setting that applies to none of them has no column."""
+    rows = [
+        pa.Table.from_pylist([{"condition": id, "dataset": row["dataset"], **settings}])
+        for id, row in selection.rows.items()
+        if (settings := selection.conditions[id].settings())
+    ]
+    return stacked(rows) if rows else SCHEMAS["conditions"].empty_table().select([0, 1])
+
+
+def _joined(table: pa.Table, settings: pa.Table, axes: list[str]) -> pa.Table:
+    """The settings that vary come first, where a notebook shows them, and the others come last."""
+    if len(pc.unique(settings["dataset"])) > 1:
+        axes = ["dataset", *axes]
+    places = pc.index_in(table["condition"], settings["condition"].combine_chunks())
+    others = [key for key in ("dataset", *in_order(settings.column_names[2:])) if key not in axes]
+
+    def columns(keys: list[str]) -> dict[str, pa.ChunkedArray]:
+        return {
+            key + "_setting" * (key in table.column_names): settings[key].take(places)
+            for key in keys
+            if not (key == "dataset" and key in table.column_names)
+        }
+
+    own = dict(zip(table.column_names, table.columns, strict=True))
+    return pa.table({"condition": own["condition"]} | columns(axes) | own | columns(others))

@@ -1,0 +1,150 @@
+"""The compact matrix along the raw data's PCs, and its distance from the optimum.
+
+The compact matrix is the product of a network's layers, with any activations left out. For other
+networks it is the Jacobian of the logits in the input, averaged over a few examples.
+"""
+
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.code import short_name
+from pcbias._data.prepare import Preparer
+from pcbias._data.spectrum import CENTRED, UNCENTRED
+from pcbias._data.transforms import steps_of
+from pcbias._data.transforms.labels import labels_key
+from pcbias._measurements._measurement import Measurement
+from pcbias._measurements._probe import Probe
+from pcbias._store.schemas import per_step, to_array
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pcbias._models.base import Cost
+    from pcbias._training.steps.learner import Learner
+
+_PROBE = 64  # Training examples, evenly spaced through the split.
+
+
+class Convergence(Probe):
+    schema = per_step(weights=pa.list_(pa.list_(pa.float32())), distance=pa.list_(pa.float32()))
+
+    def after_step(self, step: int, learner: "Learner") -> None:
+        if self._due(step):
+            self._add(step=step, weights=self._read(learner).detach().clone())
+
+    def rehearse(self, learner: "Learner") -> None:
+        if self._read(learner).isnan().all():
+            name = short_name(self._setup.condition.model)
+            text = f"No gradient reaches the inputs of {name}, so its convergence will be NaN."
+            warnings.warn(text, stacklevel=1)
+
+    def _read(self, learner: "Learner") -> "Tensor":
+        c, x = self._setup.condition, self._setup.x["train"]
+        # Batch norm makes VGG-19's linear approximation depend on the batch.
+        if c.dense or c.model in ("stvgg", "linear-stvgg"):
+            return learner.compact()
+        return learner.jacobian(x[np.unique(np.linspace(0, len(x) - 1, _PROBE).astype(int))])
+
+    def _due(self, step: int) -> bool:
+        c = self._setup.condition
+        if not c.convergence_every:
+            return super()._due(step)
+        return not step % c.convergence_every or step == self._setup.steps_per_epoch * c.epochs
+
+    def _finish(self, columns: dict[str, Any]) -> dict[str, Any]:
+        extras, pixels = self._setup.data.extras, columns["weights"]  # [rows, K, q]
+        weights = (np.concatenate(pixels) @ extras["basis"].T).reshape(*pixels.shape[:2], -1)
+        distance = None
+        if "optimum" in extras:
+            error = weights - extras["optimum"] @ extras["basis"].T
+            distance = np.linalg.norm(trained_part(error, self._setup.condition), axis=1)
+        return columns | {"weights": weights, "distance": distance}
+
+
+def trained_part(weights: np.ndarray, condition: Condition) -> np.ndarray:
+    """From weights [..., K, PCs]. Cross-entropy never trains their mean over the classes."""
+    if condition.loss == "cross-entropy":
+        return weights - weights.mean(axis=-2, keepdims=True)
+    return weights
+
+
+@dataclass(frozen=True)
+class AlongPcs:
+    """An ensemble's convergence. `spread` and `distance` are [recorded steps, PCs]."""
+
+    members: int
+    epochs: np.ndarray
+    steps: np.ndarray
+    spread: np.ndarray  # The standard deviation over members, as a root mean square over classes.
+    distance: np.ndarray | None  # The mean over members. Only linear networks have an optimum.
+
+    @classmethod
+    def of(cls, files: Iterable[pa.Table], condition: Condition) -> "AlongPcs":
+        """From a condition's files, a member at a time. One member alone has a spread of NaN."""
+        m, first = 0, np.zeros(())
+        sums = squares = distance = np.zeros(())
+        for table in files:
+            steps, places = np.unique(to_array(table["step"]), return_index=True)
+            epochs, weights = to_array(table["epoch"])[places], to_array(table["weights"])
+            for member in weights.reshape(-1, len(steps), *weights.shape[1:]):  # [steps, K, PCs]
+                w = trained_part(member.astype(np.float64), condition)
+                first = first if m else w  # Shifting by the first keeps a small variance accurate.
+                m, sums, squares = m + 1, sums + (w - first), squares + (w - first) ** 2
+            if not table["distance"].null_count:
+                each = to_array(table["distance"])
+                distance = distance + each.reshape(-1, len(steps), each.shape[1]).sum(axis=0)
+        variance = np.maximum(squares - sums**2 / m, 0).mean(axis=1) / (m - 1 or np.nan)
+        return cls(m, epochs, steps, np.sqrt(variance), distance / m if distance.ndim else None)
+
+
+def _tidy(files: Iterable[pa.Table], condition: Condition) -> list[pa.Table]:
+    found = AlongPcs.of(files, condition)
+    records, pcs = found.spread.shape
+    distance = np.full(found.spread.shape, np.nan) if found.distance is None else found.distance
+    columns = {
+        "epoch": np.repeat(found.epochs, pcs),
+        "step": np.repeat(found.steps, pcs),
+        "pc": np.tile(np.arange(1, pcs + 1), records),
+        "members": np.full(records * pcs, found.members),
+        "distance": distance.ravel().astype(np.float64),
+        "spread": found.spread.ravel(),
+    }
+    return [pa.table(columns)]
+
+
+def _extras(c: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
+    def solve() -> np.ndarray:
+        from pcbias._theory.optimum import optimum  # scipy.optimize is slow to import.
+
+        span = preparer.inputs(c).span(CENTRED if c.has_biases else UNCENTRED)
+        x, y = preparer.rows(c)[0], preparer.labels(c)[0]
+        return optimum(x, y, len(preparer.dataset.classes), c.loss, c.has_biases, span)
+
+    extras = {"basis": preparer.spectrum(UNCENTRED).directions}
+    if c.linear and not c.sampled:
+        key = "optimum", steps_of(c), c.dtype, labels_key(c), c.loss, c.has_biases
+        extras["optimum"] = preparer.once(key, solve)
+    return extras
+
+
+def _disk(cost: "Cost") -> float:
+    data, steps = cost.data, cost.steps_per_epoch * cost.condition.epochs
+    rank = min(data.train, math.prod(data.shape))
+    every = cost.condition.convergence_every
+    return 3.7 * ((steps / every if every else math.log2(steps)) + 2.5) * (data.classes + 1) * rank
+
+
+MEASUREMENT = Measurement(
+    "convergence",
+    Convergence,
+    extras=_extras,
+    disk=_disk,
+    tidy=_tidy,
+)

@@ -1,0 +1,95 @@
+"""Serves MLflow's UI on loopback, to this user alone."""
+
+import contextlib
+import os
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from pcbias._base.errors import Error, InputError, first_line
+from pcbias._base.scratch import scratch_folder
+from pcbias._mlflow.backend import VIEW, Backend
+from pcbias._mlflow.backup import Backup
+from pcbias._mlflow.gate import gate
+
+_HOST = "127.0.0.1"
+_LOG = "server.log"
+_BACKUP_EVERY = 30  # Seconds.
+_GUARD = ["/bin/sh", "-c", "read _; kill -TERM 0"]
+
+
+def runs_page(address: str, experiment_id: str) -> str:
+    """MLflow opens on its pages for language models unless the link says otherwise."""
+    page = f"{address.rstrip('/')}/#/experiments/{experiment_id}/runs"
+    return f"{page}?workflowType=machine_learning&viewStateShareKey={VIEW}"
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((_HOST, port))
+    except (OSError, OverflowError) as error:
+        raise InputError(
+            f"Can't serve on port {port}: {first_line(error)}. Choose another with --port."
+        ) from error
+
+
+def serve(backend: Backend, backup: Backup, port: int, on_ready: Callable[[str], None]) -> None:
+    """Run the server until this process ends."""
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    with contextlib.ExitStack() as stack:
+        stack.callback(backup.save)
+        private = stack.enter_context(scratch_folder()) / "mlflow"
+        server = stack.enter_context(_started(backend, private))
+        while server.poll() is None and not _answers(private):
+            time.sleep(0.2)
+        if server.poll() is None:
+            stack.enter_context(gate(listen(port), private))
+            on_ready(f"http://{_HOST}:{port}")
+        while server.poll() is None:
+            backup.save()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                server.wait(_BACKUP_EVERY)
+    log = backend.folder / _LOG
+    raise Error(f"MLflow's server stopped with status {server.returncode}. Its log is {log}.")
+
+
+@contextlib.contextmanager
+def _started(backend: Backend, unix_socket: Path) -> Iterator["subprocess.Popen[bytes]"]:
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1"]
+    command += ["--uvicorn-opts", shlex.join(["--uds", str(unix_socket)])]
+    command += ["--backend-store-uri", backend.uri]
+    command += ["--artifacts-destination", backend.artifacts.as_uri()]
+    environment = os.environ | {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "PYTHONSAFEPATH": "1",  # Inside a store, its `mlflow` folder must not shadow the package.
+    }
+    # The guard ends its process group once its input closes, as it does however this process ends.
+    with (
+        subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0) as guard,
+        (backend.folder / _LOG).open("w") as output,
+        subprocess.Popen(
+            command,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            process_group=guard.pid,
+        ) as server,
+    ):
+        try:
+            yield server
+        finally:
+            guard.communicate()
+            server.wait()
+
+
+def _answers(unix_socket: Path) -> bool:
+    """The server listens only once it has loaded."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(unix_socket)) == 0

@@ -1,0 +1,109 @@
+"""Builds a user's network on the head and tries it, so that a fault shows before a sweep starts."""
+
+import contextlib
+import dataclasses
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pcbias._base.errors import InputError
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.calling import blamed, seeded
+from pcbias._conditions.user_code.code import short_name
+from pcbias._conditions.user_code.watch import watched
+from pcbias._data.dataset import Outline, example_shape
+from pcbias._models.user.networks import REMEDY, build
+from pcbias._training.outputs import has_rival_logits, output_rows, sum_to_one
+
+# Autograd's names for the steps after which probabilities are still probabilities.
+_KEEPING = (
+    *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice"),
+    *("Clone", "ToCopy", "Alias", "Clamp", "Mean"),
+)
+
+
+def try_out(condition: Condition, data: Outline, rows: np.ndarray) -> list[str]:
+    """Raises if the network can't train on these rows [3, q], and returns any warnings."""
+    name, x = short_name(condition.model), torch.tensor(rows).to(getattr(torch, condition.dtype))
+    with watched(f"The network {name}"), seeded(0):
+        network, other = (
+            build(condition, data.shape, data.classes, np.random.default_rng(i)) for i in (0, 1)
+        )
+        alike = all(map(torch.equal, network.parameters(), other.parameters()))
+        tryout = _Tryout(network, condition, data)
+        several = 3 if data.classes == 2 else 2  # So that logits can't pass for their transpose.
+        shape = list(example_shape(data.shape))
+        for mode in ("train", "eval"):
+            with blamed(
+                f"In {mode} mode, on examples of shape {shape}, the network {name}", REMEDY
+            ):
+                tryout.call(mode == "train", x[:several])
+        if condition.batch_size == 1:
+            remedy = "Mend the network, or raise batch_size."
+            with blamed(f"On a batch of one example, the network {name}", remedy):
+                tryout.call(True, x[:1])
+    warnings = {
+        f"Every member of {name} starts from the same weights, which raises its LOC.": alike,
+        f"The network {name} returns several tensors that could be its logits, and the first is "
+        'used. To choose, return a dict with the key "logits".': tryout.ambiguous,
+    }
+    return [text for text, applies in warnings.items() if applies]
+
+
+@dataclasses.dataclass
+class _Tryout:
+    network: nn.Module
+    condition: Condition
+    data: Outline
+    ambiguous: bool = False
+    log_odds: bool = False  # Whether train mode gave a single logit for two classes.
+
+    def call(self, training: bool, x: Tensor) -> None:
+        """As a run calls it: with gradients in train mode, and without them in eval mode."""
+        with torch.set_grad_enabled(training):
+            output = self.network.train(training)(x.clone())
+            rows = output_rows(output, len(x))
+            self._check_form(rows, output)
+            if training:
+                self._differentiate(rows)
+        # The squared loss compares outputs with one-hot labels, so probabilities suit it.
+        if self.condition.loss != "squared" and self._are_probabilities(rows, x):
+            raise InputError(
+                "It returns probabilities, and cross-entropy would take them for logits. "
+                "Leave out its last softmax or sigmoid."
+            )
+        self.ambiguous |= has_rival_logits(output)
+
+    def _check_form(self, rows: Tensor, output: object) -> None:
+        examples, classes = len(rows), self.data.classes
+        if not rows.is_floating_point():
+            raise InputError(f"It must give logits, and it gives values of type {rows.dtype}.")
+        if self.network.training:
+            self.log_odds = (rows.shape[1], classes) == (1, 2) and self.condition.loss != "squared"
+        if rows.shape[1] != (wanted := 1 if self.log_odds else classes):
+            order = " In a tuple, they come first." if type(output) in (tuple, list) else ""
+            raise InputError(
+                f"It must give logits [{examples}, {wanted}] for {examples} examples of {classes} "
+                f"classes, and not {list(rows.shape)}.{order}"
+            )
+
+    def _differentiate(self, rows: Tensor) -> None:
+        if not rows.requires_grad:
+            raise InputError("It has no parameter that requires a gradient, or detaches them all.")
+        trained = [p for p in self.network.parameters() if p.requires_grad]
+        torch.autograd.grad(rows.sum(), trained, allow_unused=True)
+
+    def _are_probabilities(self, rows: Tensor, x: Tensor) -> bool:
+        """An untrained network's logits may lie in [0, 1] too, so ask autograd what made them."""
+        if rows.min() < 0 or rows.max() > 1:
+            return False
+        step = None
+        with contextlib.suppress(RuntimeError), torch.enable_grad():  # Eval mode may forbid it.
+            step = output_rows(self.network(x.clone()), len(x)).grad_fn
+        while step and step.name().startswith(_KEEPING):
+            step = step.next_functions[0][0]
+        if step and step.name().startswith(("Sigmoid", "Softmax")):
+            return True
+        # A last layer that starts as the classes' shares gives every example the same outputs.
+        return sum_to_one(rows) and not bool((rows == rows[0]).all())

@@ -1,0 +1,178 @@
+"""MLflow as a view of the store."""
+
+import contextlib
+import os
+import shutil
+import socket
+import sqlite3
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+
+from helpers import SMALL, answers, blank_figures, call, fill, free_port, read, snapshot, wait_until
+from mlflow_runs import client, runs, ui
+from pcbias._mlflow import update_mlflow
+from pcbias._mlflow.sync import sync
+from pcbias._store.store import Store
+from pcbias.analysis._report.folder import write_report
+
+NAME = "whiten=zca lr=0.02 on digits (1,438 of 8×8)"
+ONE = {"width": 16, "whiten": "zca", "lr": 0.02, "epochs": 4}
+
+
+def assert_current(where, store, run):
+    """The run's curve is the mean over the members now stored, with one point an epoch."""
+    id = run.data.tags["pcbias.condition"]  # noqa: F841 (the queries use it)
+    curves = read(store, "curves").query("condition == @id and split == 'test'")
+    history = client(where).get_metric_history(run.info.run_id, "test_loss")
+    history.sort(key=lambda metric: metric.step)
+    assert [m.value for m in history] == pytest.approx(list(curves.groupby("epoch").loss.mean()))
+    loc = read(store, "report/loc.parquet").query("condition == @id and split == 'train'")
+    assert run.data.metrics["loc"] == pytest.approx(loc.r.item())
+
+
+def grow(path, name, members):
+    store, _ = fill(path, name, members=members, **ONE)
+    write_report(store)
+    sync(store)
+
+
+def test_a_run_per_condition_with_its_settings_curves_and_loc(swept):
+    found = runs(swept[0])
+    assert len(found) == 4 and found[NAME].info.status == "FINISHED"
+    assert found[NAME].data.params.items() >= {"width": "16", "whiten": "zca"}.items()
+    assert_current(swept[0], swept[0], found[NAME])
+    assert found["whiten=zca lr=1000 on digits (1,438 of 8×8)"].data.metrics == {
+        "members": 0,
+        "diverged": 12,
+    }
+
+
+def test_a_grown_ensemble_updates_its_run_in_place(swept, tmp_path, monkeypatch):
+    blank_figures(monkeypatch)
+    store = shutil.copytree(swept[0], tmp_path / "a store?%20#")
+    before = runs(swept[0])[NAME]
+    grow(store, "loc", 16)
+    store = store.rename(tmp_path / "plain")
+    after = runs(store)[NAME]
+    assert after.info.run_id == before.info.run_id and after.data.metrics["members"] == 16
+    assert_current(store, store, after)
+
+
+def test_the_ui_serves_a_moved_store_and_takes_another_stores_runs(swept, tmp_path, monkeypatch):
+    store = shutil.copytree(swept[0], tmp_path / "moved here")
+    with ui(store) as address:
+        run = runs(address)[NAME]
+        url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=condition.png"
+        card = store / f"report/conditions/{run.data.tags['pcbias.condition']}.png"
+        assert urllib.request.urlopen(url).read() == card.read_bytes()
+
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
+        grow(tmp_path / "other", "remote", 4)
+        (first,) = runs(address, "remote").values()
+        client(address).set_tag(first.info.run_id, "note", "mine")
+        grow(tmp_path / "other", "remote", 6)
+        (run,) = runs(address, "remote").values()
+        assert_current(address, tmp_path / "other", run)
+        assert run.data.tags["note"] == "mine"
+        url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=condition.png"
+        assert urllib.request.urlopen(url).read().startswith(b"\x89PNG")
+    assert not (tmp_path / "other/mlflow/mlflow.db").exists()
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])))
+
+
+def test_a_server_that_is_down_is_a_warning(swept, tmp_path, monkeypatch, capsys):
+    store = shutil.copytree(swept[0], tmp_path / "store")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{free_port()}")
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    status, output, errors = call(capsys, "run", "loc", "--store", store, *SMALL)
+    assert status == 0 and "Report:" in output
+    assert "wasn't updated" in errors and "secret" not in errors
+
+
+def test_a_busy_port(swept, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        status, _, errors = call(capsys, "ui", swept[0], "--port", server.getsockname()[1])
+    assert status == 2 and "--port" in errors
+
+
+def test_figures_are_replaced_and_never_left_stale(swept, tmp_path):
+    store = shutil.copytree(swept[0], tmp_path / "store")
+    folder = store / f"mlflow/artifacts/loc/{runs(store)[NAME].info.run_id}/artifacts"
+    shutil.rmtree(folder)
+    sync(Store(str(store)))
+    assert {path.name for path in folder.iterdir()} == {"condition.png"}
+    shutil.rmtree(store / "report/conditions")  # As when the grid outgrows a figure for each.
+    sync(Store(str(store)))
+    assert {path.name for path in folder.iterdir()} == {"sweep.png"}
+
+
+@pytest.mark.parametrize("harm", ["truncated", "half migrated"])
+def test_an_unusable_database_is_set_aside_and_rebuilt(swept, tmp_path, harm):
+    store = shutil.copytree(swept[0], tmp_path / "store")
+    database = store / "mlflow/mlflow.db"
+    if harm == "truncated":
+        database.write_bytes(database.read_bytes()[:50_000])
+    else:  # As a kill could leave one of the first release's, with no stamp beside it.
+        (store / "mlflow/report-stamp.txt").unlink()
+        with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+            connection.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
+    (store / "mlflow/unfinished").mkdir()  # As a kill leaves it now.
+    (store / "mlflow/unfinished/half.db").write_bytes(b"SQLite")
+    before, opened = database.read_bytes(), Store(str(store))
+    with pytest.warns(UserWarning, match="unusable-1.db"):
+        update_mlflow(opened, write_report(opened))
+    assert (store / "mlflow/unusable-1.db").read_bytes() == before
+    assert not (store / "mlflow/unfinished").exists()
+    assert_current(store, store, runs(store)[NAME])
+
+
+def test_a_run_restores_a_truncated_artifact(swept, tmp_path):
+    store = Store(str(shutil.copytree(swept[0], tmp_path / "store")))
+    figure = next(store.mlflow_folder().rglob("*.png"))
+    whole = figure.read_bytes()
+    figure.write_bytes(whole[:100])
+    update_mlflow(store, write_report(store))
+    assert figure.read_bytes() == whole
+
+
+def test_the_ui_shows_a_read_only_store_and_frees_its_port_when_it_is_killed(swept, tmp_path):
+    store, port = shutil.copytree(swept[0], tmp_path / "store"), free_port()
+    before = snapshot(store)
+    # Root may write anywhere, unless it is in a user namespace in which it is nobody.
+    drop = ["unshare", "--user"] if os.geteuid() == 0 else []
+    if drop and subprocess.run([*drop, "true"], capture_output=True).returncode:
+        pytest.skip("root needs a user namespace to be refused a write")
+    command = [*drop, sys.executable, "-m", "pcbias", "ui", store, "--port", str(port)]
+    environment = os.environ | {"PCBIAS_CACHE": str(tmp_path / "cache")}
+    subprocess.run(["chmod", "-R", "a-w", store], check=True)
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any("MLflow is at" in line for line in process.stdout)
+            assert_current(
+                f"http://127.0.0.1:{port}", store, runs(f"http://127.0.0.1:{port}")[NAME]
+            )
+        finally:
+            process.kill()
+            subprocess.run(["chmod", "-R", "u+w", store], check=True)
+    wait_until(lambda: not answers(port))
+    assert snapshot(store) == before
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to connect as another user")
+def test_the_ui_answers_its_own_user_alone(server):
+    def answer(user):
+        os.seteuid(user)
+        try:
+            connection = socket.socket()
+        finally:
+            os.seteuid(0)
+        with connection, contextlib.suppress(ConnectionError):
+            connection.connect(("127.0.0.1", int(server.rpartition(":")[2])))
+            connection.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+            return connection.recv(12)
+
+    assert answer(0) == b"HTTP/1.1 200" and not answer(12345)

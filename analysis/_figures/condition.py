@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from pcbias._conditions.settings import Condition
 from pcbias._measurements.convergence import AlongPcs
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY, STEPS, colour
 from pcbias.analysis._stats.groups import Groups, mean_of_seen
 from pcbias.analysis._stats.interval import in_words
@@ -46,7 +46,7 @@ def halves(ax: Axes, scores: Groups, loc: Estimate, condition: Condition) -> Non
         return
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
     first, second = map(mean_of_seen, scores.means[: 2 * half].reshape(2, half, -1))
-    parts.dots(ax, first, second, color=colour(condition))
+    plots.dots(ax, first, second, color=colour(condition))
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
     label = f"LOC {in_words(columns('r', loc), 'r')}"
     ax.text(0.03, 0.98, label, transform=ax.transAxes, va="top", fontsize=8.5, bbox=box)
@@ -66,7 +66,7 @@ def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> 
     shades = matplotlib.colormaps[STEPS](np.linspace(0.9, 0, len(rows)))
     for step, share, shade in zip(found.steps[rows], shares, shades, strict=True):
         ax.plot(centres, share, color=shade, label=f"{step:,}")
-    parts.log_scale(ax, "x")
+    plots.log_scale(ax, "x")
     ax.set_ylim(0, max(1.1, ax.get_ylim()[1]))
     label = "Spread of networks" if what == "spread" else "Distance from optimum"
     ax.set(xlabel="PC of the raw data", ylabel=f"{label}\n(share of start)")
@@ -84,7 +84,7 @@ def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> 
 
 def shares_of_start(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From [recorded steps, PCs]: the centres of pooled PCs, a few rows, and their values."""
-    centres, _, sums = parts.pooled(values**2)
+    centres, _, sums = plots.pooled(values**2)
     rows = np.unique(np.linspace(1, len(values) - 1, _MOST_STEPS).round().astype(int))
     with np.errstate(invalid="ignore", divide="ignore"):
         return centres, rows, np.sqrt(sums[rows] / sums[0])

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 from pcbias.analysis._claims.outputs import Gallery
-from pcbias.analysis._figures.parts import grid
+from pcbias.analysis._figures.plots import grid
 from pcbias.analysis._figures.style import INK, STEPS, wrap
 from pcbias.analysis._stats.interval import pearson, ranks
 from pcbias.analysis._tables.scores import FROM_DATA, FROM_TRAINING

@@ -1,101 +1,14 @@
-"""Parts that the experiments' figures are made of."""
-
-import math
-from collections.abc import Sequence
-from typing import Any
-
-import matplotlib
-import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
-
-from pcbias._data.spectrum import log_spaced
-from pcbias.analysis._claims.evidence import StoredEnsemble, scale_of
-from pcbias.analysis._figures.style import INK, STEPS, wrap
-from pcbias.analysis._stats.interval import Interval, half_width
-
-CATEGORIES = ["#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7", "#222222"]
-_MOST_DOTS = 4000
-_PC_BINS = 40
-
-
-def grid(
-    count: int, columns: int = 3, size: tuple[float, float] = (3.3, 2.7), sharey: bool = False
-) -> tuple[Figure, list[Axes]]:
-    columns = min(count, columns)
-    rows = math.ceil(count / columns)
-    figure = Figure(figsize=(size[0] * columns + 0.4, size[1] * rows + 0.4), layout="constrained")
-    axes = list(figure.subplots(rows, columns, sharey=sharey, squeeze=False).flat)
-    for spare in axes[count:]:
-        spare.remove()
-    return figure, axes[:count]
-
-
-def titled(figure: Figure, ensembles: Sequence[StoredEnsemble]) -> Figure:
-    return headed(figure, f"{ensembles[0].study.label}: {scale_of(ensembles)}")
-
-
-def headed(figure: Figure, text: str) -> Figure:
-    figure.suptitle(wrap(text, int(14 * figure.get_figwidth())), size=8.5)
-    return figure
-
-
-def shades(count: int) -> np.ndarray:
-    """For an ordered quantity: the least is the darkest."""
-    return matplotlib.colormaps[STEPS](np.linspace(0, 0.85, count))
-
-
-def band(ax: Axes, x: Any, values: np.ndarray, **style: Any) -> None:
-    """The mean of [members, points], and its 95% interval."""
-    middle, margin = values.mean(axis=0), half_width(values)
-    (line,) = ax.plot(x, middle, **style)
-    ax.fill_between(
-        x, middle - margin, middle + margin, color=line.get_color(), alpha=0.2, linewidth=0
-    )
-
-
-def by_epoch(ax: Axes, accuracy: np.ndarray, **style: Any) -> None:
-    band(ax, np.arange(accuracy.shape[1]), accuracy, **style)
-    ax.set_xlabel("Epoch")
-    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-
-
-def points(ax: Axes, x: Any, found: Sequence[Interval], **style: Any) -> None:
-    value, low, high = np.array(found).T
-    (line,) = ax.plot(x, value, **{"marker": "o", **style})
-    ax.vlines(x, low, high, color=line.get_color(), linewidth=1)
-
-
-def logarithms(ax: Axes, x: Any, ensembles: Sequence[np.ndarray], **style: Any) -> None:
-    """Geometric means of positive numbers, with their intervals."""
-    logs = [np.log(np.maximum(values, 1e-18)) for values in ensembles]
-    points(ax, x, [Interval(*np.exp(Interval.mean(v))) for v in logs], **style)
-
-
-def dots(ax: Axes, x: np.ndarray, y: np.ndarray, color: Any = INK) -> None:
-    shown = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
-    ax.plot(x[shown], y[shown], ".", color=color, ms=3, alpha=0.25, mew=0, rasterized=True)
-
-
-def pooled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Bins of neighbouring PCs along the last axis: their centres, sizes and sums.
-
-    The tail of the spectrum is then a line, and not a smear.
-    """
-    edges = log_spaced(values.shape[-1] + 1, _PC_BINS)
-    sums = np.add.reduceat(values, edges[:-1] - 1, axis=-1)
-    return np.sqrt(edges[:-1] * (edges[1:] - 1)), np.diff(edges), sums
-
-
-def log_scale(ax: Axes, which: str, ticks: Sequence[float] = ()) -> None:
-    """With plain numbers, because mathematical text is off. `ticks` are for the x axis."""
-    for name in which:
-        ax.set(**{f"{name}scale": "log"})
-        axis = ax.xaxis if name == "x" else ax.yaxis
-        low, high = axis.get_view_interval()
-        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 40 * low else (1,), numticks=7))
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.4g}"))
-        axis.set_minor_locator(NullLocator())
-    if len(ticks):
-        ax.set_xticks(ticks)
+from pcbias.analysis._figures.plots import (  # noqa: F401  # moved
+    CATEGORIES,
+    band,
+    by_epoch,
+    dots,
+    grid,
+    headed,
+    log_scale,
+    logarithms,
+    points,
+    pooled,
+    shades,
+    titled,
+)

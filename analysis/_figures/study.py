@@ -17,7 +17,7 @@ from pcbias._conditions.naming import format_value
 from pcbias._conditions.settings import Condition
 from pcbias._measurements.convergence import AlongPcs
 from pcbias.analysis._figures import condition as panels
-from pcbias.analysis._figures.parts import grid
+from pcbias.analysis._figures.plots import grid
 from pcbias.analysis._figures.style import GREY, INK, add_key, colour, look, wrap
 from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.loc import Estimate

@@ -16,7 +16,7 @@ from pcbias._data.transforms.labels import labels_key
 from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY, INK, colour, render, wrap
 from pcbias.analysis._report.assessment import Drawing, Drawn, drawn
 from pcbias.analysis._report.reuse import Reuse
@@ -92,7 +92,7 @@ def _row(store: Store, inventory: Inventory, id: str, other: str, condition: Con
 def _draw(
     store: Store, inventory: Inventory, id: str, condition: Condition, rows: list[Row], title: str
 ) -> Figure:
-    figure, (spectrum, *axes) = parts.grid(1 + len(rows), columns=4, size=(2.9, 3))
+    figure, (spectrum, *axes) = plots.grid(1 + len(rows), columns=4, size=(2.9, 3))
     curves = {"predicted": store.described("forecast_pcs", id)["remaining"].to_numpy()}
     members = inventory.measured(id, ["convergence"])
     # Convergence is recorded along the raw PCs, and only whitening leaves those in their order.
@@ -100,9 +100,9 @@ def _draw(
         spread = read_convergence(store.ledger, id, members, condition).spread
         curves[f"{len(members)} networks"] = spread[-1] / spread[0]
     for (name, values), shade in zip(curves.items(), (INK, colour(condition)), strict=False):
-        centres, sizes, sums = parts.pooled(values**2)
+        centres, sizes, sums = plots.pooled(values**2)
         spectrum.plot(centres, np.sqrt(sums / sizes), color=shade, label=name)
-    parts.log_scale(spectrum, "x")
+    plots.log_scale(spectrum, "x")
     spectrum.set(xlabel="PC", ylabel="Share of the start that is left", ylim=(-0.03, None))
     spectrum.legend()
     predicted = _predicted(store, id)
@@ -110,11 +110,11 @@ def _draw(
         other = row["condition"]
         scores = grouped_accessibility(store.ledger, other, _members(inventory, other)).filled
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
-        parts.dots(ax, predicted, scores.mean(axis=0))
+        plots.dots(ax, predicted, scores.mean(axis=0))
         r = interval.in_words(row, "r")
         r += "" if row["ceiling"] is None else f"\nceiling {row['ceiling']:.3f}"
         apart = [part for part in row["settings"].split() if part not in title.split()]
         name = "the same condition" if other == id else " ".join(apart[:3]) or row["settings"]
         ax.set_title(f"{wrap(name, 32)}\nr = {r}")
         ax.set(xlabel="Predicted accessibility", ylabel=f"Measured, {row['members']} networks")
-    return parts.headed(figure, title)
+    return plots.headed(figure, title)

@@ -1,19 +1,22 @@
+"""The environment and fixtures that all tests share.
+
+Imports of libraries wait for the fixtures that need them, so that a run starts quickly.
+"""
+
+import compileall
 import gc
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
-import boto3
 import pytest
-import torch
 from filelock import FileLock
 
-from damage import Undisturbed
-from helpers import SMALL, answers, free_port, pcbias, wait_until
+import warm_python
 
-torch.set_num_threads(1)
 _CACHE = tempfile.TemporaryDirectory(prefix="cache-")
 for name in ("MLFLOW_TRACKING_URI", "PCBIAS_PRESET", "PCBIAS_STORE"):
     os.environ.pop(name, None)
@@ -25,7 +28,13 @@ os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     OMP_NUM_THREADS="1",  # The tests run side by side.
     RAY_worker_niceness="0",  # Or the other tests would starve Ray's workers.
+    MLFLOW_LOGGING_LEVEL="ERROR",  # As pcbias sets it, but the warm server imports MLflow first.
 )
+if "PYTEST_XDIST_WORKER" not in os.environ:  # The workers inherit both.
+    os.environ["WARM_PYTHON"] = warm_python.start()
+    # Under PYTHONDONTWRITEBYTECODE, every process would compile the source again.
+    for package in ("pcbias", "analysis", "sweeps"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
 
 SLOWEST = [
     f"test_{name}.py"
@@ -55,9 +64,17 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture
+def warm_children(monkeypatch):
+    """The processes that pcbias and Ray start from this one have their libraries imported."""
+    monkeypatch.setattr(sys, "executable", os.environ["WARM_PYTHON"])
+
+
 @pytest.fixture(scope="session")
 def swept(tmp_path_factory):
     """A small sweep, run once through the real command line. Copy the store before changing it."""
+    from helpers import SMALL, pcbias
+
     folder = tmp_path_factory.getbasetemp()
     if "PYTEST_XDIST_WORKER" in os.environ:  # The workers share it.
         folder = folder.parent
@@ -72,6 +89,8 @@ def swept(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def aws_server():
+    from helpers import answers, free_port, wait_until
+
     port = free_port()
     # One request at a time: under moto's threads, two conditional writes can both win.
     serve = (
@@ -90,6 +109,8 @@ def aws_server():
 @pytest.fixture
 def aws(aws_server, monkeypatch, tmp_path):
     """Points the AWS SDKs at the server on loopback, which has a bucket named `lab`."""
+    import boto3
+
     for name, value in {
         "AWS_ENDPOINT_URL": aws_server,
         "AWS_DEFAULT_REGION": "us-east-1",
@@ -105,4 +126,6 @@ def aws(aws_server, monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def undisturbed(tmp_path_factory):
     """A tiny store of trained and recorded members. Copy it before changing it."""
+    from damage import Undisturbed
+
     return Undisturbed(tmp_path_factory.mktemp("undisturbed"))

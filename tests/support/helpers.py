@@ -1,5 +1,7 @@
 """Small datasets, and short ways to train and to run the command line."""
 
+import contextlib
+import os
 import socket
 import subprocess
 import sys
@@ -18,14 +20,14 @@ from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
 from pcbias._measurements import built_in
-from pcbias._models import trainer_for
-from pcbias._run import inline
 from pcbias._run.plan import prepared
 from pcbias._run.units import PlannedEnsemble
 from pcbias._store.schemas import to_array
 from pcbias._store.store import Store
 
 ROOT = Path(__file__).parents[2]
+# In place of `sys.executable`, it saves seconds of imports. warm_python.py says when it won't do.
+PYTHON = os.environ.get("WARM_PYTHON", sys.executable)
 
 
 def sets(**settings):
@@ -36,16 +38,22 @@ def sets(**settings):
 SMALL = sets(depth=2, width=16, labels="real", amplify="none", lr="0.02,1000", epochs=4, members=12)
 
 
+def python(*arguments, **options):
+    """Run a script, `-m MODULE` or `-c CODE` in a process of its own, and capture its output."""
+    command = [PYTHON, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
+
+
 def pcbias(*arguments, **options):
     """The command line, in a process of its own."""
-    command = [sys.executable, "-m", "pcbias", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
+    return python("-m", "pcbias", *arguments, **options)
 
 
 def call(capsys, *arguments):
     """The command line, in this process: its exit status, output and errors."""
     try:
-        main([str(argument) for argument in arguments])
+        with mock.patch.object(sys, "executable", PYTHON):  # For the processes that it starts.
+            main([str(argument) for argument in arguments])
     except SystemExit as stop:
         return stop.code, *capsys.readouterr()
 
@@ -80,6 +88,8 @@ def prepare(dataset, condition, measure=()):
 
 
 def train(dataset, members=(0,), measure=(), device="cpu", **settings):
+    from pcbias._models import trainer_for  # Here, so that importing this file loads no torch.
+
     condition = Condition.of(**settings)
     data, measurements = prepare(dataset, condition, measure)
     ensemble = trainer_for(condition, data, members, device, measurements)
@@ -105,6 +115,8 @@ def quickly(sweep, location, **settings):
 
 def run(location, sweep, **settings):
     """Returns the store, and the blocks that were trained."""
+    from pcbias._run import inline
+
     with mock.patch.object(inline, "train_block", wraps=inline.train_block) as spy:
         with warnings.catch_warnings(action="ignore"):
             quickly(sweep, location, **settings)
@@ -119,16 +131,18 @@ def blank_figures(monkeypatch, drawers=("assessment", "cards")):
         drawn.append(draw)
         return {"png": b"PNG"} | ({"pdf": b"PDF"} if pdf else {})
 
-    for module in drawers:
-        monkeypatch.setattr(f"pcbias.analysis._report.{module}.render", blank)
+    for module in drawers:  # moved
+        with contextlib.suppress(ImportError, AttributeError):
+            monkeypatch.setattr(f"pcbias.analysis._report.{module}.render", blank)
+    monkeypatch.setattr("pcbias.analysis._figures.style.render", blank)
     return drawn
 
 
 # The same, as the first lines of a script.
 BLANK_FIGURES = """
-from pcbias.analysis._report import assessment, cards
+from pcbias.analysis._figures import style
 
-assessment.render = cards.render = lambda draw, **_: {"png": b"PNG", "pdf": b"PDF"}
+style.render = lambda draw, **_: {"png": b"PNG", "pdf": b"PDF"}
 """
 
 

@@ -1,46 +1,94 @@
-"""`pcbias predict`: a linear network's order of learning, from the spectrum alone."""
+"""`pcbias predict`: forecast a sweep, or with no sweep one linear network in closed form."""
 
 from argparse import Namespace
+from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
+from pcbias._base.defaults import preset_or_default
 from pcbias._base.errors import InputError
-from pcbias._cli import data_options, display, predict_sweep, sweep_files
+from pcbias._cli import data_options, display, sweep_files
 from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export, refuse_among_data
 from pcbias._conditions.grid import Grid
 from pcbias._conditions.naming import shared
+from pcbias._conditions.rules import OPEN_SHARE
 from pcbias._data.spectrum import log_spaced
-from pcbias._run.predict import predict, require_theory
+from pcbias._run.plan import Plan
+from pcbias._run.predict import forecast_sweep, predict_in_closed_form, require_closed_form
+from pcbias._run.progress import Display, meter_for_here
 from pcbias._run.units import PlannedEnsemble
+from pcbias._store.ledger import Row
 from pcbias._store.store import Store
-from pcbias._sweep import Sweep, plan_of
-from pcbias._theory.forecast import CONVERGED, Forecast
+from pcbias._sweep import TARGET, Sweep, plan_of
+from pcbias._theory.closed_form import CONVERGED, ClosedForm
 from pcbias.analysis._report.folder import read_table, write_report
 from pcbias.analysis._stats.interval import in_words
+from pcbias.analysis._tables.forecast import before_training
 
 _SHOWN_PCS = 8
 
 
 def command(options: Namespace) -> int:
-    if options.sweep:
-        return predict_sweep.command(options)
-    if options.preset is not None or options.target is not None:
+    if not options.sweep and (options.preset is not None or options.target is not None):
         raise InputError("--preset and --target need a sweep, as in `pcbias predict loc`.")
-    path = destination(options.out) if options.out else None
-    overrides = sweep_files.overrides(options.set, options.dataset)
-    sweep = Sweep("predict", quick=Grid())
-    plan = plan_of(sweep, "quick", overrides, data_options.given(options))
-    if path:
-        refuse_among_data(path, plan.sources)
-    require_theory(plan)
+    out = destination(options.out) if options.out else None
+    target = OPEN_SHARE.parse("--target", TARGET if options.target is None else options.target)
+    settings = sweep_files.overrides(options.set, options.dataset)
+    if options.sweep:
+        sweep, preset = sweep_files.find(options.sweep), preset_or_default(options.preset)
+    else:
+        sweep, preset = Sweep("predict", quick=Grid()), "quick"
+    plan = plan_of(sweep, preset, settings, data_options.given(options))
+    if out:
+        refuse_among_data(out, plan.sources)
+    if options.sweep:
+        _predict_sweep(plan, options.store, target, out)
+    else:
+        _predict_in_closed_form(plan, options.store, out)
+    return 0
+
+
+def _predict_sweep(plan: Plan, location: str, target: float, out: Path | None) -> None:
+    store = forecast_sweep(plan, location, Display(say, warn, meter_for_here()))
+    found = [(e, list(before_training(store, e.id, e.members, target))) for e in plan.ensembles]
+    display.table(
+        ["Condition", "Outside the theory", "N", "LOC", "Accuracy", f"Members for {target}"],
+        ([plan.describe(ensemble), *_cells(rows[0])] for ensemble, rows in found),
+        text_columns=2,
+    )
+    if all(rows[0]["accessibility"] is None for _, rows in found):
+        raise InputError("No condition has a forecast, for the reasons above.")
+    say("These are forecasts for the training split. LOC compares two halves of N networks each.")
+    splits = ((e, row) for e, rows in found for row in rows if row["accessibility"] is not None)
+    _write(
+        out, (_examples(plan, e, r["split"], accessibility=r["accessibility"]) for e, r in splits)
+    )
+    if any(store.survey().members.values()):
+        write_report(store)
+        say(f"Report: {store.report.where('index.html')}")
+    else:
+        say("Once the sweep has run in this store, its report will compare the results with these.")
+
+
+def _cells(row: Row) -> list[object]:
+    numbers = (row[key] for key in ("r_forecast", "accuracy_forecast"))
+    shown = ("n/a" if number is None else f"{number:.3f}" for number in numbers)
+    return [row["outside"] or "", row["n_per_side"], *shown, row["members_needed"] or "n/a"]
+
+
+def _predict_in_closed_form(plan: Plan, location: str, out: Path | None) -> None:
+    require_closed_form(plan)
     plan.announce(say, warn)
-    store, tables = Store(options.store, create=True), []
-    for prediction in predict(plan, store):
-        _show(prediction.ensemble, prediction.forecast)
-        tables += prediction.examples
-    if path:
-        say(f"Wrote {export(tables, path):,} rows to {path}.")
+    store, tables = Store(location, create=True), []
+    for each in predict_in_closed_form(plan, store, warn):
+        _show_pcs(each.ensemble, each.found)
+        for (split, scores), y in zip(each.found.accessibility.items(), each.labels, strict=True):
+            columns = {"label": y.astype(np.int32), "accessibility": scores}
+            tables.append(_examples(plan, each.ensemble, split, **columns))
+    _write(out, tables)
 
     write_report(store)
     predicted = {ensemble.id for ensemble in plan.ensembles}
@@ -53,10 +101,9 @@ def command(options: Namespace) -> int:
     else:
         say("The report will compare this with any ensemble that is trained on the same data.")
     say(f"Report: {store.report.where('index.html')}")
-    return 0
 
 
-def _show(ensemble: PlannedEnsemble, found: Forecast) -> None:
+def _show_pcs(ensemble: PlannedEnsemble, found: ClosedForm) -> None:
     say(f"Forecast {ensemble.id} on {ensemble.dataset}: {shared([ensemble.condition])}")
     pcs = log_spaced(len(found.eigenvalues), _SHOWN_PCS)
     display.table(
@@ -79,3 +126,16 @@ def _show(ensemble: PlannedEnsemble, found: Forecast) -> None:
             f"At this lr, steps overshoot along {found.overshooting} of the top PCs. The forecast "
             "takes those to settle at once, and leaves out the noise that they add."
         )
+
+
+def _examples(plan: Plan, ensemble: PlannedEnsemble, split: str, **columns: np.ndarray) -> pa.Table:
+    """One split's rows of the file that `--out` names."""
+    names = plan.datasets[ensemble.data_id].example_names(split)
+    n = len(names)
+    keys = {"condition": pa.repeat(ensemble.id, n), "split": pa.repeat(split, n)}
+    return pa.table({**keys, "example": np.arange(n, dtype=np.int32), "name": names, **columns})
+
+
+def _write(out: Path | None, tables: Iterable[pa.Table]) -> None:
+    if out:
+        say(f"Wrote {export(tables, out):,} rows to {out}.")

@@ -125,7 +125,7 @@ def _extras(c: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
 
         span = preparer.inputs(c).span(CENTRED if c.has_biases else UNCENTRED)
         x, y = preparer.rows(c)[0], preparer.labels(c)[0]
-        return optimum(x, y, len(preparer.dataset.classes), c.loss, c.has_biases, span)
+        return optimum(c, x, y, len(preparer.dataset.classes), span)
 
     extras = {"basis": preparer.spectrum(UNCENTRED).directions}
     if c.linear and not c.sampled:

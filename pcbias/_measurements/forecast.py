@@ -8,12 +8,13 @@ from pcbias._data.prepare import Preparer
 from pcbias._measurements._measurement import Measurement
 from pcbias._store.schemas import build
 from pcbias._store.store import Store
-from pcbias._theory.forecast import Forecast, forecast
+from pcbias._theory.closed_form import ClosedForm, closed_form
+from pcbias._theory.scope import follows_eq4
 
 
-def store_forecast(store: Store, preparer: Preparer, condition: Condition) -> Forecast:
+def store_closed_form(store: Store, preparer: Preparer, condition: Condition) -> ClosedForm:
     id = condition.identity(preparer.dataset.id)
-    found = forecast(condition, preparer.prepare(condition), preparer.inputs(condition).uncentred())
+    found = closed_form(condition, preparer)
     pcs = len(found.eigenvalues)
     by_pc = build(
         "forecast_pcs",
@@ -37,7 +38,7 @@ def store_forecast(store: Store, preparer: Preparer, condition: Condition) -> Fo
 
 def _unless_stored(store: Store, preparer: Preparer, condition: Condition) -> None:
     if not store.has_forecast(condition.identity(preparer.dataset.id)):
-        store_forecast(store, preparer, condition)
+        store_closed_form(store, preparer, condition)
 
 
-MEASUREMENT = Measurement("forecast", None, lambda c: c.plain_descent, on_head=_unless_stored)
+MEASUREMENT = Measurement("forecast", None, follows_eq4, on_head=_unless_stored)

@@ -1,59 +1,96 @@
-"""Forecasts the conditions of a plan, with no training."""
+"""Makes a plan's forecasts and stores them. It trains nothing, and reads no trained member."""
 
-import warnings
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from pcbias._base import cpus
 from pcbias._base.errors import InputError
-from pcbias._measurements.forecast import MEASUREMENT, store_forecast
+from pcbias._conditions.settings import Condition
+from pcbias._data.prepare import Prepared
+from pcbias._measurements.forecast import store_closed_form
+from pcbias._models.classifier import networks_of
 from pcbias._run.plan import Plan
+from pcbias._run.progress import Display
 from pcbias._run.register import register_condition, registered_data
 from pcbias._run.units import PlannedEnsemble
+from pcbias._store.schemas import from_rows
 from pcbias._store.store import Store
-from pcbias._theory.forecast import Forecast
+from pcbias._theory import scope
+from pcbias._theory.closed_form import ClosedForm
+from pcbias._theory.forecast import Forecast, Forecaster, Tangent
+
+_TABLE = "loc_forecasts"
+
+
+def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
+    """Add the forecasts that the store lacks."""
+    plan.announce(display.say, display.warn)
+    store = Store(location, create=True)
+    wanted = {each.id for each in plan.ensembles if not store.has(_TABLE, each.id)}
+    stored = len(plan.ensembles) - len(wanted)
+    display.say(f"{plan.name}: {stored:,} forecasts stored, {len(wanted):,} to make.")
+    if not wanted:
+        return store
+    for dataset in plan.datasets.values():
+        dataset.complete(display.say)
+    meter = display.meter(len(wanted), len(wanted), "condition")
+    with cpus.limited_threads(), meter.shown():
+        meter.stage("Forecasting")
+        for preparer, ensembles in registered_data(plan, store, display.warn):
+            forecaster = Forecaster(preparer, _tangent_kernel) if preparer else None
+            for each in (each for each in ensembles if each.id in wanted):
+                register_condition(store, preparer, each)
+                store.add(_TABLE, each.id, functools.partial(_table, each, forecaster))
+                meter.advance(each.id, 1)
+                meter.stored(1)
+    return store
+
+
+def _table(ensemble: PlannedEnsemble, forecaster: Forecaster | None) -> pa.Table:
+    c = ensemble.condition
+    if (why := scope.why_no_forecast(c, ensemble.data)) or forecaster is None:
+        forecasts = [Forecast(outside=why)]
+    else:
+        forecasts = list(forecaster.forecast(c))
+    return from_rows(_TABLE, [{"condition": ensemble.id, **vars(each)} for each in forecasts])
+
+
+def _tangent_kernel(
+    c: Condition, data: Prepared, networks: int, rng: np.random.Generator
+) -> Tangent:
+    from pcbias._training.tangent import tangent_kernel  # Only kernel forecasts need torch.
+
+    return tangent_kernel(networks_of(c), c, data, networks, rng)
 
 
 @dataclass(frozen=True)
 class Prediction:
+    """A condition's forecast in closed form."""
+
     ensemble: PlannedEnsemble
-    forecast: Forecast
-    examples: list[pa.Table]  # Each split's accessibility, with names and labels.
+    found: ClosedForm
+    labels: tuple[np.ndarray, np.ndarray]  # Of the training and the test split.
 
 
-def require_theory(plan: Plan) -> None:
-    if not all(MEASUREMENT.suits(ensemble.condition) for ensemble in plan.ensembles):
+def require_closed_form(plan: Plan) -> None:
+    if not all(scope.follows_eq4(ensemble.condition) for ensemble in plan.ensembles):
         raise InputError(
-            "The theory is of model=linear under plain SGD. "
+            "With no sweep, `predict` covers only model=linear under plain SGD. "
             "Leave out bias, momentum, weight_decay, optimizer, schedule, warmup, holdout, "
             "balance, flip and crop, or name a sweep to forecast."
         )
 
 
-def predict(
-    plan: Plan, store: Store, warn: Callable[[str], object] = warnings.warn
+def predict_in_closed_form(
+    plan: Plan, store: Store, warn: Callable[[str], object]
 ) -> Iterator[Prediction]:
     for preparer, ensembles in registered_data(plan, store, warn):
         assert preparer is not None
         for ensemble in sorted(ensembles, key=plan.ensembles.index):
-            found = store_forecast(store, preparer, ensemble.condition)
+            found = store_closed_form(store, preparer, ensemble.condition)
             register_condition(store, preparer, ensemble)
-            splits = zip(
-                found.accessibility.items(), preparer.labels(ensemble.condition), strict=True
-            )
-            examples = [
-                pa.table(
-                    {
-                        "condition": pa.repeat(ensemble.id, len(scores)),
-                        "split": pa.repeat(split, len(scores)),
-                        "example": np.arange(len(scores), dtype=np.int32),
-                        "name": preparer.dataset.example_names(split),
-                        "label": labels.astype(np.int32),
-                        "accessibility": scores,
-                    }
-                )
-                for (split, scores), labels in splits
-            ]
-            yield Prediction(ensemble, found, examples)
+            yield Prediction(ensemble, found, preparer.labels(ensemble.condition))

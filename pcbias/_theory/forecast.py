@@ -1,121 +1,161 @@
-"""The order of learning, predicted from the spectrum with no training.
+"""Forecasts a condition's LOC, accuracy and order of learning, with no training.
 
-Under Eq. 4 the weights on PC j keep a share λ_j^s of their distance from the optimum after s steps.
-They start Gaussian, so each logit is Gaussian at every epoch, independently and with one variance
-for all classes. An example's chance of being right is then a one-dimensional integral, and its
-accessibility is the mean of that over the epochs.
-
-Cross-entropy is linearised at the origin, where it is the squared loss with 1/K of the curvature.
+A forecast summarises imagined networks (see `imagined`). For a linear network with no bias they
+move along the data's PCs. For any other they move along the eigenvectors of its tangent kernel.
 """
 
-import math
+import dataclasses
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from scipy.special import ndtr, roots_hermitenorm
 
-from pcbias._base.errors import InputError
 from pcbias._conditions.settings import Condition
-from pcbias._data.prepare import Prepared
-from pcbias._data.spectrum import Spectrum, chunk_rows
+from pcbias._data.prepare import Prepared, Preparer
+from pcbias._data.spectrum import chunk_rows
+from pcbias._data.transforms import steps_of
+from pcbias._theory import scope
+from pcbias._theory.imagined import Imagined, Mobility, Problem, follow
 from pcbias._theory.scales import scales
 
-CONVERGED = 0.1  # The share of its first distance from the optimum at which a PC has converged.
-_NODES = 32
-_MOST_DECAYS = 1000  # Of the learning rate, after which a PC is taken never to converge.
+# Each initialisation is followed with its negation, which takes most of the noise out of the mean.
+_INITIALISATIONS = 8
+_Cached = TypeVar("_Cached")
 
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    accessibility: dict[str, np.ndarray]  # By split.
-    eigenvalues: np.ndarray
-    epochs_to_converge: np.ndarray  # Infinite if the learning rate decays away first.
-    remaining: np.ndarray  # The share of the first distance that is left after the last epoch.
-    overshooting: int  # PCs whose step is too long for the linearised loss.
+    """One split's forecast, which is a row of the table `loc_forecasts`."""
+
+    method: str | None = None
+    split: str = "train"
+    outside: str | None = None  # Why the condition is outside the theory, if it is.
+    r_single: float | None = None  # LOC with one network on each side.
+    accuracy: float | None = None
+    accessibility: np.ndarray | None = None
 
 
-def forecast(condition: Condition, data: Prepared, spectrum: Spectrum) -> Forecast:
-    """`spectrum` is the uncentred one of the inputs as they are trained on."""
-    n, q = data.x_train.shape
-    start, d = scales(condition, q, data.classes), spectrum.eigenvalues
-    softmax = condition.loss == "cross-entropy"
-    curvature = d / data.classes if softmax else d
-    rates = start.gain * curvature
-    if not softmax and condition.lr * rates.max() >= 2:
-        raise InputError(
-            f"Under the squared loss, lr={condition.lr:g} diverges along the top PC. "
-            f"Use an lr below {2 / rates.max():.3g}."
-        )
-    per_epoch = math.ceil(n / condition.batch_size)
-    descent = _Descent(condition, rates, per_epoch, saturates=softmax)
-    remaining = np.stack([descent.left(e * per_epoch) for e in range(1, condition.epochs + 1)])
+class Tangent(NamedTuple):
+    """What untrained networks give on the n training examples."""
 
-    targets = np.eye(data.classes)[data.y_train] - softmax / data.classes
-    optimum = targets.T @ data.x_train @ spectrum.directions.T / n / curvature  # [K, PCs]
+    kernel: np.ndarray  # [n, n]
+    logits: np.ndarray  # [networks, classes, n]
+    batch_norm: bool  # Whether the networks have any.
 
-    def accessibility(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        x = x.astype(np.float64)
-        along = x @ spectrum.directions.T
-        squares = along**2
-        untrained = np.maximum((x**2).sum(axis=1) - squares.sum(axis=1), 0)  # Outside the span.
-        total = np.zeros(len(x))
-        for left in remaining:
-            noise = np.sqrt(start.variance * (squares @ left**2 + untrained))
-            total += _chance(along @ (optimum * (1 - left)).T, noise, y)
-        return total / len(remaining)
 
-    splits = {"train": (data.x_train, data.y_train), "test": (data.x_test, data.y_test)}
-    size = chunk_rows(data.x_train)
-    scores = {
-        split: np.concatenate(
-            [accessibility(x[i : i + size], y[i : i + size]) for i in range(0, len(x), size)]
-        )
-        for split, (x, y) in splits.items()
-    }
-    overshooting = int((condition.lr * rates > 1).sum()) if softmax else 0
-    epochs = descent.steps_to(CONVERGED) / per_epoch
-    return Forecast(scores, d, epochs, np.abs(remaining[-1]), overshooting)
+# Its third argument is the number of networks. The caller supplies it, since it builds them.
+TangentKernel = Callable[[Condition, Prepared, int, np.random.Generator], Tangent]
 
 
 @dataclass(frozen=True, eq=False)
-class _Descent:
-    """Eq. 4's factors under the condition's schedule of learning rates."""
+class _Start:
+    """Where one method's imagined networks start, and how they move."""
 
-    condition: Condition
-    rates: np.ndarray
-    per_epoch: int
-    saturates: bool  # A softmax can't overshoot without bound, so such a PC settles in one step.
-
-    def left(self, steps: int) -> np.ndarray:
-        every = self.condition.lr_decay_every if self.condition.lr_decay != 1 else steps
-        spans = range(0, steps, every)
-        return np.prod([self._factor(s) ** min(every, steps - s) for s in spans], axis=0)
-
-    def steps_to(self, share: float) -> np.ndarray:
-        c = self.condition
-        span = c.lr_decay_every if c.lr_decay != 1 else math.inf
-        steps, to_go = np.full(len(self.rates), np.inf), np.full(len(self.rates), -np.log(share))
-        for i in range(_MOST_DECAYS if c.lr_decay != 1 else 1):
-            with np.errstate(divide="ignore", invalid="ignore"):
-                pace = np.abs(np.log(np.abs(self._factor(i * c.lr_decay_every))))
-                needed = np.maximum(np.ceil(to_go / pace), 1)
-                arrived = np.isinf(steps) & (needed <= span)
-                steps[arrived] = i * c.lr_decay_every + needed[arrived]
-                to_go -= span * pace
-        return steps
-
-    def _factor(self, step: int) -> np.ndarray:
-        factor = 1 - self.condition.lr_at(step, self.per_epoch) * self.rates
-        return np.maximum(factor, 0) if self.saturates else factor
+    method: str
+    problem: Problem
+    weights: np.ndarray
+    mobility: Mobility
+    gain: float = 1.0  # The layers' factor on the learning rate at the first step.
+    offsets: np.ndarray | None = None
+    batch_norm: bool = False
 
 
-def _chance(means: np.ndarray, noise: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """That the label's logit is the largest, when each is its mean [n, K] plus its own noise."""
-    own = np.arange(len(y)), y
-    leads = (means[own][:, None] - means) / np.maximum(noise, 1e-150)[:, None]
-    leads[own] = np.inf
-    if means.shape[1] == 2:
-        return ndtr(leads.min(axis=1) / math.sqrt(2))
-    nodes, weights = roots_hermitenorm(_NODES)
-    chances = np.stack([ndtr(leads + node).prod(axis=1) for node in nodes], axis=1)
-    return chances @ weights / weights.sum()
+class Forecaster:
+    """Forecasts conditions on one dataset. Take them in `preparation_order`.
+
+    It caches only the latest features and kernel, so memory doesn't grow with the grid.
+    """
+
+    def __init__(self, preparer: Preparer, tangent_kernel: TangentKernel) -> None:
+        self._preparer, self._tangent_kernel = preparer, tangent_kernel
+        self._classes = len(preparer.dataset.classes)
+        self._latest: dict[str, tuple[Hashable, Any]] = {}
+
+    def forecast(self, c: Condition) -> Iterator[Forecast]:
+        """For a condition that passes `scope.why_no_forecast`.
+
+        One that needs the kernel also gets a linear network's forecast after it, for comparison.
+        """
+        # A random stream that no member of the condition shares.
+        rng = np.random.default_rng([c.entropy(self._preparer.dataset.id), *b"forecast"])
+        if scope.method_for(c) == scope.KERNEL:
+            yield from _forecasts(c, self._from_kernel(c), rng)
+            c = dataclasses.replace(c, model="linear", depth=c.depth if c.dense else 1)
+        yield from _forecasts(c, self._from_spectrum(c, rng), rng)
+
+    def _from_spectrum(self, c: Condition, rng: np.random.Generator) -> _Start:
+        features = self._cached("features", (steps_of(c), c.dtype), lambda: self._along_pcs(c))
+        labels, inputs = self._preparer.labels(c), self._preparer.rows(c)[0].shape[1]
+        problem = Problem(features, np.concatenate(labels), len(labels[0]), self._classes)
+        expected = scales(c, inputs, self._classes)
+        shape = _INITIALISATIONS, len(scope.class_basis(c, self._classes)), inputs
+        weights = rng.standard_normal(shape) * expected.variance**0.5
+        # Weights outside the data's span never move. One column holds their norm, so W keeps its.
+        rank = features.shape[1] - 1
+        weights = np.dstack([weights[:, :, :rank], np.linalg.norm(weights[:, :, rank:], axis=2)])
+        mobility = Mobility.of(c, inputs, self._classes)
+        weights = np.vstack([weights, -weights])
+        return _Start(scope.SPECTRUM, problem, weights, mobility, expected.gain)
+
+    def _from_kernel(self, c: Condition) -> _Start:
+        key = steps_of(c), c.dtype, c.model, c.hidden, c.bias, c.init, c.filter_scale
+        features, logits, batch_norm = self._cached("kernel", key, lambda: self._kernel_features(c))
+        labels, basis = self._preparer.labels(c)[0], scope.class_basis(c, self._classes)
+        problem = Problem(features, labels, len(labels), self._classes)
+        weights = np.zeros((2 * _INITIALISATIONS, len(basis), len(labels)))
+        # An initialisation that never varies, such as a pretrained one, isn't negated.
+        logits = np.vstack([logits, -logits if (logits != logits[0]).any() else logits])
+        with np.errstate(all="ignore"):  # `_forecasts` reports an overflow.
+            offsets = basis.astype("f4") @ logits
+        return _Start(scope.KERNEL, problem, weights, Mobility(1), 1, offsets, batch_norm)
+
+    def _along_pcs(self, c: Condition) -> np.ndarray:
+        """Both splits along the PCs, and a last column of zeros for what lies outside them."""
+        directions = self._preparer.inputs(c).uncentred().directions.astype("f4")
+        x = np.concatenate(self._preparer.rows(c), dtype="f4")
+        parts = np.array_split(x, -(-len(x) // chunk_rows(x)))
+        return np.vstack([np.pad(part @ directions.T, ((0, 0), (0, 1))) for part in parts])
+
+    def _kernel_features(self, c: Condition) -> tuple[np.ndarray, np.ndarray, bool]:
+        """A `Tangent`, with its kernel replaced by features whose Gram matrix is that kernel."""
+        data, rng = self._preparer.prepare(c), np.random.default_rng(list(b"kernel"))
+        kernel, logits, batch_norm = self._tangent_kernel(c, data, _INITIALISATIONS, rng)
+        if not np.isfinite(kernel).all():
+            return kernel, logits, batch_norm  # `_forecasts` reports the overflow.
+        values, vectors = np.linalg.eigh(kernel)
+        return (vectors * np.sqrt(np.maximum(values, 0))).astype("f4"), logits, batch_norm
+
+    def _cached(self, name: str, key: Hashable, make: Callable[[], _Cached]) -> _Cached:
+        if name not in self._latest or self._latest[name][0] != key:
+            self._latest.pop(name, None)  # Free the old value before the new one is made.
+            self._latest[name] = key, make()
+        return self._latest[name][1]
+
+
+def _forecasts(c: Condition, start: _Start, rng: np.random.Generator) -> Iterator[Forecast]:
+    problem, n = start.problem, start.problem.training
+    try:
+        with np.errstate(over="raise", invalid="raise"):
+            top = np.einsum("np,np->p", *[problem.features[:n]] * 2).max() / n
+            curvature = start.gain * top / (problem.classes if scope.is_softmax(c) else 1)
+            caveat = scope.caveat(c, n, curvature, start.batch_norm)
+            if caveat not in scope.DIVERGENCE:
+                found = follow(c, problem, start.weights, start.mobility, rng, start.offsets)
+    except (FloatingPointError, np.linalg.LinAlgError):
+        caveat = scope.OVERFLOW
+    if caveat in scope.DIVERGENCE:
+        yield Forecast(start.method, outside=caveat)
+        return
+    for split, rows in (("train", slice(n)), ("test", slice(n, None))):
+        if found.correct[:, rows].size:
+            yield Forecast(start.method, split, caveat, *_summary(found, rows))
+
+
+def _summary(found: Imagined, rows: slice) -> tuple[float | None, float, np.ndarray]:
+    """LOC, accuracy and accessibility. LOC never pairs an initialisation with its negation."""
+    scores = found.accessibility[:, rows]
+    covariance, drawn = np.cov(scores), np.arange(len(scores)) % _INITIALISATIONS
+    shared, whole = covariance[drawn[:, None] != drawn].mean(), covariance.diagonal().mean()
+    r_single = float(np.clip(shared / whole, 0, 1)) if whole > 1e-15 else None
+    return r_single, float(found.correct[:, rows].mean()), scores.mean(axis=0)

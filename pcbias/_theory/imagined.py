@@ -1,9 +1,10 @@
-"""Imagined networks: random starts that are followed along the PCs, with no layers and no batches.
+"""Imagined networks: a cheap simulation of training, with no layers and no batches.
 
-Each is only its weights along the PCs, which the true loss drives. A step covers half an epoch or
-more, and is exact for a quadratic loss whose curvature is the spectrum.
+An imagined network is a random initialisation of the compact matrix W, written along the PCs. The
+true loss drives it in long steps of up to an epoch. Each step would be exact for a quadratic loss
+whose curvature is the spectrum.
 
-The layers enter through `Mobility`. docs/reference/forecasts.md derives it from their balance.
+Depth changes only how fast W moves, which `Mobility` gives. docs/reference/forecasts.md derives it.
 
 Shapes: M networks, C = the classes (less one, under cross-entropy), P PCs, n examples.
 """
@@ -14,14 +15,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import helmert
 
 from pcbias._conditions.settings import Condition
 from pcbias._theory.scales import initial_variance, scales
+from pcbias._theory.scope import class_basis, is_softmax
 
 _FIRST_EPOCH = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # The layers rebalance early, and fast.
 _HALVED_EPOCHS = 10  # These take two steps each, and later ones one.
-_WEAR_POINTS = 1000  # At which the upper layers' progress is solved, to interpolate between.
+_WEAR_POINTS = 1000  # The upper layers' progress is interpolated between this many points.
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,6 @@ class Imagined:
     correct: np.ndarray  # [M, n], after the last epoch.
 
 
-def class_basis(condition: Condition, classes: int) -> np.ndarray:
-    """Orthonormal rows [C, K]. A softmax ignores the mean of the logits."""
-    return (np.eye(classes) if condition.loss == "squared" else helmert(classes)).astype("f4")
-
-
 def follow(
     c: Condition,
     problem: Problem,
@@ -104,8 +100,9 @@ def follow(
     rng: np.random.Generator,
     offsets: np.ndarray | None = None,
 ) -> Imagined:
-    """From weights [M, C, P], and any logits [M, C, n] that are added to theirs."""
-    x, n, basis = problem.features, problem.training, class_basis(c, problem.classes)
+    """Simulate training from weights [M, C, P]. `offsets` [M, C, n] are added to the logits."""
+    x, n = problem.features, problem.training
+    softmax, basis = is_softmax(c), class_basis(c, problem.classes).astype("f4")
     spectrum = np.einsum("np,np->p", x[:n], x[:n]) / n
     targets = np.eye(problem.classes, dtype="f4")[:, problem.labels]
     per_epoch, w = math.ceil(n / c.batch_size), weights.astype("f4")
@@ -121,7 +118,7 @@ def follow(
             c.lr_at(epoch * per_epoch + s, per_epoch) / (1 - c.momentum) for s in range(per_epoch)
         ]
         for share in _shares(epoch):
-            errors, curvature = _errors(logits[:, :, :n], targets[:, :n], c.loss)
+            errors, curvature = _errors(logits[:, :, :n], targets[:, :n], softmax)
             errors = basis @ errors
             gradient = (errors.reshape(-1, n) @ x[:n] / n).reshape(w.shape)
             time = share * sum(rates)
@@ -146,13 +143,16 @@ def follow(
 
 
 def _shares(epoch: int) -> Iterator[float]:
+    """The length of each of the epoch's steps, as a share of the epoch."""
     marks = _FIRST_EPOCH if epoch == 0 else (0, 0.5, 1) if epoch < _HALVED_EPOCHS else (0, 1)
     return (b - a for a, b in itertools.pairwise(marks))
 
 
-def _errors(logits: np.ndarray, targets: np.ndarray, loss: str) -> tuple[np.ndarray, np.ndarray]:
+def _errors(
+    logits: np.ndarray, targets: np.ndarray, softmax: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """The loss's gradient in the logits, and each network's mean curvature there."""
-    if loss == "squared":
+    if not softmax:
         return logits - targets, np.ones(len(logits))
     p = np.exp(logits - logits.max(axis=1, keepdims=True))
     p /= p.sum(axis=1, keepdims=True)

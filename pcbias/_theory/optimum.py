@@ -1,34 +1,34 @@
 """The best linear classifier, which linear networks are expected to converge to."""
 
 import numpy as np
-from scipy.linalg import helmert
 from scipy.optimize import minimize
 
+from pcbias._conditions.settings import Condition
 from pcbias._data.spectrum import Spectrum
+from pcbias._theory.scope import class_basis, is_softmax
 
 # Separable data have no finite logistic optimum, so half this times the mean squared logit is
 # added to the loss. Unlike a penalty on weights, it treats all PCs alike, and whitening leaves
 # the optimal classifier as it was.
 LOGIT_PENALTY = 1e-3
-_CACHED = 2**17  # Numbers that stay in the cache between the two products that read them.
+_CACHED = 2**17  # This many inputs stay in the cache between the two products that read them.
 _LEAST_ROWS = 32
 _FEW_CLASSES = 5
 
 
-def optimum(
-    x: np.ndarray, y: np.ndarray, classes: int, loss: str, bias: bool, span: Spectrum
-) -> np.ndarray:
-    """The optimal weights [classes, q], within the span of the data.
+def optimum(c: Condition, x: np.ndarray, y: np.ndarray, classes: int, span: Spectrum) -> np.ndarray:
+    """The optimal weights [classes, q], within the data's span, if `scope.covers_loss`.
 
     `span` gives that span (of the centred data, with a bias) and roughly the variance along each
     of its directions. In those units the problem is well conditioned, whatever the spectrum.
     """
     from threadpoolctl import threadpool_limits  # Here, so that the benchmark does without it.
 
+    softmax, bias = is_softmax(c), c.has_biases
     scale = span.eigenvalues**-0.5
     targets = np.eye(classes)[:, y]
     # Under cross-entropy the best logits sum to zero, which leaves one vector fewer to find.
-    free = np.eye(classes) if loss == "squared" else helmert(classes)
+    free = class_basis(c, classes)
     chunk = max(_CACHED // x.shape[1], _LEAST_ROWS, 2 * len(free))
     buffer = np.empty((chunk, x.shape[1]))
     centre = x.mean(axis=0, dtype=np.float64) if bias else np.zeros(x.shape[1])
@@ -44,7 +44,7 @@ def optimum(
             part, rows = slice(start, start + chunk), buffer[: len(x) - start]
             rows[:] = x[part]
             logits = free.T @ (_times(w, rows.T) + offset[:, None])
-            value, d_logits = _loss(logits, targets[:, part], loss)
+            value, d_logits = _loss(logits, targets[:, part], softmax)
             delta = free @ d_logits
             total += value
             d_weights += _times(delta, rows)
@@ -64,9 +64,9 @@ def _times(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return (a[:, None] @ b)[:, 0] if len(a) <= _FEW_CLASSES else a @ b
 
 
-def _loss(logits: np.ndarray, targets: np.ndarray, loss: str) -> tuple[float, np.ndarray]:
+def _loss(logits: np.ndarray, targets: np.ndarray, softmax: bool) -> tuple[float, np.ndarray]:
     """The summed loss, and its gradient in the logits [classes, examples]."""
-    if loss == "squared":
+    if not softmax:
         return 0.5 * np.sum((logits - targets) ** 2), logits - targets
     log_p = logits - np.logaddexp.reduce(logits, axis=0)
     value = 0.5 * LOGIT_PENALTY * np.sum(logits**2) - np.sum(targets * log_p)

@@ -1,41 +1,73 @@
-"""Which forecast suits a condition, and where it can't be trusted. No result has a say in it."""
+"""Which conditions the theory covers. The rules use the settings and the data, and no result."""
 
 import math
+
+import numpy as np
 
 from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Outline
 
-SPECTRUM, KERNEL = "spectrum", "kernel"
+SPECTRUM, KERNEL = "spectrum", "kernel"  # The two methods of forecasting.
 MOST_KERNEL_ROWS = 5000
 OVERFLOW = "the forecast overflows, as training is likely to"
 _UNSTABLE = "a step overshoots along the top PC, so the squared loss is likely to diverge"
-NO_NUMBERS = OVERFLOW, _UNSTABLE  # Doubts that leave no forecast to give.
-_MOST_DECAY = 0.1  # Of the weights, over the whole run.
+DIVERGENCE = OVERFLOW, _UNSTABLE  # With these caveats, a forecast has no numbers.
+_MOST_DECAY = 0.1  # The share that weight decay may take off the weights, over the whole run.
+
+
+def covers_loss(c: Condition) -> bool:
+    """The theory has formulas for softmax cross-entropy and the squared loss, and no others."""
+    return c.loss in ("cross-entropy", "squared")
+
+
+def is_softmax(c: Condition) -> bool:
+    """Which of those two it is. Ask `covers_loss` first."""
+    if not covers_loss(c):
+        raise ValueError(f"The theory has no formula for the loss {c.loss}.")
+    return c.loss == "cross-entropy"
+
+
+def class_basis(c: Condition, classes: int) -> np.ndarray:
+    """Orthonormal rows that span the logits which the loss sees. A softmax ignores their mean."""
+    from scipy.linalg import helmert  # Reading a store needs this module, and not scipy.linalg.
+
+    return helmert(classes) if is_softmax(c) else np.eye(classes)
+
+
+def follows_eq4(c: Condition) -> bool:
+    """Whether it is a product of matrices under plain SGD, as Hacohen and Weinshall assume."""
+    return c.plain_descent and covers_loss(c)
+
+
+def follows_eq4_unlinearised(c: Condition) -> bool:
+    """Whether it also has the squared loss, for which they derive Eqs. 2 to 5."""
+    return follows_eq4(c) and not is_softmax(c)
 
 
 def method_for(c: Condition) -> str:
-    return SPECTRUM if c.model == "linear" and not c.bias else KERNEL
+    return SPECTRUM if c.dense and c.linear and not c.bias else KERNEL
 
 
-def obstacle(c: Condition, data: Outline | None) -> str | None:
-    """Why there is no forecast at all."""
+def why_no_forecast(c: Condition, data: Outline | None) -> str | None:
     if data is None or not c.classifier:
-        return "the theory is of classifiers"
+        return "the theory covers only classifiers"
+    if not covers_loss(c):
+        return "the theory covers only cross-entropy and the squared loss"
     if c.optimizer != "sgd":
-        return "the theory is of SGD"
+        return "the theory covers only SGD"
     if c.flip or c.crop or c.sampled:
-        return "the theory has every network see the same examples"
+        return "the theory assumes that all networks see the same examples"
     if method_for(c) == KERNEL and data.train > MOST_KERNEL_ROWS:
         return f"the kernel takes up to {MOST_KERNEL_ROWS:,} training examples, so use --subsample"
     return None
 
 
-def doubt(c: Condition, examples: int, top_curvature: float, batch_norm: bool) -> str | None:
-    """Why a forecast is outside the theory's range. `top_curvature` includes the layers' gain."""
+def caveat(c: Condition, examples: int, top_curvature: float, batch_norm: bool) -> str | None:
+    """Why a forecast may be wrong. `top_curvature` includes the layers' gain."""
     if not math.isfinite(top_curvature):
         return OVERFLOW
     if c.lr * top_curvature > 2 * (1 + c.momentum):
-        return _UNSTABLE if c.loss == "squared" else "a step overshoots along the top PC"
+        return "a step overshoots along the top PC" if is_softmax(c) else _UNSTABLE
     if batch_norm:
         return "the kernel holds batch norm's statistics fixed"
     steps = c.epochs * math.ceil(examples / c.batch_size)

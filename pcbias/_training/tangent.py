@@ -1,7 +1,5 @@
 """The tangent kernel of untrained networks, and their outputs. It serves any network."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -11,26 +9,21 @@ from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.calling import blamed, seeded
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data.prepare import Prepared
+from pcbias._theory.forecast import Tangent
 from pcbias._training.networks import Networks
 from pcbias._training.outputs import by_class, output_rows
 from pcbias._training.steps.autograd import in_parts
 
-_STARTS = 3
-# A longer gradient is folded to this many sums, with random signs. That keeps its products with
-# the others to about 1 / √this of their lengths.
+_AVERAGED = 3  # The kernel is a mean over this many initialisations.
+# A longer gradient is hashed into this many sums with random signs (a count sketch). The error of
+# an inner product is then about 1 / √_FOLDED of the product of the two lengths.
 _FOLDED = 2**14
-
-
-class Tangent(NamedTuple):
-    kernel: np.ndarray  # [n, n]
-    logits: np.ndarray  # [M, K, n]
-    batch_norm: bool  # Whether the networks' training ties a batch's examples together.
 
 
 def tangent_kernel(
     family: Networks, c: Condition, data: Prepared, members: int, rng: np.random.Generator
 ) -> Tangent:
-    """The kernel over the training rows, and so many networks' logits on them."""
+    """The kernel over the training examples, and the logits of `members` networks on them."""
     x = torch.tensor(data.x_train)
     kernel, logits = torch.zeros(len(x), len(x)), []
     with blamed(f"The kernel of {short_name(c.model)}"), seeded(int(rng.integers(2**63))):
@@ -40,10 +33,10 @@ def tangent_kernel(
                 batch_norm = _fit_batch_norm(network, x)
                 network.eval()
                 logits.append(torch.cat([_logits(network, rows) for rows in in_parts(x)]).T)
-            if member < _STARTS:
+            if member < _AVERAGED:
                 direction = torch.randn(data.classes, dtype=x.dtype)
                 gradients = _gradients(network, x, direction / direction.norm())
-                kernel.addmm_(gradients, gradients.T, alpha=1 / min(members, _STARTS))
+                kernel.addmm_(gradients, gradients.T, alpha=1 / min(members, _AVERAGED))
     return Tangent(kernel.double().numpy(), torch.stack(logits).float().numpy(), batch_norm)
 
 
@@ -64,7 +57,7 @@ def _logits(network: nn.Module, x: Tensor) -> Tensor:
 
 @torch.enable_grad()
 def _gradients(network: nn.Module, x: Tensor, direction: Tensor) -> Tensor:
-    """Each example's, of its logits along one direction among the classes."""
+    """Each example's gradient of its logits, projected on one direction among the classes."""
     parameters = [p for p in network.parameters() if p.requires_grad]
     total = sum(p.numel() for p in parameters)
     width = min(total, _FOLDED)

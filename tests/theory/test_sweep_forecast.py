@@ -102,7 +102,7 @@ def test_batch_norm_standardises_in_the_kernel_and_gets_a_mark(tmp_path):
         ({"init": "he", "depth": 300}, "overflows"),
         ({"init": "he", "depth": 300, "bias": True}, "overflows"),
         ({"amplify": "top", "amplify_strength": 1e30}, "overflows"),
-        ({"optimizer": "adamw"}, "of SGD"),
+        ({"optimizer": "adamw"}, "only SGD"),
     ],
 )
 def test_no_forecast_is_a_reason_and_no_numbers(settings, reason, tmp_path, capsys):
@@ -133,7 +133,7 @@ def test_forecasts_come_before_training_and_meet_its_results(tmp_path):
     assert not (tmp_path / "members").exists() and torch.equal(state, torch.get_rng_state())
     assert list(before.method[:4]) == ["spectrum"] * 2 + ["kernel"] * 2
     assert list(before.outside[4:]) == [
-        "the theory is of SGD",
+        "the theory covers only SGD",
         "a step overshoots along the top PC",
     ]
     results = quickly(sweep, tmp_path)

@@ -5,13 +5,13 @@ import functools
 import numpy as np
 import pytest
 
-from helpers import call, column, fill, images, read, scores, train
+from helpers import blank_figures, call, column, fill, images, read, scores, train
 from pcbias._conditions.models import FULL_BATCH
 from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._data.transforms.standardise import standardise
 from pcbias._models.classifier import networks_of
-from pcbias._theory.forecast import forecast
+from pcbias._theory.closed_form import closed_form
 from pcbias._theory.scales import scales
 from pcbias._training.seeds import Seeds
 
@@ -48,9 +48,9 @@ def test_eq4_is_exact_at_depth_1():
     d, vectors = d[::-1], vectors[:, ::-1]
     vectors = vectors * np.sign(vectors[np.abs(vectors).argmax(0), range(16)])
     kept = (1 - 0.05 * d) ** steps[:, None, None]
-    closed_form = kept * weights[0] + (1 - kept) * (Y.T @ X @ vectors / 80) / d
+    expected = kept * weights[0] + (1 - kept) * (Y.T @ X @ vectors / 80) / d
     for name in ("weights", "eq4", "eq5"):
-        np.testing.assert_allclose(column(table, name, 1)[0], closed_form, atol=1e-11)
+        np.testing.assert_allclose(column(table, name, 1)[0], expected, atol=1e-11)
 
 
 @pytest.mark.parametrize("shape", [{"depth": 2}, {"depth": 3}, {"depth": 3, "init": "he"}])
@@ -115,8 +115,7 @@ def test_the_expected_scales_are_those_of_real_networks(init):
 
 
 def predicted(dataset, **settings):
-    c, preparer = Condition.of(**settings), Preparer(dataset)
-    return forecast(c, preparer.prepare(c), preparer.inputs(c).uncentred())
+    return closed_form(Condition.of(**settings), Preparer(dataset))
 
 
 @pytest.mark.parametrize(
@@ -146,7 +145,8 @@ def test_when_each_pc_converges(decay):
     assert np.isinf(expected).any() == (decay > 1)
 
 
-def test_predict_writes_its_table_and_meets_the_trained_ensembles(tmp_path, capsys):
+def test_predict_writes_its_table_and_meets_the_trained_ensembles(tmp_path, capsys, monkeypatch):
+    blank_figures(monkeypatch)
     fill(tmp_path / "s", model=["linear", "mlp"], width=64, lr=0.01, members=10, measure=())
     arguments = "--store", tmp_path / "s", "--set", "width=64", "--set", "lr=0.01"
     status, output, _ = call(capsys, "predict", *arguments, "--out", tmp_path / "p.parquet")

@@ -11,7 +11,7 @@ from pcbias._store.ledger import Row
 from pcbias._theory.scope import KERNEL, SPECTRUM
 from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.outputs import Picture, Rows
-from pcbias.analysis._figures.parts import grid
+from pcbias.analysis._figures.plots import grid
 from pcbias.analysis._figures.style import GREY, add_key, look
 from pcbias.analysis._stats.account import explained
 from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns

@@ -18,6 +18,10 @@ class InputError(Error, ValueError):
     exit_status = 2
 
 
+class Unsaveable(Exception):
+    """No checkpoint can hold this network's state. The message is the warning to show."""
+
+
 def unknown(kind: str, given: object, valid: Iterable[str]) -> InputError:
     """The error for a name outside a fixed list: the nearest match, then every choice."""
     choices = list(valid)

@@ -1,8 +1,12 @@
 """Whether the test split is like the training split, as the networks will get them."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Dataset, ranges
 
 SAMPLE = 200  # Rows of each split that give their spreads.
@@ -62,6 +66,20 @@ def relative_spread(train: np.ndarray, test: np.ndarray) -> float | None:
         return None
     own, across = (np.median([*spread(test, centre) / usual, 1]) for centre in (test, train))
     return float(own if own < 1 / _MOST_APART else across)
+
+
+def unlike_splits(
+    conditions: Mapping[str, Condition], rows: Mapping[str, Mapping[str, Any]]
+) -> tuple[list[str], str]:
+    """The ids of the conditions whose splits are unlike, raw ones first, and the first's cause.
+
+    `rows` are those of the table `conditions`.
+    """
+    ids = [id for id in conditions if unlike(rows[id].get("test_spread"))]
+    ids.sort(key=lambda id: conditions[id].whitened)
+    if not ids:
+        return [], ""
+    return ids, spread_in_words(rows[ids[0]]["test_spread"], conditions[ids[0]].whitened)
 
 
 def unlike(spread: float | None) -> bool:

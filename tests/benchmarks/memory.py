@@ -1,4 +1,4 @@
-"""The memory figures of docs/reference/performance.md.
+"""The memory figures of docs/results/speed.md.
 
 Run `python tests/benchmarks/memory.py cifar|stl|report STORE`. The data are random, since
 memory doesn't depend on the pixels.

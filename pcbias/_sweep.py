@@ -118,7 +118,7 @@ class Sweep:
         an LOC of `target`. The other arguments are those of `run`.
         """
         from pcbias._results import forecasts_of
-        from pcbias._run.forecast import forecast_sweep
+        from pcbias._run.predict import forecast_sweep
         from pcbias._run.progress import Display, meter_for_here
 
         target = OPEN_SHARE.parse("target", target)

@@ -9,10 +9,10 @@ from typing import NoReturn
 
 from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import Error, refuse_windows
+from pcbias._base.terminal import positive
 from pcbias._base.termination import terminable
 from pcbias._base.version import VERSION
 from pcbias._cli import data_options
-from pcbias._cli.values import positive
 from pcbias._conditions.grid import PRESETS
 from pcbias._sweep import CHECKPOINT_EVERY, PATIENCE, TARGET, Sweep
 

@@ -3,9 +3,9 @@
 from argparse import Namespace
 
 from pcbias._base.defaults import preset_or_default
+from pcbias._base.terminal import say, warn
 from pcbias._base.words import size
 from pcbias._cli import data_options, display, report, sweep_files
-from pcbias._cli.display import say, warn
 from pcbias._cli.status import name_troubles
 from pcbias._conditions.naming import describe, shared, varying
 from pcbias._run.plan import Plan

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from pcbias._cli.display import say
+from pcbias._base.terminal import say
 from pcbias._cli.export import destination, export
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS

@@ -8,7 +8,7 @@ import traceback
 from pathlib import Path
 
 from pcbias._base.errors import Error, InputError, first_line, unknown
-from pcbias._cli.display import warn
+from pcbias._base.terminal import warn
 from pcbias._conditions.user_code.fingerprint import is_installed
 from pcbias._sweep import Sweep
 

@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from pcbias._base.terminal import say
 from pcbias._base.words import clock, count
-from pcbias._cli.display import say
 from pcbias._store.activity import Activity, under_way
 from pcbias._store.ledger import Inventory
 from pcbias._store.store import Store

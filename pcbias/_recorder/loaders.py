@@ -10,7 +10,7 @@ from torch import Tensor, distributed
 from torch.utils import data
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._conditions.user_code.fingerprint import is_own
+from pcbias._conditions.user_code.source import is_own
 from pcbias._recorder.state import Snapshot
 
 _EPOCHS = 50  # The most that are drawn from a sampler, to see which examples it gives.

@@ -30,8 +30,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import Dataset, Sampler
 
-from pcbias._conditions.user_code.fingerprint import is_own
-from pcbias._conditions.user_code.source import nested
+from pcbias._conditions.user_code.source import is_own, nested
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, *weakref.ProxyTypes})
 _LONG = 100  # A container of more items, outside the model, is taken to hold examples.

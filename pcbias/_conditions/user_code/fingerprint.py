@@ -1,9 +1,11 @@
 """A hash of everything that a function can reach: its code, and the globals that the code names.
 
-It follows the user's own functions, classes and modules to their ends, and stops at installed
-libraries. Comments, layout, file names and the rest of the file leave it as it is, so that changing
-a sweep's grid doesn't retrain its networks. The hash decides ids and seeds, so any change to what
-it gives retrains every user's part.
+It follows the user's own functions, classes and modules, and stops at installed libraries. Any
+other object is hashed as pickle would send it. Comments, layout, file names and unrelated code
+don't affect it, so changing a sweep's grid doesn't retrain its networks.
+
+No library gives a hash that is stable across processes and versions of Python, hence this one. It
+decides ids and seeds, so any change to its values retrains every user's part.
 """
 
 import collections
@@ -14,16 +16,13 @@ import enum
 import functools
 import hashlib
 import importlib.metadata
-import importlib.util
 import inspect
 import logging
 import os
 import pickle
-import site
 import sys
-import sysconfig
 from collections.abc import Iterator
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from types import (
     CodeType,
     FunctionType,
@@ -38,7 +37,9 @@ import cloudpickle
 import numpy as np
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._conditions.user_code.source import described, nested
+from pcbias._conditions.user_code.source import described, is_own, is_own_import, nested
+
+from pcbias._conditions.user_code.source import is_installed  # noqa: F401  # moved  # isort: skip
 
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, range, slice)
 # What Python keeps for itself in a class or a function.
@@ -52,20 +53,22 @@ _FIELD_OPTIONS = ("name", "default", "default_factory", "init", "compare", "kw_o
 _SLOTS = MemberDescriptorType, type(vars(collections.namedtuple("Row", "x"))["x"])
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _STABLE = ("torch", "torchvision", "numpy")  # An upgrade of these retrains nothing.
+_distributions: dict[str, list[str]] = {}  # By the package that they install.
 
 
 class Fingerprint:
+    """The `digest` of `root`, and what was met on the way. Errors call it `name`."""
+
     def __init__(self, name: str, root: object) -> None:
         self._name = name
         self._seen: dict[int, tuple[int, object]] = {}
-        # Of the user's own: what it reached, and the modules that a function imports as it runs.
-        self.modules: set[ModuleType] = set()
-        self.functions: list[FunctionType] = []
-        self.imported: set[str] = set()
-        self.words: set[str] = set()  # Every name and text that it met.
-        self.digest = self._hash(root)[:12]
+        self.modules: set[ModuleType] = set()  # The user's own.
+        self.functions: list[FunctionType] = []  # The user's own.
+        self.imported: set[str] = set()  # The user's modules that a function imports as it runs.
+        self.words: set[str] = set()  # Every name and string.
+        self.digest = self.hash(root)[:12]
 
-    def _hash(self, value: object) -> str:
+    def hash(self, value: object) -> str:
         return hashlib.sha256("\0".join(self._tokens(value)).encode(errors="replace")).hexdigest()
 
     def _tokens(self, value: Any) -> Iterator[str]:
@@ -76,9 +79,9 @@ class Fingerprint:
         elif type(value) in (bytes, bytearray):
             yield from ("bytes", hashlib.sha256(value).hexdigest())
         elif type(value) in (tuple, list):
-            yield from (type(value).__name__, *map(self._hash, value))
+            yield from (type(value).__name__, *map(self.hash, value))
         elif type(value) in (set, frozenset):
-            yield from ("set", *sorted(self._hash(item) for item in sorted(value, key=repr)))
+            yield from ("set", *sorted(self.hash(item) for item in sorted(value, key=repr)))
         elif isinstance(value, CodeType):
             for code in nested(value):
                 self.words.update(code.co_names, (c for c in code.co_consts if type(c) is str))
@@ -87,35 +90,28 @@ class Fingerprint:
             yield f"again {self._seen[id(value)][0]}"
         else:
             self._seen[id(value)] = len(self._seen), value  # Held, so that its id isn't reused.
-            yield from map(self._hash, self._parts(value))
+            yield from map(self.hash, self.parts(value))
 
-    def _parts(self, value: Any) -> list[object]:
+    def parts(self, value: Any) -> list[object]:
+        """The values that stand for an object in the hash."""
         if type(value) in (dict, MappingProxyType):
             return ["dict", *value.items()]
         if isinstance(value, ModuleType):
             if not self._is_own(value.__name__):
-                return [_library(value.__name__)]
+                return [self.library(value.__name__)]
             return [*sorted(item for item in vars(value).items() if not item[0].startswith("__"))]
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, type):
             if not self._is_own(value.__module__):
-                return [_library(value.__module__), value.__qualname__]
+                return [self.library(value.__module__), value.__qualname__]
             return [value.__name__, value.__bases__, *_members(value)]
         if isinstance(value, logging.Logger):
             return []
         if found := process_global(value):
             return list(found)
-        if isinstance(value, MethodType):
-            return [value.__func__, value.__self__]
-        if isinstance(value, property):
-            return [value.fget, value.fset]
-        if isinstance(value, functools.cached_property):
-            return [value.func]
-        if isinstance(value, functools.partial):
-            return ["partial", value.func, value.args, sorted(value.keywords.items())]
-        if isinstance(value, staticmethod | classmethod) or is_cached(value):
-            return [type(value).__name__, value.__wrapped__]
+        if wrapped := wrapped_by(value):
+            return wrapped
         if isinstance(value, PurePath):
             return ["path", str(value)]
         if isinstance(value, enum.Enum):
@@ -127,13 +123,13 @@ class Fingerprint:
         if type(value) is np.ndarray or isinstance(value, np.generic):
             items = value.tolist() if value.dtype.hasobject else value.tobytes()
             return [type(value).__name__, str(value.dtype), value.shape, items]
-        return self._reduced(value)
+        return self.pickled(value)
 
     def _function(self, function: FunctionType) -> list[object]:
         code, scope = function.__code__, function.__globals__
         cells = sorted(closure_of(function).items())
         if not self._is_own(scope.get("__name__", "")):  # It may be a decorator's wrapper.
-            return [_library(scope["__name__"]), code.co_qualname, [value for _, value in cells]]
+            return [self.library(scope["__name__"]), code.co_qualname, [held for _, held in cells]]
         self.functions.append(function)
         steps = [step for each in nested(code) for step in dis.get_instructions(each)]
         names = {step.argval for step in steps if step.opname in _GLOBAL_LOADS}
@@ -152,10 +148,10 @@ class Fingerprint:
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname != "IMPORT_NAME":
                 continue
-            if not (level.argval or _is_local(step.argval)):
-                found[step.argval] = _library(step.argval)
+            if not (level.argval or is_own_import(step.argval)):
+                found[step.argval] = self.library(step.argval)
                 continue
-            with contextlib.suppress(Exception):  # The function's own call will meet it.
+            with contextlib.suppress(Exception):  # Calling the function will report it.
                 top = __import__(step.argval, scope, None, names.argval, level.argval).__name__
                 for name in {top, top if names.argval else step.argval}:
                     self.imported.add(name)
@@ -163,16 +159,25 @@ class Fingerprint:
         return (found[name] for name in sorted(found))
 
     def _ours(self, value: Any) -> list[object]:
-        """An object of pcbias's, by what a later release will keep of it."""
+        """One of pcbias's objects. Fields at their defaults are left out, so we can add more."""
         if callable(function := getattr(value, "function", getattr(value, "factory", None))):
             return ["part", function]
         if dataclasses.is_dataclass(value):
             given = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
             return [type(value), *sorted((f.name, v) for f, v in given if v is not f.default)]
-        return self._reduced(value)
+        return self.pickled(value)
 
-    def _reduced(self, value: Any) -> list[object]:
-        """What pickle would send of it."""
+    def library(self, name: str) -> str:
+        """What stands for a library's module. Ours and the standard library's private ones move."""
+        package = name.partition(".")[0]
+        if package == "pcbias":
+            return package
+        if package in sys.stdlib_module_names:
+            return name.partition("._")[0]
+        return name if package in _STABLE else name + _installed_files(package)
+
+    def pickled(self, value: Any) -> list[object]:
+        """The values that pickle would send for an object."""
         try:
             reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
             reduced = reducer(value) if reducer else value.__reduce_ex__(4)
@@ -185,13 +190,28 @@ class Fingerprint:
             ) from error
         if isinstance(reduced, str):
             module = pickle.whichmodule(value, reduced)  # type: ignore[attr-defined]
-            return ["" if self._is_own(module) else _library(module), reduced]
+            return ["" if self._is_own(module) else self.library(module), reduced]
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
     def _is_own(self, name: str) -> bool:
         if (own := is_own(name)) and name != "__main__" and (module := sys.modules.get(name)):
             self.modules.add(module)
         return own
+
+
+def wrapped_by(value: Any) -> list[object]:
+    """What a method, a property, a partial or a cached function holds. Empty for anything else."""
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, property):
+        return [value.fget, value.fset]
+    if isinstance(value, functools.cached_property):
+        return [value.func]
+    if isinstance(value, functools.partial):
+        return ["partial", value.func, value.args, sorted(value.keywords.items())]
+    if isinstance(value, staticmethod | classmethod) or is_cached(value):
+        return [type(value).__name__, value.__wrapped__]
+    return []
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:
@@ -204,19 +224,10 @@ def closure_of(function: FunctionType) -> dict[str, Any]:
 
 
 def _values(tensor: Any) -> np.ndarray:
-    """In a type that numpy has, which bfloat16 isn't."""
+    """As a numpy array. Narrow floats are widened, since numpy has no bfloat16."""
     tensor = tensor.dequantize() if tensor.is_quantized else tensor.detach().to_dense()
     narrow = tensor.is_floating_point() and tensor.element_size() < 4
     return (tensor.float() if narrow else tensor).numpy(force=True)
-
-
-def is_own(name: str) -> bool:
-    """Whether the module of this name is the user's, and not a library's or ours."""
-    module = sys.modules.get(name)
-    if module is None or name == "__main__":  # A sweep file, or a notebook.
-        return True
-    file = getattr(module, "__file__", None) or next(iter(vars(module).get("__path__", ())), "")
-    return bool(file) and name.partition(".")[0] != "pcbias" and not is_installed(file)
 
 
 def process_global(value: object) -> tuple[str, str] | None:
@@ -231,6 +242,7 @@ def process_global(value: object) -> tuple[str, str] | None:
 
 
 def is_cached(value: object) -> bool:
+    """Whether it is a function under `functools.cache` or `lru_cache`."""
     return hasattr(type(value), "cache_info")
 
 
@@ -258,39 +270,11 @@ def _members(kind: type) -> list[tuple[str, object]]:
     return [("", declared), *sorted(item for item in members.items() if is_written(*item))]
 
 
-def _library(name: str) -> str:
-    """Our modules may move, and the standard library's private ones, and retrain nothing."""
-    package = name.partition(".")[0]
-    if package == "pcbias":
-        return package
-    if package in sys.stdlib_module_names:
-        return name.partition("._")[0]
-    return name if package in _STABLE else name + _build(package)
-
-
 @functools.cache
-def _build(package: str) -> str:
-    """The hashes of an installed package's Python files. A reinstall may keep the version."""
-    owners = importlib.metadata.packages_distributions().get(package, [])
+def _installed_files(package: str) -> str:
+    """The hashes of a package's Python files, which a reinstall can change under one version."""
+    if package not in _distributions:  # Listing them is slow, but it may be newly installed.
+        _distributions.update(importlib.metadata.packages_distributions())
+    owners = _distributions.get(package, [])
     records = (importlib.metadata.distribution(name).read_text("RECORD") or "" for name in owners)
     return "".join(sorted({line for text in records for line in text.split() if ".py,sha" in line}))
-
-
-@functools.cache
-def is_installed(file: str) -> bool:
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-    path = Path(os.path.realpath(file))
-    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
-        path.is_relative_to(os.path.realpath(folder)) for folder in folders
-    )
-
-
-def _is_local(name: str) -> bool:
-    package = name.partition(".")[0]
-    if package == "pcbias" or package in sys.stdlib_module_names:
-        return False
-    if package in sys.modules:
-        return is_own(package)
-    spec = importlib.util.find_spec(package)
-    places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
-    return bool(places and not is_installed(next(iter(places))))

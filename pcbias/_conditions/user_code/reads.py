@@ -1,21 +1,11 @@
 """What a user's function takes from outside its code. It is part of the function's identity."""
 
-import functools
-import hashlib
-import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from pcbias._base.errors import InputError
-from pcbias._conditions.user_code.variables import Variables
-
-
-class File(NamedTuple):
-    name: str  # Less the folders that it may be moved between.
-    digest: str
-    fetched: bool  # Whether it is in a library's cache, which each machine fills for itself.
+from pcbias._conditions.user_code.files_read import File, require_unchanged
+from pcbias._conditions.user_code.variables_read import Variables
 
 
 @dataclass(frozen=True)
@@ -43,31 +33,4 @@ class Reads:
         return Reads(self.files, self.variables)
 
     def check_files(self, name: str) -> None:
-        """Refuse to run on any but those that the id was made from."""
-        for path, file in self.files.items():
-            state = state_of(path)
-            if _known_digest(path, state) != file.digest if state else not file.fetched:
-                raise InputError(
-                    f"{name} reads {path}, which has changed since the run began, or isn't the "
-                    "same on this worker. Run the sweep again. To send it to workers with the "
-                    f"code, read it at the top of your file. If {name} writes it, give {name} a "
-                    "version=."
-                )
-
-
-def state_of(path: str) -> tuple[int, ...] | None:
-    """It changes when the file is written. None if there is no such file."""
-    if not os.path.isfile(path):
-        return None
-    status = os.stat(path)
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def digest_of(path: str) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-@functools.cache
-def _known_digest(path: str, state: tuple[int, ...]) -> str:
-    return digest_of(path)
+        require_unchanged(self.files, name)

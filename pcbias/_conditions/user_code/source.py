@@ -1,8 +1,9 @@
-"""What a code object does, in a form that comments, layout and Python's version leave as it is.
+"""Where code comes from: whether it is the user's or a library's, and its syntax tree.
 
-That form is its syntax tree. A file may have been edited since it was imported, so a tree is taken
-only if it compiles to the code that is running. Code with no such source, as from `exec`, is
-described by its bytecode, which changes with Python's minor version.
+A function is hashed by its syntax tree, which comments, layout and Python's version don't affect.
+A file may have been edited since it was imported, so a tree is used only if it compiles to the code
+that is running. Code with no such source, as from `exec`, is described by its bytecode, which
+changes with Python's minor version.
 """
 
 import __future__
@@ -11,10 +12,16 @@ import ast
 import bisect
 import dis
 import functools
+import importlib.util
 import linecache
+import os
+import site
+import sys
+import sysconfig
 import warnings
 from collections.abc import Iterator
-from types import CodeType
+from pathlib import Path
+from types import CodeType, FrameType
 from typing import Any
 
 _FUNCTIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -23,8 +30,42 @@ _NO_EFFECT = ("ctx", "kind", "type_comment")
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 
 
+def is_own(name: str) -> bool:
+    """Whether the imported module of this name is the user's, and not a library's or ours."""
+    module = sys.modules.get(name)
+    if module is None or name == "__main__":  # A sweep file, or a notebook.
+        return True
+    file = getattr(module, "__file__", None) or next(iter(vars(module).get("__path__", ())), "")
+    return bool(file) and name.partition(".")[0] != "pcbias" and not is_installed(file)
+
+
+def is_own_import(name: str) -> bool:
+    """Whether `import name` would give a module of the user's. It needn't be imported yet."""
+    package = name.partition(".")[0]
+    if package == "pcbias" or package in sys.stdlib_module_names:
+        return False
+    if package in sys.modules:
+        return is_own(package)
+    spec = importlib.util.find_spec(package)
+    places = [spec.origin] if spec and spec.origin else spec and spec.submodule_search_locations
+    return bool(places and not is_installed(next(iter(places))))
+
+
+def is_own_frame(frame: FrameType) -> bool:
+    return "__name__" in frame.f_globals and is_own(frame.f_globals["__name__"])
+
+
+@functools.cache
+def is_installed(file: str) -> bool:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    path = Path(os.path.realpath(file))
+    return bool({"site-packages", "dist-packages"} & set(path.parts)) or any(
+        path.is_relative_to(os.path.realpath(folder)) for folder in folders
+    )
+
+
 def described(code: CodeType) -> str:
-    """A function's name, decorators and defaults aren't part of its code."""
+    """The text to hash. It leaves out the function's name, decorators and defaults."""
     node = syntax_of(code)
     if not isinstance(node, _FUNCTIONS):
         return _bytecode(code)
@@ -32,6 +73,7 @@ def described(code: CodeType) -> str:
 
 
 def syntax_of(code: CodeType) -> ast.AST | None:
+    """None if its file is missing, or no longer compiles to this code."""
     flags, wanted = code.co_flags & __future__.annotations.compiler_flag, _bytecode(code)
     for _ in ("as it was cached", "as it is now"):
         text = "".join(linecache.getlines(code.co_filename))
@@ -55,7 +97,7 @@ def _definitions(text: str, flags: int, whole: bool) -> dict[tuple[str, str], as
     """A file's functions and other scopes, by their names and bytecode."""
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
-        with warnings.catch_warnings(action="ignore"):  # Its import has shown them.
+        with warnings.catch_warnings(action="ignore"):  # Importing it has shown them already.
             tree = ast.parse(text)
             parts = [tree] if whole else [ast.Module([each], []) for each in tree.body]
             compiled = [compile(part, "", "exec", flags, dont_inherit=True) for part in parts]
@@ -76,7 +118,7 @@ def _definitions(text: str, flags: int, whole: bool) -> dict[tuple[str, str], as
 
 
 def _dumped(node: Any) -> str:
-    """As `ast.dump`, less what is empty, since each version of Python adds fields."""
+    """Like `ast.dump`, but without empty fields, since each version of Python adds some."""
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, list):
@@ -101,7 +143,7 @@ def _signature(code: CodeType) -> tuple[object, ...]:
 
 
 def _bytecode(code: CodeType) -> str:
-    """The instructions, less those that only mark a line."""
+    """The instructions, without those that only mark a line."""
     listing, steps = dis.Bytecode(code), list[dis.Instruction]()
     for step in listing:
         if (step.opname, step.argval) == ("STORE_NAME", "__firstlineno__"):  # From Python 3.13.

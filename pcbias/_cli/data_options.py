@@ -3,7 +3,7 @@
 import argparse
 from argparse import Namespace
 
-from pcbias._cli.values import positive
+from pcbias._base.terminal import positive
 from pcbias._conditions.data import OPTIONS
 
 

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 from pcbias._base.words import count
 from pcbias._store.ledger import Row
 from pcbias._store.schemas import SPLITS, stacked
-from pcbias.analysis._claims.caveats import Finding
-from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment
+from pcbias.analysis._claims.findings import Finding
 from pcbias.analysis._claims.outputs import Gallery, Output, Rows, Table
 from pcbias.analysis._script import main
-from pcbias.analysis._tables.label_noise import Judgement, Rates
-from pcbias.analysis._tables.scores import condition_scores
+from pcbias.analysis._stats.wrong_labels import Judgement, Rates
+from pcbias.analysis._tables.derived.scores import condition_scores
+from pcbias.analysis._tables.evidence import Evidence
 
 _SHOWN, _MOST_PAIRS = 24, 100
 _RANKED = "condition name text class_name suggested_class held_out_confidence flagged split example"

@@ -10,14 +10,14 @@ from pcbias._conditions.settings import Condition
 from pcbias._data.spectrum import log_spaced
 from pcbias._measurements.convergence import trained_part
 from pcbias.analysis._claims.claim import Claim, Result, above, near
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import condition as panels
 from pcbias.analysis._figures import parts
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.interval import Interval
-from pcbias.analysis._tables.summary import read_convergence
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._tables.members import read_convergence
 
 _MARGIN = 0.05
 _LEAST_FALL = 0.2  # In the spread, before the lack of a lead counts for anything.

@@ -10,13 +10,13 @@ from pcbias._conditions.settings import Condition
 from pcbias._store.ledger import Row
 from pcbias.analysis._claims import trajectories as lda
 from pcbias.analysis._claims.claim import Claim, Result, above, below, near
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Output, Picture, Series, Table
 from pcbias.analysis._figures import deep_lda as figures
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 _EXACT = 1e-8
 _CONSERVED = "From a balanced start, Σ|w|^(2/L) is conserved."

@@ -8,13 +8,13 @@ from matplotlib.figure import Figure
 
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.claim import Claim, Result, above, near
-from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import Evidence
 
 _SAYS = "Accessibility follows discriminability loosely in pixels, and closely in the last layer."
 _RISES = "Accessibility rises with discriminability."

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from pcbias.analysis._claims.claim import Claim, Result, above
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
@@ -17,6 +16,7 @@ from pcbias.analysis._figures.style import GREEN, PURPLE
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 _LEAST_VARIANCE = 0.1  # An amplified band that holds less has hardly changed the images.
 

@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, below, near
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
@@ -15,6 +14,7 @@ from pcbias.analysis._figures.style import GREEN, GREY, INK, RED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 
 def order_of_residual(rates: np.ndarray, residuals: np.ndarray) -> Interval:

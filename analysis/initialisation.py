@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, near
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREEN, GREY, PURPLE, RED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 _SAYS = "The variant initialisation keeps the gradient from being amplified layer upon layer."
 _COLOURS = {"variant": GREEN, "glorot": PURPLE, "he": RED}

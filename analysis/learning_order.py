@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, above, below
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
@@ -16,6 +15,7 @@ from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._stats.loc import ceiling, loc_between_halves, reliability
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 _SMOOTHING = 10
 _SAYS = "Examples with a later critical PC are learned later."

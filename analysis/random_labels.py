@@ -6,13 +6,13 @@ from functools import partial
 from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, near
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import look
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 _MARGIN = 0.01
 _LEAST_GAIN = 0.05  # In accuracy, before the lack of a lead counts for anything.

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 
 from pcbias._data import flower
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, below
-from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
@@ -16,6 +15,7 @@ from pcbias.analysis._figures.style import GREEN, INK, PURPLE, RED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import Evidence
 
 _ARCS = 20
 

@@ -7,13 +7,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, below
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import RED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 _SHOWN_PCS = (1, 3, 10, 30)
 

@@ -6,18 +6,17 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias.analysis._claims.caveats import white_already
 from pcbias.analysis._claims.claim import Claim, Result, above
-from pcbias.analysis._claims.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.findings import white_already
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import parts
 from pcbias.analysis._figures.style import GREY, INK, RAW, WHITENED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
-from pcbias.analysis._stats.interval import Interval
-from pcbias.analysis._stats.loc import Estimate, fastest_loc, loc_between_halves
-from pcbias.analysis._tables.compare import change
+from pcbias.analysis._stats.interval import Estimate, Interval
+from pcbias.analysis._stats.loc import change, fastest_loc, loc_between_halves
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 _SCOPES = {"all examples": loc_between_halves, "fastest 20%": fastest_loc}
 

@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import html
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -22,11 +22,12 @@ from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.experiment import Experiment
-from pcbias.analysis._report.schemas import SCHEMAS
 from pcbias.analysis._report.tables import ReportTables
+from pcbias.analysis._tables.derived import derived_tables
+from pcbias.analysis._tables.derived.scores import all_scores
 from pcbias.analysis._tables.forecast import before_training
-from pcbias.analysis._tables.scores import all_scores
 from pcbias.analysis._tables.selection import Scope, Selection, latest_run
+from pcbias.analysis._tables.summary import Summary
 from pcbias.analysis._tables.tidy import (
     experiments_table,
     is_stored,
@@ -77,6 +78,7 @@ class Results:
         self._store = Store(location) if sweep is None else _StoreAfterARun(location, [sweep])
         self._scope: Scope | None = None if sweep is None else latest_run(self._store, sweep)
         self._report = ReportTables()
+        self._summaries: dict[str, Summary] = {}
         # The user's code, where a run has left it at hand.
         self._experiments: dict[str, Experiment] = {}
         self._models: dict[str, str] = {}
@@ -97,7 +99,7 @@ class Results:
         from pcbias.analysis._report.pictures import draw_named  # Matplotlib is slow to import.
 
         def draw() -> "Figure":
-            selection = Selection.of(self._store, self._scope)
+            selection = self._selection()
             return draw_named(name, selection, where, self._experiments)
 
         return self._store.despite_damage(draw)
@@ -116,11 +118,11 @@ class Results:
         """
         from pcbias._run.trained import trained_network
 
-        found = Selection.of(self._store, self._scope).condition(condition)
+        found = self._selection().condition(condition)
         return trained_network(self._store, condition, self._with_code(found, model), member)
 
     def __repr__(self) -> str:
-        selection = Selection.of(self._store, self._scope)
+        selection = self._selection()
         members = sum(len(selection.inventory.in_state(id, "done")) for id in selection.rows)
         sweeps = ", ".join(dict.fromkeys(study.sweep for study in selection.studies)) or "no sweep"
         sizes = f"{count(len(selection.rows), 'condition')}, {count(members, 'member')}"
@@ -129,22 +131,27 @@ class Results:
     def _repr_html_(self) -> str:
         return self._store.despite_damage(self._overview)
 
+    def _selection(self) -> Selection:
+        return Selection.of(self._store, self._scope, self._summaries)
+
     def _overview(self) -> str:
         from pcbias.analysis._report.overview import as_html
 
-        selection = Selection.of(self._store, self._scope)
+        selection = self._selection()
         tables = as_html(
             selection.studies, lambda name: self._report.get(name, selection).to_pylist()
         )
         return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{tables}"
 
     def _table(self, name: str, where: dict[str, object]) -> "pd.DataFrame":
-        whole = Selection.of(self._store, self._scope)
+        whole = self._selection()
         if is_stored(name, whole):
             selection, columns = whole.narrowed(where, measured_columns(name, whole, where))
             return tidy(name, stored_table(name, selection), selection, columns)
-        if name in SCHEMAS:
+        if derived := derived_tables().get(name):
             selection, columns = whole.narrowed(where)
+            if not derived.in_report:
+                return tidy(name, derived.parts(selection), selection, columns)
             table = selection.rows_of(self._report.get(name, whole))
             return tidy(name, [table], selection, columns)
         return experiments_table(name, lambda each: self._report.get(name, each), whole, where)
@@ -167,13 +174,20 @@ class Results:
         return dataclasses.replace(condition, model=loaded)
 
 
-def results_of(plan: "Plan", store: Store) -> Results:
+def results_of_run(
+    store: Store, scope: Scope, experiments: Mapping[str, Experiment], models: Iterable[str]
+) -> Results:
+    """The results of one run, with the user's code. `scope` and `experiments` are by sweep."""
     results = Results(store.files.where())
-    results._scope = {sweep.name: list(own) for sweep, own in plan.asked.items()}
-    results._store = _StoreAfterARun(store.files.where(), results._scope)
-    results._experiments = {sweep.name: sweep.experiment for sweep in plan.asked}
-    results._models = {each.condition.model: each.condition.model for each in plan.ensembles}
+    results._scope, results._store = scope, _StoreAfterARun(store.files.where(), scope)
+    results._experiments, results._models = dict(experiments), {model: model for model in models}
     return results
+
+
+def results_of(plan: "Plan", store: Store) -> Results:  # moved
+    scope = {sweep.name: list(own) for sweep, own in plan.asked.items()}
+    experiments = {sweep.name: sweep.experiment for sweep in plan.asked}
+    return results_of_run(store, scope, experiments, (e.condition.model for e in plan.ensembles))
 
 
 def forecasts_of(plan: "Plan", store: Store, target: float) -> "pd.DataFrame":

@@ -17,8 +17,8 @@ from pcbias._base.errors import InputError
 from pcbias._conditions.rules import WHOLE
 from pcbias._data.outlines import OUTLINES
 from pcbias._store.ledger import Row
-from pcbias.analysis._claims.evidence import StoredEnsemble, scale_of
 from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns
+from pcbias.analysis._tables.evidence import StoredEnsemble, scale_of
 
 REPRODUCED, NOT_REPRODUCED, UNDECIDED = "reproduced", "not reproduced", "undecided"
 TOLERANCE = 0.1  # On a correlation that the paper quotes.
@@ -127,7 +127,7 @@ class Claim:
         lost = sum(ensemble.diverged for ensemble in ensembles)
         if lost > _MOST_LOST * (lost + sum(len(ensemble.members) for ensemble in ensembles)):
             doubt = "Too many members diverged for the rest to stand for them."
-        if not why and any(ensemble._unstable for ensemble in ensembles):
+        if not why and any(ensemble.unstable for ensemble in ensembles):
             doubt = "Training is unstable: the loss has risen, and ends above that of a guess."
         if self.dataset and not why and not _is_whole(self.dataset, ensembles[0].study.data):
             doubt = f"The paper's number is for all the classes of {self.dataset}."

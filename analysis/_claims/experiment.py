@@ -10,9 +10,10 @@ from typing import Any, overload
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._conditions.rules import listed
+from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.code import name_of
 from pcbias.analysis._claims.claim import Claim
-from pcbias.analysis._claims.evidence import Evidence
+from pcbias.analysis._tables.evidence import Evidence
 
 # The order of the papers, which is that of the report and of `pcbias run paper`.
 PAPERS = (
@@ -65,6 +66,23 @@ class Experiment:
     @property
     def built_in(self) -> bool:
         return self._module.rpartition(".")[0] == _PACKAGE
+
+    @property
+    def of_papers(self) -> bool:
+        return self.label in PAPERS
+
+    def check(self, ensembles: Sequence[tuple[Condition, int]]) -> list[str]:
+        """Warnings about a sweep before it trains, given each condition and its members.
+
+        Raises `InputError` if the experiment's claims can't apply to those conditions.
+        """
+        if self.of_papers and any(condition.holdout for condition, _ in ensembles):
+            raise InputError(
+                f"The claims of {self.label} are about networks that see every example. Leave "
+                "holdout out, or use it in another sweep."
+            )
+        sizes = [members for condition, members in ensembles if condition.classifier]
+        return [caution] if sizes and (caution := self.caution(min(sizes))) else []
 
     @property
     def name(self) -> str:

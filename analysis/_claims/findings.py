@@ -9,16 +9,21 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from pcbias._base.words import count, least_to_most
 from pcbias._conditions.naming import choices, describe, format_value
 from pcbias._conditions.rules import Value
-from pcbias._conditions.settings import BY_CHANNEL
-from pcbias.analysis._claims.caveats import Finding, caveats, white_under
-from pcbias.analysis._claims.evidence import Evidence
-from pcbias.analysis._stats.loc import Estimate, networks_needed
-from pcbias.analysis._tables.compare import Change, Effect
-from pcbias.analysis._tables.statistics import Statistics
+from pcbias._conditions.settings import BY_CHANNEL, Condition
+from pcbias._data.comparison import copies_in_words, spread_in_words, unlike
+from pcbias._data.spectrum import CENTRED, effective_pcs, is_white, stored_name
+from pcbias.analysis._stats.health import LEAST_GAIN, UNSTABLE, WEAK
+from pcbias.analysis._stats.interval import TIED, Estimate
+from pcbias.analysis._stats.loc import Change, networks_needed
+from pcbias.analysis._tables.derived.comparisons import Effect, effects
+from pcbias.analysis._tables.derived.conditions import counts
+from pcbias.analysis._tables.evidence import Evidence
+from pcbias.analysis._tables.members import REPEATED
 from pcbias.analysis._tables.study import Study
 
 _SUBJECTS = {
@@ -32,16 +37,35 @@ _PLAIN = ("none", "real", BY_CHANNEL)
 _DEGREES = {0.8: "closely", 0.5: "moderately", 0.2: "weakly", -1: "hardly at all"}
 _UNCLEAR = "not clearly"
 _SLIGHT = 0.05  # A change in LOC.
+_NEGLIGIBLE_VARIANCE = 0.01
+_UNSOUND = {
+    UNSTABLE: "The loss has risen, and ends above that of a guess. Try a lower lr.",
+    WEAK: f"Training accuracy gains under {LEAST_GAIN} on its start or on giving one answer, over "
+    "examples and over classes alike. So there is little learning to put in order. Try more "
+    "epochs or a higher lr.",
+}
+_LEFT_OUT = (
+    ("diverged", "diverged", "They are left out of the statistics. Try a lower lr."),
+    (REPEATED, "repeated another", "Copies count once. Give each network a seed of its own."),
+    ("failed", "failed", "`pcbias status` gives the reasons."),
+    ("missing", "still to train", "Run the sweep again to finish it."),
+)
+
+
+class Finding(NamedTuple):
+    lead: str
+    detail: str
+    axis: str | None = None  # The setting that it is about. Empty if it is about LOC at large.
 
 
 def findings(evidence: Evidence) -> list[Finding]:
-    return [*_agreement(evidence.statistics), *_settings(evidence), *caveats(evidence.statistics)]
+    return [*_agreement(evidence), *_settings(evidence), *_caveats(evidence)]
 
 
-def _agreement(analysis: Statistics) -> Iterator[Finding]:
-    locs = {id: s.train.loc for id, s in analysis.summaries.items() if not s.caveat}
+def _agreement(evidence: Evidence) -> Iterator[Finding]:
+    locs = {id: s.train.loc for id, s in evidence.summaries.items() if not s.caveat}
     values = {id: loc.r for id, loc in locs.items() if loc.r is not None}
-    if not values and any(s.train.loc.r is not None for s in analysis.summaries.values()):
+    if not values and any(s.train.loc.r is not None for s in evidence.summaries.values()):
         detail = "The tables have their LOC, but it doesn't describe networks that learn."
         yield Finding("No condition trained well enough to show an order of learning.", detail)
         return
@@ -52,7 +76,7 @@ def _agreement(analysis: Statistics) -> Iterator[Finding]:
     lowest, highest = min(values, key=values.__getitem__), max(values, key=values.__getitem__)
 
     def quoted(id: str) -> str:
-        return f"{values[id]:.2f}{_where(analysis.study, id)}"
+        return f"{values[id]:.2f}{_where(evidence.study, id)}"
 
     sides = least_to_most(locs[id].n_per_side for id in values)
     size = f"{sides} network{'s' * (sides != '1')}"
@@ -92,17 +116,17 @@ def _degree(loc: Estimate) -> str:
 
 
 def _settings(evidence: Evidence) -> Iterator[Finding]:
-    analysis, study = evidence.statistics, evidence.study
-    white = functools.cache(functools.partial(white_under, evidence))
+    study = evidence.study
+    white = functools.cache(functools.partial(_white_under, evidence))
     for axis in sorted(study.axes, key=lambda axis: not choices(axis)):
         steps: dict[tuple[Value, Value], list[Effect]] = {}
         untested = ""
-        for effect in (effect for effect in analysis.effects if effect.pair.axis == axis):
+        for effect in (effect for effect in effects(evidence) if effect.pair.axis == axis):
             ends = (effect.pair.baseline, effect.pair.condition)
             before, after = (study.conditions[id] for id in ends)
             if axis == "whiten" and not before.transformed and (why := white(before.standardise)):
                 untested = why
-            elif effect.final and not any(analysis.summaries[id].caveat for id in ends):
+            elif effect.final and not any(evidence.summaries[id].caveat for id in ends):
                 steps.setdefault((before[axis], after[axis]), []).append(effect)
         if untested:
             yield Finding(f"Whitening isn't tested{' in some pairs' * bool(steps)}.", untested)
@@ -113,12 +137,12 @@ def _settings(evidence: Evidence) -> Iterator[Finding]:
             if old in _PLAIN:
                 subject = _SUBJECTS.get((axis, str(new)), subject)
                 subject = f"The transform {new}" if axis == "transform" else subject
-            yield _effect(analysis, subject, steps[old, new])
+            yield _effect(evidence, subject, steps[old, new])
 
 
-def _effect(analysis: Statistics, subject: str, effects: list[Effect]) -> Finding:
-    study = analysis.study
-    changes = [(effect.final, effect.pair) for effect in effects if effect.final]
+def _effect(evidence: Evidence, subject: str, found: list[Effect]) -> Finding:
+    study = evidence.study
+    changes = [(effect.final, effect.pair) for effect in found if effect.final]
     largest, pair = max(changes, key=lambda item: abs(item[0].size.value))
     ends = f"from {largest.before:.2f} to {largest.after:.2f}"
     if len(changes) == 1:
@@ -135,12 +159,12 @@ def _effect(analysis: Statistics, subject: str, effects: list[Effect]) -> Findin
             for lr in (min(by_rate), max(by_rate))
         )
         sentences.append(f"It is typically {slow}, and {fast}.")
-    if fastest := [effect.fastest for effect in effects if effect.fastest]:
+    if fastest := [effect.fastest for effect in found if effect.fastest]:
         sentences.append(f"On the fastest 20% it {change_in_words(fastest)}.")
-    if matched := [effect.matched for effect in effects if effect.matched]:
-        some = "" if len(matched) == len(effects) else ", where the two sides share one,"
+    if matched := [effect.matched for effect in found if effect.matched]:
+        some = "" if len(matched) == len(found) else ", where the two sides share one,"
         sentences.append(f"At matched training accuracy{some} it {change_in_words(matched)}.")
-    elif all(effect.matched_accuracy is None for effect in effects):
+    elif all(effect.matched_accuracy is None for effect in found):
         sentences.append("No training accuracy is common to both sides, so none can be matched.")
     return Finding(
         f"{subject} {change_in_words([c for c, _ in changes])}.", " ".join(sentences), pair.axis
@@ -181,3 +205,74 @@ def _where(study: Study, id: str, without: str = "") -> str:
     if len(keys) > 2:
         keys = [key for key in keys if condition.settings().get(key) not in _PLAIN]
     return f" ({describe(condition, keys).replace(' ', ', ')})" if keys else ""
+
+
+def _caveats(evidence: Evidence) -> Iterator[Finding]:
+    study, summaries = evidence.study, evidence.summaries
+    for kind, why in _UNSOUND.items():
+        if ids := [id for id, summary in summaries.items() if summary.caveat == kind]:
+            yield Finding(
+                f"Training is {kind} in {count(len(ids), 'condition')}, which no finding rests on.",
+                f"{why} The first is {study.name(ids[0])}.",
+            )
+    if shared := sum(summary.shared_start for summary in summaries.values()):
+        yield Finding(
+            f"The networks share their initial weights in {count(shared, 'condition')}.",
+            "LOC there includes what a common start gives them. Unless the start is pretrained, "
+            "look for a fixed seed in the code that builds the network.",
+        )
+    if study.outdated:
+        yield Finding(
+            f"An earlier release trained {count(len(study.outdated), 'condition')} in another way.",
+            "They are listed as outdated=true, and no setting's effect rests on them.",
+        )
+    if odd := [id for id, row in study.rows.items() if unlike(row.get("test_spread"))]:
+        first = min(odd, key=lambda id: study.conditions[id].whitened)
+        why = spread_in_words(study.rows[first]["test_spread"], study.conditions[first].whitened)
+        lead = f"The test split is unlike the training split in {count(len(odd), 'condition')}."
+        yield Finding(lead, f"{why} The first is {study.name(first)}.")
+    if copies := max(row.get("test_copies") or 0 for row in study.rows.values()):
+        yield Finding("The splits overlap.", copies_in_words(copies, study.data["test"]))
+    shares = [row["amplified_variance"] for row in study.rows.values()]
+    if faint := [share for share in shares if share is not None and share < _NEGLIGIBLE_VARIANCE]:
+        yield Finding(
+            f"Amplification barely changes the data in {count(len(faint), 'condition')}.",
+            f"The amplified PCs end up with at most {100 * max(faint):.2g}% of the variance. "
+            "To make it a real test, give the share that they should have, as in amplify_to=0.5.",
+        )
+    splits = [summary.train for summary in summaries.values()]
+    for scope, tied in (
+        ("LOC", sum(s.loc.note == TIED for s in splits)),
+        ("LOC on the fastest 20%", sum(s.fastest.note == TIED for s in splits)),
+    ):
+        if tied:
+            yield Finding(
+                f"{scope} is undefined in {count(tied, 'condition')}.",
+                "The scores are all tied there, as when every network gets those examples right "
+                "from the first epoch, so there is no order to agree on.",
+            )
+    states = counts(evidence).values()
+    for state, verb, detail in _LEFT_OUT:
+        if numbers := [row[state] for row in states if row[state]]:
+            lead = f"{count(sum(numbers), 'member')} {verb}, in {count(len(numbers), 'condition')}."
+            yield Finding(lead, detail)
+
+
+def white_already(evidence: Evidence, condition: Condition) -> str:
+    """Why whitening this condition's data tests nothing. Empty if it does test something."""
+    return "" if condition.transformed else _white_under(evidence, condition.standardise)
+
+
+def _white_under(evidence: Evidence, rule: str) -> str:
+    """The same for the data under a rule of standardisation. It reads their whole spectrum."""
+    data, basis = evidence.study.data, stored_name(CENTRED, rule)
+    if not evidence.store.has("spectra", f"{data['data_id']}-{basis}"):
+        return ""
+    values = evidence.store.spectrum(data["data_id"], basis, directions=False).eigenvalues
+    # Constant features don't count, and with few examples the rank doesn't show how many they are.
+    q = len(values) if len(values) < data["train"] - 1 else math.prod(data["shape"])
+    if not is_white(effective_pcs(values), data["train"], q):
+        return ""
+    why = "The standardised data are as good as white already, so whitening has nothing to remove."
+    remedy = " If the features' own scales matter, keep them with standardise=global."
+    return why + remedy * (rule == BY_CHANNEL)

@@ -8,7 +8,7 @@ from pcbias._conditions.settings import BY_CHANNEL
 from pcbias._data.spectrum import CENTRED, stored_name
 from pcbias._data.transforms import steps_of
 from pcbias._data.transforms.inputs import rescaled_spectrum
-from pcbias.analysis._claims.evidence import StoredEnsemble
+from pcbias.analysis._tables.evidence import StoredEnsemble
 
 WEAK = 0.05  # Of the strongest feature.
 _PROGRESS = 0.99  # Of the way to the lowest loss that every depth reaches.

@@ -67,3 +67,28 @@ def mean_of_seen(scores: np.ndarray) -> np.ndarray:
     """Over the first axis. An example that none saw gets the mean of all."""
     seen = (~np.isnan(scores)).sum(axis=0)
     return np.where(seen, np.nansum(scores, axis=0) / np.maximum(seen, 1), np.nanmean(scores))
+
+
+class Moments:
+    """Welford's running mean and sum of squared deviations, for each example. NaN is no value."""
+
+    def __init__(self, examples: int) -> None:
+        self._count, self._mean, self._squares = np.zeros((3, examples))
+
+    def add(self, values: np.ndarray) -> None:
+        known = ~np.isnan(values)
+        self._count += known
+        change = np.where(known, values - self._mean, 0)
+        step = change / np.maximum(self._count, 1)
+        self._mean += step
+        self._squares += change * (change - step)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return np.where(self._count > 0, self._mean, np.nan)
+
+    @property
+    def error(self) -> np.ndarray:
+        return np.sqrt(
+            self._squares / np.where(self._count > 1, self._count * (self._count - 1), np.nan)
+        )

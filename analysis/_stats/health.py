@@ -1,7 +1,5 @@
 """Whether an ensemble trained well enough to be quoted, from its curves [members, epochs + 1]."""
 
-import math
-
 import numpy as np
 
 WEAK, UNSTABLE = "weak", "unstable"
@@ -11,13 +9,13 @@ _MOST_UNSTABLE = 0.2  # Of the members.
 
 
 def caveat(
-    loss: np.ndarray, accuracy: np.ndarray, right: np.ndarray, labels: np.ndarray, kind: str
+    loss: np.ndarray, accuracy: np.ndarray, right: np.ndarray, labels: np.ndarray, guess_loss: float
 ) -> str | None:
     """`right` [some epochs, n] has the share of members that get each example right, from epoch 0.
 
     Learning a rare class hardly moves the accuracy, so the mean over classes counts too.
     """
-    if is_unstable(loss, labels, kind):
+    if is_unstable(loss, guess_loss):
         return UNSTABLE
     sizes = np.bincount(labels)
     classes = np.count_nonzero(sizes)
@@ -27,14 +25,13 @@ def caveat(
     return None if learns else WEAK
 
 
-def is_unstable(loss: np.ndarray, labels: np.ndarray, kind: str) -> bool:
-    """The loss has risen, and ends above that of outputs that are all zero.
+def is_unstable(loss: np.ndarray, guess_loss: float) -> bool:
+    """Whether too many members' loss has risen, and ends above the loss of a guess.
 
-    A run that is still falling from its random start may end above that too, and is sound.
+    The rise matters: a sound run that is still falling from its random start may end above it too.
     """
-    chance = 0.5 if kind == "squared" else math.log(max(labels.max() + 1, 2))
-    rose = (loss - np.minimum.accumulate(loss, axis=1) > _RISE * chance).any(axis=1)
-    return bool((rose & (loss[:, -1] > chance)).mean() > _MOST_UNSTABLE)
+    rose = (loss - np.minimum.accumulate(loss, axis=1) > _RISE * abs(guess_loss)).any(axis=1)
+    return bool((rose & (loss[:, -1] > guess_loss)).mean() > _MOST_UNSTABLE)
 
 
 def share_a_start(loss: np.ndarray, accuracy: np.ndarray) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,14 +98,41 @@ class Interval(NamedTuple):
 UNDEFINED = Interval.exact(math.nan)
 
 
+@dataclass(frozen=True)
+class Estimate:
+    """A correlation between two ensembles of `n_per_side` networks, with a 95% interval.
+
+    It is an `Interval` as a table's row holds one: what is undefined is None, and `note` says why.
+    All arithmetic and formatting is done on its `interval`.
+    """
+
+    n_per_side: int
+    r: float | None = None
+    low: float | None = None
+    high: float | None = None
+    note: str | None = None
+
+    @classmethod
+    def of(cls, n_per_side: int, found: Interval, note: str | None = None) -> "Estimate":
+        r, low, high = _as_optional(found)
+        return cls(n_per_side, r, low, high, note)
+
+    @property
+    def interval(self) -> Interval:
+        return of_optional(self.r, self.low, self.high)
+
+
 def of_optional(value: float | None, low: float | None, high: float | None) -> Interval:
     return Interval(*(math.nan if number is None else number for number in (value, low, high)))
 
 
+def _as_optional(found: Interval) -> list[float | None]:
+    return [float(number) if math.isfinite(number) else None for number in found]
+
+
 def as_columns(name: str, found: Interval) -> dict[str, float | None]:
     """`NAME`, `NAME_low` and `NAME_high`, as tables hold an interval."""
-    numbers = (float(number) if math.isfinite(number) else None for number in found)
-    return dict(zip((name, f"{name}_low", f"{name}_high"), numbers, strict=True))
+    return dict(zip((name, f"{name}_low", f"{name}_high"), _as_optional(found), strict=True))
 
 
 def in_words(row: Mapping[str, Any], name: str, sign: str = "") -> str:

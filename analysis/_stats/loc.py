@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from pcbias._base.errors import InputError
 from pcbias.analysis._stats.groups import Groups
-from pcbias.analysis._stats.interval import TIED, Interval, critical_t, of_optional
+from pcbias.analysis._stats.interval import TIED, Estimate, Interval, critical_t  # moved
 
 FASTEST_SHARE = 0.2
 _DIVISIONS = 200  # Of the networks into two sides.
@@ -26,24 +26,6 @@ _CHOICES = 60  # Of the networks that pick the fastest examples.
 _CHUNK = 2**24  # Scores that one step may go through, which bounds its memory.
 _MOST_TIED = 0.1  # With more divisions undefined than this, the rest are a biased sample.
 _BEYOND_CHANCE = 20  # Examples on which two networks differ.
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A correlation between two ensembles of `n_per_side` networks, with a 95% interval.
-
-    What can't be computed is None, and `note` says why.
-    """
-
-    n_per_side: int
-    r: float | None = None
-    low: float | None = None
-    high: float | None = None
-    note: str | None = None
-
-    @property
-    def interval(self) -> Interval:
-        return of_optional(self.r, self.low, self.high)
 
 
 def loc_between_halves(accessibility: ArrayLike) -> Estimate:
@@ -124,22 +106,51 @@ def networks_needed(r: float, n_per_side: int, target: float) -> int | None:
     return max(1, math.ceil(n_per_side * target * (1 - r) / (r * (1 - target)) - 1e-9))
 
 
+def _spearman_brown(r: float, factor: float) -> float:
+    """A correlation between ensembles, if each had `factor` times as many networks."""
+    return float(np.maximum(-1, factor * r / (1 + (factor - 1) * r)))
+
+
 def rescale(estimate: Estimate, side: int) -> Estimate:
-    """What an estimate would be with another number of networks a side, by Spearman-Brown."""
+    """What an estimate would be with another number of networks in each half."""
     if side == estimate.n_per_side or estimate.r is None:
         return dataclasses.replace(estimate, n_per_side=side)
-    k = side / estimate.n_per_side
-    bounds = (estimate.r, estimate.low, estimate.high)
-    r, low, high = (None if v is None else max(-1, k * v / (1 + (k - 1) * v)) for v in bounds)
-    return Estimate(side, r, low, high, estimate.note)
+    scaled = (_spearman_brown(r, side / estimate.n_per_side) for r in estimate.interval)
+    return Estimate.of(side, Interval(*scaled), estimate.note)
+
+
+@dataclass(frozen=True)
+class Change:
+    """LOC before and after, at one ensemble size."""
+
+    n_per_side: int
+    before: float
+    after: float
+    size: Interval
+
+    @property
+    def sign(self) -> int:
+        """The direction, or 0 if the interval includes zero."""
+        return 1 if self.size.low > 0 else -1 if self.size.high < 0 else 0
+
+
+def change(before: Estimate, after: Estimate) -> Change | None:
+    """The ensembles are independent, so the half-widths of their intervals add in quadrature."""
+    side = min(before.n_per_side, after.n_per_side)
+    if before.r is None or after.r is None:
+        return None
+    a, b = rescale(before, side).interval, rescale(after, side).interval
+    size = b.value - a.value
+    low = size - math.hypot(b.value - b.low, a.high - a.value)
+    high = size + math.hypot(b.high - b.value, a.value - a.low)
+    return Change(side, a.value, b.value, Interval(size, low, high))
 
 
 def reliability(loc: Estimate, members: int) -> float:
     """The LOC of two whole ensembles: the share of their mean's variance that isn't noise."""
     if loc.r is None or loc.r <= 0:  # The noise is then too great to be measured.
         return math.nan
-    k = members / loc.n_per_side
-    return k * loc.r / (1 + (k - 1) * loc.r)
+    return _spearman_brown(loc.r, members / loc.n_per_side)
 
 
 def ceiling(*reliabilities: float) -> float | None:

@@ -2,8 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,8 +15,11 @@ from pcbias._conditions.settings import RULES, Condition
 from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Inventory, Row
 from pcbias._store.store import Store
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._tables.matching import conditions_with, fits, is_value
+from pcbias.analysis._tables.members import without_repeats
 from pcbias.analysis._tables.study import Study, find_studies
+from pcbias.analysis._tables.summary import Summary
 
 Scope = Mapping[str, Sequence[str]]  # Conditions' ids, by sweep.
 OF_A_STUDY = ("sweep", "dataset", "data_id")  # Keywords that choose whole studies.
@@ -35,9 +38,12 @@ class Selection:
     inventory: Inventory
     rows: dict[str, Row]  # Of `conditions`, by id.
     studies: list[Study]
+    known: dict[str, Summary] = field(default_factory=dict)  # The summaries computed so far.
 
     @classmethod
-    def of(cls, store: Store, scope: Scope | None) -> "Selection":
+    def of(
+        cls, store: Store, scope: Scope | None, known: dict[str, Summary] | None = None
+    ) -> "Selection":
         rows = store.conditions()
         studies = find_studies(store, rows)
         if scope is not None:
@@ -46,7 +52,36 @@ class Selection:
         ids = [id for study in studies for id in study.conditions] + ([] if scope else list(rows))
         kept = [study for study in studies if study.conditions]
         store.warn_of_losses(inventory := store.survey())
-        return cls(store, inventory, {id: rows[id] for id in ids}, kept)
+        return cls(
+            store, inventory, {id: rows[id] for id in ids}, kept, {} if known is None else known
+        )
+
+    @classmethod
+    def of_study(cls, evidence: Evidence) -> "Selection":
+        """One study, with all that has been computed about it."""
+        study = evidence.study
+        found = cls(evidence.store, evidence.inventory, study.rows, [study], evidence.known)
+        vars(found)["evidence"] = [evidence]
+        return found
+
+    @functools.cached_property
+    def usable(self) -> Inventory:
+        """The inventory that statistics use, in which copies of a member count once."""
+        return without_repeats(self.store.ledger, self.inventory, self.rows)
+
+    @functools.cached_property
+    def evidence(self) -> list[Evidence]:
+        return [Evidence(self.store, study, self.usable, self.known) for study in self.studies]
+
+    def ensembles(self, needs: Sequence[str]) -> Iterator[StoredEnsemble]:
+        """Each condition once, with its members that have these tables."""
+        done = set()
+        for evidence in self.evidence:
+            for id, row in evidence.study.rows.items():
+                asked = id not in done and {*needs} <= {*row["measurements"]}
+                if asked and (members := evidence.inventory.measured(id, needs)):
+                    done.add(id)
+                    yield StoredEnsemble(evidence, id, members)
 
     @functools.cached_property
     def conditions(self) -> dict[str, Condition]:

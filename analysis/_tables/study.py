@@ -18,6 +18,8 @@ from pcbias._store.conditions import condition_of
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 
+MOST_IN_FOCUS = 7  # Conditions that a figure sets side by side.
+
 
 @dataclass(frozen=True)
 class Pair:
@@ -62,6 +64,11 @@ class Study:
         """For file names, which therefore hold none of the user's text but the sweep's name."""
         return f"{self.sweep}-{self.data_id[:8]}"
 
+    @property
+    def keys(self) -> dict[str, str]:
+        """The columns that name it in a table."""
+        return {"sweep": self.sweep, "dataset": self.dataset, "data_id": self.data_id}
+
     def only(self, ids: Container[str]) -> "Study":
         """The same study, on those of its conditions that are among these."""
         conditions = {id: condition for id, condition in self.conditions.items() if id in ids}
@@ -104,7 +111,7 @@ class Study:
     def outdated(self) -> set[str]:
         return {id for id, c in self.conditions.items() if (OUTDATED, True) in c.further}
 
-    def focus(self, among: list[str], most: int) -> list[str]:
+    def focus(self, among: list[str], most: int = MOST_IN_FOCUS) -> list[str]:
         """A few conditions to draw side by side: a central one, and those one step from it."""
         if len(among) <= most:
             return among

@@ -3,13 +3,11 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import size
-from pcbias._conditions.models import LEARNING_TABLES
 from pcbias._conditions.naming import in_order, varying
 from pcbias._conditions.settings import BY_CHANNEL
 from pcbias._conditions.user_code.code import short_name
@@ -20,9 +18,7 @@ from pcbias._measurements._measurement import Tidy, exploded
 from pcbias._measurements._rows import KEYS
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
 from pcbias.analysis._tables.matching import rows_with
-from pcbias.analysis._tables.repeats import without_repeats
 from pcbias.analysis._tables.selection import OF_A_STUDY, Selection
-from pcbias.analysis._tables.summary import agreement
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +29,7 @@ _BYTES_A_CELL = 24  # In Arrow, in pandas, and in the copy between them.
 def is_stored(name: str, selection: Selection) -> bool:
     """Whether it is one of the store's tables, and not one of the report's."""
     ours = name in built_in_names() and built_in(name).probe
-    described = name in (*DESCRIPTIONS, "members", "agreement") and name != "assessments"
+    described = name in (*DESCRIPTIONS, "members") and name != "assessments"
     return bool(ours or described or _versions(name, selection))
 
 
@@ -55,8 +51,6 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
     if name == "members":
         found = (sorted(selection.inventory.members[id].items()) for id in ids)
         return [from_rows(name, [row for own in found for _, row in own])]
-    if name == "agreement":
-        return _agreement(selection)
     if name in DESCRIPTIONS:
         if "condition" not in SCHEMAS[name].names:
             ids = list(dict.fromkeys(row["data_id"] for row in selection.rows.values()))
@@ -67,17 +61,6 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
         files = [store.described(name, id) for id in ids if store.has(name, id)]
         return files or [SCHEMAS[name].empty_table()]
     return _by_member(_version(name, selection), selection)
-
-
-def _agreement(selection: Selection) -> Iterator[pa.Table]:
-    ledger = selection.store.ledger
-    inventory = without_repeats(ledger, selection.inventory, selection.rows)
-    for id, condition in selection.conditions.items():
-        if members := inventory.measured(id, LEARNING_TABLES):
-            shares = agreement(ledger, id, members, condition)
-            epoch, example = np.indices(shares.shape, np.int32).reshape(2, -1)
-            columns = {"epoch": epoch, "example": example, "agreement": shares.ravel()}
-            yield pa.table({"condition": pa.repeat(id, shares.size), **columns})
 
 
 def _versions(name: str, selection: Selection) -> list[str]:

@@ -20,8 +20,7 @@ from pcbias.analysis._claims.findings import agreement_in_words, change_in_words
 from pcbias.analysis._figures.examples import _of_the_hardest
 from pcbias.analysis._report.folder import read_table, write_report
 from pcbias.analysis._stats.health import caveat
-from pcbias.analysis._stats.loc import ceiling, reliability
-from pcbias.analysis._tables.compare import Change
+from pcbias.analysis._stats.loc import Change, ceiling, reliability
 
 
 def leads(store):
@@ -79,14 +78,14 @@ def test_weak_and_unstable_training_are_told_from_sound(loss, accuracy, found):
     labels = np.arange(100) < 30
     curves = np.tile(loss, (4, 1)), np.tile(np.linspace(0.5, accuracy, 4), (4, 1))
     right = np.array([np.full(100, 0.5), ~labels])
-    assert caveat(*curves, right, labels.astype(int), "cross-entropy") == found
+    assert caveat(*curves, right, labels.astype(int), np.log(2)) == found
 
 
 def test_learning_a_rare_class_is_not_weak():
     labels = (np.arange(1000) < 15).astype(int)
     curves = np.tile([0.7, 0.1], (4, 1)), np.tile([0.5, 1], (4, 1))
     right = np.array([np.full(1000, 0.5), np.ones(1000)])
-    assert caveat(*curves, right, labels, "cross-entropy") is None
+    assert caveat(*curves, right, labels, np.log(2)) is None
 
 
 def test_conditions_that_share_their_networks_are_not_correlated(tmp_path):

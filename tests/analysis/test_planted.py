@@ -9,8 +9,8 @@ import pytest
 import planted_learning
 import planted_theory
 from pcbias._store.schemas import SPLITS
-from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import built_in_names, find
+from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.study import find_studies
 from planted_truth import World
 from planting import Planted

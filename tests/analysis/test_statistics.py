@@ -7,8 +7,8 @@ import pytest
 
 from pcbias import InputError
 from pcbias.analysis import Estimate, Interval, fastest_loc, loc_between_halves, networks_needed
-from pcbias.analysis._stats.loc import divisions
-from pcbias.analysis._tables.compare import at_accuracy, change, shared_accuracy
+from pcbias.analysis._stats.loc import change, divisions
+from pcbias.analysis._tables.derived.comparisons import at_accuracy, shared_accuracy
 from pcbias.analysis._tables.summary import SplitSummary
 from simulate import coverage, true_loc, world
 

@@ -23,9 +23,9 @@ from pcbias._run.datasets import register_dataset, score_examples
 from pcbias._store.conditions import condition_row
 from pcbias._store.schemas import SPLITS, BlockResults, build
 from pcbias._store.store import Store
-from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import find
 from pcbias.analysis._report.assessment import Drawing, assess
+from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.study import find_studies
 
 MEMBERS, EPOCHS = 6, 20  # Unless the arrays or the settings say otherwise.

@@ -1,0 +1,88 @@
+"""The table `series`: the numbers of measurements and experiments, as curves for MLflow."""
+
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+from pcbias._conditions.naming import format_value
+from pcbias._conditions.settings import digest
+from pcbias._conditions.user_code.code import short_name
+from pcbias._measurements import built_in, built_in_names
+from pcbias._measurements._user import BY
+from pcbias._store.inventory import Row
+from pcbias._store.schemas import stacked
+from pcbias.analysis._tables.declaration import CONDITION, SWEEP, DerivedTable, number, text, whole
+from pcbias.analysis._tables.evidence import Evidence
+
+MOST_CURVES = 100  # Of one measurement. With a row for each example, it would flood MLflow.
+_LONGEST_NAME = 240  # MLflow takes 250 characters, and a name may gain a hash.
+_SIGNS = {"<": "_lt_", ">": "_gt_", "=": "_eq_", "≤": "_le_", "≥": "_ge_", "+": "_plus_"}
+
+
+def _measured(evidence: Evidence) -> Iterator[Row]:
+    """The mean over members of each column of numbers, in each measurement."""
+    ledger, inventory = evidence.store.ledger, evidence.inventory
+    for id, asked in evidence.study.rows.items():
+        for table in asked["measurements"]:
+            declared = built_in(table).by if table in built_in_names() else None
+            if (declared is not None or "@" in table) and (kept := inventory.measured(id, [table])):
+                files = [_scalars(file) for file in ledger.read(table, id, kept)]
+                by = json.loads(files[0].schema.metadata[BY]) if declared is None else declared
+                for name, step, value in _points(short_name(table), stacked(files), list(by)):
+                    yield {"condition": id, "name": name, "step": step, "value": value}
+
+
+SERIES = DerivedTable(
+    "series",
+    "point of a curve that a measurement or an experiment gives MLflow",
+    [
+        SWEEP,
+        CONDITION,
+        text("name", "The curve's name in MLflow"),
+        whole("step", "The epoch or the training step"),
+        number("value", "The curve's value. For a measurement, it is the mean over members"),
+    ],
+    per_study=_measured,
+    metrics={"value": "{name}"},
+    step="step",
+    from_experiments=True,
+)
+
+
+def _scalars(table: pa.Table) -> pa.Table:
+    return table.select([column.name for column in table.schema if not column.type.num_fields])
+
+
+def _points(name: str, table: pa.Table, by: list[str]) -> Iterator[tuple[str, int, float]]:
+    numbers = [f.name for f in table.schema if pa.types.is_floating(f.type) and f.name not in by]
+    by = [key for key in by if key in table.column_names]
+    # Arrow reads a name such as `.95` as a path, so the columns are numbered.
+    place = {key: str(i) for i, key in enumerate(["epoch", *by, *numbers])}
+    numbered = table.select(list(place)).rename_columns(list(place.values()))
+    labelled = [place[key] for key in by]
+    groups = numbered.group_by([place["epoch"], *labelled], use_threads=False)
+    means = groups.aggregate([(place[column], "mean") for column in numbers])
+    if len(numbers) * (len(means.group_by(labelled).aggregate([])) if by else 1) > MOST_CURVES:
+        return
+    curves = defaultdict(list)
+    for row in means.to_pylist():
+        labels = tuple((key, row[place[key]]) for key in by if row[place[key]] is not None)
+        for column in numbers:
+            if (value := row[f"{place[column]}_mean"]) is not None and math.isfinite(value):
+                curves[column, labels].append((row[place["epoch"]], value))
+    names = {curve: _metric_name(name, *curve) for curve in curves}
+    alike = Counter(each.casefold() for each in names.values())  # MySQL ignores case.
+    for curve, points in curves.items():
+        suffix = f" {digest({'curve': repr(curve)})[:8]}" * (alike[names[curve].casefold()] > 1)
+        yield from ((names[curve] + suffix, epoch, value) for epoch, value in points)
+
+
+def _metric_name(measurement: str, column: str, labels: Iterable[tuple[str, object]]) -> str:
+    """MLflow takes only some characters, and reads a name as a path."""
+    parts = measurement, column, *(f"{key}_{format_value(value)}" for key, value in labels)
+    safe = (re.sub(r"^\.*$|[^\w.\- ]", lambda m: _SIGNS.get(m[0], "_"), part) for part in parts)
+    return "/".join(safe)[:_LONGEST_NAME]

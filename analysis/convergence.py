@@ -13,7 +13,7 @@ from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import condition as panels
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
@@ -96,17 +96,17 @@ def _weights(ensemble: StoredEnsemble) -> np.ndarray:
 
 
 def _draw_by_epoch(ensemble: StoredEnsemble) -> Figure:
-    figure, (ax,) = parts.grid(1, size=(4.8, 3))
+    figure, (ax,) = plots.grid(1, size=(4.8, 3))
     spread = np.sqrt(_weights(ensemble).var(axis=0, ddof=1).mean(axis=1))
     steps = ensemble.read("convergence", "step")[0]
     pcs = log_spaced(spread.shape[1], 6)
     epochs = steps[1:] / steps[-1] * ensemble.condition.epochs
-    for pc, shade in zip(pcs, parts.shades(len(pcs)), strict=True):
+    for pc, shade in zip(pcs, plots.shades(len(pcs)), strict=True):
         ax.plot(epochs, spread[1:, pc - 1], color=shade, marker=".", label=f"{pc:,}")
-    parts.log_scale(ax, "x")
+    plots.log_scale(ax, "x")
     ax.set(xlabel="Epoch", ylabel="Spread of networks", ylim=(0, None))
     figure.legend(title="PC", loc="outside right center")
-    return parts.titled(figure, [ensemble])
+    return plots.titled(figure, [ensemble])
 
 
 def _draw_along_spectrum(ensemble: StoredEnsemble) -> Figure:
@@ -114,11 +114,11 @@ def _draw_along_spectrum(ensemble: StoredEnsemble) -> Figure:
         ensemble.store.ledger, ensemble.id, ensemble.members, ensemble.condition
     )
     shown = ["spread", "distance"][: 1 + ensemble.condition.linear]
-    figure, axes = parts.grid(len(shown), size=(3.6 if len(shown) > 1 else 4.8, 2.8))
+    figure, axes = plots.grid(len(shown), size=(3.6 if len(shown) > 1 else 4.8, 2.8))
     for ax, what in zip(axes, shown, strict=True):
         panels.along_pcs(ax, found, what, key=what == shown[-1])
     axes[0].set_title("ZCA-whitened" if ensemble.condition.whitened else "")
-    return parts.titled(figure, [ensemble])
+    return plots.titled(figure, [ensemble])
 
 
 if __name__ == "__main__":

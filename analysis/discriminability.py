@@ -10,7 +10,7 @@ from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
@@ -74,12 +74,12 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _draw(results: list[Result], scores: np.ndarray, spaces: dict[str, np.ndarray]) -> Figure:
-    figure, axes = parts.grid(2, sharey=True)
+    figure, axes = plots.grid(2, sharey=True)
     for ax, result, (space, values) in zip(axes, results, spaces.items(), strict=True):
-        parts.dots(ax, values.mean(axis=0), scores.mean(axis=0))
+        plots.dots(ax, values.mean(axis=0), scores.mean(axis=0))
         ax.set(xlabel=f"Discriminability, {space}", title=f"r = {result.found}")
     axes[0].set_ylabel("Accessibility")
-    return parts.titled(figure, results[0].ensembles)
+    return plots.titled(figure, results[0].ensembles)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from PIL import Image
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, PURPLE
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
@@ -60,16 +60,16 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _draw(ensembles: tuple[StoredEnsemble, StoredEnsemble]) -> Figure:
-    figure, axes = parts.grid(2)
+    figure, axes = plots.grid(2)
     for ax, split in zip(axes, ("test", "train"), strict=True):
         for ensemble, colour in zip(ensembles, (GREEN, PURPLE), strict=True):
             c = ensemble.condition
             how_far = f"at {c.amplify_to:.0%}" if c.amplify_to else f"× {c.amplify_strength:g}"
             label = f"{c.amplify} PCs {how_far}"
-            parts.by_epoch(ax, ensemble.accuracy(split), color=colour, label=label)
+            plots.by_epoch(ax, ensemble.accuracy(split), color=colour, label=label)
         ax.set_ylabel("Test accuracy" if split == "test" else "Training accuracy")
     axes[0].legend()
-    return parts.titled(figure, ensembles)
+    return plots.titled(figure, ensembles)
 
 
 def _draw_samples(evidence: Evidence, ensembles: tuple[StoredEnsemble, StoredEnsemble]) -> Figure:
@@ -82,7 +82,7 @@ def _draw_samples(evidence: Evidence, ensembles: tuple[StoredEnsemble, StoredEns
         for ensemble, s in zip(ensembles, samples, strict=True)
     }
     count = len(rows["original"])
-    figure, axes = parts.grid(len(rows) * count, columns=count, size=(0.85, 0.75))
+    figure, axes = plots.grid(len(rows) * count, columns=count, size=(0.85, 0.75))
     for ax, png in zip(axes, (png for row in rows.values() for png in row), strict=True):
         ax.imshow(Image.open(io.BytesIO(png)), cmap="gray", interpolation="nearest")
         ax.set(xticks=[], yticks=[], frame_on=False)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pcbias.analysis._claims.claim import Claim, Result, above, below, near
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, GREY, INK, RED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
@@ -114,50 +114,50 @@ def _drift(ensemble: StoredEnsemble, matrix: str) -> np.ndarray:
 
 
 def _draw_residuals(ensembles: list[StoredEnsemble]) -> Figure:
-    figure, (ax,) = parts.grid(1, size=(4.4, 3))
-    for ensemble, shade in zip(ensembles, parts.shades(len(ensembles)), strict=True):
+    figure, (ax,) = plots.grid(1, size=(4.4, 3))
+    for ensemble, shade in zip(ensembles, plots.shades(len(ensembles)), strict=True):
         rates, residuals = _residuals(ensemble, step=0)
         label = f"width {min(ensemble.condition.hidden)}"
-        parts.logarithms(ax, rates, list(residuals.T), color=shade, label=label)
+        plots.logarithms(ax, rates, list(residuals.T), color=shade, label=label)
     ax.plot(rates, 0.5 * residuals[:, 0].mean() * (rates / rates[0]) ** 2, color=GREY)
-    parts.log_scale(ax, "xy", list(rates))
+    plots.log_scale(ax, "xy", list(rates))
     ax.set(xlabel="Learning rate μ", ylabel="Norm of the residual")
     ax.legend()
-    return parts.titled(figure, ensembles)
+    return plots.titled(figure, ensembles)
 
 
 def _draw_variances(ensembles: list[StoredEnsemble]) -> Figure:
-    figure, axes = parts.grid(2, sharey=True)
+    figure, axes = plots.grid(2, sharey=True)
     widths = np.array([ensemble.condition.width for ensemble in ensembles])
     for ax, matrix, colour in zip(axes, "ab", (RED, GREEN), strict=True):
         found = [_variance(ensemble, matrix) for ensemble in ensembles]
         for column, label, line in ((0, "at the start", ":"), (-1, "after training", "-")):
             values = [variance[:, column] for variance in found]
-            parts.logarithms(ax, widths, values, color=colour, linestyle=line, label=label)
+            plots.logarithms(ax, widths, values, color=colour, linestyle=line, label=label)
         ax.plot(widths, 0.4 * found[0][:, 0].mean() * widths[0] / widths, color=GREY)
         ax.set(xlabel="Width m", title=matrix.upper())
         ax.legend()
     for ax in axes:
-        parts.log_scale(ax, "xy", list(widths))
+        plots.log_scale(ax, "xy", list(widths))
     axes[0].set_ylabel("Variance of an entry")
-    return parts.titled(figure, ensembles)
+    return plots.titled(figure, ensembles)
 
 
 def _draw_dynamics(ensemble: StoredEnsemble) -> Figure:
-    figure, (diagonal, off, accuracy) = parts.grid(3)
+    figure, (diagonal, off, accuracy) = plots.grid(3)
     steps = ensemble.read("gradient_scale", "step", layer=1)[0]
     epochs = steps / steps[-1] * ensemble.condition.epochs
     for matrix, colour in (("a", RED), ("b", GREEN)):
         mean, _, rest = _entries(ensemble, matrix)
         style = {"color": colour, "label": matrix.upper(), "marker": "."}
-        parts.band(diagonal, epochs, _drift(ensemble, matrix), **style)
-        parts.band(off, epochs, (rest / mean[:, :1]).mean(axis=2), **style)
+        plots.band(diagonal, epochs, _drift(ensemble, matrix), **style)
+        plots.band(off, epochs, (rest / mean[:, :1]).mean(axis=2), **style)
     diagonal.set(xlabel="Epoch", ylabel="Diagonal's distance from α or β", ylim=(0, None))
     off.set(xlabel="Epoch", ylabel="Off-diagonal entries (RMS)", ylim=(0, None))
     diagonal.legend()
-    parts.by_epoch(accuracy, ensemble.accuracy("test"), color=INK)
+    plots.by_epoch(accuracy, ensemble.accuracy("test"), color=INK)
     accuracy.set_ylabel("Test accuracy")
-    return parts.titled(figure, [ensemble])
+    return plots.titled(figure, [ensemble])
 
 
 if __name__ == "__main__":

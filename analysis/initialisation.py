@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, GREY, PURPLE, RED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.interval import Interval
@@ -82,16 +82,16 @@ def _draw(
     depths: dict[str, list[int]],
     scales: dict[str, list[np.ndarray]],
 ) -> Figure:
-    figure, (ax,) = parts.grid(1, size=(4.4, 3))
+    figure, (ax,) = plots.grid(1, size=(4.4, 3))
     ax.axhline(1, color=GREY, linewidth=0.7)
     for scheme, colour in _COLOURS.items():
         if depths[scheme]:
-            parts.logarithms(ax, depths[scheme], scales[scheme], color=colour, label=scheme)
-    parts.log_scale(ax, "y")
+            plots.logarithms(ax, depths[scheme], scales[scheme], color=colour, label=scheme)
+    plots.log_scale(ax, "y")
     ax.set_xticks(sorted({ensemble.condition.depth for ensemble in ensembles}))
     ax.set(xlabel="Depth", ylabel="Mean of α·β over the layers")
     ax.legend()
-    return parts.titled(figure, ensembles)
+    return plots.titled(figure, ensembles)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, above, below
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import INK
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
@@ -122,22 +122,22 @@ def _with_none(pcs: np.ndarray) -> str:
 
 
 def _draw_twins(result: Result, cnn: np.ndarray, linear: np.ndarray) -> Figure:
-    figure, (ax,) = parts.grid(1, size=(3.8, 3.6))
-    parts.dots(ax, linear.mean(axis=0), cnn.mean(axis=0))
+    figure, (ax,) = plots.grid(1, size=(3.8, 3.6))
+    plots.dots(ax, linear.mean(axis=0), cnn.mean(axis=0))
     ax.set(xlabel="Accessibility, linear st-VGG", ylabel="Accessibility, st-VGG")
     ax.set_title(f"r = {result.found}")
-    return parts.titled(figure, result.ensembles)
+    return plots.titled(figure, result.ensembles)
 
 
 def _draw_critical(result: Result, scores: np.ndarray, pcs: np.ndarray) -> Figure:
-    figure, (each, curve) = parts.grid(2, sharey=True)
-    parts.dots(each, pcs, scores.mean(axis=0))
-    parts.log_scale(each, "x")
+    figure, (each, curve) = plots.grid(2, sharey=True)
+    plots.dots(each, pcs, scores.mean(axis=0))
+    plots.log_scale(each, "x")
     each.set(xlabel="Critical PC", ylabel="Accessibility")
     each.set_title(f"Per example: r = {per_example(scores, pcs)}")
-    parts.band(curve, *_curves(scores, pcs), color=INK)
+    plots.band(curve, *_curves(scores, pcs), color=INK)
     curve.set(xlabel="Critical PC", title=f"Smoothed: r = {result.found}")
-    return parts.titled(figure, result.ensembles)
+    return plots.titled(figure, result.ensembles)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
@@ -54,13 +54,13 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _draw(ensemble: StoredEnsemble, counts: np.ndarray, accuracy: np.ndarray) -> Figure:
-    figure, (ax,) = parts.grid(1, size=(4.8, 3))
-    for i, shade in enumerate(parts.shades(len(counts))):
-        parts.by_epoch(ax, accuracy[:, :, i], color=shade, label=f"{counts[i]:,}")
-    parts.by_epoch(ax, ensemble.accuracy("test"), color=GREY, linestyle=":", label="all")
+    figure, (ax,) = plots.grid(1, size=(4.8, 3))
+    for i, shade in enumerate(plots.shades(len(counts))):
+        plots.by_epoch(ax, accuracy[:, :, i], color=shade, label=f"{counts[i]:,}")
+    plots.by_epoch(ax, ensemble.accuracy("test"), color=GREY, linestyle=":", label="all")
     ax.set_ylabel("Test accuracy")
     figure.legend(title="PCs", loc="outside right center")
-    return parts.titled(figure, [ensemble])
+    return plots.titled(figure, [ensemble])
 
 
 if __name__ == "__main__":

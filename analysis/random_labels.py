@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import look
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.interval import Interval
@@ -53,18 +53,18 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _draw(pairs: list[tuple[StoredEnsemble, StoredEnsemble]]) -> Figure:
-    figure, axes = parts.grid(len(pairs), sharey=True)
+    figure, axes = plots.grid(len(pairs), sharey=True)
     for ax, ensembles in zip(axes, pairs, strict=True):
         for ensemble in ensembles:
             style = look(ensemble.condition) | {
                 "marker": "",
                 "label": f"{ensemble.condition.labels} labels",
             }
-            parts.by_epoch(ax, ensemble.accuracy("train"), **style)
+            plots.by_epoch(ax, ensemble.accuracy("train"), **style)
         ax.set_title(ensembles[0].study.name(ensembles[0].id, without="labels"))
         ax.legend()
     axes[0].set_ylabel("Training accuracy")
-    return parts.titled(figure, [ensemble for ensembles in pairs for ensemble in ensembles])
+    return plots.titled(figure, [ensemble for ensembles in pairs for ensemble in ensembles])
 
 
 if __name__ == "__main__":

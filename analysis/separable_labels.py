@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pcbias.analysis._claims.claim import Claim, Result, below, near
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
@@ -82,15 +82,15 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _draw(groups: list[list[StoredEnsemble]]) -> Figure:
-    figure, axes = parts.grid(len(groups), sharey=True)
+    figure, axes = plots.grid(len(groups), sharey=True)
     for ax, ensembles in zip(axes, groups, strict=True):
-        for ensemble, shade in zip(ensembles, parts.shades(len(ensembles)), strict=True):
+        for ensemble, shade in zip(ensembles, plots.shades(len(ensembles)), strict=True):
             label = f"P = {ensemble.condition.separable}"
-            parts.by_epoch(ax, ensemble.accuracy("train"), color=shade, label=label)
+            plots.by_epoch(ax, ensemble.accuracy("train"), color=shade, label=label)
         ax.set_title(f"From {ensembles[0].condition.labels} labels")
     axes[0].set_ylabel("Training accuracy")
     axes[0].legend()
-    return parts.titled(figure, [ensemble for ensembles in groups for ensemble in ensembles])
+    return plots.titled(figure, [ensemble for ensembles in groups for ensemble in ensembles])
 
 
 if __name__ == "__main__":

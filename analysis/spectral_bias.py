@@ -10,7 +10,7 @@ from pcbias._data import flower
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, below
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, INK, PURPLE, RED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
@@ -53,20 +53,20 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _draw(result: Result, scores: np.ndarray, discriminability: np.ndarray) -> Figure:
-    figure, (plane, by_frequency, against) = parts.grid(3)
+    figure, (plane, by_frequency, against) = plots.grid(3)
     z, delay = flower.positions(scores.shape[1]), _by_arc(1 - scores)
     across, up = flower.points(z).T
     plane.scatter(across, up, c=np.where(flower.flower().y_train, GREEN, PURPLE), s=3)
     plane.set(aspect="equal", xlabel="x₁", ylabel="x₂", title="The two classes")
     frequency, arcs = _by_arc(flower.frequency(z)), _by_arc(discriminability)
-    parts.band(by_frequency, frequency, delay, color=INK, label="delay (1 − accessibility)")
+    plots.band(by_frequency, frequency, delay, color=INK, label="delay (1 − accessibility)")
     by_frequency.plot(frequency, arcs, color=RED, label="discriminability")
     by_frequency.set(xlabel="Frequency (cycles per turn)", ylim=(0, 1.3), yticks=[0, 0.5, 1])
     by_frequency.legend()
-    parts.points(against, arcs, [Interval.mean(arc) for arc in delay.T], color=INK, linestyle="")
+    plots.points(against, arcs, [Interval.mean(arc) for arc in delay.T], color=INK, linestyle="")
     against.set(xlabel="Discriminability", ylabel="Delay")
     against.set_title(f"r = {result.found}")
-    return parts.titled(figure, result.ensembles)
+    return plots.titled(figure, result.ensembles)
 
 
 if __name__ == "__main__":

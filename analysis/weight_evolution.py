@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from pcbias.analysis._claims.claim import Claim, Result, below
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import RED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.interval import Interval
@@ -77,49 +77,49 @@ def _error(ensemble: StoredEnsemble, equation: str) -> np.ndarray:
 
 
 def _draw_weights(ensembles: list[StoredEnsemble]) -> Figure:
-    figure, axes = parts.grid(len(ensembles), columns=4, size=(2.7, 2.7))
+    figure, axes = plots.grid(len(ensembles), columns=4, size=(2.7, 2.7))
     for ax, ensemble in zip(axes, ensembles, strict=True):
         steps, weights, eq4 = (ensemble.read("evolution", c)[0] for c in ("step", "weights", "eq4"))
         pcs = [pc for pc in _SHOWN_PCS if pc <= weights.shape[2]]
-        for pc, shade in zip(pcs, parts.shades(len(pcs)), strict=True):
+        for pc, shade in zip(pcs, plots.shades(len(pcs)), strict=True):
             ax.plot(steps[1:], eq4[1:, 0, pc - 1], color=shade, label=f"PC {pc}")
             ax.plot(steps[1:], weights[1:, 0, pc - 1], "o", color=shade, ms=3.5)
-        parts.log_scale(ax, "x")
+        plots.log_scale(ax, "x")
         c = ensemble.condition
         shape = f"widths {c.widths}" if c.widths else f"depth {c.depth}, width {c.width}"
         ax.set(xlabel="Step", title=shape if c.hidden else "depth 1")
     axes[0].set_ylabel("Weight")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    return parts.titled(figure, ensembles)
+    return plots.titled(figure, ensembles)
 
 
 def _draw_errors(groups: list[list[StoredEnsemble]], unequal: list[StoredEnsemble]) -> Figure:
-    figure, axes = parts.grid(2, sharey=True)
+    figure, axes = plots.grid(2, sharey=True)
     for ax, equation in zip(axes, EQUATIONS, strict=True):
-        for ensembles, shade in zip(groups, parts.shades(len(groups)), strict=True):
+        for ensembles, shade in zip(groups, plots.shades(len(groups)), strict=True):
             widths, errors = (
                 [a.condition.width for a in ensembles],
                 [_error(a, equation) for a in ensembles],
             )
             label = f"depth {ensembles[0].condition.depth}"
-            parts.logarithms(ax, widths, errors, color=shade, label=label)
+            plots.logarithms(ax, widths, errors, color=shade, label=label)
         for ensemble in unequal:
             narrowest, style = (
                 [min(ensemble.condition.hidden)],
                 {"color": RED, "marker": "s", "ls": ""},
             )
-            parts.logarithms(
+            plots.logarithms(
                 ax,
                 narrowest,
                 [_error(ensemble, equation)],
                 label=ensemble.condition.widths,
                 **style,
             )
-        parts.log_scale(ax, "xy", widths)
+        plots.log_scale(ax, "xy", widths)
         ax.set(xlabel="Width of the narrowest layer", title=f"Eq. {equation[-1]}")
     axes[0].set_ylabel("Relative error")
     axes[0].legend()
-    return parts.titled(figure, [ensemble for ensembles in groups for ensemble in ensembles])
+    return plots.titled(figure, [ensemble for ensembles in groups for ensemble in ensembles])
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.experiment import experiment
 from pcbias.analysis._claims.findings import white_already
 from pcbias.analysis._claims.outputs import Picture
-from pcbias.analysis._figures import parts
+from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY, INK, RAW, WHITENED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
@@ -49,7 +49,7 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
 
 
 def _draw(ensembles: tuple[StoredEnsemble, StoredEnsemble], scores: list[np.ndarray]) -> Figure:
-    figure, (ax,) = parts.grid(1, size=(4.4, 3))
+    figure, (ax,) = plots.grid(1, size=(4.4, 3))
     kinds = (-0.2, "raw", RAW), (0.2, "ZCA-whitened", WHITENED)
     for own, (shift, label, colour) in zip(scores, kinds, strict=True):
         found = [loc(own) for loc in _SCOPES.values()]
@@ -63,7 +63,7 @@ def _draw(ensembles: tuple[StoredEnsemble, StoredEnsemble], scores: list[np.ndar
     ax.set_xticks(range(len(found)), names)
     ax.set(ylabel="LOC", xlim=(-0.6, 1.6), ylim=(min(0, ax.get_ylim()[0]), 1))
     figure.legend(loc="outside lower center", ncols=2)
-    return parts.titled(figure, ensembles)
+    return plots.titled(figure, ensembles)
 
 
 if __name__ == "__main__":

@@ -23,18 +23,18 @@ from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._report.tables import ReportTables
+from pcbias.analysis._tables.data_frames import (
+    data_frame,
+    experiments_table,
+    is_stored,
+    measured_columns,
+    stored_table,
+)
 from pcbias.analysis._tables.derived import derived_tables
 from pcbias.analysis._tables.derived.scores import all_scores
 from pcbias.analysis._tables.forecast import before_training
 from pcbias.analysis._tables.selection import Scope, Selection, latest_run
 from pcbias.analysis._tables.summary import Summary
-from pcbias.analysis._tables.tidy import (
-    experiments_table,
-    is_stored,
-    measured_columns,
-    stored_table,
-    tidy,
-)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,13 +147,13 @@ class Results:
         whole = self._selection()
         if is_stored(name, whole):
             selection, columns = whole.narrowed(where, measured_columns(name, whole, where))
-            return tidy(name, stored_table(name, selection), selection, columns)
+            return data_frame(name, stored_table(name, selection), selection, columns)
         if derived := derived_tables().get(name):
             selection, columns = whole.narrowed(where)
             if not derived.in_report:
-                return tidy(name, derived.parts(selection), selection, columns)
-            table = selection.rows_of(self._report.get(name, whole))
-            return tidy(name, [table], selection, columns)
+                return data_frame(name, derived.parts(selection), selection, columns)
+            table = selection.matching_rows(self._report.get(name, whole))
+            return data_frame(name, [table], selection, columns)
         return experiments_table(name, lambda each: self._report.get(name, each), whole, where)
 
     def _with_code(self, condition: Condition, model: Callable[..., Any] | None) -> Condition:

@@ -15,7 +15,7 @@ from pcbias._base.words import count, least_to_most
 from pcbias._conditions.naming import choices, describe, format_value
 from pcbias._conditions.rules import Value
 from pcbias._conditions.settings import BY_CHANNEL, Condition
-from pcbias._data.comparison import copies_in_words, spread_in_words, unlike
+from pcbias._data.comparison import copies_in_words, unlike_splits
 from pcbias._data.spectrum import CENTRED, effective_pcs, is_white, stored_name
 from pcbias.analysis._stats.health import LEAST_GAIN, UNSTABLE, WEAK
 from pcbias.analysis._stats.interval import TIED, Estimate
@@ -226,11 +226,10 @@ def _caveats(evidence: Evidence) -> Iterator[Finding]:
             f"An earlier release trained {count(len(study.outdated), 'condition')} in another way.",
             "They are listed as outdated=true, and no setting's effect rests on them.",
         )
-    if odd := [id for id, row in study.rows.items() if unlike(row.get("test_spread"))]:
-        first = min(odd, key=lambda id: study.conditions[id].whitened)
-        why = spread_in_words(study.rows[first]["test_spread"], study.conditions[first].whitened)
+    odd, why = unlike_splits(study.conditions, study.rows)
+    if odd:
         lead = f"The test split is unlike the training split in {count(len(odd), 'condition')}."
-        yield Finding(lead, f"{why} The first is {study.name(first)}.")
+        yield Finding(lead, f"{why} The first is {study.name(odd[0])}.")
     if copies := max(row.get("test_copies") or 0 for row in study.rows.values()):
         yield Finding("The splits overlap.", copies_in_words(copies, study.data["test"]))
     shares = [row["amplified_variance"] for row in study.rows.values()]

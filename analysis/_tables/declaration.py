@@ -83,6 +83,11 @@ class DerivedTable:
         further = pa.Table.from_pylist(list(further_rows), self.schema)
         return pa.concat_tables([*self.parts(selection), further]).combine_chunks()
 
+    def about(self, part: Selection, whole: Selection) -> pa.Table:
+        """The rows about some of the conditions in `whole`. Only what they need is computed."""
+        # A study's rows may set these conditions against its other ones.
+        return part.matching_rows(self.compute(whole.studies_of(part) if self.per_study else part))
+
     def rows(self, selection: Selection) -> list[Row]:
         return self.compute(selection).to_pylist()
 

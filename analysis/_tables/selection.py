@@ -34,9 +34,11 @@ def latest_run(store: Store, sweep: str) -> Scope:
 
 @dataclass(frozen=True)
 class Selection:
+    """Derived tables are computed from one, and share what it has read."""
+
     store: Store
     inventory: Inventory
-    rows: dict[str, Row]  # Of `conditions`, by id.
+    rows: dict[str, Row]  # From the table `conditions`, by id.
     studies: list[Study]
     known: dict[str, Summary] = field(default_factory=dict)  # The summaries computed so far.
 
@@ -98,9 +100,10 @@ class Selection:
     def narrowed(
         self, where: Mapping[str, object], columns: Iterable[pa.Field] = ()
     ) -> tuple["Selection", dict[str, object]]:
-        """The conditions that have these values, and the keys of `where` that aren't settings.
+        """The conditions that have these settings, and the items of `where` that aren't settings.
 
-        A key that names one of `columns` too means that column, if it could hold the value.
+        If a key names both a setting and one of `columns`, it means the column, provided that the
+        column's type could hold the value.
         """
         theirs = {c.name for c in columns if c.name in where and fits(c.type, where[c.name])}
         keys = {
@@ -126,12 +129,19 @@ class Selection:
             if not (rows := {id: row for id, row in rows.items() if id in ids}):
                 values = dict.fromkeys(format_value(value) for value in found if value is not None)
                 have = ", ".join(list(values)[:20]) or "none"
-                raise InputError(f"No condition has {key}={wanted!r}. Of that, they have: {have}.")
+                raise InputError(f"No condition has {key}={wanted!r}. For {key}, they have: {have}.")
         kept = [own for study in studies if (own := study.only(rows)).conditions]
         return dataclasses.replace(self, rows=rows, studies=kept), rest
 
-    def rows_of(self, table: pa.Table) -> pa.Table:
-        """The rows of one of the report's tables that are about these conditions."""
+    def studies_of(self, part: "Selection") -> "Selection":
+        """The studies that have a condition in `part`, each with all of its conditions."""
+        wanted = {(study.sweep, study.data_id) for study in part.studies}
+        studies = [study for study in self.studies if (study.sweep, study.data_id) in wanted]
+        rows = {id: self.rows[id] for study in studies for id in study.conditions}
+        return dataclasses.replace(self, rows=rows, studies=studies)
+
+    def matching_rows(self, table: pa.Table) -> pa.Table:
+        """The rows of a table that are about these conditions."""
         kept = {
             "sweep": [study.sweep for study in self.studies],
             "data_id": [row["data_id"] for row in self.rows.values()],

@@ -1,4 +1,4 @@
-"""The store's tables as data frames: a row for each observation, with its settings beside it."""
+"""What `Results.table` returns: a table's rows, filtered and joined to their settings."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -27,7 +27,7 @@ _BYTES_A_CELL = 24  # In Arrow, in pandas, and in the copy between them.
 
 
 def is_stored(name: str, selection: Selection) -> bool:
-    """Whether it is one of the store's tables, and not one of the report's."""
+    """Whether it is one of the store's tables, and not a derived one or an experiment's."""
     ours = name in built_in_names() and built_in(name).probe
     described = name in (*DESCRIPTIONS, "members") and name != "assessments"
     return bool(ours or described or _versions(name, selection))
@@ -47,7 +47,7 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
         )
         return [from_rows(name, list(selection.rows.values())).select(keys)]
     if name == "sweeps":
-        return [selection.rows_of(from_rows(name, store.sweeps()))]
+        return [selection.matching_rows(from_rows(name, store.sweeps()))]
     if name == "members":
         found = (sorted(selection.inventory.members[id].items()) for id in ids)
         return [from_rows(name, [row for own in found for _, row in own])]
@@ -69,7 +69,7 @@ def _versions(name: str, selection: Selection) -> list[str]:
 
 
 def _version(name: str, selection: Selection) -> str:
-    """The one that the latest runs asked for."""
+    """The version of a table that the latest runs asked for."""
     if not (stored := _versions(name, selection)):
         raise InputError(f'Nothing has been stored in {name}. Give a sweep measure=["{name}"].')
     rows = [row for study in selection.studies for row in study.rows.values()]
@@ -98,7 +98,7 @@ def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:
 
 
 def measured_columns(name: str, selection: Selection, keys: Collection[str]) -> Iterator[pa.Field]:
-    """Those of a user's measurement, if one of the keys might mean either a column or a setting."""
+    """The columns of a user's measurement. They are read only if a key might name one."""
     if {*keys} <= {*KEYS, "sweep"}:
         return
     for table in (table for table in _versions(name, selection) if "@" in table):
@@ -131,7 +131,7 @@ def experiments_table(
                 "Give the table that column, or one named `condition` with each ensemble's id."
             )
         table = rows_with(name, table, {"condition": list(selection.rows)})
-    found = tidy(name, [table], selection, columns)
+    found = data_frame(name, [table], selection, columns)
     if refusal and found.empty:
         raise refusal
     return found
@@ -146,10 +146,13 @@ def _names_conditions(table: pa.Table, selection: Selection) -> bool:
     )
 
 
-def tidy(
+def data_frame(
     name: str, parts: Iterable[pa.Table], selection: Selection, where: Mapping[str, object]
 ) -> "pd.DataFrame":
-    """`where` has values of the table's own columns. A table that wouldn't fit is refused early."""
+    """Keep the rows whose own columns match `where`, and join them to their settings.
+
+    A table that wouldn't fit in memory is refused before all of it is read.
+    """
     settings, kept, cells, limit = _settings(selection), [], 0, memory.limit() / 2
     joins, refusal = False, None
     for part in parts:

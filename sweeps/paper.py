@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from pcbias._sweep import Suite
+from pcbias._sweep.sweep import Suite
 from pcbias.analysis._claims.experiment import PAPERS
 
 sweep = Suite("paper", [import_module(f"pcbias.sweeps.{name}").sweep for name in PAPERS])

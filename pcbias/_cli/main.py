@@ -1,52 +1,27 @@
-"""Parses the command line, and turns errors into messages and exit statuses."""
+"""The `pcbias` command: its flags are here, and each subcommand is the file of that name."""
 
 import argparse
 import importlib
-import os
-import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pcbias._base.defaults import location_or_default
-from pcbias._base.errors import Error, refuse_windows
-from pcbias._base.terminal import positive
-from pcbias._base.termination import terminable
+from pcbias._base.terminal import add_store, exit_after, positive
 from pcbias._base.version import VERSION
-from pcbias._cli import data_options
-from pcbias._conditions.grid import PRESETS
-from pcbias._sweep import CHECKPOINT_EVERY, PATIENCE, TARGET, Sweep
+from pcbias._sweep.options import RUN_SUMMARY, TARGET, add_condition_options, add_run_options
 
-_STORE_HELP = "a folder, or s3://BUCKET/FOLDER (default: $PCBIAS_STORE, else ./results)"
 _FORMATS = "as .parquet or .csv"
 
 
-def main(
-    argv: Sequence[str] | None = None, sweep: Sweep | None = None, analysis: str | None = None
-) -> NoReturn:
-    """Run a command. A sweep's own file passes the sweep, and an analysis script its name."""
-    options = _parser(sweep).parse_args(argv, argparse.Namespace(analysis=analysis))
-    resume = "Run the same command to resume." if options.command == "run" else ""
-    try:
-        refuse_windows()
-        with terminable(resume):
-            status = importlib.import_module(f"pcbias._cli.{options.command}").command(options)
-    except Error as error:
-        print(f"Error: {error}", file=sys.stderr)
-        status = error.exit_status
-    except BrokenPipeError:  # The reader has gone, as `head` does.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 1
-    except OSError as error:
-        print(f"Error: {error}. Put that right, and run the same command.", file=sys.stderr)
-        status = 1
-    except KeyboardInterrupt:
-        print(f"\nInterrupted. {resume}".rstrip(), file=sys.stderr)
-        status = 130
-    sys.exit(status)
+def main(argv: Sequence[str] | None = None, analysis: str | None = None) -> NoReturn:
+    options = _parser().parse_args(argv, argparse.Namespace(analysis=analysis))
+
+    def command() -> int:  # Each file is imported only for its own subcommand, to start quickly.
+        return importlib.import_module(f"pcbias._cli.{options.command}").command(options)
+
+    exit_after(command, resumable=options.command == "run")
 
 
-def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
-    store = location_or_default()
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="pcbias", description="Measure the order in which networks learn their examples."
     )
@@ -56,51 +31,18 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
     def add(name: str, summary: str, on_store: bool = False) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if on_store:
-            command.add_argument(
-                "store", nargs="?", default=store, metavar="STORE", help=_STORE_HELP
-            )
+            add_store(command)
         return command
 
-    run = add("run", "train what a sweep still lacks, then report")
-    if sweep:
-        run.prog = sys.argv[0]
-        run.set_defaults(sweep=sweep)
-    else:
-        run.add_argument("sweep", metavar="SWEEP", help="a built-in sweep's name, or a .py file")
-    _add_preset(run)
-    _add_condition_options(run, store)
-    run.add_argument(
-        "--dry-run", action="store_true", help="list the conditions and their size, and stop"
-    )
-    run.add_argument("--inline", action="store_true", help="train in this process, with no Ray")
-    run.add_argument(
-        "--no-neighbours",
-        "--no-neighbors",
-        dest="neighbours",
-        action="store_false",
-        help="leave out the neighbour search, whose time grows with the square of the examples",
-    )
-    run.add_argument(
-        "--checkpoint-every",
-        metavar="SECONDS",
-        type=positive,
-        default=CHECKPOINT_EVERY,
-        help="how much of a member's training a lost worker may cost (default: %(default)s)",
-    )
-    run.add_argument(
-        "--patience",
-        metavar="SECONDS",
-        type=positive,
-        default=PATIENCE,
-        help="how long to wait when no worker takes a trial (default: %(default)s)",
-    )
+    run = add("run", RUN_SUMMARY)
+    run.add_argument("sweep", metavar="SWEEP", help="a built-in sweep's name, or a .py file")
+    add_run_options(run)
 
     predict = add("predict", "forecast a sweep, or one linear network, with no training")
     predict.add_argument("sweep", nargs="?", metavar="SWEEP", help="as for run")
-    _add_preset(predict)
-    _add_condition_options(predict, store)
+    add_condition_options(predict)
     predict.add_argument(
-        "--target", metavar="LOC", help=f"count the members for this (default: {TARGET})"
+        "--target", metavar="LOC", help=f"count the members that reach this LOC (default: {TARGET})"
     )
     predict.add_argument("--out", metavar="FILE", help=f"each example's accessibility, {_FORMATS}")
 
@@ -112,16 +54,15 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         "--neighbors",
         metavar="K",
         type=positive,
-        help="of discriminability (default: 50)",
+        help="the neighbours that discriminability counts (default: 50)",
     )
 
-    status = add("status", "count the members, and name the files at fault", on_store=True)
+    status = add("status", "count the members, and name damaged files", on_store=True)
     status.add_argument(
         "--quick", action="store_true", help="check the sizes of large files, and not every byte"
     )
-
     status.add_argument(
-        "--watch", action="store_true", help="follow the runs that are writing to it, to their end"
+        "--watch", action="store_true", help="follow the runs that are writing to the store"
     )
 
     report = add("report", "write the statistics, figures and HTML report", on_store=True)
@@ -143,29 +84,9 @@ def _parser(sweep: Sweep | None) -> argparse.ArgumentParser:
         metavar="TEXT",
         action="append",
         default=[],
-        help="only cases so named; repeatable",
+        help="only cases with this in their name; repeatable",
     )
     bench.add_argument("--out", metavar="FILE", help="write JSON here, and a plot beside it")
     bench.add_argument("--repeats", type=positive, default=3, help="default: 3")
     bench.add_argument("--threads", type=positive, default=1, help="default: 1, as in a sweep")
     return parser
-
-
-def _add_preset(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "--preset",
-        metavar="|".join(PRESETS),
-        help="the size of the study (default: $PCBIAS_PRESET, else quick)",
-    )
-
-
-def _add_condition_options(command: argparse.ArgumentParser, store: str) -> None:
-    command.add_argument("--store", metavar="DIR|URI", default=store, help=_STORE_HELP)
-    command.add_argument(
-        "--set",
-        metavar="KEY=V[,V...]",
-        action="append",
-        default=[],
-        help="fix a setting, or make it an axis of the grid; repeatable",
-    )
-    data_options.add(command)

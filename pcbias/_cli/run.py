@@ -1,73 +1,67 @@
-"""`pcbias run`: train what a sweep lacks, then report."""
+"""`pcbias run`: find a sweep by its name or its file, and run it as `sweep.main()` does."""
 
+import importlib
+import pkgutil
+import runpy
+import sys
+import traceback
 from argparse import Namespace
+from pathlib import Path
 
-from pcbias._base.defaults import preset_or_default
-from pcbias._base.terminal import say, warn
-from pcbias._base.words import size
-from pcbias._cli import data_options, display, report, sweep_files
-from pcbias._cli.status import name_troubles
-from pcbias._conditions.naming import describe, shared, varying
-from pcbias._run.plan import Plan
-from pcbias._run.progress import Display, meter_for_here
-from pcbias._run.run import Execution, check_machine, run
-from pcbias._store.ledger import Inventory
-from pcbias._store.store import Store
-from pcbias._sweep import Sweep, plan_of
+from pcbias._base.errors import Error, InputError, first_line, unknown
+from pcbias._base.terminal import warn
+from pcbias._conditions.user_code.source import is_installed
+from pcbias._sweep.sweep import Sweep, run_command
 
 
 def command(options: Namespace) -> int:
-    sweep = options.sweep if isinstance(options.sweep, Sweep) else sweep_files.find(options.sweep)
-    settings = sweep_files.overrides(options.set, options.dataset)
-    plan = plan_of(
-        sweep,
-        preset_or_default(options.preset),
-        settings,
-        data_options.given(options),
-        fetch=not options.dry_run,
-    )
-    if options.dry_run:
-        _list(plan, Store(options.store).survey() if Store.exists(options.store) else Inventory())
-        check_machine(plan, options.inline)
-        return 0
-
-    how = Execution(
-        options.inline, options.checkpoint_every, options.patience, neighbours=options.neighbours
-    )
-    outcome = run(plan, options.store, how, Display(say, warn, meter_for_here()))
-    names = {ensemble.id: plan.describe(ensemble) for ensemble in plan.ensembles}
-    if outcome.studies is not None:
-        report.show_results(outcome.store, [study.only(names) for study in outcome.studies])
-    name_troubles(outcome.inventory, names)
-    if outcome.studies is not None:
-        report.show_location(outcome.store)
-    if outcome.error:
-        raise outcome.error
-    return 0
+    return run_command(find_sweep(options.sweep), options)
 
 
-def _list(plan: Plan, inventory: Inventory) -> None:
-    plan.announce(say, warn)
-    for sweep, ensembles in plan.asked.items():
-        conditions = [ensemble.condition for ensemble in ensembles.values()]
-        axes = varying(conditions)
-        say(f"Sweep {sweep.name}")
-        display.table(
-            ["Condition", "Data", "Settings", "Examples", "Stored", "On disk"],
-            (
-                [
-                    "(not downloaded)" if each.data and each.data_id not in plan.datasets else id,
-                    each.dataset,
-                    describe(each.condition, axes),
-                    f"{each.data.train:,}" if each.data else "",
-                    f"{each.members - len(each.lacking(inventory))} of {each.members}",
-                    size(each.members * each.disk),
-                ]
-                for id, each in ensembles.items()
-            ),
-            text_columns=3,
-        )
-        say(f"Where they apply: {shared(conditions)}\n")
-    total = sum(len(each.lacking(inventory)) * each.disk for each in plan.ensembles)
-    say(plan.overview(inventory))
-    say(f"They will add about {size(total)}, apart from the data's spectra and thumbnails.")
+def find_sweep(name: str) -> Sweep:
+    if name.endswith(".py"):
+        return _from_file(Path(name))
+    folder = importlib.import_module("pcbias.sweeps").__path__
+    built_in = [m.name for m in pkgutil.iter_modules(folder) if not m.name.startswith("_")]
+    if name not in built_in:
+        raise InputError(f"{unknown('sweep', name, built_in)} Or give the path of a .py file.")
+    return importlib.import_module(f"pcbias.sweeps.{name}").sweep
+
+
+def _from_file(path: Path) -> Sweep:
+    if not path.is_file():
+        raise InputError(f"There is no sweep file at {path}. Check the path.")
+    _import_from(path.resolve().parent)
+    try:
+        names = runpy.run_path(str(path))
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f", line {frame.lineno}" for frame in frames if frame.filename == str(path)]
+        where = f"{path}{lines[-1] if lines else ''}"
+        ours = isinstance(error, Error)
+        cause = str(error) if ours else f"{type(error).__name__}: {first_line(error)}."
+        if isinstance(error, SystemExit):
+            cause = f'{cause} It exits on import. Put that under `if __name__ == "__main__":`.'
+        raise InputError(f"{where}: {cause}") from error
+    if not isinstance(sweep := names.get("sweep"), Sweep):
+        raise InputError(f"{path} must define `sweep = Sweep(...)`.")
+    return sweep
+
+
+def _import_from(folder: Path) -> None:
+    """Put the folder first on the path, as `python FILE` does. A module of a library that is
+    already imported still wins, so that gets a warning.
+    """
+    for module in pkgutil.iter_modules([str(folder)]):
+        spec = getattr(sys.modules.get(module.name), "__spec__", None)
+        if (
+            spec
+            and spec.has_location
+            and is_installed(spec.origin)
+            and module.name not in ("pcbias", "__main__")
+        ):
+            warn(
+                f"`import {module.name}` gives {spec.origin} here, and the module in {folder} "
+                "under `python FILE`. Rename yours."
+            )
+    sys.path.insert(0, str(folder))

@@ -1,4 +1,7 @@
-"""From a sweep to a store: the plan, the executors and the Recorder."""
+"""From a sweep's grids to stored members: `plan`, `prepare`, `train`, and the `head` that commits.
+
+It knows no experiment, report or MLflow. `_sweep/stages.py` joins it to those.
+"""
 
 from pcbias._base.errors import refuse_windows
 

@@ -1,7 +1,12 @@
-"""Trains one block, and tells the head how it goes. Both executors run this."""
+"""A block is the unit of work: members of one ensemble that train together.
 
+Both executors call `train_block`, and hand its messages to the head.
+"""
+
+import dataclasses
 import pickle
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -9,11 +14,66 @@ from pcbias._base.errors import Error, first_line
 from pcbias._conditions.user_code.calling import out_of_memory
 from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.prepare import Prepared
-from pcbias._measurements import built_in_names
 from pcbias._models import trainer_for
 from pcbias._models.base import Resumable, Trainer
-from pcbias._run.units import Block, Spacing
+from pcbias._run.ensemble import PlannedEnsemble
+from pcbias._store.ledger import Inventory
 from pcbias._store.schemas import BlockResults
+
+_CHECKPOINT_BYTES_PER_SECOND = 8e6  # A fifteenth of what a cloud's plain disk writes.
+_SMALL_CHECKPOINT = 1e7  # Bytes. Checkpoints up to this size don't keep the head busy.
+
+
+@dataclass(frozen=True)
+class Block:
+    """Ray Tune schedules a block as one trial."""
+
+    ensemble: PlannedEnsemble
+    members: tuple[int, ...]
+    gpus: float
+
+    @property
+    def seconds(self) -> float:
+        return len(self.members) * self.ensemble.cost.seconds
+
+    @property
+    def checkpoint_bytes(self) -> float:
+        return len(self.members) * self.ensemble.cost.checkpoint_bytes
+
+    @property
+    def runs_users_code(self) -> bool:
+        measured = any(each.code for each in self.ensemble.measurements)
+        return measured or isinstance(self.ensemble.condition.model, UserCode)
+
+    def with_more_room(self) -> list["Block"]:
+        """The same work as two halves, or on a GPU of its own. Empty if neither is possible."""
+        half = len(self.members) // 2
+        if not half:
+            return [dataclasses.replace(self, gpus=1.0)] if 0 < self.gpus < 1 else []
+        halves = self.members[:half], self.members[half:]
+        return [dataclasses.replace(self, members=members) for members in halves]
+
+
+def blocks_of(ensemble: PlannedEnsemble, inventory: Inventory, on_gpu: bool) -> Iterator[Block]:
+    """Its lacking members. Blocks start at fixed member indices, so a rerun rounds the same way."""
+    cost = ensemble.cost
+    size, stacks = cost.stack(on_gpu), defaultdict(list)
+    for member in ensemble.lacking(inventory):
+        stacks[member // size].append(member)
+    for members in map(tuple, stacks.values()):
+        yield Block(ensemble, members, cost.gpu_share(len(members)) if on_gpu else 0)
+
+
+@dataclass(frozen=True)
+class Spacing:
+    """The time between a block's checkpoints. Large ones are sent less often than was asked."""
+
+    asked: float  # Seconds.
+    at_once: int = 1  # The number of blocks that send checkpoints to the head.
+
+    def seconds(self, size: float) -> float:
+        needed = self.at_once * size / _CHECKPOINT_BYTES_PER_SECOND
+        return max(self.asked, needed) if size > _SMALL_CHECKPOINT else self.asked
 
 
 @dataclass(frozen=True)
@@ -34,6 +94,8 @@ class TrialFailure:
 
 @dataclass(frozen=True)
 class Message:
+    """What a block tells the head."""
+
     share: float  # Of the block's work that is done.
     # Tune formats every message for its debug log, so the large parts have no repr.
     checkpoint: bytes | None = field(default=None, repr=False)
@@ -61,8 +123,8 @@ def train_block(
     def build() -> Trainer:
         return trainer_for(ensemble.condition, data, block.members, device, ensemble.measurements)
 
-    if runs_users_code(block):
-        yield Message(0.0)  # The head times its silences from here.
+    if block.runs_users_code:
+        yield Message(0.0)  # Starts the head's timer for hangs.
     trainer = build()
     if checkpoint and isinstance(trainer, Resumable) and (why := _restore(trainer, checkpoint)):
         yield Message(0.0, warning=f"A checkpoint doesn't fit, so its block starts again: {why}.")
@@ -82,12 +144,6 @@ def train_block(
             yield Message(share)
             reported = time.monotonic()
     yield Message(1.0, results=trainer.results())
-
-
-def runs_users_code(block: Block) -> bool:
-    ensemble = block.ensemble
-    own = any(each.name not in built_in_names() for each in ensemble.measurements)
-    return own or isinstance(ensemble.condition.model, UserCode)
 
 
 def _restore(trainer: Resumable, checkpoint: bytes) -> str | None:

@@ -23,8 +23,7 @@ from pcbias._measurements._measurement import Measurement
 from pcbias._measurements.held_out import members_to_cover
 from pcbias._models import family_of
 from pcbias._models.base import Family, too_few_pcs
-from pcbias._run.units import PlannedEnsemble
-from pcbias.analysis._claims.experiment import PAPERS, Experiment
+from pcbias._run.ensemble import PlannedEnsemble
 
 MAX_STEPS = 10**9  # Of one member.
 _SAMPLE = 256  # Rows that are standardised for a tryout.
@@ -102,31 +101,22 @@ def some_rows(data: Dataset | None, outline: Outline, c: Condition) -> np.ndarra
     return inputs.training_rows("float64", np.arange(3) % len(data.y_train))
 
 
-def of_sweep(
+def unsuited_measurements(
     name: str,
-    experiment: Experiment,
     measurements: Sequence[Measurement],
     ensembles: Sequence[PlannedEnsemble],
+    in_part: bool,
 ) -> Iterator[str]:
-    """Too few members for the experiment, and measurements that can't be taken everywhere."""
+    """Names those that suit none of a sweep's conditions, and with `in_part` only some of them."""
     if not ensembles:
         return
-    if experiment.label in PAPERS and any(each.condition.holdout for each in ensembles):
-        raise InputError(
-            f"The claims of {experiment.label} are about networks that see every example. Leave "
-            "holdout out, or use it in another sweep."
-        )
-    sizes = [each.members for each in ensembles if each.condition.classifier]
-    if sizes and (caution := experiment.caution(min(sizes))):
-        yield caution
     axes = varying([ensemble.condition for ensemble in ensembles])
     for each in measurements:
         left_out = [e.condition for e in ensembles if each not in e.measurements]
         subject = f"The measurement {short_name(each.name)}"
         if len(left_out) == len(ensembles):
             yield f"{subject} suits none of the conditions of {name}, so it isn't recorded."
-        # One of the papers' experiments knows which of its conditions it measures.
-        elif left_out and name not in PAPERS:
+        elif left_out and in_part:
             yield (
                 f"{subject} doesn't suit {len(left_out):,} of the {len(ensembles):,} conditions of "
                 f"{name}, such as {describe(left_out[0], axes)}, so it isn't recorded there."

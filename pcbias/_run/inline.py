@@ -10,43 +10,38 @@ from threadpoolctl import threadpool_limits
 from pcbias._base.errors import Error
 from pcbias._conditions.user_code.calling import seeded
 from pcbias._data.prepare import Prepared
-from pcbias._run.block import Message, TrialFailure, train_block
-from pcbias._run.plan import Plan
-from pcbias._run.units import Block, Spacing
-from pcbias._run.writer import ResultWriter
-from pcbias._store.ledger import Inventory
-from pcbias._store.store import Store
+from pcbias._run.block import Block, Message, Spacing, TrialFailure, train_block
+from pcbias._run.head import Head
+from pcbias._run.prepare import Work
 from pcbias._training.cards import obstacle
 from pcbias._training.precision import default_arithmetic
 
 _REPORT_EVERY = 0.2  # Seconds.
 
 
-def train(
-    plan: Plan, inventory: Inventory, store: Store, writer: ResultWriter, checkpoint_every: float
-) -> None:
+def train(work: Work, head: Head, checkpoint_every: float) -> None:
     if (on_gpu := torch.cuda.is_available()) and (why := obstacle()):
         raise Error(
             f"This machine has a GPU, but {why}. To use its CPU, set CUDA_VISIBLE_DEVICES=."
         )
     by_condition = defaultdict(list)
-    for block in plan.blocks(inventory, on_gpu):
+    for block in work.plan.blocks(work.inventory, on_gpu):
         by_condition[block.ensemble.id].append(block)
-    writer.meter.stage("Training")
-    for id, data in plan.prepare(store, inventory):
+    head.meter.stage("Training")
+    for id, data in work.arrays():
         blocks = by_condition[id]
         with _as_on_a_worker():
             while blocks:
                 for block in blocks:
-                    for message in _messages(block, data, writer, checkpoint_every):
-                        writer.receive(block, message)
-                blocks = writer.take_retries()
+                    for message in _messages(block, data, head, checkpoint_every):
+                        head.receive(block, message)
+                blocks = head.take_retries()
 
 
 def _messages(
-    block: Block, data: Prepared | None, writer: ResultWriter, checkpoint_every: float
+    block: Block, data: Prepared | None, head: Head, checkpoint_every: float
 ) -> Iterator[Message]:
-    device, checkpoint = "cuda" if block.gpus else "cpu", writer.checkpoint(block)
+    device, checkpoint = "cuda" if block.gpus else "cpu", head.checkpoint(block)
     try:
         yield from train_block(
             block, data, device, checkpoint, Spacing(checkpoint_every), _REPORT_EVERY
@@ -54,8 +49,8 @@ def _messages(
         return
     except Exception as error:
         failure = TrialFailure.of(error)
-        if not (failure.out_of_memory or writer.first_failure):  # A traceback holds its tensors.
-            writer.cause = error
+        if not (failure.out_of_memory or head.first_failure):  # A traceback holds its tensors.
+            head.cause = error
     yield Message(0.0, failure=failure)
 
 

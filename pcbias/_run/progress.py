@@ -19,7 +19,7 @@ _REDRAW_EVERY = 0.25
 
 
 class Meter:
-    """One bar for a whole run, with blocks weighted by their expected time. This one is unseen."""
+    """A run's progress, with blocks weighted by their expected time. This class draws nothing."""
 
     def __init__(self, seconds: float, members: int, unit: str = "member") -> None:
         self._total, self.members, self._unit = seconds, members, unit
@@ -36,7 +36,7 @@ class Meter:
         self._draw(new_stage=True)
 
     def advance(self, key: object, seconds: float) -> None:
-        """Set how much of one block's expected time is behind it."""
+        """Set how many of one block's expected seconds are done."""
         self._done += seconds - self.parts.get(key, 0)
         self.parts[key] = seconds
         self._first = self._first or (time.monotonic(), self._done)  # Leaves out start-up.
@@ -52,7 +52,7 @@ class Meter:
 
     @property
     def rate(self) -> float | None:
-        """The share of the work that is done in a second, once that can be told."""
+        """The share of the work that is done in a second, or None in the first seconds."""
         if not self._first or (passed := time.monotonic() - self._first[0]) < 2:
             return None
         return max(0, self._done - self._first[1]) / self._total / passed or None
@@ -152,8 +152,13 @@ def _warn_the_caller(text: str) -> None:
 
 @dataclass(frozen=True)
 class Display:
-    """Where a run's words go. By default it shows nothing, and warns as a library does."""
+    """Where a run's output goes. By default it prints nothing, and uses `warnings.warn`."""
 
     say: Callable[[str], object] = lambda _: None
     warn: Callable[[str], object] = _warn_the_caller
     meter: type[Meter] = Meter
+
+
+def python_display(progress: bool) -> Display:
+    """For a call from Python, and not from the command line."""
+    return Display(say=print, meter=meter_for_here()) if progress else Display()

@@ -14,6 +14,7 @@ import warnings
 from pathlib import Path
 
 import pytest
+import torch
 from torch import nn
 
 from helpers import assert_same_results, call, images, quickly, save, wait_until
@@ -172,7 +173,7 @@ class Stalling(nn.Linear):
 
     def __init__(self, classes):
         super().__init__(16, classes)
-        self.steps = 0
+        self.register_buffer("steps", torch.tensor(0))
 
     def forward(self, x):
         self.steps += self.training

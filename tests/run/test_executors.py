@@ -9,7 +9,7 @@ import torch
 
 from helpers import assert_same_results, quickly, read
 from pcbias import Error, Grid, InputError, Sweep
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 
 SWEEP = """
 import os, time

@@ -18,7 +18,7 @@ from helpers import ROOT
 from pcbias import Error, Grid, Sweep
 from pcbias._run.ray.capacity import Capacity, capacity_of
 from pcbias._store.ledger import Inventory
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 
 AWS = yaml.safe_load((ROOT / "infra/cluster.yaml").read_text())
 LAB = yaml.safe_load((ROOT / "infra/lab.yaml").read_text())

@@ -12,11 +12,11 @@ from pcbias._conditions.user_code.calling import out_of_memory
 from pcbias._data import loading, spectrum
 from pcbias._data.prepare import Preparer
 from pcbias._run import datasets
-from pcbias._run.units import Spacing
+from pcbias._run.block import Spacing
 from pcbias._store import cache
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.ledger import Inventory
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 from pcbias.sweeps.loc import sweep as loc
 
 SWEEP = Sweep("s", quick=Grid(width=4, epochs=2, members=4))

@@ -1,4 +1,4 @@
-"""What a cluster has, or can grow."""
+"""How many CPUs and GPUs a cluster has, or its autoscaler can add."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ _WAIT_FOR_WORKERS = 600  # Seconds. A lab machine's first start includes install
 
 @dataclass(frozen=True)
 class Capacity:
-    """At the cluster's largest."""
+    """The cluster's resources at its largest."""
 
     cpus: float
     gpus: float

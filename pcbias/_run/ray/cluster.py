@@ -20,30 +20,30 @@ def cluster_address() -> str | None:
     """Where the cluster is that a run should join, if there is one.
 
     That is the one that this process is connected to, else the one that $RAY_ADDRESS names, else
-    the live one that this user's `ray start` joined here.
+    a live one that this user's `ray start` joined on this machine.
     """
     if _is_connected():
         if sys.modules["ray"].util.client.ray.is_connected():
-            _direct("ray://")
+            _not_a_client("ray://")
         return sys.modules["ray"].get_runtime_context().gcs_address
     if address := os.environ.get("RAY_ADDRESS"):
-        return None if address == "local" else _direct(address)
+        return None if address == "local" else _not_a_client(address)
     temporary = os.environ.get("TMPDIR", "/tmp") if sys.platform == "linux" else "/tmp"
     note = Path(os.environ.get("RAY_TMPDIR", temporary), "ray", "ray_current_cluster")
     try:
-        # Ray lets everyone write in that folder, so the note may be another user's, or a link.
+        # Ray lets everyone write in that folder, so the file may be another user's, or a link.
         with open(os.open(note, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)) as file:
             if os.fstat(file.fileno()).st_uid != os.getuid():
                 return None
             address = file.read().strip()
         host, _, port = address.rpartition(":")
         socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
-    except (OSError, ValueError):  # No note, or one that outlived its cluster.
+    except (OSError, ValueError):  # No file, or one that outlived its cluster.
         return None
     return address
 
 
-def _direct(address: str) -> str:
+def _not_a_client(address: str) -> str:
     if address.startswith("ray://"):
         raise InputError(
             "Ray Client (ray://) would run the scheduler on the cluster, where results can't reach "
@@ -52,7 +52,7 @@ def _direct(address: str) -> str:
     return address
 
 
-def check_lasting(location: str) -> None:
+def refuse_temporary_store(location: str) -> None:
     """Refuse a store in the copy of `--working-dir` that Ray makes for a job, and later deletes."""
     folder = os.path.abspath(os.path.expanduser(location))
     if "://" not in location and "/runtime_resources/working_dir_files/" in folder:
@@ -63,7 +63,7 @@ def check_lasting(location: str) -> None:
 
 
 def load_ray(address: str | None) -> None:
-    """Import it, which takes seconds. It reads its switches on import."""
+    """Import Ray, which takes seconds. It reads its environment variables on import."""
     quieten()
     if address is None:
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Binds everything to loopback.
@@ -72,7 +72,7 @@ def load_ray(address: str | None) -> None:
 
 @contextlib.contextmanager
 def connected(address: str | None, warn: Callable[[str], object]) -> Iterator[None]:
-    """Ray, for the length of the block."""
+    """Connect to the cluster at that address. With none, start a private one."""
     load_ray(address)
     if _is_connected():  # The caller made that connection, so it stays open.
         yield
@@ -120,7 +120,7 @@ def may_have_gpu() -> bool:
 
 
 def _local_gpus(warn: Callable[[str], object]) -> int:
-    """The cards that this build of torch can use. Most machines are spared the import."""
+    """How many GPUs this build of torch can use. A machine with none doesn't import torch."""
     if not may_have_gpu():
         return 0
     import torch

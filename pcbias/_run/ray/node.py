@@ -46,7 +46,7 @@ def head(gpus: int, ip: str | None = None) -> Iterator[str]:
                 _node_ip_address=ip,
             )
 
-    with _patiently(start):
+    with _with_retries(start):
         yield ray.get_runtime_context().gcs_address
 
 
@@ -69,12 +69,12 @@ def worker(gpus: int, address: str) -> contextlib.AbstractContextManager[None]:
         environment = os.environ | _environment(folder)
         subprocess.run(command, env=environment, stdout=subprocess.DEVNULL, check=True)
 
-    return _patiently(start)
+    return _with_retries(start)
 
 
 @contextlib.contextmanager
 def signals_left_alone() -> Iterator[None]:
-    """`ray.init` would take SIGTERM for good, and answer it with a native stack dump."""
+    """`ray.init` would keep SIGTERM's handler, and answer the signal with a native stack dump."""
     with (
         patch.object(utils, "set_sigterm_handler", lambda handler: None),
         patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
@@ -83,12 +83,14 @@ def signals_left_alone() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _patiently(start: Callable[[Path, contextlib.ExitStack], None]) -> Iterator[None]:
-    """Each attempt has a scratch folder of its own, whose end is the end of its processes."""
+def _with_retries(start: Callable[[Path, contextlib.ExitStack], None]) -> Iterator[None]:
+    """Each attempt has its own scratch folder. Removing that also ends the attempt's processes."""
     for _ in range(_ATTEMPTS):
         with scratch_folder() as folder, contextlib.ExitStack() as cleanup:
             try:
                 start(folder, cleanup)
+            except AttributeError:  # Ray has renamed something that we patch. No retry can help.
+                raise
             except Exception as error:  # Ray's timeout has no narrower class.
                 failure = error
                 continue
@@ -101,7 +103,7 @@ def _patiently(start: Callable[[Path, contextlib.ExitStack], None]) -> Iterator[
 
 
 def _temp_dir(folder: Path) -> str:
-    return str(folder / "ray")  # Ray opens this one to everyone, and the outer one stays shut.
+    return str(folder / "ray")  # Ray lets everyone into this folder. Its parent stays private.
 
 
 def _object_store_memory() -> int | None:

@@ -1,4 +1,4 @@
-"""Hands prepared data to the workers through Ray's object store, as each variant is ready."""
+"""Hands prepared data to the workers through Ray's object store, as soon as each is ready."""
 
 import asyncio
 import dataclasses
@@ -46,7 +46,7 @@ class SharedData:
 
 
 class _Shelf:
-    """An actor on the head's node. A worker that asks for data that aren't there yet waits."""
+    """An actor on the head's node, with each condition's data. `get` waits until they are there."""
 
     def __init__(self) -> None:
         self._items: dict[str, asyncio.Future[SharedData]] = defaultdict(asyncio.Future)
@@ -76,7 +76,7 @@ class Supply:
     def fill(
         self, prepared: Iterator[tuple[str, Prepared | None]], most: int | None = None
     ) -> None:
-        """Take the rest of them, or so many."""
+        """Share the rest of the conditions' data, or only the next `most`."""
         for id, data in itertools.islice(prepared, most):
             if data:
                 self.shelf.put.remote(id, SharedData.put(data, self._latest))

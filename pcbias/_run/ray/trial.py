@@ -11,9 +11,8 @@ import ray
 from ray import tune
 
 from pcbias._base.version import code_hash
-from pcbias._run.block import Message, TrialFailure, train_block
+from pcbias._run.block import Block, Message, Spacing, TrialFailure, train_block
 from pcbias._run.ray.sharing import from_shelf
-from pcbias._run.units import Block, Spacing
 
 _REPORT_EVERY = 2.0  # Seconds.
 
@@ -23,14 +22,14 @@ class Job:
     """All that a worker needs."""
 
     block: Block
-    shelf: Any  # Where its data will be.
-    checkpoint: Any  # A reference, or None.
+    shelf: Any  # The actor that hands out prepared data.
+    checkpoint: Any  # A reference into Ray's object store, or None.
     spacing: Spacing
-    code: str
+    code: str  # The hash of the head's code.
 
 
 class _Unfit(Exception):
-    pass
+    """The worker can't train any block."""
 
 
 class Trial(tune.Trainable):
@@ -70,10 +69,8 @@ def _train(job: Job) -> Iterator[Message]:
             f"has code {code_hash()}, and the sweep began on {job.code}. "
             "Run the same command to go on with the new code."
         )
-    device, ensemble = (
-        _device(job.block),
-        job.block.ensemble,
-    )  # torch loads while the head prepares.
+    device = _device(job.block)  # First, so that torch loads while the head prepares the data.
+    ensemble = job.block.ensemble
     data = from_shelf(job.shelf, ensemble.id) if ensemble.data else None
     saved = None if job.checkpoint is None else ray.get(job.checkpoint)
     yield from train_block(job.block, data, device, saved, job.spacing, _REPORT_EVERY)

@@ -1,8 +1,9 @@
 """Sweeps: named grids of conditions, in up to four presets.
 
-This is the top of the library. It checks a declaration, and hands plain values down to a run.
+`import pcbias` loads this file, so whatever is slow to import is imported where it is used.
 """
 
+import argparse
 import functools
 import os
 import sys
@@ -11,10 +12,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from pcbias._base.defaults import location_or_default, preset_or_default
 from pcbias._base.errors import InputError, unknown
+from pcbias._base.terminal import exit_after
 from pcbias._conditions.data import OPTIONS
 from pcbias._conditions.grid import PRESETS, Changes, Grid, checked_name
 from pcbias._conditions.rules import OPEN_SHARE, POSITIVE, listed
 from pcbias._measurements import built_in_names
+from pcbias._sweep.options import (
+    CHECKPOINT_EVERY,
+    PATIENCE,
+    RUN_SUMMARY,
+    TARGET,
+    add_run_options,
+    data_of,
+    settings_of,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -22,10 +33,8 @@ if TYPE_CHECKING:
     from pcbias._measurements._user import UserMeasurement
     from pcbias._results import Results
     from pcbias._run.plan import Plan
+    from pcbias._sweep.stages import Preset
     from pcbias.analysis._claims.experiment import Experiment
-
-CHECKPOINT_EVERY, PATIENCE = 120, 1800  # Seconds.
-TARGET = 0.95  # The LOC for which a forecast counts the members.
 
 
 class Sweep:
@@ -89,19 +98,18 @@ class Sweep:
         Raises `InputError` for bad input, and `Error` if members could not be stored.
         """
         from pcbias._results import results_of
-        from pcbias._run.progress import Display, meter_for_here
-        from pcbias._run.run import Execution, run
+        from pcbias._run.progress import python_display
+        from pcbias._run.train import Execution
+        from pcbias._sweep.stages import run_stages
 
         limits = {"checkpoint_every": checkpoint_every, "patience": patience}
         checkpoint_every, patience = (POSITIVE.parse(*limit) for limit in limits.items())
-        options = {key: settings.pop(key) for key in OPTIONS if key in settings}
-        plan = plan_of(self, preset_or_default(preset), settings, options)
-        how = Execution(inline, checkpoint_every, patience, report, neighbours)
-        display = Display(say=print, meter=meter_for_here()) if progress else Display()
-        outcome = run(plan, location_or_default(store), how, display)
+        how = Execution(inline, checkpoint_every, patience, neighbours, report)
+        chosen = _preset_of(self, preset, *_split(settings))
+        outcome = run_stages(chosen, location_or_default(store), how, python_display(progress))
         if outcome.error:
             raise outcome.error
-        return results_of(plan, outcome.store)
+        return results_of(outcome.plan, outcome.store)
 
     def predict(
         self,
@@ -119,19 +127,18 @@ class Sweep:
         """
         from pcbias._results import forecasts_of
         from pcbias._run.predict import forecast_sweep
-        from pcbias._run.progress import Display, meter_for_here
+        from pcbias._run.progress import python_display
 
         target = OPEN_SHARE.parse("target", target)
-        options = {key: settings.pop(key) for key in OPTIONS if key in settings}
-        plan = plan_of(self, preset_or_default(preset), settings, options)
-        display = Display(say=print, meter=meter_for_here()) if progress else Display()
-        return forecasts_of(plan, forecast_sweep(plan, location_or_default(store), display), target)
+        plan = plan_of(self, preset, *_split(settings))
+        filled = forecast_sweep(plan, location_or_default(store), python_display(progress))
+        return forecasts_of(plan, filled, target)
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:
         """Run the sweep with the options of `pcbias run`, and exit with its status."""
-        from pcbias._cli.main import main
-
-        main(["run", *(sys.argv[1:] if argv is None else argv)], sweep=self)
+        parser = argparse.ArgumentParser(sys.argv[0], description=RUN_SUMMARY, allow_abbrev=False)
+        add_run_options(parser)
+        exit_after(functools.partial(run_command, self, parser.parse_args(argv)), resumable=True)
 
     def __repr__(self) -> str:
         return f"<Sweep {self.name}>"
@@ -158,24 +165,59 @@ class Suite(Sweep):
         return self.sweeps
 
 
+def run_command(sweep: Sweep, options: argparse.Namespace) -> int:
+    """`pcbias run`, once it has the sweep. Returns the exit status."""
+    from pcbias._sweep.command import run_and_print
+
+    preset = _preset_of(sweep, options.preset, settings_of(options), data_of(options))
+    run_and_print(preset, options)
+    return 0
+
+
 def plan_of(
     sweep: Sweep,
-    preset: str,
+    preset: str | None,
     settings: Mapping[str, object],
-    options: Mapping[str, object] | None = None,
+    data: Mapping[str, object] | None = None,
     fetch: bool = True,
 ) -> "Plan":
-    """`settings` replace the grids' axes, and `options` the fields of every `Data`."""
-    from pcbias._run.plan import Declaration, Plan
+    """The first stage of a run, alone."""
+    from pcbias._sweep.stages import plan_preset
 
-    declarations = []
+    return plan_preset(_preset_of(sweep, preset, settings, data or {}), fetch)
+
+
+def _preset_of(
+    sweep: Sweep, preset: str | None, settings: Mapping[str, object], data: Mapping[str, object]
+) -> "Preset":
+    """`settings` replace the grids' axes, and `data` the fields of every `Data`."""
+    from pcbias._run.plan import Declaration
+    from pcbias._sweep.stages import Preset
+    from pcbias.analysis._claims.experiment import PAPERS
+
+    preset, experiments = preset_or_default(preset), {}
     for part in sweep._parts:
-        # In a suite, an experiment that `cpu` decides has nothing to add overnight.
+        # In a suite, a sweep with no `overnight` preset needs no more than its `cpu` one.
         decided = preset == "overnight" and part is not sweep and preset not in part._presets
         if (grids := part._presets.get("cpu" if decided else preset)) is None:
             raise unknown(f"preset of {part.name}", preset, part._presets)
-        declarations.append(Declaration(part.name, grids, part.measure, part._experiment))
-    return Plan(sweep.name, declarations, Changes(settings, options or {}), fetch)
+        # The papers' sweeps mean to measure only some of their conditions.
+        declaration = Declaration(
+            part.name,
+            grids,
+            part.measure,
+            part._experiment.label,
+            warn_of_unsuited=part.name not in PAPERS,
+            experiment=part._experiment,  # moved
+        )
+        experiments[declaration] = part._experiment
+    return Preset(sweep.name, experiments, Changes(settings, data))
+
+
+def _split(keywords: Mapping[str, object]) -> tuple[dict[str, object], dict[str, object]]:
+    """The settings, and the fields of `Data`."""
+    data = {key: value for key, value in keywords.items() if key in OPTIONS}
+    return {key: value for key, value in keywords.items() if key not in data}, data
 
 
 def _checked_measurements(given: Any) -> list[Any]:

@@ -1,0 +1,68 @@
+"""One ensemble of a plan, and the arrays that its members train on."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from pcbias._conditions.settings import NO_DATA_NAME, Condition
+from pcbias._data.dataset import Outline
+from pcbias._data.prepare import Prepared, Preparer
+from pcbias._measurements._measurement import Measurement
+from pcbias._models import family_of
+from pcbias._models.base import Cost
+from pcbias._store.ledger import Inventory
+
+
+@dataclass(frozen=True)
+class PlannedEnsemble:
+    """One condition on one dataset, with the members and measurements asked for."""
+
+    id: str
+    data_id: str
+    data: Outline | None
+    condition: Condition
+    members: int
+    measurements: tuple[Measurement, ...]
+
+    @property
+    def dataset(self) -> str:
+        return self.data.name if self.data else NO_DATA_NAME
+
+    @property
+    def tables(self) -> tuple[str, ...]:
+        """The tables in which each member must have rows."""
+        further = (each.name for each in self.measurements if each.probe)
+        return tuple(sorted({*self.condition.traits.records, *further}))
+
+    @property
+    def cost(self) -> Cost:
+        return family_of(self.condition).cost(self.condition, self.data)
+
+    @property
+    def disk(self) -> float:
+        """The bytes that one member adds to the store."""
+        return self.cost.disk + sum(each.disk(self.cost) for each in self.measurements)
+
+    def lacking(self, inventory: Inventory) -> list[int]:
+        """The members that are still to be trained."""
+        return inventory.lacking(self.id, self.members, self.tables)
+
+    def joined(self, other: "PlannedEnsemble") -> "PlannedEnsemble":
+        """One ensemble for two requests of a condition, so that no member is trained twice."""
+        by_name = {each.name: each for each in (*self.measurements, *other.measurements)}
+        return dataclasses.replace(
+            self,
+            members=max(self.members, other.members),
+            measurements=tuple(by_name[name] for name in sorted(by_name)),
+        )
+
+
+def prepared(ensemble: PlannedEnsemble, preparer: Preparer) -> Prepared:
+    """Its inputs and labels, with the further arrays that its model and measurements need.
+
+    It uses no plan or store, so it can run wherever the dataset and its spectra are.
+    """
+    condition = ensemble.condition
+    extras = family_of(condition).extras(condition, preparer)
+    for measurement in ensemble.measurements:
+        extras |= measurement.extras(condition, preparer)
+    return preparer.prepare(condition, extras)

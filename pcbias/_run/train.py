@@ -1,0 +1,61 @@
+"""The third stage: train the members that the store lacks, in this process or under Ray."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pcbias._run import checks
+from pcbias._run.head import Head
+from pcbias._run.plan import Plan
+from pcbias._run.prepare import Work
+from pcbias._run.ray import cluster
+
+
+@dataclass(frozen=True)
+class Execution:
+    """A run's options. None of them changes its members' results."""
+
+    inline: bool
+    checkpoint_every: float  # Seconds.
+    patience: float  # Seconds to wait when no worker takes a trial.
+    neighbours: bool = True
+    report: bool = True
+
+
+@dataclass(frozen=True)
+class Executor:
+    """Where a run trains: in this process, on a cluster, or else on a Ray of its own."""
+
+    how: Execution
+    address: str | None  # The cluster's.
+
+    @classmethod
+    def of(cls, plan: Plan, how: Execution) -> "Executor":
+        """With no cluster to join, the plan must fit this machine."""
+        address = None if how.inline else cluster.cluster_address()
+        if address is None:
+            checks.fit_this_machine(plan.ensembles, cluster.may_have_gpu())
+        return cls(how, address)
+
+    @property
+    def warm_up(self) -> Callable[[], object] | None:
+        """Slow imports, which can run beside other work."""
+        return None if self.how.inline else functools.partial(cluster.load_ray, self.address)
+
+    def train(self, work: Work, head: Head) -> None:
+        """Hand every block's messages to the head. The data's own scores are stored, too."""
+        how, address = self.how, self.address
+        score = functools.partial(work.score_examples, how.neighbours)
+        if not work.ensembles:
+            score()
+        elif how.inline:
+            from pcbias._run import inline  # It imports torch, which a Ray head can do without.
+
+            inline.train(work, head, how.checkpoint_every)
+            score()
+        else:
+            head.meter.stage(f"Joining Ray at {address}" if address else "Starting Ray")
+            with cluster.connected(address, head.warn):
+                from pcbias._run.ray import executor  # Only now are Ray's switches set.
+
+                executor.train(work, head, bool(address), how.checkpoint_every, how.patience, score)

@@ -1,0 +1,64 @@
+"""What `pcbias run` and `sweep.main()` do with their flags, and what they print."""
+
+from argparse import Namespace
+
+from pcbias._base.terminal import say, table, warn
+from pcbias._base.words import size
+from pcbias._cli.report import show_location, show_results
+from pcbias._cli.status import name_troubles
+from pcbias._conditions.naming import describe, shared, varying
+from pcbias._run.plan import Plan
+from pcbias._run.progress import Display, meter_for_here
+from pcbias._run.train import Execution, Executor
+from pcbias._store.ledger import Inventory
+from pcbias._store.store import Store
+from pcbias._sweep.stages import Outcome, Preset, plan_preset, run_stages
+
+
+def run_and_print(preset: Preset, options: Namespace) -> None:
+    how = Execution(options.inline, options.checkpoint_every, options.patience, options.neighbours)
+    if options.dry_run:
+        plan, location = plan_preset(preset, fetch=False), options.store
+        _print_plan(plan, Store(location).survey() if Store.exists(location) else Inventory())
+        Executor.of(plan, how)  # Raises if the plan doesn't fit this machine.
+        return
+    outcome = run_stages(preset, options.store, how, Display(say, warn, meter_for_here()))
+    _print_outcome(outcome)
+    if outcome.error:
+        raise outcome.error
+
+
+def _print_outcome(outcome: Outcome) -> None:
+    names = {each.id: outcome.plan.describe(each) for each in outcome.plan.ensembles}
+    if outcome.studies is not None:
+        show_results(outcome.store, [study.only(names) for study in outcome.studies])
+    name_troubles(outcome.inventory, names)
+    if outcome.studies is not None:
+        show_location(outcome.store)
+
+
+def _print_plan(plan: Plan, inventory: Inventory) -> None:
+    plan.announce(say, warn)
+    for sweep, ensembles in plan.asked.items():
+        conditions = [ensemble.condition for ensemble in ensembles.values()]
+        axes = varying(conditions)
+        say(f"Sweep {sweep.name}")
+        table(
+            ["Condition", "Data", "Settings", "Examples", "Stored", "On disk"],
+            (
+                [
+                    "(not downloaded)" if each.data and each.data_id not in plan.datasets else id,
+                    each.dataset,
+                    describe(each.condition, axes),
+                    f"{each.data.train:,}" if each.data else "",
+                    f"{each.members - len(each.lacking(inventory))} of {each.members}",
+                    size(each.members * each.disk),
+                ]
+                for id, each in ensembles.items()
+            ),
+            text_columns=3,
+        )
+        say(f"Where they apply: {shared(conditions)}\n")
+    total = sum(len(each.lacking(inventory)) * each.disk for each in plan.ensembles)
+    say(plan.overview(inventory))
+    say(f"They will add about {size(total)}, apart from the data's spectra and thumbnails.")

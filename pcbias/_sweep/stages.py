@@ -1,0 +1,133 @@
+"""A run, in five stages: plan, prepare, train, commit, analyse.
+
+`Sweep.run` and `pcbias run` both call `run_stages`. `_run` does the first four, and knows nothing
+of the fifth.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pcbias._base import cpus
+from pcbias._base.errors import Error, InputError, first_line
+from pcbias._base.termination import terminable
+from pcbias._conditions.grid import Changes
+from pcbias._mlflow.live import LiveTracking
+from pcbias._run.head import Committed, committing
+from pcbias._run.plan import Declaration, Plan, make_plan
+from pcbias._run.prepare import prepare
+from pcbias._run.progress import Display
+from pcbias._run.ray.cluster import refuse_temporary_store
+from pcbias._run.train import Execution, Executor
+from pcbias._store.ledger import Inventory
+from pcbias._store.store import Store
+from pcbias.analysis._claims.experiment import PAPERS, Experiment
+from pcbias.analysis._report.folder import write_report
+from pcbias.analysis._tables.study import Study, find_studies
+
+
+@dataclass(frozen=True, eq=False)
+class Preset:
+    """One preset of a sweep, or of each sweep of a suite, with the changes that a run makes."""
+
+    name: str
+    experiments: Mapping[Declaration, Experiment]
+    changes: Changes
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    plan: Plan
+    store: Store
+    inventory: Inventory
+    studies: Sequence[Study] | None  # This run's part of the report, if one was written.
+    error: Error | None  # For the caller to raise, once it has shown the rest.
+
+
+def run_stages(preset: Preset, location: str, how: Execution, display: Display) -> Outcome:
+    plan = plan_preset(preset)
+    with (
+        terminable("Run the same sweep again to resume."),
+        cpus.limited_threads(),
+        contextlib.closing(LiveTracking(location, how.report, display.warn)) as mlflow,
+    ):
+        plan.announce(display.say, display.warn)
+        executor = Executor.of(plan, how)
+        work = prepare(plan, _open_store(location, plan), display, executor.warm_up)
+        with committing(work, display, mlflow) as head:
+            executor.train(work, head)
+        return _analyse(head.finish(work), preset, how.report, display, mlflow)
+
+
+def plan_preset(preset: Preset, fetch: bool = True) -> Plan:
+    """The plan, once each sweep's experiment has checked that it can judge those ensembles."""
+    plan, cautions = make_plan(preset.name, list(preset.experiments), preset.changes, fetch), []
+    for sweep, own in plan.asked.items():
+        asked = [(each.condition, each.members) for each in own.values()]
+        cautions += _check(preset.experiments[sweep], asked)
+    return dataclasses.replace(plan, warnings=[*cautions, *plan.warnings])
+
+
+def _check(experiment, asked):  # moved
+    if experiment.label in PAPERS and any(c.holdout for c, _ in asked):
+        raise InputError(
+            f"The claims of {experiment.label} are about networks that see every example. Leave "
+            "holdout out, or use it in another sweep."
+        )
+    sizes = [members for c, members in asked if c.classifier]
+    return list(filter(None, [sizes and experiment.caution(min(sizes))]))
+
+
+def _open_store(location: str, plan: Plan) -> Store:
+    refuse_temporary_store(location)
+    store = Store(location, create=True)
+    # A user's sweep and one of the papers' would be reported as one if they shared a name.
+    labels = {sweep.name: sweep.analysis for sweep in plan.asked if sweep.name in PAPERS}
+    for row in store.sweeps() if labels else ():
+        if labels.get(row["sweep"], row["analysis"]) != row["analysis"]:
+            raise InputError(
+                f"{store.files.where()} holds another sweep named {row['sweep']}, which is a "
+                "built-in experiment's name. Rename yours, or use another store."
+            )
+    return store
+
+
+def _analyse(
+    done: Committed, preset: Preset, report: bool, display: Display, mlflow: LiveTracking
+) -> Outcome:
+    error = done.error
+    try:
+        _assess(done, preset)
+    except InputError as fault:  # The report is still worth writing.
+        error = error or fault
+    studies = _update_views(done, display, mlflow) if report else None
+    return Outcome(done.plan, done.store, done.inventory, studies, error)
+
+
+def _assess(done: Committed, preset: Preset) -> None:
+    """Run users' experiments while their code is at hand, and keep the outputs in the store."""
+    own = {sweep.name: sweep for sweep, each in preset.experiments.items() if not each.built_in}
+    for study in find_studies(done.store) if own else ():
+        if (sweep := own.get(study.sweep)) and (
+            ran := study.only(done.plan.asked[sweep])
+        ).conditions:
+            from pcbias.analysis._report.kept import assess_and_keep
+
+            assess_and_keep(preset.experiments[sweep], ran, done.store, done.inventory)
+
+
+def _update_views(done: Committed, display: Display, mlflow: LiveTracking) -> list[Study] | None:
+    display.say("Updating the report and MLflow...")
+    try:
+        report = write_report(done.store)
+    except Exception as fault:  # The report is a view, so the sweep has still succeeded.
+        display.warn(
+            f"The report and MLflow weren't updated: {first_line(fault)}. The results are stored, "
+            "and `pcbias report` tries again."
+        )
+        return None
+    mlflow.finish(done.store, report)
+    asked = done.plan.asked.items()
+    ran = {(sweep.name, each.data_id) for sweep, own in asked for each in own.values()}
+    return [study for study in report.studies if (study.sweep, study.data_id) in ran]

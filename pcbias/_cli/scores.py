@@ -6,7 +6,7 @@ from pcbias._base.terminal import say
 from pcbias._cli.export import destination, export
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
-from pcbias.analysis._tables.scores import all_scores
+from pcbias.analysis._tables.derived.scores import all_scores
 from pcbias.analysis._tables.selection import latest_run
 
 

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from pcbias._store.ledger import Row
 from pcbias._theory.scope import KERNEL, SPECTRUM
-from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.outputs import Picture, Rows
 from pcbias.analysis._figures.plots import grid
 from pcbias.analysis._figures.style import GREY, add_key, look
@@ -17,8 +16,9 @@ from pcbias.analysis._stats.account import explained
 from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns
 from pcbias.analysis._stats.loc import ceiling
 from pcbias.analysis._tables import forecast
+from pcbias.analysis._tables.evidence import Evidence
+from pcbias.analysis._tables.members import grouped_accessibility
 from pcbias.analysis._tables.statistics import Statistics, loc_row
-from pcbias.analysis._tables.summary import grouped_accessibility
 
 
 def outputs(evidence: Evidence) -> Iterator[Picture | Rows]:

@@ -7,8 +7,8 @@ import numpy as np
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 from pcbias._theory.scope import KERNEL
-from pcbias.analysis._stats.interval import pearson
-from pcbias.analysis._stats.loc import Estimate, networks_needed, rescale
+from pcbias.analysis._stats.interval import Estimate, pearson
+from pcbias.analysis._stats.loc import networks_needed, rescale
 from pcbias.analysis._tables.summary import Summary
 
 TABLE = "loc_forecasts"

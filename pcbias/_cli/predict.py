@@ -9,20 +9,21 @@ import pyarrow as pa
 
 from pcbias._base.defaults import preset_or_default
 from pcbias._base.errors import InputError
+from pcbias._base.terminal import say, warn
 from pcbias._cli import data_options, display, sweep_files
-from pcbias._cli.display import say, warn
 from pcbias._cli.export import destination, export, refuse_among_data
 from pcbias._conditions.grid import Grid
 from pcbias._conditions.naming import shared
 from pcbias._conditions.rules import OPEN_SHARE
 from pcbias._data.spectrum import log_spaced
+from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
 from pcbias._run.predict import forecast_sweep, predict_in_closed_form, require_closed_form
 from pcbias._run.progress import Display, meter_for_here
-from pcbias._run.units import PlannedEnsemble
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
-from pcbias._sweep import TARGET, Sweep, plan_of
+from pcbias._sweep.options import TARGET
+from pcbias._sweep.sweep import Sweep, plan_of
 from pcbias._theory.closed_form import CONVERGED, ClosedForm
 from pcbias.analysis._report.folder import read_table, write_report
 from pcbias.analysis._stats.interval import in_words

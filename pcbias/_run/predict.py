@@ -13,10 +13,11 @@ from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Prepared
 from pcbias._measurements.forecast import store_closed_form
 from pcbias._models.classifier import networks_of
+from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
+from pcbias._run.prepare import register_condition
 from pcbias._run.progress import Display
-from pcbias._run.register import register_condition, registered_data
-from pcbias._run.units import PlannedEnsemble
+from pcbias._run.register import registered_data
 from pcbias._store.schemas import from_rows
 from pcbias._store.store import Store
 from pcbias._theory import scope

@@ -39,7 +39,6 @@ class Declaration:
     measure: Sequence[str | UserMeasurement]
     analysis: str  # A label to store with the sweep. The run doesn't read it.
     warn_of_unsuited: bool  # Whether to warn of a measurement that suits only some conditions.
-    experiment: object = None  # moved
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,18 +65,8 @@ def plan_preset(preset: Preset, fetch: bool = True) -> Plan:
     plan, cautions = make_plan(preset.name, list(preset.experiments), preset.changes, fetch), []
     for sweep, own in plan.asked.items():
         asked = [(each.condition, each.members) for each in own.values()]
-        cautions += _check(preset.experiments[sweep], asked)
+        cautions += preset.experiments[sweep].check(asked)
     return dataclasses.replace(plan, warnings=[*cautions, *plan.warnings])
-
-
-def _check(experiment, asked):  # moved
-    if experiment.label in PAPERS and any(c.holdout for c, _ in asked):
-        raise InputError(
-            f"The claims of {experiment.label} are about networks that see every example. Leave "
-            "holdout out, or use it in another sweep."
-        )
-    sizes = [members for c, members in asked if c.classifier]
-    return list(filter(None, [sizes and experiment.caution(min(sizes))]))
 
 
 def _open_store(location: str, plan: Plan) -> Store:
@@ -109,9 +99,9 @@ def _assess(done: Committed, preset: Preset) -> None:
     """Run users' experiments while their code is at hand, and keep the outputs in the store."""
     own = {sweep.name: sweep for sweep, each in preset.experiments.items() if not each.built_in}
     for study in find_studies(done.store) if own else ():
-        if (sweep := own.get(study.sweep)) and (
-            ran := study.only(done.plan.asked[sweep])
-        ).conditions:
+        if (sweep := own.get(study.sweep)) is None:
+            continue
+        if (ran := study.only(done.plan.asked[sweep])).conditions:
             from pcbias.analysis._report.kept import assess_and_keep
 
             assess_and_keep(preset.experiments[sweep], ran, done.store, done.inventory)

@@ -97,7 +97,7 @@ class Sweep:
 
         Raises `InputError` for bad input, and `Error` if members could not be stored.
         """
-        from pcbias._results import results_of
+        from pcbias._results import results_of_run
         from pcbias._run.progress import python_display
         from pcbias._run.train import Execution
         from pcbias._sweep.stages import run_stages
@@ -109,7 +109,10 @@ class Sweep:
         outcome = run_stages(chosen, location_or_default(store), how, python_display(progress))
         if outcome.error:
             raise outcome.error
-        return results_of(outcome.plan, outcome.store)
+        ids = {sweep.name: list(own) for sweep, own in outcome.plan.asked.items()}
+        experiments = {sweep.name: each for sweep, each in chosen.experiments.items()}
+        models = (each.condition.model for each in outcome.plan.ensembles)
+        return results_of_run(outcome.store, ids, experiments, models)
 
     def predict(
         self,
@@ -201,15 +204,9 @@ def _preset_of(
         decided = preset == "overnight" and part is not sweep and preset not in part._presets
         if (grids := part._presets.get("cpu" if decided else preset)) is None:
             raise unknown(f"preset of {part.name}", preset, part._presets)
-        # The papers' sweeps mean to measure only some of their conditions.
-        declaration = Declaration(
-            part.name,
-            grids,
-            part.measure,
-            part._experiment.label,
-            warn_of_unsuited=part.name not in PAPERS,
-            experiment=part._experiment,  # moved
-        )
+        label = part._experiment.label
+        warn = part.name not in PAPERS  # Those sweeps mean to measure only some conditions.
+        declaration = Declaration(part.name, grids, part.measure, label, warn_of_unsuited=warn)
         experiments[declaration] = part._experiment
     return Preset(sweep.name, experiments, Changes(settings, data))
 

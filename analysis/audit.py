@@ -60,7 +60,7 @@ def _confusions(scores: pa.Table) -> pa.Table:
 
 
 def _row_of_rates(judgement: Judgement) -> Row:
-    """A weak model's mistakes pass for wrong labels, so it gives only an upper bound."""
+    """A weak model's mistakes look like wrong labels, so it gives only an upper bound."""
     trusted, whole = judgement.trusted(), judgement.rates()
 
     def columns(name: str, rates: Rates) -> Row:

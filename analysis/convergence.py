@@ -20,7 +20,7 @@ from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._tables.members import read_convergence
 
 _MARGIN = 0.05
-_LEAST_FALL = 0.2  # In the spread, before the lack of a lead counts for anything.
+_LEAST_FALL = 0.2  # The spread must fall by this share before fig3c can be decided.
 _LEAD = (
     "The share of its start that is left on the lower half of the PCs, less that on the top 1%, "
     "as a mean over the recorded steps"

@@ -51,16 +51,9 @@ CLAIMS = [STEADY, *RIVALS.values()]
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for group in evidence.groups("init depth", lambda c: c.depth > 1, "gradient_scale"):
         group.sort(key=lambda ensemble: ensemble.condition.depth)
-        ensembles = {
-            scheme: [a for a in group if a.condition.init == scheme] for scheme in _COLOURS
-        }
-        scales = {
-            scheme: [_scale(ensemble) for ensemble in ensembles[scheme]] for scheme in ensembles
-        }
-        depths = {
-            scheme: [ensemble.condition.depth for ensemble in ensembles[scheme]]
-            for scheme in ensembles
-        }
+        ensembles = {s: [each for each in group if each.condition.init == s] for s in _COLOURS}
+        scales = {s: [_scale(each) for each in own] for s, own in ensembles.items()}
+        depths = {s: [each.condition.depth for each in own] for s, own in ensembles.items()}
         if len(depths["variant"]) > 1:
             yield STEADY.judge(ensembles["variant"], depths["variant"], scales["variant"])
         for scheme, claim in RIVALS.items():

@@ -95,7 +95,7 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         yield (result := _judge_twins(ensembles, scores))
         caption = "A dot is a training example."
         yield Picture("fig5a", caption, partial(_draw_twins, result, *scores))
-    slowed = {cnn.id for cnn, _ in twins}  # Those are held back to a linear network's pace.
+    slowed = {cnn.id for cnn, _ in twins}  # These CNNs were slowed to a linear network's pace.
     for ensemble in evidence.ensembles(lambda c: c.model == "stvgg" and c.unaltered):
         first, stable = evidence.example("critical_pc"), evidence.example("stable_pc")
         if ensemble.id in slowed or np.isnan(stable).all():

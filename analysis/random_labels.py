@@ -15,7 +15,7 @@ from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 
 _MARGIN = 0.01
-_LEAST_GAIN = 0.05  # In accuracy, before the lack of a lead counts for anything.
+_LEAST_GAIN = 0.05  # Accuracy must rise by this much before equal rates mean anything.
 _LEAD = "The lead of real labels in training accuracy, as a mean over epochs"
 
 SLOWER = Claim(

@@ -65,10 +65,8 @@ CLAIMS = [*FASTER.values(), *RELATED.values()]
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     groups = evidence.groups("separable", lambda c: c.separable)
     for ensembles in groups:
-        labels, pcs = (
-            ensembles[0].condition.labels,
-            [ensemble.condition.separable for ensemble in ensembles],
-        )
+        labels = ensembles[0].condition.labels
+        pcs = [ensemble.condition.separable for ensemble in ensembles]
         curves = [ensemble.accuracy("train")[:, 1:] for ensemble in ensembles]
         doubt = "The claim is about CNNs." if ensembles[0].condition.dense else ""
         yield FASTER[labels].judge(ensembles, pcs, curves, doubt=doubt)

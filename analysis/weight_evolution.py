@@ -44,13 +44,8 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     unequal = evidence.ensembles(lambda c: c.widths, "evolution")
     for equation, (by_width, by_size) in EQUATIONS.items():
         for ensembles in groups:
-            widths, errors = (
-                [a.condition.width for a in ensembles],
-                [_error(a, equation) for a in ensembles],
-            )
-            yield by_width.judge(
-                ensembles, widths, errors, part=f"depth {ensembles[0].condition.depth}"
-            )
+            part = f"depth {ensembles[0].condition.depth}"
+            yield by_width.judge(ensembles, *_errors_by_width(ensembles, equation), part=part)
         for ensemble in unequal:
             yield by_size.judge([ensemble], _error(ensemble, equation))
     shown = [
@@ -76,6 +71,14 @@ def _error(ensemble: StoredEnsemble, equation: str) -> np.ndarray:
     return np.linalg.norm(missed, axis=(1, 2)) / np.linalg.norm(moved, axis=(1, 2))
 
 
+def _errors_by_width(
+    ensembles: list[StoredEnsemble], equation: str
+) -> tuple[list[int], list[np.ndarray]]:
+    return [each.condition.width for each in ensembles], [
+        _error(each, equation) for each in ensembles
+    ]
+
+
 def _draw_weights(ensembles: list[StoredEnsemble]) -> Figure:
     figure, axes = plots.grid(len(ensembles), columns=4, size=(2.7, 2.7))
     for ax, ensemble in zip(axes, ensembles, strict=True):
@@ -97,24 +100,13 @@ def _draw_errors(groups: list[list[StoredEnsemble]], unequal: list[StoredEnsembl
     figure, axes = plots.grid(2, sharey=True)
     for ax, equation in zip(axes, EQUATIONS, strict=True):
         for ensembles, shade in zip(groups, plots.shades(len(groups)), strict=True):
-            widths, errors = (
-                [a.condition.width for a in ensembles],
-                [_error(a, equation) for a in ensembles],
-            )
+            widths, errors = _errors_by_width(ensembles, equation)
             label = f"depth {ensembles[0].condition.depth}"
             plots.logarithms(ax, widths, errors, color=shade, label=label)
         for ensemble in unequal:
-            narrowest, style = (
-                [min(ensemble.condition.hidden)],
-                {"color": RED, "marker": "s", "ls": ""},
-            )
-            plots.logarithms(
-                ax,
-                narrowest,
-                [_error(ensemble, equation)],
-                label=ensemble.condition.widths,
-                **style,
-            )
+            c, errors = ensemble.condition, [_error(ensemble, equation)]
+            style = {"color": RED, "marker": "s", "ls": ""}
+            plots.logarithms(ax, [min(c.hidden)], errors, label=c.widths, **style)
         plots.log_scale(ax, "xy", widths)
         ax.set(xlabel="Width of the narrowest layer", title=f"Eq. {equation[-1]}")
     axes[0].set_ylabel("Relative error")

@@ -1,1 +1,1 @@
-"""What an experiment is made of: evidence, claims and outputs."""
+"""What an experiment is made of: its declaration, claims, findings and other outputs."""

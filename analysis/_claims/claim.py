@@ -1,6 +1,6 @@
 """A claim, the rule that judges it, and its row of the scoreboard.
 
-Every rule has one form: a statistic, and the range in which it bears the claim out. The claim is
+Every rule has one form: a statistic, and the range in which it supports the claim. The claim is
 reproduced if the 95% interval lies inside that range, not reproduced if it lies outside, and
 otherwise undecided. A range for a direction starts a little above zero, so that an effect which is
 absent can be found absent.
@@ -22,7 +22,7 @@ from pcbias.analysis._tables.evidence import StoredEnsemble, scale_of
 
 REPRODUCED, NOT_REPRODUCED, UNDECIDED = "reproduced", "not reproduced", "undecided"
 TOLERANCE = 0.1  # On a correlation that the paper quotes.
-_MOST_LOST = 0.2  # Of the members, to divergence.
+_MOST_LOST = 0.2  # The share of members that may diverge before a claim is undecided.
 Range = tuple[float, float]
 
 
@@ -46,7 +46,7 @@ class Claim:
     """What an experiment `says`, and the rule that decides it.
 
     `measure` computes an `Interval`, which `statistic` describes in words. `accept` is the range
-    that bears the claim out: `above(x)`, `below(x)` or `near(x, tolerance)`.
+    that supports the claim: `above(x)`, `below(x)` or `near(x, tolerance)`.
     """
 
     id: str
@@ -56,7 +56,7 @@ class Claim:
     accept: Range
     _: KW_ONLY
     part: str = ""  # Tells apart claims that have one id.
-    members: int = 4  # The fewest, in each ensemble, that a verdict may rest on.
+    members: int = 4  # The fewest members that each ensemble needs for a verdict.
     paper: float | None = None  # A published number, to show beside ours.
     dataset: str = ""  # The one dataset on which it can be decided, if there is only one.
 
@@ -87,7 +87,7 @@ class Claim:
         return f"{self.statistic}: {bounds}{members}"
 
     def verdict(self, found: Interval, members: int, dataset: str) -> tuple[str, str]:
-        """With the reason, if it is undecided."""
+        """The verdict, and the reason if it is undecided."""
         low, high = self.accept
         if self.dataset and dataset != self.dataset:
             return UNDECIDED, f"The paper's number is for {self.dataset}."
@@ -126,7 +126,7 @@ class Claim:
         verdict, why = self.verdict(found, members, ensembles[0].study.dataset)
         lost = sum(ensemble.diverged for ensemble in ensembles)
         if lost > _MOST_LOST * (lost + sum(len(ensemble.members) for ensemble in ensembles)):
-            doubt = "Too many members diverged for the rest to stand for them."
+            doubt = "Too many members diverged, so the rest aren't a fair sample."
         if not why and any(ensemble.unstable for ensemble in ensembles):
             doubt = "Training is unstable: the loss has risen, and ends above that of a guess."
         if self.dataset and not why and not _is_whole(self.dataset, ensembles[0].study.data):

@@ -1,4 +1,4 @@
-"""The experiment seam: what results are read for. Each built-in one is analysis/NAME.py."""
+"""`@pcbias.experiment`, and the list of built-in experiments. Each is analysis/NAME.py."""
 
 import functools
 import importlib
@@ -15,7 +15,7 @@ from pcbias._conditions.user_code.code import name_of
 from pcbias.analysis._claims.claim import Claim
 from pcbias.analysis._tables.evidence import Evidence
 
-# The order of the papers, which is that of the report and of `pcbias run paper`.
+# The papers' experiments, in the order in which the report and `pcbias run paper` take them.
 PAPERS = (
     "gradient_scale",
     "weight_evolution",
@@ -90,7 +90,7 @@ class Experiment:
 
     @property
     def label(self) -> str:
-        """What the store calls it. A user's can then share a name with a built-in one."""
+        """Its name in the store. The prefix lets a user's share a name with a built-in one."""
         return self.name if self.built_in else f"user:{self.name}"
 
     @property

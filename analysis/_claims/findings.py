@@ -1,6 +1,6 @@
-"""A study's results in plain sentences.
+"""A study's results in plain sentences, and the caveats that a reader must know.
 
-A direction is claimed only where intervals show one, the words follow the size, and weak or
+A direction is claimed only where intervals show one, the wording reflects the size, and weak or
 unstable conditions are left out.
 """
 
@@ -33,10 +33,10 @@ _SUBJECTS = {
     ("amplify", "bottom"): "Amplifying the bottom PCs",
 }
 _PLAIN = ("none", "real", BY_CHANNEL)
-# How networks agree, from each LOC upwards.
+# The word for how well networks agree, by the lowest LOC that earns it.
 _DEGREES = {0.8: "closely", 0.5: "moderately", 0.2: "weakly", -1: "hardly at all"}
 _UNCLEAR = "not clearly"
-_SLIGHT = 0.05  # A change in LOC.
+_SLIGHT = 0.05  # A smaller change in LOC is called slight.
 _NEGLIGIBLE_VARIANCE = 0.01
 _UNSOUND = {
     UNSTABLE: "The loss has risen, and ends above that of a guess. Try a lower lr.",
@@ -132,7 +132,7 @@ def _settings(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(f"Whitening isn't tested{' in some pairs' * bool(steps)}.", untested)
         order = {value: i for i, value in enumerate(study.values(axis))}
         keys = sorted(steps, key=lambda step: (order.get(step[1], 0), len(steps[step])))
-        for old, new in keys if choices(axis) else keys[-1:]:  # A number's widest step.
+        for old, new in keys if choices(axis) else keys[-1:]:  # For a number, its widest step.
             subject = f"Changing {axis} from {format_value(old)} to {format_value(new)}"
             if old in _PLAIN:
                 subject = _SUBJECTS.get((axis, str(new)), subject)
@@ -199,7 +199,7 @@ def _median(sizes: list[float]) -> str:
 
 
 def _where(study: Study, id: str, without: str = "") -> str:
-    """A condition inside a sentence. With many axes, those at their plain value go unsaid."""
+    """A condition inside a sentence. With many axes, those that do nothing are omitted."""
     condition = study.conditions[id]
     keys = [axis for axis in study.axes if axis != without]
     if len(keys) > 2:
@@ -263,7 +263,7 @@ def white_already(evidence: Evidence, condition: Condition) -> str:
 
 
 def _white_under(evidence: Evidence, rule: str) -> str:
-    """The same for the data under a rule of standardisation. It reads their whole spectrum."""
+    """Why the data, standardised by this rule, need no whitening. Empty if they do need it."""
     data, basis = evidence.study.data, stored_name(CENTRED, rule)
     if not evidence.store.has("spectra", f"{data['data_id']}-{basis}"):
         return ""

@@ -1,4 +1,4 @@
-"""Statistics of diagonal networks' trajectories."""
+"""Statistics of Deep LDA's trajectories, for its experiment and its figures."""
 
 import dataclasses
 
@@ -10,8 +10,8 @@ from pcbias._data.transforms import steps_of
 from pcbias._data.transforms.inputs import rescaled_spectrum
 from pcbias.analysis._tables.evidence import StoredEnsemble
 
-WEAK = 0.05  # Of the strongest feature.
-_PROGRESS = 0.99  # Of the way to the lowest loss that every depth reaches.
+WEAK = 0.05  # A feature is weak below this share of the strongest.
+_PROGRESS = 0.99  # Depths are compared this far along the way to the lowest loss that all reach.
 
 
 def common(ensembles: list[StoredEnsemble]) -> list[StoredEnsemble]:

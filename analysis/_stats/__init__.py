@@ -1,1 +1,1 @@
-"""Estimates and their intervals, from arrays."""
+"""Statistics on arrays: LOC, intervals and the rules that judge training and labels."""

@@ -16,7 +16,7 @@ def bimodality(agreement: np.ndarray) -> float:
 
 
 def null_bimodality(accuracies: np.ndarray) -> float:
-    """Of independent networks with these accuracies, whose cumulants add."""
+    """The bimodality of independent networks with these accuracies. Their cumulants add."""
     each = accuracies * (1 - accuracies)
     if (variance := each.sum()) < 1e-18:
         return math.nan

@@ -1,8 +1,4 @@
-"""Pools a large ensemble into groups, so that its statistics cost no more than a small one's.
-
-The groups are independent and alike, as members are. So an ensemble of groups has the same mean,
-and a statistic of means has the same sampling error.
-"""
+"""Sums over members, so that a large ensemble takes no more memory than a small one."""
 
 import math
 from dataclasses import dataclass
@@ -14,18 +10,22 @@ MOST_GROUPS = 200
 
 @dataclass(frozen=True)
 class Groups:
-    """Sums over runs of `size` members. The last few members, short of a run, are in none."""
+    """An ensemble pooled into groups of `size` members. Those left over are in no group.
+
+    The groups are independent and identically distributed, as members are. So an ensemble of groups
+    has the same mean, and a statistic of means has the same sampling error.
+    """
 
     sums: np.ndarray  # [groups, ...]
     size: int
     members: int
-    seen: np.ndarray | None = None  # Under `holdout`: each group's members that saw an example.
+    seen: np.ndarray | None = None  # Under `holdout`: how many in each group saw each example.
 
     @classmethod
     def empty(
         cls, members: int, shape: tuple[int, ...], most: int | None = None, partial: bool = False
     ) -> "Groups":
-        """To be filled by `add`. With `most`, the values are counts up to that."""
+        """To be filled by `add`. If `most` is given, the values are counts no larger than it."""
         size = math.ceil(members / MOST_GROUPS)
         kind = np.float64 if most is None else np.min_scalar_type(most * size)
         seen = np.zeros((members // size, shape[-1]), int) if partial else None
@@ -39,7 +39,7 @@ class Groups:
         return cls(whole.reshape(-1, size, *values.shape[1:]).sum(axis=1), size, len(values))
 
     def add(self, place: int, values: np.ndarray, seen: np.ndarray | None = None) -> None:
-        """The values of the member at this place in the ensemble."""
+        """Add the values of the member at this position in the ensemble."""
         if (group := place // self.size) < len(self.sums):
             self.sums[group] += values if seen is None else np.where(seen, values, 0)
             if self.seen is not None:
@@ -51,26 +51,26 @@ class Groups:
 
     @property
     def means(self) -> np.ndarray:
-        """NaN where none of a group saw an example."""
+        """NaN where no member of a group saw an example."""
         return self.sums / (
             self.size if self.seen is None else np.where(self.seen, self.seen, np.nan)
         )
 
     @property
     def filled(self) -> np.ndarray:
-        """For statistics of the whole ensemble's mean, which this filling leaves as it is."""
+        """The means, with each NaN replaced by the example's mean, which that leaves unchanged."""
         means = self.means
         return means if self.seen is None else np.where(np.isnan(means), mean_of_seen(means), means)
 
 
 def mean_of_seen(scores: np.ndarray) -> np.ndarray:
-    """Over the first axis. An example that none saw gets the mean of all."""
+    """The mean over the first axis. An example that no member saw gets the overall mean."""
     seen = (~np.isnan(scores)).sum(axis=0)
     return np.where(seen, np.nansum(scores, axis=0) / np.maximum(seen, 1), np.nanmean(scores))
 
 
 class Moments:
-    """Welford's running mean and sum of squared deviations, for each example. NaN is no value."""
+    """Welford's running mean and sum of squared deviations, for each example. NaN is skipped."""
 
     def __init__(self, examples: int) -> None:
         self._count, self._mean, self._squares = np.zeros((3, examples))

@@ -3,17 +3,18 @@
 import numpy as np
 
 WEAK, UNSTABLE = "weak", "unstable"
-LEAST_GAIN = 0.02  # In training accuracy, over the start and over always giving one answer.
-_RISE = 0.1  # Of a guess's loss, above the lowest so far. The noise of SGD is less.
-_MOST_UNSTABLE = 0.2  # Of the members.
+LEAST_GAIN = 0.02  # In training accuracy, over that of the start and of a constant answer.
+_RISE = 0.1  # A rise in the loss that exceeds SGD's noise, as a share of the loss of a guess.
+_MOST_UNSTABLE = 0.2  # The share of members that may be unstable in a sound ensemble.
 
 
 def caveat(
     loss: np.ndarray, accuracy: np.ndarray, right: np.ndarray, labels: np.ndarray, guess_loss: float
 ) -> str | None:
-    """`right` [some epochs, n] has the share of members that get each example right, from epoch 0.
+    """UNSTABLE, WEAK, or None if training was sound.
 
-    Learning a rare class hardly moves the accuracy, so the mean over classes counts too.
+    `right` [some epochs, n] has the share of members that get each example right, from epoch 0.
+    Learning a rare class hardly moves the accuracy, so a gain in the mean over classes counts too.
     """
     if is_unstable(loss, guess_loss):
         return UNSTABLE
@@ -35,7 +36,10 @@ def is_unstable(loss: np.ndarray, guess_loss: float) -> bool:
 
 
 def share_a_start(loss: np.ndarray, accuracy: np.ndarray) -> bool:
-    """Whether some members began with the same outputs. All zeros, which get none right, aside."""
+    """Whether many members began with the same outputs.
+
+    Outputs that are all zero are ignored. They show as an accuracy of zero, since a tie is wrong.
+    """
     starts = loss[accuracy[:, 0] > 0, 0]
     # A loss is rounded to float32, so a few equal ones in a large ensemble are chance.
     return len(starts) > 1 and len(np.unique(starts)) <= len(starts) / 2

@@ -29,7 +29,7 @@ class Interval(NamedTuple):
         return format(self)
 
     def __format__(self, sign: str) -> str:
-        """Such as `0.861 [0.842, 0.880]`. The format `+` shows signs, and `.2f` is taken too."""
+        """Such as `0.861 [0.842, 0.880]`. The format `+` shows signs, and `.2f` sets the digits."""
         if math.isnan(self.value):
             return "n/a"
         largest = max(abs(number) for number in self if not math.isnan(number))
@@ -39,7 +39,7 @@ class Interval(NamedTuple):
 
     @classmethod
     def exact(cls, value: float) -> "Interval":
-        """A value that no network's randomness enters."""
+        """A value that doesn't depend on the networks, and so has no error."""
         return cls(float(value), float(value), float(value))
 
     @classmethod
@@ -60,7 +60,7 @@ class Interval(NamedTuple):
 
     @classmethod
     def difference(cls, a: ArrayLike, b: ArrayLike) -> "Interval":
-        """The mean of `a` less that of `b`, for two independent ensembles."""
+        """The mean of `a` minus that of `b`, for two independent ensembles."""
         return cls.jackknife(lambda a, b: a.mean() - b.mean(), a, b)
 
     @classmethod
@@ -165,13 +165,13 @@ def half_width(values: np.ndarray) -> np.ndarray:
 
 
 def slope(x: ArrayLike, y: np.ndarray) -> np.ndarray:
-    """Along the last axis of y."""
+    """The least-squares slope against x, along the last axis of y."""
     centred = np.asarray(x) - np.asarray(x).mean()
     return y @ centred / (centred @ centred)
 
 
 def pearson(a: np.ndarray, b: np.ndarray) -> float:
-    """NaN if either side is all tied."""
+    """Pearson's r, or NaN if either array is constant."""
     if len(a) < 3 or not (np.ptp(a) > 1e-12 and np.ptp(b) > 1e-12):
         return math.nan
     return float(np.corrcoef(a, b)[0, 1])
@@ -189,9 +189,10 @@ def fisher(r: float | np.ndarray) -> np.ndarray:
 
 
 def gain_from_stopping(accuracy: np.ndarray) -> float:
-    """The best epoch's accuracy less the last's, from curves [members, epochs].
+    """The best epoch's accuracy minus the last's, from curves [members, epochs].
 
-    The other members choose each one's best epoch. Its own would show a gain on pure noise.
+    Each member's best epoch is chosen from the other members' curves. Choosing from its own curve
+    would show a gain on pure noise.
     """
     best = (accuracy.sum(axis=0) - accuracy).argmax(axis=1)
     return float((accuracy[np.arange(len(accuracy)), best] - accuracy[:, -1]).mean())

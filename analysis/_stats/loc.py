@@ -2,7 +2,7 @@
 
 The networks are the random thing, and the examples are fixed. Everything follows from the
 covariance over examples of each pair of networks, so resampling networks costs almost nothing.
-docs/reference/statistics.md gives the reasoning and the measured coverage.
+A "side" is one of the two ensembles. docs/reference/statistics.md gives the reasoning.
 """
 
 import dataclasses
@@ -21,11 +21,11 @@ from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.interval import TIED, Estimate, Interval, critical_t  # moved
 
 FASTEST_SHARE = 0.2
-_DIVISIONS = 200  # Of the networks into two sides.
-_CHOICES = 60  # Of the networks that pick the fastest examples.
-_CHUNK = 2**24  # Scores that one step may go through, which bounds its memory.
-_MOST_TIED = 0.1  # With more divisions undefined than this, the rest are a biased sample.
-_BEYOND_CHANCE = 20  # Examples on which two networks differ.
+_DIVISIONS = 200  # Random divisions of the networks into two sides.
+_CHOICES = 60  # Random choices of the networks that pick the fastest examples.
+_CHUNK = 2**24  # The most scores that are processed at once, which bounds the memory.
+_MOST_TIED = 0.1  # If a larger share of divisions is undefined, the rest are a biased sample.
+_BEYOND_CHANCE = 20  # Networks that differ on this many examples don't coincide by chance.
 
 
 def loc_between_halves(accessibility: ArrayLike) -> Estimate:
@@ -154,7 +154,7 @@ def reliability(loc: Estimate, members: int) -> float:
 
 
 def ceiling(*reliabilities: float) -> float | None:
-    """The correlation that these ensembles would show with no true difference between the sides."""
+    """The correlation that these ensembles would show if they learned in the same order."""
     found = math.sqrt(math.prod(reliabilities))
     return None if math.isnan(found) else found
 
@@ -169,7 +169,8 @@ def _checked(accessibility: ArrayLike) -> np.ndarray:
 def _independent(scores: np.ndarray) -> np.ndarray:
     """Drops copies of a network, which would agree with it even on pure noise.
 
-    Equal scores are taken for a copy only if the other networks' differ too much for chance.
+    Equal scores count as copies only if the distinct networks differ on many examples. Otherwise
+    they could be equal by chance.
     """
     distinct = list({hashlib.sha256(row.tobytes()).digest(): row for row in scores}.values())
     if len(distinct) == len(scores):
@@ -197,7 +198,7 @@ def _covariance(scores: np.ndarray) -> np.ndarray:
 
 
 def _covariance_where_seen(scores: np.ndarray) -> np.ndarray:
-    """Each pair's is over the examples that both saw. A pair that shares none gets the mean."""
+    """Each pair's covariance is over the examples that both saw, or else the mean of all pairs."""
     seen = (~np.isnan(scores)).astype(float)
     values, both = np.nan_to_num(scores), seen @ seen.mT
     sums, known = values @ seen.mT, both > 1
@@ -211,7 +212,7 @@ def _covariance_where_seen(scores: np.ndarray) -> np.ndarray:
 
 @functools.lru_cache(maxsize=64)
 def _rotations(networks: int) -> np.ndarray:
-    """Orders of the networks [choices, networks], in which each holds every place equally often."""
+    """Orderings [choices, networks], in which each network has every position equally often."""
     rng = np.random.default_rng(0)
     orders = (rng.permutation(networks) for _ in range(max(3, math.ceil(_CHOICES / networks))))
     shifts = range(0, networks, math.ceil(networks / 100))  # Nearly equally, in a huge ensemble.
@@ -252,7 +253,7 @@ def _estimate(
 
 
 def _variance(covariance: np.ndarray, side: int) -> float:
-    """The jackknife over networks, less its double count of the noise that comes from pairs.
+    """LOC's variance: a jackknife over networks, minus its double count of the pairs' noise.
 
     With s the mean covariance of two networks and v the mean variance of one, LOC is close to
     N·s / (v + (N-1)·s). Linearised, that is a mean over pairs of networks: a U-statistic.

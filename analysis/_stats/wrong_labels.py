@@ -1,11 +1,12 @@
 """Which disagreements between labels and held-out members are wrong labels, and how many are.
 
-A disagreement is a wrong label, or the model's own mistake. Typicality tells them apart. Take the
-examples whose label and suggestion are both the class suggested for this one: its typicality is the
-share of them that the model is less sure of. Wrong labels on ordinary examples have uniform
-typicalities, while mistakes crowd near 0. So the number of disagreements above t, divided by 1 - t,
-estimates the number of wrong labels. docs/guides/audit.md states the rules, and the constants are
-ours.
+A disagreement is either a wrong label or the model's own mistake, and typicality tells them apart.
+For an example whose suggested class is k, take the examples that are labelled k and suggested k.
+Its typicality is the share of those that the model is less sure of.
+
+Ordinary examples with wrong labels have uniform typicalities, while the model's mistakes cluster
+near 0. So the number of disagreements above t, divided by 1 - t, estimates the number of wrong
+labels. docs/guides/audit.md states the rules. The constants are our choices.
 """
 
 from typing import NamedTuple
@@ -14,13 +15,13 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import betaincinv
 
-_SURE, _CLEAR = 0.5, 0.1  # Typicalities that hardly any mistakes exceed, and that few do.
+_SURE, _CLEAR = 0.5, 0.1  # Almost no mistakes exceed the first typicality, and few the second.
 _MOST_OWN_ERROR = 0.1
 _ODDS, _STRICT_ODDS = 2.25, 5.0
 
 
 class Rates(NamedTuple):
-    """Of all the examples, or of one split's."""
+    """Shares of the examples, in both splits or in one."""
 
     disagreement: float
     where_sure: float  # The disagreement among the more typical half.
@@ -32,7 +33,10 @@ class Rates(NamedTuple):
 
 
 class Judgement:
-    """From the scores of examples that some member never saw. `balanced` is their setting."""
+    """Estimates and flags wrong labels, from the scores of examples that some member never saw.
+
+    `balanced` is the condition's setting `balance`.
+    """
 
     def __init__(self, scores: pa.Table, balanced: bool) -> None:
         names = [scores[key].to_numpy() for key in ("class_name", "suggested_class")]
@@ -73,7 +77,7 @@ class Judgement:
         # The ends of Clopper and Pearson's 95% intervals.
         low = betaincinv(sure, n - sure + 1, 0.025) / (1 - _SURE) if sure else 0.0
         high = betaincinv(most + 1, n - most, 0.975) if most < n else 1.0
-        # Between Gaussian classes, the mistakes that pass for sure are about the error squared.
+        # Between Gaussian classes, the share of confident mistakes is about the error squared.
         low = float(np.clip(low - own_error**2, 0, where_sure))
         return Rates(disagreement, where_sure, estimate, low, high, own_error, mostly_mistakes)
 
@@ -86,7 +90,7 @@ class Judgement:
         return bool(rates.high < chance_error and narrow and decisive and not self.lopsided)
 
     def flags(self) -> np.ndarray:
-        """Disagreements at long odds. The more noise there is, the shorter the odds may be."""
+        """Disagreements with high odds against the label. More label noise lowers the threshold."""
         # Each confidence is relative to its class's highest, since a rare class's may all be low.
         highest = np.zeros(self._classes)
         np.maximum.at(highest, self._label, self._confidence)
@@ -96,7 +100,7 @@ class Judgement:
         flags, trusted = odds > _STRICT_ODDS, self.trusted()
         for rows in self.splits.values():
             if trusted and not (rates := self.rates(rows)).mostly_mistakes:
-                # An unsure model gives short odds, so take at least as many as are surely wrong.
+                # An unsure model gives low odds, so flag at least as many as are surely wrong.
                 enough = np.quantile(odds[rows], 1 - rates.where_sure)
                 flags |= rows & (odds > max(1, min(enough, _ODDS * (1 - 2 * rates.where_sure))))
         return flags

@@ -1,1 +1,1 @@
-"""Reads a store into studies, summaries, scores and tidy tables."""
+"""Reads a store into studies and ensembles, and computes the derived tables from them."""

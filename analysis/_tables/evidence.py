@@ -76,7 +76,7 @@ class StoredEnsemble:
 
     @property
     def name(self) -> str:
-        """The settings that set it apart in its sweep, such as `depth=2 whiten=zca`."""
+        """The settings that distinguish it in its sweep, such as `depth=2 whiten=zca`."""
         return self.study.name(self.id)
 
     def read(self, table: str, column: str, /, **where: object) -> np.ndarray:
@@ -97,7 +97,9 @@ class StoredEnsemble:
         counts = Counter(member for rows in parts for member in rows["member"].to_pylist())
         if len(counts) != len(self.members) or len(set(counts.values())) != 1:
             chosen = f" with {where}" if where else ""
-            raise InputError(f"In {table}, not every member has as many rows{chosen}, or any")
+            raise InputError(
+                f"In {table}, not every member has the same number of rows{chosen}, or some have none"
+            )
         rows = stacked(parts)
         if not _is_rectangular(rows[column]):
             raise InputError(
@@ -144,7 +146,7 @@ def _is_rectangular(column: pa.ChunkedArray) -> bool:
 
 
 def _aligned(table: str, labels: pa.Table, members: int) -> list[int]:
-    """An order of the rows in which each member's have the labels of the first member's."""
+    """The row numbers that put each member's rows in the order of the first member's labels."""
     rows = [tuple(row.values()) for row in labels.to_pylist()]
     size, order = len(rows) // members, []
     for start in range(0, len(rows), size):
@@ -160,7 +162,7 @@ def _aligned(table: str, labels: pa.Table, members: int) -> list[int]:
 
 
 def scale_of(ensembles: Sequence[StoredEnsemble]) -> str:
-    """The size that a comparison ran at, in words."""
+    """The members, the examples and the size of the networks, in words."""
     parts = [f"{least_to_most(len(ensemble.members) for ensemble in ensembles)} members"]
     if examples := ensembles[0].study.data.get("train"):
         parts.append(f"{examples:,} examples")

@@ -1,4 +1,4 @@
-"""Finds conditions and rows by a keyword's values, however those were spelled when given."""
+"""Finds the conditions and rows that match a keyword, such as `depth=[2, 3]`."""
 
 import contextlib
 import functools
@@ -24,7 +24,7 @@ from pcbias.analysis._tables.study import Study
 
 
 def is_value(stored: object, given: Any) -> bool:
-    """A number answers to its text too, and a user's part to its name."""
+    """A number also matches its text, and a user's part also matches its name."""
     if stored is None or given is None:
         return given is None and stored in (None, "none")
     if isinstance(stored, int | float) and plain(stored) == _number(given):
@@ -40,7 +40,7 @@ def conditions_with(
     rows: Mapping[str, Row],
     studies: Iterable[Study],
 ) -> set[str]:
-    """The ids of those with one of the wanted values. `rows` are theirs of `conditions`."""
+    """The ids of the conditions with one of the wanted values. `rows` are from `conditions`."""
     sizes = {id: study.data.get("train") for study in studies for id in study.conditions}
     values = {id: c.settings().get(key, rows[id].get(key)) for id, c in conditions.items()}
     found: set[str] = set()
@@ -59,7 +59,7 @@ def conditions_with(
 
 
 def _became(key: str, given: Any, condition: Condition, examples: int | None) -> bool:
-    """Whether the plan stores that value in another form, which this condition has."""
+    """Whether this condition has the given value in the other form in which it is stored."""
     if key == "batch_size":  # Every size from the number of examples up is a full batch.
         return condition.batch_size == examples and (_number(given) or 0) >= condition.batch_size
     if key == "widths" and key in condition.traits.settings:  # Equal ones are `width` and `depth`.
@@ -72,7 +72,7 @@ def _became(key: str, given: Any, condition: Condition, examples: int | None) ->
 def _with_part(
     part: Any, labels: Mapping[str, object], conditions: Mapping[str, Condition]
 ) -> set[str]:
-    """By its code, or by its name if that has been edited. And by any parameters that it has."""
+    """Match a user's part by its hash, or else by its name, and then by its parameters."""
     if isinstance(part, Transform):
         function, version, axes = part.function, part.version, part.axes
     else:
@@ -88,7 +88,7 @@ def _with_part(
 
 
 def _with_dataset(given: Any, rows: Mapping[str, Row]) -> set[str]:
-    """By its name, or by the path or the `Data` that it was given as."""
+    """Match a dataset by its name, or by the path or the `Data` that it was given as."""
     if found := {id for id, row in rows.items() if row["dataset"] == given}:
         return found
     source = given.source if isinstance(given, Data) else given
@@ -101,7 +101,7 @@ def _with_dataset(given: Any, rows: Mapping[str, Row]) -> set[str]:
     found = {id for id, row in rows.items() if row["dataset"] in names}
     if len(ids := {rows[id]["data_id"] for id in found}) > 1:
         raise InputError(
-            f"Several datasets are named as {given!r} is. Choose one with data_id=, from: "
+            f"Several datasets match {given!r}. Choose one with data_id=, from: "
             f"{', '.join(sorted(ids))}."
         )
     return found

@@ -38,7 +38,7 @@ class Study:
     analysis: str
     data: Row  # Its row of `datasets`. Empty if its conditions use no data.
     conditions: dict[str, Condition]  # By id, in the order of the grid.
-    rows: dict[str, Row]  # Their rows of `conditions`, with those of `sweeps` merged in.
+    rows: dict[str, Row]  # By id: the row of `conditions`, merged with the row of `sweeps`.
     has_a_twin: bool = False  # Whether other data in the store have the same name and size.
 
     @property
@@ -61,7 +61,7 @@ class Study:
 
     @property
     def slug(self) -> str:
-        """For file names, which therefore hold none of the user's text but the sweep's name."""
+        """A name for files. The only text of the user's in it is the sweep's name."""
         return f"{self.sweep}-{self.data_id[:8]}"
 
     @property
@@ -156,7 +156,7 @@ def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[
         )
         conditions = _marked(conditions, datasets[data_id])
         analysis = first["analysis"]
-        # Under the default, models that all have an experiment of their own get that one.
+        # If the sweep names no experiment, its model's own is used, as for Deep LDA.
         own = {condition.traits.experiment for condition in conditions.values()}
         if analysis == DEFAULT_EXPERIMENT and len(own) == 1:
             analysis = own.pop()
@@ -169,7 +169,7 @@ def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[
 
 
 def _marked(conditions: dict[str, Condition], data: Row) -> dict[str, Condition]:
-    """Where old numerics stand beside new ones, a further setting keeps them apart."""
+    """Add the setting `outdated`, if a sweep has results from both older and newer numerics."""
     if not (revised := {c for c in conditions.values() if c.numerics > 1}):
         return conditions
     old = {

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
+from pcbias._base.terminal import say, warn
 from pcbias._base.words import count
-from pcbias._cli.display import say, warn
 from pcbias._store.collect import collect
 from pcbias._store.store import Store
 
@@ -13,12 +13,12 @@ def command(options: Namespace) -> int:
     target = Store(options.store, create=True)
     collected = collect(source, target)
     for fault in collected.losses:
-        warn(f"Not copied. {fault.in_words(source.files.where())}")
-    if collected.twins:
-        say(f"The store has {count(collected.twins, 'recorded run')} already, under other numbers.")
+        warn(f"Not copied. {fault.in_words(source.location)}")
+    if collected.duplicates:
+        say(f"The store has {count(collected.duplicates, 'recorded run')} already, under other numbers.")
     if collected.renumbered:
         runs = count(collected.renumbered, "recorded run")
         say(f"Gave {runs} the next free numbers, since other runs had theirs.")
-    say(f"Collected {collected.members:,} new members into {target.files.where()}.")
+    say(f"Collected {collected.members:,} new members into {target.location}.")
     say("`pcbias report` and `pcbias ui` bring its report and MLflow up to date.")
     return 1 if collected.losses else 0

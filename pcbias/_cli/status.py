@@ -3,12 +3,13 @@
 from argparse import Namespace
 from collections import Counter, defaultdict
 
+from pcbias._base.terminal import say
 from pcbias._cli import display
-from pcbias._cli.display import say
 from pcbias._cli.watch import watch
 from pcbias._conditions.naming import describe
 from pcbias._store.conditions import condition_of
-from pcbias._store.ledger import Inventory, Row
+from pcbias._store.inventory import Inventory
+from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 
 _STATES = ("done", "missing", "diverged", "failed")
@@ -19,7 +20,7 @@ def command(options: Namespace) -> int:
     if options.watch:
         watch(options.store)
     store = Store(options.store)
-    inventory = store.survey(thorough=not (options.quick or options.watch))
+    inventory = store.inventory(thorough=not (options.quick or options.watch))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     incomplete: dict[str, int] = {}
     for asked in store.sweeps():
@@ -44,7 +45,7 @@ def command(options: Namespace) -> int:
     _say_some([f"Missing: {n} members of {names.get(id, id)}" for id, n in incomplete.items()])
     name_troubles(inventory, names)
     for fault in inventory.faults:
-        say(fault.in_words(store.files.where()))
+        say(fault.in_words(store.location))
     return 0
 
 
@@ -56,13 +57,7 @@ def _name(row: Row) -> str:
 
 def name_troubles(inventory: Inventory, names: dict[str, str]) -> None:
     """Name the members of these conditions that diverged or failed, with a reason for each."""
-    found = [(name, *trouble) for id, name in names.items() for trouble in inventory.troubles(id)]
-    _say_some(
-        [
-            f"{state.capitalize()}: {members} of {name} ({reason})"
-            for name, state, members, reason in sorted(found, key=lambda f: f[1] != "failed")
-        ]
-    )
+    _say_some(inventory.troubles_in_words(names))
 
 
 def _say_some(lines: list[str]) -> None:

@@ -1,1 +1,1 @@
-"""The only code that knows how results are laid out on disk."""
+"""The only code that knows how results are laid out on disk. Start at `Store`, in store.py."""

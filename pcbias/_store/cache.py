@@ -10,14 +10,14 @@ import pyarrow as pa
 from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error
 from pcbias._base.version import VERSION
-from pcbias._store.folder import Folder
+from pcbias._store.files import Folder
 
-_WORTHWHILE = 1.0  # Seconds of computing.
+_WORTHWHILE = 1.0  # Seconds of computing, below which a table isn't kept.
 _MOST_BYTES = 8e9
 
 
 def cached(name: str, compute: Callable[[], pa.Table]) -> pa.Table:
-    """`name` must follow from the content. The cache only saves time, so its faults are misses."""
+    """`name` must follow from the content. An error in the cache counts as a miss."""
     files = Folder(str(cache_folder() / "computed"))
     name = f"{name}-{VERSION}.parquet"  # A release may mend the computation.
     with contextlib.suppress(Error, OSError):

@@ -14,7 +14,7 @@ _DIGEST = hashlib.sha256().digest_size
 
 
 class Checkpoints:
-    """A checkpoint only saves time, so one that doesn't fit or is damaged counts as none."""
+    """A checkpoint only saves time, so one that is damaged or outdated counts as absent."""
 
     def __init__(self, files: Files) -> None:
         self._files = files
@@ -37,7 +37,7 @@ class Checkpoints:
             return None
 
     def discard(self, id: str, members: Sequence[int]) -> None:
-        """Drop those that start at one of these members, whichever code wrote them."""
+        """Delete those of the blocks that start at these members, whichever code wrote them."""
         prefixes = tuple(f"{id}-{member:05d}-" for member in members)
         for name in [name for name in self._names if name.startswith(prefixes)]:
             self._files.delete(f"{FOLDER}/{name}")
@@ -52,5 +52,6 @@ def read(files: Files, name: str) -> bytes | None:
 
 
 def _name(id: str, members: Sequence[int], measured: Sequence[str]) -> str:
+    """A checkpoint serves only the same members, measurements and code."""
     fit = digest({"members": list(members), "measured": list(measured), "code": code_hash()})
     return f"{id}-{members[0]:05d}-{fit}.bin"

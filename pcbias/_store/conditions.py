@@ -7,8 +7,7 @@ import pyarrow as pa
 from pcbias._conditions.models import MODELS
 from pcbias._conditions.settings import RULES, Condition
 from pcbias._conditions.user_code.code import UserCode
-from pcbias._store.inventory import Row
-from pcbias._store.schemas import SCHEMAS, from_rows
+from pcbias._store.schemas import SCHEMAS, Row, from_rows
 
 _NOT_SETTINGS = set(SCHEMAS["conditions"].names) - RULES.keys()
 
@@ -24,9 +23,9 @@ def condition_row(condition: Condition, dataset: str, data_id: str, **found: obj
 
 
 def condition_of(row: Row) -> Condition:
-    """A setting that the row lacks has its default, which is what was implied before it existed."""
+    """A setting that is null or absent has its default."""
     settings = {k: v for k, v in row.items() if v is not None and k not in _NOT_SETTINGS}
     for key, built_in in (("model", MODELS), ("transform", ["none"])):
         if key in settings and settings[key] not in built_in:
             settings[key] = UserCode(settings[key])
-    return dataclasses.replace(Condition.unchecked(settings), numerics=row.get("numerics") or 1)
+    return dataclasses.replace(Condition.unchecked(settings), numerics=row["numerics"])

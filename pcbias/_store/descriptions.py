@@ -1,9 +1,13 @@
-"""The files that describe sweeps, conditions and data: their names, and what each one needs."""
+"""The files of the tables that have no rows by member: their names, checks and dates.
+
+Each file describes one sweep, condition or dataset, and is named for it. It is written whole, and
+needs no commit record.
+"""
 
 import contextlib
 import re
-from collections.abc import Iterator
-from pathlib import PurePosixPath
+import time
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
@@ -11,60 +15,115 @@ from pcbias._conditions.settings import BY_CHANNEL, NO_DATA_ID, RULES
 from pcbias._data.dataset import is_image
 from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
 from pcbias._store.files import Damaged, Files
-from pcbias._store.inventory import Row
-from pcbias._store.schemas import SCHEMAS
+from pcbias._store.schemas import SCHEMAS, Row
 
-# The tables that are small enough for every survey to read, and the column that names each file.
+# The tables that are small enough for every check to read, and the column that names each file.
 SMALL = {"conditions": "condition", "datasets": "data_id", "sweeps": "sweep"}
-_ID, _SWEEP = "[0-9a-f]{16}", "[A-Za-z0-9][A-Za-z0-9_.-]*"
+# The tables whose content holds a user's names or code, and so can change under one file name.
+# A file's metadata says when it was made, so that `collect` can keep the newer.
+DATED = "assessments", "datasets", "conditions"
+
+ID = "[0-9a-f]{16}"
+_SWEEP = "[A-Za-z0-9][A-Za-z0-9_.-]*"
 _STEMS = {
     "sweeps": _SWEEP,
-    "spectra": f"{_ID}-({CENTRED}|{UNCENTRED})(-({'|'.join(RULES['standardise'].choices)}))?",
-    "assessments": f"{_SWEEP}-({_ID}|{NO_DATA_ID})",
+    "spectra": f"{ID}-({CENTRED}|{UNCENTRED})(-({'|'.join(RULES['standardise'].choices)}))?",
+    "assessments": f"{_SWEEP}-{ID}",
 }
+_MADE = b"made"
 
 
 class Misplaced(Damaged):
-    """A sound Parquet file, whose rows aren't those that its name calls for."""
+    """A sound Parquet file that lacks its table's columns, or describes something else."""
+
+
+def path_of(table: str, id: str) -> str:
+    return f"{table}/{id}.parquet"
+
+
+def spectrum_id(data_id: str, basis: str) -> str:
+    return f"{data_id}-{basis}"
+
+
+def assessment_id(sweep: str, data_id: str) -> str:
+    return f"{sweep}-{data_id}"
 
 
 def is_ours(table: str, name: str) -> bool:
     """Whether pcbias could have given a file this name."""
-    return bool(re.fullmatch(rf"{_STEMS.get(table, _ID)}\.parquet", name))
+    return bool(re.fullmatch(rf"{_STEMS.get(table, ID)}\.parquet", name))
 
 
-def read_small(files: Files, path: str) -> pa.Table:
-    table, stem = path.partition("/")[0], PurePosixPath(path).stem
-    rows = files.read_table(path)
-    # A condition's row from an earlier release lacks the newer settings.
-    wanted = ["condition", "dataset", "data_id", "model"] if table == "conditions" else None
-    complete = set(wanted or SCHEMAS[table].names) <= set(rows.column_names)
-    if not complete or set(rows[SMALL[table]].to_pylist()) != {stem}:
-        raise Misplaced(f"{files.where(path)} doesn't describe {stem}.", path)
-    return rows
+def stored_ids(files: Files, table: str) -> list[str]:
+    names = sorted(name for name in files.sizes(table) if is_ours(table, name))
+    return [name.removesuffix(".parquet") for name in names]
 
 
-def subject(path: str) -> str:
-    """The id of the condition or the data that a file describes."""
-    return [NO_DATA_ID, *re.findall(_ID, path)][-1]
-
-
-def is_sound(files: Files, path: str, thorough: bool = True) -> bool:
-    if (table := path.partition("/")[0]) not in SMALL:
-        return files.is_sound(path, SCHEMAS[table].names) if thorough else files.is_parquet(path)
-    with contextlib.suppress(Damaged):
-        read_small(files, path)
-        return True
-    return False
+def ids_for(table: str, conditions: Iterable[Row]) -> list[str]:
+    """The ids of a table's files that would describe these conditions, or their data."""
+    rows = list(conditions)
+    if table != "spectra":
+        key = "condition" if "condition" in SCHEMAS[table].names else "data_id"
+        return list(dict.fromkeys(row[key] for row in rows))
+    rules = sorted({BY_CHANNEL, *(row["standardise"] or BY_CHANNEL for row in rows)})
+    bases = [stored_name(basis, rule) for rule in rules for basis in (CENTRED, UNCENTRED)]
+    return [spectrum_id(id, basis) for id in ids_for("datasets", rows) for basis in bases]
 
 
 def needed_by(condition: Row, dataset: Row | None) -> Iterator[str]:
     """The files that are written before a condition's own."""
-    if (data := condition["data_id"]) != NO_DATA_ID:
-        yield from (f"{table}/{data}.parquet" for table in ("datasets", "examples"))
-        for rule in {BY_CHANNEL, condition.get("standardise") or BY_CHANNEL}:
-            for basis in (CENTRED, UNCENTRED):
-                yield f"spectra/{data}-{stored_name(basis, rule)}.parquet"
-    amplified = condition.get("amplify") not in (None, "none")
-    if amplified and dataset and is_image(tuple(dataset["shape"])):
-        yield f"samples/{condition['condition']}.parquet"
+    tables = ["datasets", "examples", "spectra"] if condition["data_id"] != NO_DATA_ID else []
+    if condition["amplify"] not in (None, "none") and dataset and is_image(tuple(dataset["shape"])):
+        tables.append("samples")
+    return (path_of(table, id) for table in tables for id in ids_for(table, [condition]))
+
+
+def read_small(files: Files, table: str, id: str) -> pa.Table:
+    rows = files.read_table(path := path_of(table, id))
+    complete = set(SCHEMAS[table].names) <= set(rows.column_names)
+    if not complete or set(rows[SMALL[table]].to_pylist()) != {id}:
+        raise Misplaced(f"{files.where(path)} doesn't describe {id}.", path)
+    return rows
+
+
+def read_each(
+    files: Files, table: str, ids: Iterable[str]
+) -> tuple[dict[str, pa.Table], list[Damaged]]:
+    """Some files of a small table: those that are sound, by id, and the errors of the others."""
+
+    def read(id: str) -> tuple[str, pa.Table | Damaged]:
+        try:
+            return id, read_small(files, table, id)
+        except Damaged as error:
+            return id, error
+
+    found = dict(files.each(read, ids))
+    sound = {id: rows for id, rows in found.items() if not isinstance(rows, Damaged)}
+    return sound, [found[id] for id in found if id not in sound]
+
+
+def is_sound(files: Files, table: str, id: str, thorough: bool = True) -> bool:
+    """Unless the check is thorough, only the end of a large file is read."""
+    if table not in SMALL:
+        path = path_of(table, id)
+        return files.is_sound(path, SCHEMAS[table].names) if thorough else files.is_parquet(path)
+    with contextlib.suppress(Damaged):
+        read_small(files, table, id)
+        return True
+    return False
+
+
+def date_of(table: pa.Table) -> int | None:
+    """When its content was made, in nanoseconds since 1970. A copy keeps its original's date."""
+    with contextlib.suppress(KeyError, ValueError):
+        return int((table.schema.metadata or {})[_MADE])
+    return None
+
+
+def dated(table: pa.Table, when: int) -> pa.Table:
+    return table.replace_schema_metadata((table.schema.metadata or {}) | {_MADE: str(when)})
+
+
+def now_after(*earlier: int) -> int:
+    """The time now, or just after these if another machine's clock is fast."""
+    return max(time.time_ns(), 1 + max(earlier, default=0))

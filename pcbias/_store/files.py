@@ -1,12 +1,15 @@
-"""Whole files under one root: a reader sees all of a file, or none of it."""
+"""The files under one root, and its lock. A reader sees all of a file, or none of it.
+
+`Folder` keeps them on a disk. `Bucket`, in s3.py, keeps them on S3.
+"""
 
 import contextlib
-import io
+import os
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,12 +18,9 @@ from filelock import FileLock
 from pcbias._base.defaults import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._conditions.settings import digest
-from pcbias._store import seal
-from pcbias._store.columns import restored
-from pcbias._store.lease import Overtaken
+from pcbias._store import parquet
 
 T = TypeVar("T")
-_GROUP_BYTES = 2**26  # A row group is encoded in memory, at several times its size.
 SET_ASIDE, LOCK = "set-aside", ".lock"
 _SEE_STATUS = "`pcbias status` gives the remedy."
 
@@ -37,6 +37,18 @@ class Refused(Error):
     """This process has no permission to write there."""
 
 
+class Overtaken(OSError):
+    """Another machine has changed a file since this one read it."""
+
+
+class Migration(Protocol):
+    """Reads the files that this release didn't write. See migrate.py."""
+
+    def upgraded(self, name: str, table: pa.Table, has_checksum: bool) -> pa.Table: ...
+
+    def is_sound(self, content: bytes, required: Collection[str]) -> bool: ...
+
+
 def cache_for(root: str, endpoint: str | None = None) -> Path:
     """A folder on this machine for what can't be kept in the store at `root`."""
     return cache_folder() / "stores" / digest({"endpoint": endpoint, "path": root})
@@ -46,6 +58,7 @@ class Files(ABC):
     def __init__(self, root: str, local: Path, cache: Path) -> None:
         self._root, self.cache = root, cache
         self.local = local  # A folder on this machine: the root itself, or else the cache.
+        self.migration: Migration | None = None
         self._lock = FileLock(local / LOCK)
 
     def where(self, name: str = "") -> str:
@@ -90,64 +103,64 @@ class Files(ABC):
             return self._ending(name, 12)[8:] == b"PAR1"
         return False
 
-    def is_sound(self, name: str, required: Collection[str] = (), sealed: str = "") -> bool:
-        """A check of every byte. A file from before seals is decoded, for its pages' checksums."""
-        with contextlib.suppress(Damaged):
-            content = self._fetch(name)
-            if (verdict := seal.intact(content)) is not None:
-                return verdict and sealed in ("", seal.of(content))
-            with self._decoded(name, content, required) as file:
-                for group in range(file.num_row_groups):
-                    file.read_row_group(group, use_threads=False)
-            return True
-        return False
+    def is_sound(self, name: str, required: Collection[str] = (), checksum: str = "") -> bool:
+        """Check every byte of a table's file. `checksum` is the one that it should have."""
+        try:
+            content = self.read(name)
+        except FileNotFoundError:
+            return False
+        if parquet.is_intact(content):
+            return checksum in ("", parquet.checksum_of(content))
+        return self.migration is not None and self.migration.is_sound(content, required)
 
     def read_table(
         self, name: str, columns: list[str] | None = None, required: Collection[str] = ()
     ) -> pa.Table:
-        with self.parquet(name, required) as file:
-            return restored(file.read(columns, use_threads=False))
+        with self._opened(name, required) as (file, has_checksum):
+            table = parquet.in_own_schema(file.read(columns, use_threads=False))
+        if self.migration and columns is None:
+            return self.migration.upgraded(name, table, has_checksum)
+        return table
 
-    def parquet(
+    @contextlib.contextmanager
+    def open_table(self, name: str) -> Iterator[pq.ParquetFile]:
+        """The file as other readers see it, to read a part at a time."""
+        with self._opened(name) as (file, _):
+            yield file
+
+    @contextlib.contextmanager
+    def _opened(
         self, name: str, required: Collection[str] = ()
-    ) -> contextlib.AbstractContextManager[pq.ParquetFile]:
-        """A file to read from, with these columns. Trouble in decoding it is raised as damage."""
-        if seal.intact(content := self._fetch(name)) is False:
+    ) -> Iterator[tuple[pq.ParquetFile, bool]]:
+        try:
+            content = self.read(name)
+        except FileNotFoundError as error:  # Other errors, such as the network's, aren't damage.
+            raise Damaged(f"{self.where(name)} is missing. {_SEE_STATUS}", name, True) from error
+        if (intact := parquet.is_intact(content)) is False:
             raise self.damaged(name, "its checksum differs")
-        return self._decoded(name, content, required)
+        try:
+            with parquet.opened(content, required) as file:
+                yield file, bool(intact)
+        except parquet.Unreadable as error:
+            raise self.damaged(name, str(error)) from error
 
     def damaged(self, name: str, cause: str) -> Damaged:
         return Damaged(f"{self.where(name)} is damaged ({cause}). {_SEE_STATUS}", name)
-
-    def _fetch(self, name: str) -> bytes:
-        # Other trouble in fetching the bytes is not damage, and no reason to recompute a file.
-        try:
-            return self.read(name)
-        except FileNotFoundError as error:
-            raise Damaged(f"{self.where(name)} is missing. {_SEE_STATUS}", name, True) from error
-
-    @contextlib.contextmanager
-    def _decoded(
-        self, name: str, content: bytes, required: Collection[str]
-    ) -> Iterator[pq.ParquetFile]:
-        try:
-            reader = pa.BufferReader(content)
-            file = pq.ParquetFile(reader, pre_buffer=False, page_checksum_verification=True)
-            if required and (absent := set(required) - set(file.schema_arrow.names)):
-                raise self.damaged(name, f"it has no column {min(absent)}")
-            yield file
-        except (OSError, UnicodeError, pa.ArrowException) as error:
-            raise self.damaged(name, first_line(error)) from error
-
-    def set_aside(self, name: str) -> None:
-        """Keep a copy of a file that is about to be written over. Hold the lock."""
-        content, stem = self.read(name), name.removesuffix(".parquet").replace("/", "-")
-        self.write(f"{SET_ASIDE}/{stem}-{zlib.crc32(content):08x}.parquet", content)
 
     def write(self, name: str, content: bytes) -> None:
         """Create or replace a file. Hold the lock."""
         with self._writing(name):
             self._replace(name, content)
+
+    def write_table(self, name: str, table: pa.Table) -> tuple[int, str]:
+        """Returns the file's size and checksum. Hold the lock."""
+        self.write(name, content := parquet.encode(table))
+        return len(content), parquet.checksum_of(content)
+
+    def set_aside(self, name: str) -> None:
+        """Keep a copy of a file that is about to be written over. Hold the lock."""
+        content, stem = self.read(name), name.removesuffix(".parquet").replace("/", "-")
+        self.write(f"{SET_ASIDE}/{stem}-{zlib.crc32(content):08x}.parquet", content)
 
     @contextlib.contextmanager
     def _writing(self, name: str) -> Iterator[None]:
@@ -159,23 +172,6 @@ class Files(ABC):
                 f"Couldn't write {self.where(name)}: {error.strerror or first_line(error)}. What "
                 f"was stored is safe. {remedy} the same command again."
             ) from error
-
-    def write_table(self, name: str, table: pa.Table) -> tuple[int, str]:
-        """Write Parquet, and return its size and its seal."""
-        buffer = io.BytesIO()
-        # A dictionary costs time, and saves nothing, on measured values that never repeat.
-        measured = pa.float32(), pa.large_binary()
-        repeating = [f.name for f in table.schema if not (f.type in measured or f.type.num_fields)]
-        pq.write_table(
-            table,
-            buffer,
-            row_group_size=max(1, len(table) * _GROUP_BYTES // max(table.nbytes, _GROUP_BYTES)),
-            compression="zstd",
-            use_dictionary=repeating,
-            write_page_checksum=True,
-        )
-        self.write(name, content := seal.sealed(buffer.getbuffer()))
-        return len(content), seal.of(content)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -192,3 +188,60 @@ class Files(ABC):
             yield
         finally:
             self._lock.release()
+
+
+class Folder(Files):
+    """On a local disk or a shared file system."""
+
+    def __init__(self, location: str) -> None:
+        root = Path(location).expanduser().absolute()
+        super().__init__(str(root), root, cache_for(str(root)))
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(self.where(name))
+
+    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
+        sizes = {}
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            for entry in [e for e in os.scandir(self.where(folder)) if e.name.startswith(prefix)]:
+                with contextlib.suppress(FileNotFoundError):  # A writer has just renamed it.
+                    sizes[entry.name + "/" * entry.is_dir()] = entry.stat().st_size
+        return sizes
+
+    def modified(self, name: str) -> int:
+        return os.stat(self.where(name)).st_mtime_ns
+
+    def writable(self, folder: str) -> bool:
+        return os.access(self.where(folder if self.exists(folder) else ""), os.W_OK)
+
+    def delete(self, name: str) -> None:
+        (self.local / name).unlink(missing_ok=True)
+
+    def read(self, name: str) -> bytes:
+        with self._open(name) as file:
+            return file.read()
+
+    def _ending(self, name: str, length: int) -> bytes:
+        with self._open(name) as file:
+            file.seek(max(0, file.size() - length))
+            return file.read()
+
+    def _open(self, name: str) -> pa.NativeFile:
+        try:
+            return pa.OSFile(self.where(name))
+        except NotADirectoryError as error:
+            raise FileNotFoundError(*error.args) from error
+
+    def _replace(self, name: str, content: bytes) -> None:
+        path = self.local / name
+        temporary = path.with_name(f".{path.name}.tmp")  # Parquet readers skip names with a dot.
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with temporary.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        except BaseException:
+            temporary.unlink(missing_ok=True)
+            raise

@@ -1,17 +1,16 @@
-"""What a survey finds: each condition's members, and the files that are at fault."""
+"""What a store holds: each condition's members, and the files that are at fault.
+
+check.py finds them.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 from pcbias._base.words import spans
-
-Row = dict[str, Any]
-
-RUN_AGAIN = "Running its sweep recomputes it."
-RECORD_AGAIN = "Recorded members can't be recomputed: restore it from a copy, or record them again."
+from pcbias._store.descriptions import path_of
+from pcbias._store.schemas import Row  # moved
 
 
 @dataclass(frozen=True)
@@ -19,15 +18,10 @@ class Fault:
     kind: str  # Damaged, Missing, Uncommitted, Foreign or Set aside.
     path: str
     remedy: str
-    loses: bool = True  # Whether results are left out for it.
+    loses: bool = True  # Whether some results are left out because of it.
 
     def in_words(self, root: str) -> str:
         return f"{self.kind}: {root}/{self.path}. {self.remedy}"
-
-
-def foreign(path: str) -> Fault:
-    remedy = "pcbias ignores it, and other readers of the folder may not. Move it out of the store."
-    return Fault("Foreign", path, remedy, loses=False)
 
 
 def has(row: Row | None, measurements: Collection[str]) -> bool:
@@ -44,11 +38,11 @@ class Findings:
     tables: list[str] = field(default_factory=list)  # Those that have rows by member.
 
 
-Look = Callable[[str | None], Findings]  # Surveys one condition's members, or else the whole store.
+Look = Callable[[str | None], Findings]  # Checks one condition's members, or else the whole store.
 
 
 class _Members(Mapping[str, dict[int, Row]]):
-    """The first condition that is asked for is read alone, which spares a survey of the rest."""
+    """Read when first used. The whole store is checked only once a second condition is wanted."""
 
     def __init__(self, look: Look) -> None:
         self._look = look
@@ -76,7 +70,7 @@ class _Members(Mapping[str, dict[int, Row]]):
 
 
 class Inventory:
-    """Each condition's members, less what damaged files have lost. It is read when first used."""
+    """Each condition's rows of `members`, without the measurements whose files are damaged."""
 
     def __init__(self, look: Look = lambda _: Findings()) -> None:
         self.members = _Members(look)
@@ -104,13 +98,13 @@ class Inventory:
         return Inventory(lambda _: found)
 
     def only(self, condition: str) -> "Inventory":
-        """One condition's members. If it is the first to be asked for, no other is surveyed."""
+        """One condition's members. If it is the first to be asked for, no other is read."""
         found = Findings(defaultdict(dict, {condition: self.members[condition]}))
         return Inventory(lambda _: found)
 
     def has_examples(self, condition: Row) -> bool:
         """Whether the files that name its examples and classes have survived."""
-        paths = (f"{table}/{condition['data_id']}.parquet" for table in ("datasets", "examples"))
+        paths = (path_of(table, condition["data_id"]) for table in ("datasets", "examples"))
         return not any(path in self.damaged for path in paths)
 
     def lacking(self, condition: str, members: int, measurements: Collection[str]) -> list[int]:
@@ -130,10 +124,18 @@ class Inventory:
         )
 
     def troubles(self, condition: str) -> Iterator[tuple[str, str, str]]:
-        """For the members that results leave out, by state: the state, which, and a reason."""
+        """For each state that results leave out: the state, its members and one's reason."""
         for state in ("diverged", "failed", "repeated"):
             if rows := self.in_state(condition, state):
                 yield state, spans([row["member"] for row in rows]), rows[0]["reason"]
+
+    def troubles_in_words(self, names: Mapping[str, str]) -> list[str]:
+        """A line for each of these conditions' `troubles`, failures first. `names` is by id."""
+        found = [(name, *trouble) for id, name in names.items() for trouble in self.troubles(id)]
+        return [
+            f"{state.capitalize()}: {members} of {name} ({reason})"
+            for name, state, members, reason in sorted(found, key=lambda f: f[1] != "failed")
+        ]
 
     def in_state(self, condition: str, state: str) -> list[Row]:
         return [row for _, row in sorted(self.members[condition].items()) if row["state"] == state]

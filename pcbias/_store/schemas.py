@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from pcbias._conditions.settings import RULES
 
+Row = dict[str, Any]
 SPLITS = ("train", "test")
 
 _TEXT, _INT, _FLOAT, _DOUBLE = pa.string(), pa.int32(), pa.float32(), pa.float64()
@@ -137,10 +138,10 @@ DESCRIPTIONS = tuple(name for name, schema in SCHEMAS.items() if "member" not in
 
 @dataclass
 class BlockResults:
-    """What a block of members leaves: their rows of `members`, and of each measurement."""
+    """What is committed for a block: its members' rows of `members`, and of each measurement."""
 
     condition: str
-    members: list[dict[str, Any]]
+    members: list[Row]
     tables: dict[str, pa.Table] = field(default_factory=dict)
 
     @classmethod
@@ -174,21 +175,28 @@ def build(schema: str | pa.Schema, rows: int, /, **columns: Any) -> pa.Table:
     return pa.table([_column(columns[f.name], f.type, rows) for f in schema], schema=schema)
 
 
-def from_rows(name: str, rows: Sequence[dict[str, Any]]) -> pa.Table:
+def from_rows(name: str, rows: Sequence[Row]) -> pa.Table:
     return pa.Table.from_pylist(rows, schema=SCHEMAS[name])
 
 
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """Every column of any of them. One with several types becomes a float if it can, else text."""
-    kinds: dict[str, pa.DataType] = {}
+    """Every column of any of them, with the first metadata that it has."""
+    columns: dict[str, pa.Field] = {}
     for column in (column for schema in schemas for column in schema):
-        known = kinds.setdefault(column.name, column.type)
-        if known != column.type:
-            kinds[column.name] = _TEXT
-            with contextlib.suppress(pa.ArrowException):
-                both = [_schema(value=kind) for kind in (known, column.type)]
-                kinds[column.name] = pa.unify_schemas(both, promote_options="permissive")[0].type
-    return _schema(**kinds)
+        known = columns.get(column.name, column)
+        kind = _common_type(known.type, column.type)
+        columns[column.name] = pa.field(column.name, kind, True, known.metadata or column.metadata)
+    return pa.schema(columns.values())
+
+
+def _common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    """Whole numbers and fractions become floats. Types that Arrow can't unify become text."""
+    if a == b:
+        return a
+    with contextlib.suppress(pa.ArrowException):
+        both = [_schema(value=a), _schema(value=b)]
+        return pa.unify_schemas(both, promote_options="permissive")[0].type
+    return _TEXT
 
 
 def widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
@@ -198,7 +206,7 @@ def widened(table: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
-    """As text, an array is JSON."""
+    """An array that is stored as text is written as JSON."""
     if column.null_count == len(column):
         return pa.nulls(len(column), kind)
     if _TEXT in (column.type, kind) and (column.type.num_fields or kind.num_fields):

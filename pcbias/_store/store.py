@@ -1,55 +1,294 @@
-"""A folder of results: its format version, and the tables that describe what was asked for."""
+"""`Store`: how the rest of pcbias reads and writes results, without knowing their files."""
 
 import contextlib
 import functools
-import itertools
+import hashlib
+import secrets
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from pcbias._base.errors import InputError
-from pcbias._data.spectrum import Spectrum
-from pcbias._store import activity, ages, checkpoints, descriptions, index
+from pcbias._base.errors import Error, InputError
+from pcbias._conditions.settings import BY_CHANNEL, digest
+from pcbias._data.prepare import Preparer
+from pcbias._data.spectrum import CENTRED, Spectrum
+from pcbias._store import checkpoints, columns, datasets, descriptions, migrate, running
 from pcbias._store.cache import cached
-from pcbias._store.examples import CRITICAL, NAMING, NEIGHBOURLY, is_filled, with_columns
-from pcbias._store.files import SET_ASIDE, Damaged, Files, T
-from pcbias._store.folder import Folder
-from pcbias._store.format import MARKER, in_schema, make_room, read_marker, write_marker
-from pcbias._store.inventory import Inventory, Row
-from pcbias._store.ledger import Ledger, is_users
-from pcbias._store.ranges import NAME
-from pcbias._store.runs import Runs
-from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, build, to_array
-from pcbias._store.survey import members_of, take_survey
+from pcbias._store.check import check_condition, check_store
+from pcbias._store.commit import FILE_NAME, by_file, commit_trained, rows_of
+from pcbias._store.descriptions import assessment_id, path_of, spectrum_id, stored_ids
+from pcbias._store.files import SET_ASIDE, Damaged, Files, Folder, T
+from pcbias._store.inventory import Inventory
+from pcbias._store.recorded import INDEX, Placed, RecordedEnsemble, fingerprinted
+from pcbias._store.schemas import SCHEMAS, BlockResults, Row, from_rows
+from pcbias._store.sweeps import add_run
+from pcbias._theory.example_scores import critical_pc_scores, neighbour_scores
 
-_REPORT, _MLFLOW = "report", "mlflow"
+_REPORT, _MLFLOW, _IDENTITY = "report", "mlflow", "store-id.txt"
 
 
 class Store:
     """With `create` it is opened for writing: made if it isn't there, and upgraded if it is old."""
 
     def __init__(self, location: str, create: bool = False) -> None:
-        self.files = _open(location)
-        self.ledger = Ledger(self.files)
-        self._wary = False  # Whether reading has met damage.
-        # Before the lock, so that a newer store stays untouched.
+        self.files = _open(location)  # Only for the modules of this folder.
+        self.files.migration = migrate.EarlierFormats(self.files)
+        self.location = self.files.where()
+        self.on_s3 = not isinstance(self.files, Folder)
+        self.running = running.Running(self.files)
+        self._first_files = columns.FirstFiles(self.files)
+        self._met_damage = False
+        self._frozen_sweeps: list[Row] | None = None
+        self._frozen_assessments: dict[str, list[Row]] = {}
+        # Before the lock is taken, so that a store of a newer format stays untouched.
         if not (_is_store(self.files) or create):
             raise InputError(
-                f"There is no store at {self.files.where()}: it has neither a sound {MARKER} nor "
-                "any table. Name the folder that a sweep wrote to, or start one with "
+                f"There is no store at {self.location}: it has neither a sound {migrate.MARKER} "
+                "nor any table. Name the folder that a sweep wrote to, or start one with "
                 "`pcbias run loc`."
             )
         if create:
             with self.files.locked():
-                self._create()
-                make_room(self.files)
+                if not _is_store(self.files):
+                    _create(self.files)
+                migrate.add_columns(self.files)
 
     @staticmethod
     def exists(location: str) -> bool:
         return _is_store(_open(location))
+
+    # Members
+
+    def commit(self, results: BlockResults) -> None:
+        """Add the trained members and measurements that are new. The stored ones never change."""
+        with self.files.locked(), self._first_files.widened_for(results):
+            commit_trained(self.files, results)
+
+    def commit_recorded(
+        self,
+        results: BlockResults,
+        member: int | None = None,
+        replica: dict[str, str] | None = None,
+        curves: pa.Table | None = None,
+    ) -> Placed:
+        """Store one recorded run, unless it is there: as `member`, if that number is free.
+
+        A run is recognised by its tables. One that diverged keeps none, so give its `curves`. In a
+        process group, `replica` has this process's `rank` and a digest of the `weights`.
+        """
+        (row,) = results.members
+        row = fingerprinted(row, results.tables, replica, curves)
+        with self.files.locked():
+            ensemble = RecordedEnsemble(self.files, results.condition)
+            return ensemble.commit(row, results.tables, member)
+
+    def holds_recorded(self, condition: str, member: int) -> bool:
+        """Whether it is stored whole. One whose files are damaged can be recorded again."""
+        return RecordedEnsemble(self.files, condition).holds(member)
+
+    def read_members(
+        self, table: str, condition: str, members: list[int], columns: list[str] | None = None
+    ) -> Iterator[pa.Table]:
+        """These members' rows in order, a file at a time, so that memory stays bounded."""
+        for name, own in by_file(condition, members).items():
+            yield rows_of(self.files.read_table(f"{table}/{name}", columns), own)
+
+    def unify_columns(self, tables: Iterable[str]) -> None:
+        """Give each user's measurement one schema. It reads all their files, so call it once."""
+        for table in filter(columns.is_users, tables):
+            with self.files.locked():
+                columns.unify(self.files, table)
+
+    def checkpoints(self) -> checkpoints.Checkpoints:
+        return checkpoints.Checkpoints(self.files)
+
+    # What is stored, and what is damaged
+
+    def inventory(self, thorough: bool = False, within: Collection[str] | None = None) -> Inventory:
+        """A quick inventory is read when it is first used. A thorough one checks every byte.
+
+        `within` keeps the thorough part to some conditions, and their data.
+        """
+        if thorough or self._met_damage:
+            found = check_store(self.files, thorough=True, within=within)
+            return Inventory(lambda _: found)
+        files = self.files
+        return Inventory(lambda id: check_condition(files, id) if id else check_store(files))
+
+    def repair(self, within: Collection[str] | None = None) -> Inventory:
+        """Take a thorough inventory, and clear trained members' damaged and uncommitted rows."""
+        with self.files.locked():
+            found = check_store(self.files, thorough=True, within=within, repair=True)
+        return Inventory(lambda _: found)
+
+    def despite_damage(self, read: Callable[[], T]) -> T:
+        """If `read` meets damage that a quick inventory missed, retry it with thorough ones."""
+        with contextlib.suppress(Damaged):
+            return read()
+        self._met_damage = True
+        return read()
+
+    def warn_of_losses(self, inventory: Inventory) -> None:
+        """Warn in Python, for callers that have no page or terminal to list the losses on."""
+        if losses := inventory.losses:
+            more = f" `pcbias status` names {len(losses) - 1:,} more." * (len(losses) > 1)
+            message = f"Results may be left out. {losses[0].in_words(self.location)}{more}"
+            warnings.warn(message, stacklevel=2)
+
+    # The tables with a file for each condition or dataset, under its id
+
+    def has(self, table: str, id: str) -> bool:
+        """Whether the file is there, and sound."""
+        return descriptions.is_sound(self.files, table, id)
+
+    def table(self, table: str, id: str, columns: list[str] | None = None) -> pa.Table:
+        return self.files.read_table(path_of(table, id), columns)
+
+    def tables_of(self, table: str, conditions: Iterable[Row]) -> list[pa.Table]:
+        """The sound files of a table that describe these conditions, or their data."""
+        ids = descriptions.ids_for(table, conditions)
+        return [self.table(table, id) for id in ids if self.has(table, id)]
+
+    def add(self, table: str, id: str, make: Callable[[], pa.Table]) -> None:
+        """Make and write a file, unless it is there and sound."""
+        if not self.has(table, id):
+            content = make()
+            with self.files.locked():
+                if not self.has(table, id):
+                    self.replace(table, id, content)
+
+    def replace(self, table: str, id: str, content: pa.Table, date: int | None = None) -> None:
+        """`date` is for a copy, which keeps its original's."""
+        with self.files.locked():
+            if table in descriptions.DATED:
+                date = self._next_date(table, id) if date is None else date
+                content = descriptions.dated(content, date)
+            if table == "conditions":
+                schema = migrate.add_columns(self.files, content.schema)
+                content = migrate.with_columns(content, schema)
+            self.files.write_table(path_of(table, id), content)
+
+    def _next_date(self, table: str, id: str) -> int:
+        with contextlib.suppress(Damaged):
+            return descriptions.now_after(descriptions.date_of(self.table(table, id)) or 0)
+        return descriptions.now_after()
+
+    def conditions(self, ids: Iterable[str] | None = None) -> dict[str, Row]:
+        """The rows of all conditions, or of these."""
+        return {row["condition"]: row for row in self._rows("conditions", ids)}
+
+    def has_forecast(self, id: str) -> bool:
+        return self.has("forecasts", id) and self.has("forecast_pcs", id)
+
+    def forecasts(self) -> list[str]:
+        """The conditions that have a forecast."""
+        return list(filter(self.has_forecast, stored_ids(self.files, "forecasts")))
+
+    def _rows(self, table: str, ids: Iterable[str] | None = None) -> list[Row]:
+        """It leaves out damaged files, which the inventory names."""
+        ids = stored_ids(self.files, table) if ids is None else ids
+        sound, _ = descriptions.read_each(self.files, table, ids)
+        return [row for rows in sound.values() for row in rows.to_pylist()]
+
+    # Datasets
+
+    def datasets(self) -> dict[str, Row]:
+        return {row["data_id"]: row for row in self._rows("datasets")}
+
+    def add_dataset(self, preparer: Preparer) -> None:
+        """Store its description, spectra and examples. If they are there, update their names."""
+        dataset, id = preparer.dataset, preparer.dataset.id
+        row = datasets.dataset_table(dataset)
+        self.add("datasets", id, lambda: row)
+        if self.table("datasets", id)["names"] != row["names"]:
+            with self.files.locked():
+                if self.has("examples", id):
+                    self.update_examples(id, datasets.as_columns(datasets.names_of(dataset)))
+                self.replace("datasets", id, row)
+        for basis, compute in datasets.spectra_of(preparer):
+            self.add_spectrum(id, basis, compute)
+        if dataset.texts:
+            self.add("texts", id, lambda: datasets.texts_table(dataset))
+        self.add("examples", id, lambda: datasets.examples_table(dataset))
+
+    def has_spectrum(self, data_id: str, basis: str) -> bool:
+        return self.has("spectra", spectrum_id(data_id, basis))
+
+    def add_spectrum(self, data_id: str, basis: str, compute: Callable[[], Spectrum]) -> None:
+        """Decompose a dataset once, so that members trained at any time share one basis."""
+
+        def make() -> pa.Table:
+            return datasets.spectrum_table(data_id, basis, compute())
+
+        id = spectrum_id(data_id, basis)
+        self.add("spectra", id, lambda: cached(f"spectra-{id}", make))
+
+    def spectrum(self, data_id: str, basis: str, directions: bool = True) -> Spectrum:
+        with self.files.open_table(path_of("spectra", spectrum_id(data_id, basis))) as file:
+            spectrum = datasets.read_spectrum(file, directions)
+        pa.default_memory_pool().release_unused()
+        return spectrum
+
+    def has_scores(self, data_id: str, group: Sequence[str]) -> bool:
+        """Whether a group of the columns of `examples` has been computed."""
+        return datasets.is_filled(self.table("examples", data_id, list(group[:1]))[0])
+
+    def score_examples(self, preparer: Preparer, neighbours: bool = True) -> None:
+        """Fill in the scores that come from the data alone. No training needs them."""
+        dataset, inputs = preparer.dataset, functools.cache(lambda: preparer.under(BY_CHANNEL))
+
+        def fill(group: Sequence[str], compute: Callable[[], Mapping[str, Any]]) -> None:
+            if not self.has_scores(dataset.id, group):
+                scores = cached(f"{group[0]}-{dataset.id}", lambda: datasets.as_columns(compute()))
+                self.update_examples(dataset.id, scores)
+
+        centred = functools.partial(self.spectrum, dataset.id, CENTRED)
+        fill(datasets.CRITICAL, lambda: critical_pc_scores(dataset, inputs(), centred()))
+        if neighbours:
+            fill(datasets.NEIGHBOURLY, lambda: neighbour_scores(dataset, inputs()))
+
+    def update_examples(self, data_id: str, columns: pa.Table) -> None:
+        with self.files.locked():
+            before = self.table("examples", data_id)
+            if (now := datasets.with_columns(before, columns)) != before:
+                self.replace("examples", data_id, now)
+
+    # Sweeps, and the outputs of users' experiments
+
+    def sweeps(self) -> list[Row]:
+        return self._rows("sweeps") if self._frozen_sweeps is None else self._frozen_sweeps
+
+    def add_sweep(self, name: str, rows: list[Row]) -> None:
+        """Record what a run of a sweep asks for. Conditions of its earlier runs stay part of it."""
+        with self.files.locked():
+            add_run(self.files, name, rows)
+
+    def assessment(self, sweep: str, data_id: str) -> list[Row]:
+        """Its rows of `assessments`. Empty if the file is missing or damaged."""
+        id = assessment_id(sweep, data_id)
+        with contextlib.suppress(Damaged):
+            return self._frozen_assessments.get(id) or self.described("assessments", id).to_pylist()
+        return []
+
+    def set_assessment(self, sweep: str, data_id: str, rows: list[Row]) -> None:
+        if rows != self.assessment(sweep, data_id):
+            self.replace(
+                "assessments", assessment_id(sweep, data_id), from_rows("assessments", rows)
+            )
+
+    def freeze(self, sweeps: Collection[str]) -> None:
+        """From now on, ignore later runs' changes to `sweeps`, and to these sweeps' assessments."""
+        self._frozen_sweeps = self.sweeps()
+        for id in stored_ids(self.files, "assessments"):
+            sweep, _, data_id = id.rpartition("-")
+            if sweep in sweeps:
+                self._frozen_assessments[id] = self.assessment(sweep, data_id)
+
+    # The report and MLflow
 
     @functools.cached_property
     def report(self) -> Files:
@@ -63,213 +302,84 @@ class Store:
         return Folder(str(self.files.cache / _REPORT))
 
     def mlflow_folder(self) -> Path:
+        """It is on this machine: in the cache, if the store is on S3 or is read-only."""
         writable = self.files.writable(_MLFLOW)
         return (self.files.local if writable else self.files.cache) / _MLFLOW
 
-    def _create(self) -> None:
-        if _is_store(self.files):
-            return
-        if taken := list(filter(self.files.exists, (*SCHEMAS, MARKER, _REPORT, _MLFLOW))):
-            raise InputError(
-                f"{self.files.where()} isn't a store, and pcbias would write into its "
-                f"{taken[0]!r}. Choose another folder with --store."
-            )
-        write_marker(self.files, SCHEMAS["conditions"])
+    @functools.cached_property
+    def mlflow_backups(self) -> Files | None:
+        """Where a store on S3 keeps copies of MLflow's database. None for a store on a disk."""
+        return _open(self.files.where(_MLFLOW)) if self.on_s3 else None
 
-    def survey(
-        self, repair: bool = False, thorough: bool = False, within: Collection[str] | None = None
-    ) -> Inventory:
-        """What is stored, and what is at fault. A thorough survey checks every byte.
+    def revisions(self) -> dict[str, object]:
+        """Values that change with what can be added late, and are equal in a copy of the store.
 
-        A repair is thorough, and clears the way to train again what is lost. `within` keeps both
-        to some conditions, and to their data.
+        They are by id: a dataset's for its scores, a condition's for its forecasts, and an
+        assessment's for its outputs.
         """
-        if repair or thorough or self._wary:
-            with self.files.locked() if repair else contextlib.nullcontext():
-                found = take_survey(self.files, repair, True, within)
-            return Inventory(lambda _: found)
-        return Inventory(lambda id: members_of(self.files, id) if id else take_survey(self.files))
+        found: dict[str, list[object]] = defaultdict(list)
+        for table in ("examples", "loc_forecasts"):  # A file of `examples` grows with its scores.
+            for name, size in sorted(self.files.sizes(table).items()):
+                found[name.removesuffix(".parquet")].append(size)
+        for id in self.forecasts():
+            found[id].append("forecast")
+        for id in stored_ids(self.files, "assessments"):
+            content = self.files.read(path_of("assessments", id))
+            found[id].append(hashlib.sha256(content).hexdigest())
+        return dict(found)
 
-    def warn_of_losses(self, inventory: Inventory) -> None:
-        """For a reader that has no page or terminal of its own to name them on."""
-        if losses := inventory.losses:
-            more = f" `pcbias status` names {len(losses) - 1:,} more." * (len(losses) > 1)
-            message = f"Results may be left out. {losses[0].in_words(self.files.where())}{more}"
-            warnings.warn(message, stacklevel=2)
+    def identity(self) -> str:
+        """It hashes the location and a random id, since machines share paths and copies ids."""
+        files = self.files
+        if not files.exists(_IDENTITY):
+            with contextlib.suppress(Error), files.locked():  # A read-only store goes by its path.
+                if not files.exists(_IDENTITY):
+                    files.write(_IDENTITY, secrets.token_hex(8).encode())
+        random_id = files.read(_IDENTITY).hex() if files.exists(_IDENTITY) else ""
+        return digest({"id": random_id, "at": self.location})
 
-    def despite_damage(self, read: Callable[[], T]) -> T:
-        """Read again with thorough surveys, if `read` meets damage that a quick one can't see."""
-        with contextlib.suppress(Damaged):
-            return read()
-        self._wary = True
-        return read()
+    # moved: old spellings, until every caller has followed.
 
-    def add(self, table: str, id: str, make: Callable[[], pa.Table]) -> None:
-        """Describe a condition or dataset in a table, unless that has been done."""
-        self._add(f"{table}/{id}.parquet", make)
+    @property
+    def ledger(self) -> "Store":
+        return self
 
-    def replace(self, table: str, id: str, content: pa.Table) -> None:
-        with self.files.locked():
-            self._write(f"{table}/{id}.parquet", content)
-
-    def has(self, table: str, id: str) -> bool:
-        """Whether it is there, and sound."""
-        return descriptions.is_sound(self.files, f"{table}/{id}.parquet")
+    read, add_recorded, align, add_scores = (
+        read_members,
+        commit_recorded,
+        unify_columns,
+        update_examples,
+    )
 
     def described(self, table: str, id: str, columns: list[str] | None = None) -> pa.Table:
-        return self.files.read_table(f"{table}/{id}.parquet", columns)
+        return self.table(table, id, columns)
 
-    def has_scores(self, data_id: str, group: Sequence[str]) -> bool:
-        """Whether a group of the columns of `examples` has been computed."""
-        return is_filled(self.described("examples", data_id, list(group[:1]))[0])
-
-    def add_scores(self, data_id: str, columns: pa.Table) -> None:
-        """Set some columns of `examples`."""
-        with self.files.locked():
-            before = self.described("examples", data_id)
-            if (now := with_columns(before, columns)) != before:
-                self.replace("examples", data_id, now)
-
-    def has_forecast(self, id: str) -> bool:
-        return self.has("forecasts", id) and self.has("forecast_pcs", id)
+    def survey(self, repair: bool = False, thorough: bool = False, within: Any = None) -> Inventory:
+        return self.repair(within) if repair else self.inventory(thorough, within)
 
     def assessments(self) -> list[str]:
-        """The ids of those that are stored."""
-        ids = (Path(path).stem for path in self._paths("assessments"))
-        return [id for id in ids if self.has("assessments", id)]
-
-    def forecasts(self) -> list[str]:
-        """The conditions that have one."""
-        return [id for path in self._paths("forecasts") if self.has_forecast(id := Path(path).stem)]
-
-    def datasets(self) -> dict[str, Row]:
-        return {row["data_id"]: row for row in self._rows(self._paths("datasets"))}
-
-    def add_descriptions(self, source: "Store") -> None:
-        """Copy what another store says of data, conditions and sweeps, if it is new or newer."""
-        # Conditions go last, so that each has its data's descriptions if the copy is cut short.
-        for table in (*sorted({*DESCRIPTIONS} - {*ages.DATED, "sweeps"}), *ages.DATED):
-            for path in source._paths(table):
-                if not descriptions.is_sound(source.files, path):
-                    continue
-                if table in ages.DATED:
-                    self._keep_newer(source, path)
-                else:
-                    self._add(path, functools.partial(source.files.read_table, path))
-        for id, group in itertools.product(source.datasets(), (CRITICAL, NEIGHBOURLY)):
-            theirs = source.has("examples", id) and source.has_scores(id, group)
-            if theirs and not self.has_scores(id, group):
-                self.add_scores(id, source.described("examples", id, list(group)))
-        for name in (Path(path).stem for path in source._paths("sweeps")):
-            with self.files.locked():
-                Runs(self.files, name).merge(Runs(source.files, name))
-
-    def _keep_newer(self, source: "Store", path: str) -> None:
-        theirs, id = source.files.read_table(path), Path(path).stem
-        made = ages.made(source.files, path, theirs)
-        with self.files.locked():
-            sound = descriptions.is_sound(self.files, path)
-            if sound and ages.made(self.files, path, self.files.read_table(path)) >= made:
-                return
-            if path.startswith("datasets/") and source.has("examples", id):  # Its names go with it.
-                self.add_scores(id, source.described("examples", id, list(NAMING)))
-            self._write(path, theirs, made)
-
-    def add_sweep(self, name: str, rows: list[Row]) -> None:
-        """Record what a sweep asks for. Its conditions from earlier runs stay part of it."""
-        with self.files.locked():
-            Runs(self.files, name).add(rows)
-
-    def add_spectrum(self, data_id: str, basis: str, compute: Callable[[], Spectrum]) -> None:
-        """Decompose a dataset once, so that members trained at any time share one basis."""
-
-        def table() -> pa.Table:
-            found = compute()
-            return build(
-                "spectra",
-                found.rank,
-                data_id=data_id,
-                basis=basis,
-                pc=np.arange(1, found.rank + 1),
-                eigenvalue=found.eigenvalues,
-                direction=found.directions,
-            )
-
-        name = f"{data_id}-{basis}"
-        self.add("spectra", name, lambda: cached(f"spectra-{name}", table))
-
-    def spectrum(self, data_id: str, basis: str, directions: bool = True) -> Spectrum:
-        with self.files.parquet(f"spectra/{data_id}-{basis}.parquet") as file:
-            values = to_array(file.read(["eigenvalue"], use_threads=False)["eigenvalue"])
-            rows, done = np.empty((len(values), 0)), 0
-            # A group at a time, because the directions may take a gigabyte.
-            for group in range(file.num_row_groups * directions):
-                part = to_array(file.read_row_group(group, ["direction"], False)["direction"])
-                rows = rows if done else np.empty((len(values), part.shape[1]))
-                rows[done : done + len(part)] = part
-                done += len(part)
-        pa.default_memory_pool().release_unused()
-        return Spectrum(values, rows)
-
-    def conditions(self, ids: Iterable[str] | None = None) -> dict[str, Row]:
-        """The rows of all conditions, or of these."""
-        paths = self._paths("conditions") if ids is None else map(_condition_path, ids)
-        return {row["condition"]: row for row in self._rows(paths)}
-
-    def sweeps(self) -> list[Row]:
-        rows = self._rows(self._paths("sweeps"))
-        return [row | {"latest": row["latest"] or _recorded(row)} for row in rows]
-
-    def _add(self, path: str, make: Callable[[], pa.Table]) -> None:
-        """Write a file whose content follows from its name, unless it is there and sound."""
-        if not descriptions.is_sound(self.files, path):
-            table = make()
-            with self.files.locked():
-                if not descriptions.is_sound(self.files, path):
-                    self._write(path, table)
-
-    def _write(self, path: str, table: pa.Table, made: int | None = None) -> None:
-        """Hold the lock. `made` is the date of a copy's original."""
-        if made is not None:
-            table = ages.dated(table, made)
-        elif path.partition("/")[0] in ages.DATED:
-            table = ages.successor(self.files, path, table)
-        if path.startswith("conditions/"):
-            table = in_schema(table, make_room(self.files, table.schema))
-        self.files.write_table(path, table)
-
-    def _paths(self, table: str) -> list[str]:
-        names = (name for name in self.files.sizes(table) if descriptions.is_ours(table, name))
-        return sorted(f"{table}/{name}" for name in names)
-
-    def _rows(self, paths: Iterable[str]) -> Iterator[Row]:
-        def read(path: str) -> list[Row]:
-            with contextlib.suppress(Damaged):  # `survey` names it.
-                return descriptions.read_small(self.files, path).to_pylist()
-            return []
-
-        return itertools.chain.from_iterable(self.files.each(read, paths))
+        return [id for id in stored_ids(self.files, "assessments") if self.has("assessments", id)]
 
 
 def is_reserved(name: str) -> bool:
     """Whether a store may use this name at its top. It leaves out built-in measurements."""
-    working = activity.FOLDER, checkpoints.FOLDER, index.FOLDER, SET_ASIDE
-    return name in (*SCHEMAS, *working, MARKER, _REPORT, _MLFLOW) or is_users(name)
+    folders = *SCHEMAS, running.FOLDER, checkpoints.FOLDER, INDEX, SET_ASIDE, _REPORT, _MLFLOW
+    return name in (*folders, migrate.MARKER, _IDENTITY) or columns.is_users(name)
 
 
-def _recorded(asked: Row) -> bool:
-    """A Recorder asks for no number of members. All its configs count as the latest run's."""
-    return not asked["members"]
-
-
-def _condition_path(id: str) -> str:
-    return f"conditions/{id}.parquet"
+def _create(files: Files) -> None:
+    if taken := list(filter(files.exists, (*SCHEMAS, migrate.MARKER, _REPORT, _MLFLOW))):
+        raise InputError(
+            f"{files.where()} isn't a store, and pcbias would write into its {taken[0]!r}. "
+            "Choose another folder with --store."
+        )
+    migrate.write_marker(files, SCHEMAS["conditions"])
 
 
 def _is_store(files: Files) -> bool:
-    """Tables that were copied without the marker are known by their files' names."""
-    return read_marker(files) is not None or any(
-        NAME.fullmatch(name) or descriptions.is_ours("conditions", name)
+    """Tables that were copied without `format.json` are known by their files' names."""
+    return migrate.read_marker(files) is not None or any(
+        FILE_NAME.fullmatch(name) or descriptions.is_ours("conditions", name)
         for table in ("conditions", "members", "accessibility")
         for name in files.sizes(table)
     )
@@ -277,7 +387,7 @@ def _is_store(files: Files) -> bool:
 
 def _open(location: str) -> Files:
     if location.startswith("s3://"):
-        from pcbias._store.bucket import Bucket  # boto3 is slow to import.
+        from pcbias._store.s3 import Bucket  # boto3 is slow to import.
 
         return Bucket(location)
     if "://" in location or not location:

@@ -101,7 +101,7 @@ def test_halves_add_up_and_an_old_copy_changes_nothing(tmp_path):
 
 def test_a_fast_clock_doesnt_outrank_what_came_after_it(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("pcbias._store.ages.time", mock.Mock(time_ns=lambda: 2**62))
+        patch.setattr("pcbias._store.descriptions.time", mock.Mock(time_ns=lambda: 2**62))
         ask(tmp_path / "fast", [2], verdict=1)
     ask(merged(tmp_path / "later", tmp_path / "fast"), [3], verdict=2)
     assert shown(merged(tmp_path / "fast", tmp_path / "later")) == ([3], 2)
@@ -161,7 +161,7 @@ def play_orders(folder, seed):
             case "diverge":  # As when it is trained again for another measurement.
                 row = {"member": 0, "state": "diverged", "reason": "NaN", "measurements": []}
                 id = rng.choice(sorted(read(store, "sweeps").query("members > 0").condition))
-                Store(str(store)).ledger.commit(BlockResults(id, [row]))
+                Store(str(store)).commit(BlockResults(id, [row]))
 
     results = []
     for order in range(3):  # Into a new store, into one of them, and in two groups.
@@ -172,7 +172,7 @@ def play_orders(folder, seed):
             rest = [merged(folder / "group", *rest)]
         results.append(contents(merged(target, *rest)))
     assert results[0] == results[1] == results[2]
-    assert shown(target)[1] == 6 and not Store(str(target)).survey(thorough=True).faults
+    assert shown(target)[1] == 6 and not Store(str(target)).inventory(thorough=True).faults
     for store in stores:
         assert set(read(store, "curves").loss) <= set(read(target, "curves").loss)
     before = snapshot(target)

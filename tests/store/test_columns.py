@@ -13,7 +13,7 @@ import pcbias
 from damage import X, Y
 from helpers import quickly
 from pcbias import Data, Grid, Sweep
-from pcbias._store.folder import Folder
+from pcbias._store.files import Folder
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
@@ -30,14 +30,14 @@ def commit(store, id, member=0):
     asked = {"condition": id, "members": 2, "measurements": [TABLE], "analysis": "loc"}
     store.add_sweep("s", [asked])
     table = pa.Table.from_pylist([{"condition": id, "member": member} | COLUMNS[id]])
-    store.ledger.commit(BlockResults.of(id, [member], {}, {TABLE: table}, 1.0, {}))
+    store.commit(BlockResults.of(id, [member], {}, {TABLE: table}, 1.0, {}))
 
 
 def check_own_rows(store, ids):
-    inventory = store.survey(thorough=True)
+    inventory = store.inventory(thorough=True)
     assert not [fault for fault in inventory.faults if fault.path.startswith((TABLE, "members"))]
     for id in ids:
-        (rows,) = store.ledger.read(TABLE, id, members := inventory.measured(id, [TABLE]))
+        (rows,) = store.read_members(TABLE, id, members := inventory.measured(id, [TABLE]))
         expected = [{"condition": id, "member": member} | COLUMNS[id] for member in members]
         assert members and repr(rows.to_pylist()) == repr(expected)
 
@@ -64,9 +64,9 @@ def test_aligned_files_have_one_schema_and_keep_their_own_even_after_a_kill(tmp_
         replace(*arguments)
 
     with mock.patch.object(Folder, "_replace", dying), contextlib.suppress(StopIteration):
-        store.ledger.align([TABLE])
+        store.unify_columns([TABLE])
     check_own_rows(store, COLUMNS)
-    store.ledger.align([TABLE])
+    store.unify_columns([TABLE])
     check_own_rows(store, COLUMNS)
     files = sorted((tmp_path / TABLE).iterdir())
     found = pa.concat_tables(pq.ParquetFile(file).read() for file in files).to_pydict()

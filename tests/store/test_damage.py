@@ -13,8 +13,7 @@ import damage
 from helpers import ROOT, blank_figures, call, quickly, read, snapshot
 from pcbias import Grid, Results, Sweep
 from pcbias._mlflow.runs import TABLES, views
-from pcbias._store import seal
-from pcbias._store.checkpoints import Checkpoints
+from pcbias._store import parquet
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import read_table
 from pcbias.analysis._tables.study import find_studies
@@ -38,7 +37,7 @@ def test_a_sequence_of_damage_ends_undisturbed_or_with_the_loss_named(undisturbe
 
 def test_an_undisturbed_store_has_no_fault(undisturbed):
     for store in (undisturbed.early, undisturbed.whole):
-        assert not Store(str(store)).survey(thorough=True).faults
+        assert not Store(str(store)).inventory(thorough=True).faults
 
 
 def test_every_file_is_named_when_it_is_deleted_or_has_a_byte_flipped(store):
@@ -55,11 +54,11 @@ def test_every_file_is_named_when_it_is_deleted_or_has_a_byte_flipped(store):
 
 def test_no_flipped_bit_passes_for_a_sound_file(store):
     content = next(store.glob("sweeps/*")).read_bytes()
-    assert seal.intact(content)
+    assert parquet.is_intact(content)
     for place in range(len(content)):
         flipped = bytearray(content)
         flipped[place] ^= 1 << place % 8
-        if seal.intact(bytes(flipped)) is not False:  # The footer's length leads to the seal.
+        if parquet.is_intact(bytes(flipped)) is not False:  # The footer's length leads to the seal.
             assert len(content) - 8 <= place < len(content) - 4
             (store / "sweeps/x.parquet").write_bytes(flipped)
             assert not Store(str(store)).files.is_sound("sweeps/x.parquet")
@@ -123,22 +122,22 @@ def test_a_quick_status_reads_sizes_alone(undisturbed, store, capsys):
 def test_the_spectra_of_another_standardisation_are_the_stores_own(tmp_path):
     grid = Grid(standardise="global", width=2, epochs=1, members=1)
     quickly(Sweep("global", quick=grid), tmp_path, subsample=50)
-    assert not Store(str(tmp_path)).survey().faults
+    assert not Store(str(tmp_path)).inventory().faults
     (path := next(tmp_path.glob("spectra/*-centred-global.parquet"))).unlink()
     assert f"Missing: {path}. " in damage.status_of(tmp_path)
 
 
 def test_a_damaged_checkpoint_is_named(undisturbed, store):
     opened = Store(str(store))
-    Checkpoints(opened.files).save(undisturbed.trained, [0], [], b"A block's state")
-    assert not opened.survey(thorough=True).faults
+    opened.checkpoints().save(undisturbed.trained, [0], [], b"A block's state")
+    assert not opened.inventory(thorough=True).faults
     flip(path := next(store.glob("checkpoints/*")))
     assert f"Damaged: {path}. " in damage.status_of(store)
 
 
 def test_a_file_of_the_first_release_is_checked_by_its_pages(tmp_path):
     shutil.unpack_archive(ROOT / "tests/release/d088eeb.zip", tmp_path)
-    assert not Store(str(tmp_path)).survey(thorough=True).faults
+    assert not Store(str(tmp_path)).inventory(thorough=True).faults
     path = min(tmp_path.glob("accessibility/*"))
     content = bytearray(path.read_bytes())
     chunk = pq.read_metadata(path).row_group(0).column(6)

@@ -13,8 +13,7 @@ import damage
 from damage import LEARNING, SEEDS
 from helpers import call, read, snapshot
 from pcbias import Results
-from pcbias._store.files import Files
-from pcbias._store.folder import Folder
+from pcbias._store.files import Folder
 from pcbias._store.store import Store
 
 
@@ -36,7 +35,7 @@ def another_run(undisturbed, n):
 
 
 def members(undisturbed, store):
-    return sorted(Store(str(store)).survey(thorough=True).members[undisturbed.recorded])
+    return sorted(Store(str(store)).inventory(thorough=True).members[undisturbed.recorded])
 
 
 @pytest.mark.parametrize("table", ["members", "curves"])
@@ -47,10 +46,10 @@ def test_they_return_with_a_file_that_was_moved_aside(undisturbed, store, tmp_pa
     with pytest.warns(UserWarning, match="members 0-2.*can't be recomputed"):
         damage.train(store)
     assert snapshot(store) == before
-    added = Store(str(store)).ledger.add_recorded(another_run(undisturbed, 1))
+    added = Store(str(store)).commit_recorded(another_run(undisturbed, 1))
     aside.rename(path)
     assert members(undisturbed, store) == [*SEEDS, added.member]
-    assert not Store(str(store)).survey(thorough=True).faults
+    assert not Store(str(store)).inventory(thorough=True).faults
 
 
 @pytest.mark.parametrize(("table", "zeros"), [("members", 0), ("predictions", 0), ("curves", 100)])
@@ -67,7 +66,7 @@ def test_those_of_a_damaged_file_can_be_recorded_again(undisturbed, store, table
 
 def test_rows_that_another_run_replaces_are_kept_and_never_mixed_with_it(undisturbed, store):
     (path := first_file(undisturbed, store, "members")).unlink()
-    Store(str(store)).ledger.add_recorded(another_run(undisturbed, 1), 0)
+    Store(str(store)).commit_recorded(another_run(undisturbed, 1), 0)
     assert undisturbed.rows.keys() <= undisturbed.recorded_rows(store).keys()
     shutil.copy(first_file(undisturbed, undisturbed.whole, "members"), path)
     shutil.copy(
@@ -90,13 +89,13 @@ def test_members_whose_files_have_all_gone_are_named(undisturbed, store):
 def test_a_run_is_stored_once_under_a_free_number(undisturbed, store, indexed):
     if not indexed:  # As the first release left it.
         shutil.rmtree(store / "index")
-    add = Store(str(store)).ledger.add_recorded
+    add = Store(str(store)).commit_recorded
     assert add(undisturbed.runs[10]) == add(undisturbed.runs[10], 7) == (10, True)
     assert add(another_run(undisturbed, 1), 2) == (3, False)
     assert add(another_run(undisturbed, 2), 42) == (42, False)
     with ThreadPoolExecutor(4) as pool:
         runs = [another_run(undisturbed, n) for n in range(3, 10)] * 2
-        list(pool.map(lambda run: Store(str(store)).ledger.add_recorded(run), runs))
+        list(pool.map(lambda run: Store(str(store)).commit_recorded(run), runs))
     assert members(undisturbed, store) == [*range(13), 42]
     curves = read(store, "curves").query("condition == @undisturbed.recorded")
     assert list(curves.groupby("member").size()) == [3] * 14
@@ -106,10 +105,10 @@ def test_adding_one_reads_as_many_files_however_many_there_are(undisturbed, stor
     counts = []
     for n in range(1, 32):
         with (
-            mock.patch.object(Files, "read", autospec=True, side_effect=Files.read) as reads,
+            mock.patch.object(Folder, "read", autospec=True, side_effect=Folder.read) as reads,
             mock.patch.object(Folder, "sizes", side_effect=AssertionError("listed a folder")),
         ):
-            added = Store(str(store), create=True).ledger.add_recorded(another_run(undisturbed, n))
+            added = Store(str(store), create=True).commit_recorded(another_run(undisturbed, n))
         if added.member % 10 == 5:
             counts.append(sum(read.args[1].endswith(".parquet") for read in reads.call_args_list))
     assert len(counts) == 4 and len(set(counts)) == 1
@@ -117,8 +116,8 @@ def test_adding_one_reads_as_many_files_however_many_there_are(undisturbed, stor
 
 def test_one_conditions_members_are_found_without_reading_anothers(undisturbed):
     store = Store(str(undisturbed.whole))
-    with mock.patch.object(Files, "read", autospec=True, side_effect=Files.read) as reads:
-        assert tuple(store.survey().members[undisturbed.recorded]) == SEEDS
+    with mock.patch.object(Folder, "read", autospec=True, side_effect=Folder.read) as reads:
+        assert tuple(store.inventory().members[undisturbed.recorded]) == SEEDS
     assert all(undisturbed.recorded in read.args[1] for read in reads.call_args_list)
 
 

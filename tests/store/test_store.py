@@ -28,8 +28,8 @@ from pcbias import Grid, InputError, Sweep
 from pcbias._data.prepare import Preparer
 from pcbias._measurements import built_in_names
 from pcbias._measurements.convergence import Convergence
+from pcbias._store.commit import rows_of
 from pcbias._store.files import Files
-from pcbias._store.ranges import only
 from pcbias._store.schemas import SCHEMAS, BlockResults
 from pcbias._store.store import Store
 
@@ -98,7 +98,7 @@ def test_racing_and_repeated_commits_never_double_a_row(tmp_path):
     blocks = [range(0, 4), range(2, 13), [12], range(5, 9), range(0, 13)] * 2
     results = [train(images(), block, **TINY) for block in blocks]
     with ThreadPoolExecutor(5) as pool:
-        list(pool.map(lambda r: Store(str(tmp_path), create=True).ledger.commit(r), results))
+        list(pool.map(lambda r: Store(str(tmp_path), create=True).commit(r), results))
     assert list(read(tmp_path, "members").member) == list(range(13))
     assert read(tmp_path, "curves").groupby("member").size().to_dict() == dict.fromkeys(
         range(13), 6
@@ -121,10 +121,10 @@ def test_a_crash_between_any_two_writes_loses_and_doubles_nothing(
         patch.setattr(Files, "write", crash)
         fill(tmp_path, members=12, **TINY)
     (tmp_path / "curves" / ".half-written.parquet.tmp").write_bytes(b"PAR1")
-    assert not Store(str(tmp_path)).survey().damaged
+    assert not Store(str(tmp_path)).inventory().damaged
     assert all(len(read(tmp_path, table)) for table in MEASURED)
 
-    Store(str(tmp_path)).survey(repair=True)
+    Store(str(tmp_path)).repair()
     committed = set(read(tmp_path, "members").member)
     assert committed >= {0, 1, 2} and not list(tmp_path.rglob("*.tmp"))
     assert all(set(read(tmp_path, table).member) == committed for table in MEASURED)
@@ -153,7 +153,7 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
         file = min((path / table).iterdir())
         file.write_bytes(file.read_bytes()[:-100])
         assert f"Damaged: {file}" in call(capsys, "status", path)[1]
-        assert not run(path, sweep)[0].survey().damaged
+        assert not run(path, sweep)[0].inventory().damaged
         assert len(read(path, table)) == len(read(whole, table))
     assert_same_results(path, whole)
 
@@ -161,8 +161,8 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
 def test_reading_members_costs_each_file_only_its_own_ten(whole):
     store = Store(str(whole))
     (id,) = store.conditions()
-    with mock.patch("pcbias._store.ledger.only", wraps=only) as spy:
-        parts = list(store.ledger.read("curves", id, [1, 9, 11]))
+    with mock.patch("pcbias._store.store.rows_of", wraps=rows_of) as spy:
+        parts = list(store.read_members("curves", id, [1, 9, 11]))
     assert [set(part["member"].to_pylist()) for part in parts] == [{1, 9}, {11}]
     assert [call.args[1] for call in spy.call_args_list] == [[1, 9], [11]]
 
@@ -170,7 +170,7 @@ def test_reading_members_costs_each_file_only_its_own_ten(whole):
 def test_a_failure_is_retried_and_never_replaces_a_result(tmp_path, capsys):
     store, (block,) = fill(tmp_path, members=2, **TINY)
     failure = {"state": "failed", "reason": "RuntimeError: no", "measurements": []}
-    store.ledger.commit(BlockResults(block.ensemble.id, [{"member": m, **failure} for m in (1, 2)]))
+    store.commit(BlockResults(block.ensemble.id, [{"member": m, **failure} for m in (1, 2)]))
     assert list(read(tmp_path, "members").state) == ["done", "done", "failed"]
     assert (
         "Failed: member 2 of digits width=4 lr=0.02 epochs=2 precision=float64 (RuntimeError: no)"
@@ -197,12 +197,12 @@ def test_a_folder_with_someone_elses_report_is_not_taken_over(tmp_path):
 def test_a_missing_description_is_named(tmp_path):
     store, (block,) = fill(tmp_path, members=2, **TINY)
     (tmp_path / f"conditions/{block.ensemble.id}.parquet").unlink()
-    assert store.survey().damaged == [f"conditions/{block.ensemble.id}.parquet"]
-    assert not fill(tmp_path, members=2, **TINY)[0].survey().damaged
+    assert store.inventory().damaged == [f"conditions/{block.ensemble.id}.parquet"]
+    assert not fill(tmp_path, members=2, **TINY)[0].inventory().damaged
 
 
 def test_a_spectrum_is_read_back_whole_from_several_row_groups(tmp_path, monkeypatch):
-    monkeypatch.setattr("pcbias._store.files._GROUP_BYTES", 2000)
+    monkeypatch.setattr("pcbias._store.parquet._GROUP_BYTES", 2000)
     store, spectrum = Store(str(tmp_path), create=True), Preparer(images()).spectrum("centred")
     store.add_spectrum("id", "centred", lambda: spectrum)
     assert pq.ParquetFile(tmp_path / "spectra/id-centred.parquet").num_row_groups > 3

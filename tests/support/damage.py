@@ -25,7 +25,7 @@ from helpers import images, quickly, snapshot
 from pcbias import Data, Grid, Recorder, Results, Sweep
 from pcbias._cli import status
 from pcbias._store.collect import collect
-from pcbias._store.folder import Folder
+from pcbias._store.files import Folder
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
@@ -102,8 +102,8 @@ class Undisturbed:
             for name in ("trained", "mine")
         )
         self.runs = {}
-        for member, row in store.survey().members[self.recorded].items():
-            tables = {t: next(store.ledger.read(t, self.recorded, [member])) for t in LEARNING}
+        for member, row in store.inventory().members[self.recorded].items():
+            tables = {t: next(store.read_members(t, self.recorded, [member])) for t in LEARNING}
             del row["fingerprint"]  # The store adds it.
             self.runs[member] = BlockResults(self.recorded, [row], tables)
         self.rows = self.recorded_rows(self.whole)
@@ -227,7 +227,7 @@ class Sequence:
         self._record_the_missing()
         recorder(store, 0)  # Making one restores its descriptions.
         self._check_kept(before)
-        assert not self._recorded_lost() and not Store(str(store)).survey(thorough=True).losses
+        assert not self._recorded_lost() and not Store(str(store)).inventory(thorough=True).losses
         self._check_whole()
         return bool(lost & set(before.values()))
 
@@ -271,7 +271,7 @@ class Sequence:
         assert not gone, f"rows of the recorded members {gone} were deleted"
 
     def _recorded_lost(self):
-        found = Store(str(self.store), create=True).survey(thorough=True)
+        found = Store(str(self.store), create=True).inventory(thorough=True)
         return set(SEEDS) - set(found.measured(self.truth.recorded, LEARNING))
 
     def _record_the_missing(self):
@@ -280,7 +280,7 @@ class Sequence:
                 record(self.store, seed)
             else:
                 recorder(self.store, seed)
-                Store(str(self.store)).ledger.add_recorded(self.truth.runs[seed], seed)
+                Store(str(self.store)).commit_recorded(self.truth.runs[seed], seed)
 
     def _any_file(self, pattern="**/*"):
         found = (p for p in self.store.glob(pattern) if p.is_file() and p.stat().st_size)

@@ -1,8 +1,12 @@
-"""Files on S3, or on a server that speaks its protocol."""
+"""Files on S3, or on a server that speaks its protocol, and the lease that locks them."""
 
 import contextlib
 import io
 import os
+import random
+import secrets
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,8 +18,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._store.files import LOCK, Files, T, cache_for
-from pcbias._store.lease import Lease, Overtaken, Version
+from pcbias._store.files import LOCK, Files, Overtaken, T, cache_for
 
 _READERS = 16  # Reading a small file is mostly waiting, so many are read at once.
 _LARGEST_PUT = 5 * 10**9  # Bytes that S3 takes in one request.
@@ -26,6 +29,73 @@ _ERRORS: dict[int, type[Exception]] = {
     412: Overtaken,
     416: EOFError,  # The end of an empty file was asked for.
 }
+_EXPIRY = 30.0  # Seconds after which a lease that isn't renewed can be taken over.
+_RENEWALS = 6  # In that time.
+_LONGEST_PAUSE = 0.5  # Seconds between two looks at a lock that is held.
+
+Version = str | None  # A file's ETag, or None if the file is absent.
+
+
+class Lease:
+    """A lock between machines, made of one file that is replaced only if it hasn't changed.
+
+    An empty file is a free lock. The holder keeps changing the file, so a file that stays the same
+    belongs to a holder that has died, and is taken over. No two machines' clocks are compared.
+
+    `look` gives the file and its version. `swap` replaces that version, or raises Overtaken.
+    """
+
+    def __init__(
+        self, look: Callable[[], tuple[bytes, Version]], swap: Callable[[bytes, Version], str]
+    ) -> None:
+        self._look, self._swap = look, swap
+        self._token, self._renewals = secrets.token_hex(8), 0
+        self._version: Version = None
+        self._renewed = 0.0  # By the wall clock, which goes on while a laptop sleeps.
+        self._renewing = threading.Lock()
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        self._acquire()
+        ended = threading.Event()
+
+        def keep() -> None:
+            while not ended.wait(_EXPIRY / _RENEWALS):
+                with contextlib.suppress(OSError):  # `confirm` raises it before the next write.
+                    self._renew()
+
+        keeper = threading.Thread(target=keep, daemon=True)
+        keeper.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            keeper.join()
+            with contextlib.suppress(OSError):  # It expires.
+                self._swap(b"", self._version)
+
+    def confirm(self) -> None:
+        """Raises Overtaken if this process stalled for so long that another took the lock."""
+        if not 0 <= time.time() - self._renewed < _EXPIRY / 2:
+            self._renew()
+
+    def _acquire(self) -> None:
+        since = time.monotonic()
+        while True:
+            asked = time.monotonic()
+            holder, version = self._look()
+            if version != self._version:
+                self._version, since = version, time.monotonic()
+            if not holder or asked - since > _EXPIRY:
+                with contextlib.suppress(Overtaken):
+                    return self._renew()
+            time.sleep(random.SystemRandom().uniform(0, _LONGEST_PAUSE))  # Users seed `random`.
+
+    def _renew(self) -> None:
+        with self._renewing:
+            started = time.time()
+            self._version = self._swap(f"{self._token} {self._renewals}".encode(), self._version)
+            self._renewals, self._renewed = self._renewals + 1, started
 
 
 @dataclass
@@ -139,7 +209,7 @@ class Bucket(Files):
             self._s3.upload_fileobj(io.BytesIO(content), **self._address(name))
 
     def _confirmed(self) -> dict[str, Version]:
-        """The versions that this thread has seen under the lock, once it is sure to hold it."""
+        """Check that the lease is still held, and return the versions of files read under it."""
         if not (self._lock.is_locked and self._hold):
             return {}
         self._hold.lease.confirm()

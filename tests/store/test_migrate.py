@@ -56,7 +56,7 @@ def test_the_upgrade_survives_a_kill_at_each_of_its_steps(tmp_path):
     upgraded = tmp_path / f"killed-{steps}"
     for step in range(steps):
         store = tmp_path / f"killed-{step}"
-        assert not Store(str(store)).survey().damaged
+        assert not Store(str(store)).inventory().damaged
         pd.testing.assert_frame_equal(Results(store).scores(), scores)
         Store(str(store), create=True)
         assert snapshot(store) == snapshot(upgraded)
@@ -99,7 +99,7 @@ def test_a_later_releases_setting_is_read_and_kept(tmp_path):
     (tmp_path / "format.json").write_text(json.dumps(marker))
     fill(tmp_path, seed=2, **TINY)
     assert sorted(read(tmp_path, "conditions").novelty.fillna(0)) == [0, 0.5, 1]
-    assert len(Results(tmp_path).table("loc", novelty=0.5)) == 2 and not store.survey().damaged
+    assert len(Results(tmp_path).table("loc", novelty=0.5)) == 2 and not store.inventory().damaged
 
 
 def test_a_read_only_store_of_format_1_is_read_reported_on_and_collected(tmp_path):

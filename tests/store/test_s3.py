@@ -14,8 +14,8 @@ import pytest
 import damage
 from helpers import images, train
 from pcbias import Error
-from pcbias._store import lease
-from pcbias._store.ranges import only
+from pcbias._store import s3
+from pcbias._store.commit import rows_of
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
@@ -28,9 +28,9 @@ trained, recorded = pickle.load(sys.stdin.buffer)
 store = Store(sys.argv[1], create=True)
 print("ready", flush=True), input()
 for results in trained:
-    store.ledger.commit(results)
+    store.commit(results)
 for results in recorded:
-    store.ledger.add_recorded(results)
+    store.commit_recorded(results)
 print("done", flush=True), input()
 with store.files.locked():
     print("locked", flush=True), input()
@@ -57,16 +57,16 @@ def members():
     block = train(images(n=12), range(8), width=2, epochs=1)
     return [
         BlockResults(
-            "a" * 16, [row], {k: only(t, [row["member"]]) for k, t in block.tables.items()}
+            "a" * 16, [row], {k: rows_of(t, [row["member"]]) for k, t in block.tables.items()}
         )
         for row in block.members
     ]
 
 
 def stored(store, id, table="curves"):
-    inventory = store.survey(thorough=True)
+    inventory = store.inventory(thorough=True)
     assert not [fault for fault in inventory.faults if id in fault.path and "-" in fault.path]
-    (rows,) = store.ledger.read(table, id, list(inventory.members[id]))
+    (rows,) = store.read_members(table, id, list(inventory.members[id]))
     return rows
 
 
@@ -95,7 +95,7 @@ def test_two_processes_lose_nothing_and_a_killed_one_blocks_nobody(
         finally:
             first.kill()
             second.kill()
-    monkeypatch.setattr(lease, "EXPIRY", 0.3)
+    monkeypatch.setattr(s3, "_EXPIRY", 0.3)
     store = machine()
     losses = [loss for each in members for loss in each.tables["curves"]["loss"].to_pylist()]
     assert stored(store, "a" * 16)["loss"].to_pylist() == losses
@@ -107,11 +107,11 @@ def test_two_processes_lose_nothing_and_a_killed_one_blocks_nobody(
 
 def test_a_slow_holder_keeps_the_lock(machine, members, monkeypatch):
     first, second = machine(), machine()
-    monkeypatch.setattr(lease, "EXPIRY", 1.0)
+    monkeypatch.setattr(s3, "_EXPIRY", 1.0)
     with ThreadPoolExecutor(1) as pool, first.files.locked():
-        waiting = pool.submit(second.ledger.commit, members[1])
+        waiting = pool.submit(second.commit, members[1])
         time.sleep(2)
-        first.ledger.commit(members[0])
+        first.commit(members[0])
         assert not waiting.done()
     assert set(stored(first, "a" * 16)["member"].to_pylist()) == {0, 1}
 
@@ -119,22 +119,22 @@ def test_a_slow_holder_keeps_the_lock(machine, members, monkeypatch):
 @pytest.mark.parametrize("stalls", ["before a read", "before a write"])
 def test_a_holder_that_stalls_undoes_nothing(machine, members, monkeypatch, stalls):
     first, second = machine(), machine()
-    first.ledger.commit(members[0])
-    monkeypatch.setattr(lease, "EXPIRY", 0.3)
-    monkeypatch.setattr(lease, "_RENEWALS", 0.001)  # As if the whole process were stopped.
+    first.commit(members[0])
+    monkeypatch.setattr(s3, "_EXPIRY", 0.3)
+    monkeypatch.setattr(s3, "_RENEWALS", 0.001)  # As if the whole process were stopped.
     request, pending = "get_object" if "read" in stalls else "put_object", [members[1]]
     send = getattr(first.files._s3, request)
 
     def late(**arguments):
         if pending and "/curves/" in arguments["Key"]:
-            second.ledger.commit(pending.pop())
+            second.commit(pending.pop())
         return send(**arguments)
 
     monkeypatch.setattr(first.files._s3, request, late)
     with pytest.raises(Error, match="another machine"):
-        first.ledger.commit(members[2])
+        first.commit(members[2])
     assert set(stored(second, "a" * 16)["member"].to_pylist()) == {0, 1}
-    first.ledger.commit(members[2])
+    first.commit(members[2])
     assert set(stored(second, "a" * 16)["member"].to_pylist()) == {0, 1, 2}
 
 
@@ -144,13 +144,13 @@ def test_a_write_whose_answer_was_lost_still_counts(machine, members, monkeypatc
     monkeypatch.setattr(
         store.files._s3, "put_object", lambda **given: send(**given) and send(**given)
     )
-    store.ledger.commit(members[0])
+    store.commit(members[0])
     assert set(stored(store, "a" * 16)["member"].to_pylist()) == {0}
 
 
 def test_large_and_empty_files(machine, monkeypatch):
     files, content = machine().files, os.urandom(9 * 2**20) + b"PAR1"  # It is sent in parts.
-    monkeypatch.setattr("pcbias._store.bucket._LARGEST_PUT", 10)
+    monkeypatch.setattr("pcbias._store.s3._LARGEST_PUT", 10)
     with files.locked():
         for each in (b"", content, b"short"):
             files.write("spectra/a", each)

@@ -13,7 +13,7 @@ import torch
 from pcbias._conditions.settings import Condition
 from pcbias._models.cnn.networks import build
 from pcbias._store.store import Store
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 from pcbias._training.cards import obstacle
 from pcbias._training.precision import apply_precision, autocast
 from pcbias.sweeps.loc import sweep

@@ -10,14 +10,14 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from pcbias._run.block import Message
+from pcbias._run.block import Message, Spacing
+from pcbias._run.head import Head
 from pcbias._run.progress import Meter
 from pcbias._run.ray import cluster
-from pcbias._run.units import Spacing
-from pcbias._run.writer import ResultWriter
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 from pcbias._store.store import Store
-from pcbias._sweep import CHECKPOINT_EVERY, plan_of
+from pcbias._sweep.options import CHECKPOINT_EVERY
+from pcbias._sweep.sweep import plan_of
 from pcbias.sweeps.loc import sweep
 
 TRIALS = 8
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     blocks = plan_of(sweep, "paper", {}, fetch=False).blocks(Inventory(), on_gpu=True)
     blocks.sort(key=lambda block: -block.checkpoint_bytes)
     blocks = [type(block)(block.ensemble, block.members, 0) for block in blocks[:TRIALS]]
-    writer, storing = ResultWriter(Store(sys.argv[1], create=True), Meter(1, 1), print), []
+    writer, storing = Head(Store(sys.argv[1], create=True), Meter(1, 1), print), []
 
     def receive(block, message):
         started, busy = time.monotonic(), time.thread_time()

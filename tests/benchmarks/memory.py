@@ -16,7 +16,7 @@ from pcbias._run.progress import Display
 from pcbias._run.register import register
 from pcbias._store.schemas import BlockResults, build
 from pcbias._store.store import Store
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 
 SIZES = {"cifar": (50_000, 10_000, 32), "stl": (5000, 8000, 96), "report": (50_000, 10_000, 5)}
 MEMBERS, EPOCHS = 100, 140

@@ -8,7 +8,7 @@ import pytest
 
 from helpers import ROOT, quickly
 from pcbias import Sweep
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 from pcbias.sweeps.scores import sweep as scores
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, call, fill, pcbias, read, sets
 from mlflow_runs import runs
 from pcbias import Grid, Sweep
-from pcbias._sweep import Suite, plan_of
+from pcbias._sweep.sweep import Suite, plan_of
 from pcbias.analysis._claims.experiment import PAPERS
 from pcbias.analysis._report.folder import write_report
 from pcbias.sweeps.paper import sweep as paper

@@ -20,8 +20,7 @@ from pcbias._conditions.settings import Condition
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
 from pcbias._measurements import built_in
-from pcbias._run.plan import prepared
-from pcbias._run.units import PlannedEnsemble
+from pcbias._run.ensemble import PlannedEnsemble, prepared
 from pcbias._store.schemas import to_array
 from pcbias._store.store import Store
 

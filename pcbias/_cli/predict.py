@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pcbias._base.defaults import preset_or_default
 from pcbias._base.errors import InputError
-from pcbias._base.terminal import say, warn
-from pcbias._cli import data_options, display, sweep_files
+from pcbias._base.terminal import say, table, warn
 from pcbias._cli.export import destination, export, refuse_among_data
+from pcbias._cli.run import find_sweep
 from pcbias._conditions.grid import Grid
 from pcbias._conditions.naming import shared
 from pcbias._conditions.rules import OPEN_SHARE
@@ -22,12 +21,12 @@ from pcbias._run.predict import forecast_sweep, predict_in_closed_form, require_
 from pcbias._run.progress import Display, meter_for_here
 from pcbias._store.ledger import Row
 from pcbias._store.store import Store
-from pcbias._sweep.options import TARGET
+from pcbias._sweep.options import TARGET, data_of, settings_of
 from pcbias._sweep.sweep import Sweep, plan_of
 from pcbias._theory.closed_form import CONVERGED, ClosedForm
 from pcbias.analysis._report.folder import read_table, write_report
 from pcbias.analysis._stats.interval import in_words
-from pcbias.analysis._tables.forecast import before_training
+from pcbias.analysis._tables.derived.forecasts import before_training
 
 _SHOWN_PCS = 8
 
@@ -37,12 +36,9 @@ def command(options: Namespace) -> int:
         raise InputError("--preset and --target need a sweep, as in `pcbias predict loc`.")
     out = destination(options.out) if options.out else None
     target = OPEN_SHARE.parse("--target", TARGET if options.target is None else options.target)
-    settings = sweep_files.overrides(options.set, options.dataset)
-    if options.sweep:
-        sweep, preset = sweep_files.find(options.sweep), preset_or_default(options.preset)
-    else:
-        sweep, preset = Sweep("predict", quick=Grid()), "quick"
-    plan = plan_of(sweep, preset, settings, data_options.given(options))
+    sweep = find_sweep(options.sweep) if options.sweep else Sweep("predict", quick=Grid())
+    preset = options.preset if options.sweep else "quick"
+    plan = plan_of(sweep, preset, settings_of(options), data_of(options))
     if out:
         refuse_among_data(out, plan.sources)
     if options.sweep:
@@ -55,7 +51,8 @@ def command(options: Namespace) -> int:
 def _predict_sweep(plan: Plan, location: str, target: float, out: Path | None) -> None:
     store = forecast_sweep(plan, location, Display(say, warn, meter_for_here()))
     found = [(e, list(before_training(store, e.id, e.members, target))) for e in plan.ensembles]
-    display.table(
+    found = [(ensemble, rows) for ensemble, rows in found if rows]
+    table(
         ["Condition", "Outside the theory", "N", "LOC", "Accuracy", f"Members for {target}"],
         ([plan.describe(ensemble), *_cells(rows[0])] for ensemble, rows in found),
         text_columns=2,
@@ -94,7 +91,7 @@ def _predict_in_closed_form(plan: Plan, location: str, out: Path | None) -> None
     write_report(store)
     predicted = {ensemble.id for ensemble in plan.ensembles}
     if rows := [row for row in read_table(store, "forecast") if row["forecast"] in predicted]:
-        display.table(
+        table(
             ["Forecast", "Trained ensemble", "Networks", "Correlation"],
             ([r["forecast"], r["settings"], r["members"], in_words(r, "r")] for r in rows),
             text_columns=2,
@@ -107,7 +104,7 @@ def _predict_in_closed_form(plan: Plan, location: str, out: Path | None) -> None
 def _show_pcs(ensemble: PlannedEnsemble, found: ClosedForm) -> None:
     say(f"Forecast {ensemble.id} on {ensemble.dataset}: {shared([ensemble.condition])}")
     pcs = log_spaced(len(found.eigenvalues), _SHOWN_PCS)
-    display.table(
+    table(
         ["PC", "Eigenvalue", f"Epochs to within {CONVERGED:.0%}", "Left after the last epoch"],
         (
             [

@@ -15,9 +15,8 @@ from pcbias._measurements.forecast import store_closed_form
 from pcbias._models.classifier import networks_of
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
-from pcbias._run.prepare import register_condition
+from pcbias._run.prepare import Preparers, register_condition, register_data
 from pcbias._run.progress import Display
-from pcbias._run.register import registered_data
 from pcbias._store.schemas import from_rows
 from pcbias._store.store import Store
 from pcbias._theory import scope
@@ -28,7 +27,7 @@ _TABLE = "loc_forecasts"
 
 
 def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
-    """Add the forecasts that the store lacks."""
+    """Add the forecasts that the store lacks. A condition that the PCs rule out gets none."""
     plan.announce(display.say, display.warn)
     store = Store(location, create=True)
     wanted = {each.id for each in plan.ensembles if not store.has(_TABLE, each.id)}
@@ -41,7 +40,9 @@ def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
     meter = display.meter(len(wanted), len(wanted), "condition")
     with cpus.limited_threads(), meter.shown():
         meter.stage("Forecasting")
-        for preparer, ensembles in registered_data(plan, store, display.warn):
+        preparers = Preparers(plan.datasets, store)
+        plan = register_data(plan, preparers, display.warn)
+        for preparer, ensembles in preparers.groups(plan.ensembles):
             forecaster = Forecaster(preparer, _tangent_kernel) if preparer else None
             for each in (each for each in ensembles if each.id in wanted):
                 register_condition(store, preparer, each)
@@ -89,7 +90,9 @@ def require_closed_form(plan: Plan) -> None:
 def predict_in_closed_form(
     plan: Plan, store: Store, warn: Callable[[str], object]
 ) -> Iterator[Prediction]:
-    for preparer, ensembles in registered_data(plan, store, warn):
+    preparers = Preparers(plan.datasets, store)
+    plan = register_data(plan, preparers, warn)
+    for preparer, ensembles in preparers.groups(plan.ensembles):
         assert preparer is not None
         for ensemble in sorted(ensembles, key=plan.ensembles.index):
             found = store_closed_form(store, preparer, ensemble.condition)

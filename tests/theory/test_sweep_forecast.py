@@ -121,6 +121,19 @@ def test_a_sweeps_options_are_refused_without_one(option, tmp_path, capsys):
     assert status == 2 and "need a sweep" in errors and not (tmp_path / "s").exists()
 
 
+@pytest.mark.parametrize("sweep", [["loc"], []])
+def test_a_condition_that_the_pcs_rule_out_gets_a_warning_and_no_forecast(
+    sweep, tmp_path, capsys, monkeypatch, recwarn
+):
+    blank_figures(monkeypatch)
+    small = sets(width=8, depth=2, epochs=1, lr=0.01, whiten="none", labels="real", amplify="top")
+    options = ["--subsample", 100, *small, *sets(amplify_to="0.01,0.9"), "--store", tmp_path]
+    status, _, errors = call(capsys, "predict", *sweep, *options)
+    assert status == 0 and "amplify_to=0.01 can't amplify them" in errors
+    assert not [each for each in recwarn if "amplify" in str(each.message)]
+    assert list(read(tmp_path, "conditions").amplify_to) == [0.9]
+
+
 def test_forecasts_come_before_training_and_meet_its_results(tmp_path):
     common = {"dataset": Data("digits", subsample=400), "width": 64, "lr": 0.01, "members": 16}
     grids = [

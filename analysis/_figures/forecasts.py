@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from pcbias._conditions.models import LEARNING_TABLES
-from pcbias._store.inventory import Inventory, Row
+from pcbias._store.inventory import Inventory
+from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots

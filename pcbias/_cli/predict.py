@@ -19,7 +19,7 @@ from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
 from pcbias._run.predict import forecast_sweep, predict_in_closed_form, require_closed_form
 from pcbias._run.progress import Display, meter_for_here
-from pcbias._store.ledger import Row
+from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias._sweep.options import TARGET, data_of, settings_of
 from pcbias._sweep.sweep import Sweep, plan_of

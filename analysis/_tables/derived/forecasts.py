@@ -18,19 +18,13 @@ from pcbias._conditions.settings import Condition
 from pcbias._data.transforms import steps_of
 from pcbias._data.transforms.labels import labels_key
 from pcbias._store.conditions import condition_of
-from pcbias._store.inventory import Inventory, Row
+from pcbias._store.inventory import Inventory
+from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias._theory.scope import KERNEL, SPECTRUM
 from pcbias.analysis._stats.account import explained
-from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns, pearson
-from pcbias.analysis._stats.loc import (
-    Estimate,
-    ceiling,
-    loc_of,
-    networks_needed,
-    reliability,
-    rescale,
-)
+from pcbias.analysis._stats.interval import UNDEFINED, Estimate, Interval, as_columns, pearson
+from pcbias.analysis._stats.loc import ceiling, loc_of, networks_needed, reliability, rescale
 from pcbias.analysis._tables.declaration import (
     CONDITION,
     MEMBERS,

@@ -13,8 +13,7 @@ from pcbias._conditions.settings import digest
 from pcbias._conditions.user_code.code import short_name
 from pcbias._measurements import built_in, built_in_names
 from pcbias._measurements._user import BY
-from pcbias._store.inventory import Row
-from pcbias._store.schemas import stacked
+from pcbias._store.schemas import Row, stacked
 from pcbias.analysis._tables.declaration import CONDITION, SWEEP, DerivedTable, number, text, whole
 from pcbias.analysis._tables.evidence import Evidence
 

@@ -66,11 +66,11 @@ def prediction(store: Store, inventory: Inventory, comparison: Comparison) -> Fi
     id, condition, title = comparison.forecast, comparison.condition, comparison.title
     rows = comparison.rows[:_MOST_PANELS]
     figure, (spectrum, *axes) = plots.grid(1 + len(rows), columns=4, size=(2.9, 3))
-    curves = {"predicted": store.described("forecast_pcs", id)["remaining"].to_numpy()}
+    curves = {"predicted": store.table("forecast_pcs", id)["remaining"].to_numpy()}
     members = inventory.measured(id, ["convergence"])
     # Convergence is recorded along the raw PCs, and only whitening leaves those in their order.
     if len(members) > 1 and not condition.amplified and condition.transform == "none":
-        spread = read_convergence(store.ledger, id, members, condition).spread
+        spread = read_convergence(store, id, members, condition).spread
         curves[f"{len(members)} networks"] = spread[-1] / spread[0]
     for (name, values), shade in zip(curves.items(), (INK, colour(condition)), strict=False):
         centres, sizes, sums = plots.pooled(values**2)
@@ -82,7 +82,7 @@ def prediction(store: Store, inventory: Inventory, comparison: Comparison) -> Fi
     for ax, row in zip(axes, rows, strict=True):
         other = row["condition"]
         scores = grouped_accessibility(
-            store.ledger, other, inventory.measured(other, LEARNING_TABLES)
+            store, other, inventory.measured(other, LEARNING_TABLES)
         ).filled
         ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
         plots.dots(ax, predicted, scores.mean(axis=0))

@@ -64,7 +64,7 @@ def _predict_sweep(plan: Plan, location: str, target: float, out: Path | None) -
     _write(
         out, (_examples(plan, e, r["split"], accessibility=r["accessibility"]) for e, r in splits)
     )
-    if any(store.survey().members.values()):
+    if any(store.inventory().members.values()):
         write_report(store)
         say(f"Report: {store.report.where('index.html')}")
     else:

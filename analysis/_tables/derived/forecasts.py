@@ -53,9 +53,7 @@ _CEILING = number("ceiling", "The correlation that a perfect forecast would reac
 
 def _stored(store: Store, id: str) -> list[Row]:
     """A condition's rows of `loc_forecasts`, by every method."""
-    return (
-        store.described("loc_forecasts", id).to_pylist() if store.has("loc_forecasts", id) else []
-    )
+    return store.table("loc_forecasts", id).to_pylist() if store.has("loc_forecasts", id) else []
 
 
 def _own_forecasts(store: Store, id: str) -> list[Row]:
@@ -128,7 +126,7 @@ def _order_accounts(evidence: Evidence) -> Iterator[Row]:
         scored = study.conditions[id].unaltered and evidence.inventory.has_examples(study.rows[id])
         if scored and store.has_scores(study.data_id, ["discriminability"]):
             predictors["neighbours"] = evidence.example("discriminability")
-        scores = grouped_accessibility(store.ledger, id, summary.members).filled
+        scores = grouped_accessibility(store, id, summary.members).filled
         shares = dict.fromkeys((SPECTRUM, "neighbours", KERNEL), UNDEFINED)
         shares |= {name: explained(scores, values[None]) for name, values in predictors.items()}
         shares["together"] = whole = explained(scores, np.stack(list(predictors.values())))
@@ -194,7 +192,7 @@ def comparisons(
 
 def predicted_accessibility(store: Store, id: str) -> np.ndarray:
     """Of the training examples, in closed form."""
-    table = store.described("forecasts", id)
+    table = store.table("forecasts", id)
     return table["accessibility"].filter(pc.equal(table["split"], "train")).to_numpy()
 
 
@@ -203,7 +201,7 @@ def _in_words(c: Condition) -> str:
 
 
 def _correlation(predicted: np.ndarray, store: Store, inventory: Inventory, id: str) -> Row:
-    groups = grouped_accessibility(store.ledger, id, inventory.measured(id, LEARNING_TABLES))
+    groups = grouped_accessibility(store, id, inventory.measured(id, LEARNING_TABLES))
     r = Interval.correlation(lambda s: pearson(s.mean(axis=0), predicted), groups.filled)
     most = ceiling(reliability(loc_of(groups), groups.members))
     return {"members": groups.members, "ceiling": most} | as_columns("r", r)

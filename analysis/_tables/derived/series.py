@@ -24,12 +24,12 @@ _SIGNS = {"<": "_lt_", ">": "_gt_", "=": "_eq_", "≤": "_le_", "≥": "_ge_", "
 
 def _measured(evidence: Evidence) -> Iterator[Row]:
     """The mean over members of each column of numbers, in each measurement."""
-    ledger, inventory = evidence.store.ledger, evidence.inventory
+    store, inventory = evidence.store, evidence.inventory
     for id, asked in evidence.study.rows.items():
         for table in asked["measurements"]:
             declared = built_in(table).by if table in built_in_names() else None
             if (declared is not None or "@" in table) and (kept := inventory.measured(id, [table])):
-                files = [_scalars(file) for file in ledger.read(table, id, kept)]
+                files = [_scalars(file) for file in store.read_members(table, id, kept)]
                 by = json.loads(files[0].schema.metadata[BY]) if declared is None else declared
                 for name, step, value in _points(short_name(table), stacked(files), list(by)):
                     yield {"condition": id, "name": name, "step": step, "value": value}

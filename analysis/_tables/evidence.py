@@ -97,9 +97,7 @@ class StoredEnsemble:
         counts = Counter(member for rows in parts for member in rows["member"].to_pylist())
         if len(counts) != len(self.members) or len(set(counts.values())) != 1:
             chosen = f" with {where}" if where else ""
-            raise InputError(
-                f"In {table}, not every member has the same number of rows{chosen}, or some have none"
-            )
+            raise InputError(f"In {table}, not every member has equally many rows{chosen}, or any")
         rows = stacked(parts)
         if not _is_rectangular(rows[column]):
             raise InputError(

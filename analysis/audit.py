@@ -7,8 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._base.words import count
-from pcbias._store.ledger import Row
-from pcbias._store.schemas import SPLITS, stacked
+from pcbias._store.schemas import SPLITS, Row, stacked
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.findings import Finding
 from pcbias.analysis._claims.outputs import Gallery, Output, Rows, Table

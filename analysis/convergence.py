@@ -110,9 +110,7 @@ def _draw_by_epoch(ensemble: StoredEnsemble) -> Figure:
 
 
 def _draw_along_spectrum(ensemble: StoredEnsemble) -> Figure:
-    found = read_convergence(
-        ensemble.store.ledger, ensemble.id, ensemble.members, ensemble.condition
-    )
+    found = read_convergence(ensemble.store, ensemble.id, ensemble.members, ensemble.condition)
     shown = ["spread", "distance"][: 1 + ensemble.condition.linear]
     figure, axes = plots.grid(len(shown), size=(3.6 if len(shown) > 1 else 4.8, 2.8))
     for ax, what in zip(axes, shown, strict=True):

@@ -73,9 +73,7 @@ def _draw(ensembles: tuple[StoredEnsemble, StoredEnsemble]) -> Figure:
 
 
 def _draw_samples(evidence: Evidence, ensembles: tuple[StoredEnsemble, StoredEnsemble]) -> Figure:
-    samples = [
-        evidence.store.described("samples", ensemble.id).to_pydict() for ensemble in ensembles
-    ]
+    samples = [evidence.store.table("samples", ensemble.id).to_pydict() for ensemble in ensembles]
     rows = {"original": evidence.thumbnails(samples[0]["example"])}
     rows |= {
         ensemble.condition.amplify: s["image"]

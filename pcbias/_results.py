@@ -1,10 +1,9 @@
 """A store's results, as data frames, figures and networks."""
 
-import contextlib
 import dataclasses
 import html
 import os
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -17,8 +16,6 @@ from pcbias._conditions.naming import varying
 from pcbias._conditions.network import Network
 from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.code import UserCode, capture, short_name
-from pcbias._store.files import Damaged
-from pcbias._store.ledger import Row
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.experiment import Experiment
@@ -44,26 +41,6 @@ if TYPE_CHECKING:
     from pcbias._run.plan import Plan
 
 
-class _StoreAfterARun(Store):
-    """A later run of a sweep replaces what it asks for, and its experiment's outputs. Not here."""
-
-    def __init__(self, location: str, sweeps: Collection[str]) -> None:
-        super().__init__(location)
-        self._sweeps, self._outputs = super().sweeps(), dict[str, pa.Table]()
-        for id in self.assessments():
-            if id.rpartition("-")[0] in sweeps:
-                with contextlib.suppress(Damaged):
-                    self._outputs[id] = self.described("assessments", id)
-
-    def sweeps(self) -> list[Row]:
-        return self._sweeps
-
-    def described(self, table: str, id: str, columns: list[str] | None = None) -> pa.Table:
-        if table == "assessments" and id in self._outputs:
-            return self._outputs[id].select(columns or self._outputs[id].column_names)
-        return super().described(table, id, columns)
-
-
 class Results:
     """Reads a store, and never writes to it. It needs neither the data, nor torch, nor Ray.
 
@@ -74,9 +51,11 @@ class Results:
     def __init__(
         self, store: str | os.PathLike[str] | None = None, *, sweep: str | None = None
     ) -> None:
-        location = location_or_default(store)
-        self._store = Store(location) if sweep is None else _StoreAfterARun(location, [sweep])
-        self._scope: Scope | None = None if sweep is None else latest_run(self._store, sweep)
+        self._store = Store(location_or_default(store))
+        self._scope: Scope | None = None
+        if sweep is not None:
+            self._store.freeze([sweep])
+            self._scope = latest_run(self._store, sweep)
         self._report = ReportTables()
         self._summaries: dict[str, Summary] = {}
         # The user's code, where a run has left it at hand.
@@ -126,7 +105,7 @@ class Results:
         members = sum(len(selection.inventory.in_state(id, "done")) for id in selection.rows)
         sweeps = ", ".join(dict.fromkeys(study.sweep for study in selection.studies)) or "no sweep"
         sizes = f"{count(len(selection.rows), 'condition')}, {count(members, 'member')}"
-        return f"<Results of {sweeps} in {self._store.files.where()}: {sizes}>"
+        return f"<Results of {sweeps} in {self._store.location}: {sizes}>"
 
     def _repr_html_(self) -> str:
         return self._store.despite_damage(self._overview)
@@ -178,16 +157,11 @@ def results_of_run(
     store: Store, scope: Scope, experiments: Mapping[str, Experiment], models: Iterable[str]
 ) -> Results:
     """The results of one run, with the user's code. `scope` and `experiments` are by sweep."""
-    results = Results(store.files.where())
-    results._scope, results._store = scope, _StoreAfterARun(store.files.where(), scope)
+    results = Results(store.location)
+    results._store.freeze(scope)
+    results._scope = scope
     results._experiments, results._models = dict(experiments), {model: model for model in models}
     return results
-
-
-def results_of(plan: "Plan", store: Store) -> Results:  # moved
-    scope = {sweep.name: list(own) for sweep, own in plan.asked.items()}
-    experiments = {sweep.name: sweep.experiment for sweep in plan.asked}
-    return results_of_run(store, scope, experiments, (e.condition.model for e in plan.ensembles))
 
 
 def forecasts_of(plan: "Plan", store: Store, target: float) -> "pd.DataFrame":

@@ -265,7 +265,7 @@ def white_already(evidence: Evidence, condition: Condition) -> str:
 def _white_under(evidence: Evidence, rule: str) -> str:
     """Why the data, standardised by this rule, need no whitening. Empty if they do need it."""
     data, basis = evidence.study.data, stored_name(CENTRED, rule)
-    if not evidence.store.has("spectra", f"{data['data_id']}-{basis}"):
+    if not evidence.store.has_spectrum(data["data_id"], basis):
         return ""
     values = evidence.store.spectrum(data["data_id"], basis, directions=False).eigenvalues
     # Constant features don't count, and with few examples the rank doesn't show how many they are.

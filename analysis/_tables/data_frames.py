@@ -9,10 +9,8 @@ import pyarrow.compute as pc
 from pcbias._base.errors import InputError
 from pcbias._base.words import size
 from pcbias._conditions.naming import in_order, varying
-from pcbias._conditions.settings import BY_CHANNEL
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data import memory
-from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
 from pcbias._measurements import built_in, built_in_names
 from pcbias._measurements._measurement import Tidy, exploded
 from pcbias._measurements._rows import KEYS
@@ -52,14 +50,7 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
         found = (sorted(selection.inventory.members[id].items()) for id in ids)
         return [from_rows(name, [row for own in found for _, row in own])]
     if name in DESCRIPTIONS:
-        if "condition" not in SCHEMAS[name].names:
-            ids = list(dict.fromkeys(row["data_id"] for row in selection.rows.values()))
-        if name == "spectra":
-            rules = {BY_CHANNEL, *(c.standardise for c in selection.conditions.values())}
-            bases = [stored_name(b, rule) for rule in sorted(rules) for b in (CENTRED, UNCENTRED)]
-            ids = [f"{id}-{basis}" for id in ids for basis in bases]
-        files = [store.described(name, id) for id in ids if store.has(name, id)]
-        return files or [SCHEMAS[name].empty_table()]
+        return store.tables_of(name, selection.rows.values()) or [SCHEMAS[name].empty_table()]
     return _by_member(_version(name, selection), selection)
 
 
@@ -91,7 +82,7 @@ def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:
         reshape = built_in(table).tidy
     for id, condition in selection.conditions.items():
         if members := selection.inventory.measured(id, [table]):
-            for rows in reshape(selection.store.ledger.read(table, id, members), condition):
+            for rows in reshape(selection.store.read_members(table, id, members), condition):
                 if "condition" not in rows.column_names:
                     rows = rows.add_column(0, "condition", pa.repeat(id, len(rows)))
                 yield rows
@@ -104,7 +95,7 @@ def measured_columns(name: str, selection: Selection, keys: Collection[str]) -> 
     for table in (table for table in _versions(name, selection) if "@" in table):
         for id in selection.rows:
             first = selection.inventory.measured(id, [table])[:1]
-            for file in selection.store.ledger.read(table, id, first):
+            for file in selection.store.read_members(table, id, first):
                 yield from (column for column in file.schema if column.name not in KEYS)
 
 

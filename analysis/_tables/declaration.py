@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass, field
 import pyarrow as pa
 
 from pcbias._conditions.models import LEARNING_TABLES
-from pcbias._store.inventory import Row
+from pcbias._store.schemas import Row
 from pcbias.analysis._stats.interval import Interval, as_columns
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._tables.selection import Selection

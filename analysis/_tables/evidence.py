@@ -18,8 +18,8 @@ from pcbias._conditions.naming import format_value
 from pcbias._conditions.settings import DEFAULTS, RULES, Condition
 from pcbias._conditions.user_code.code import short_name
 from pcbias._measurements._user import BY
-from pcbias._store.examples import is_filled
-from pcbias._store.ledger import Inventory
+from pcbias._store.datasets import is_filled
+from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import SPLITS, stacked, to_array
 from pcbias._store.store import Store
 from pcbias.analysis._stats.health import is_unstable
@@ -86,9 +86,9 @@ class StoredEnsemble:
             raise unknown("table of this ensemble", table, asked)
         parts, by = [], list[str]()
         names = None if "@" in asked[table] else list(dict.fromkeys(["member", column, *where]))
-        for rows in self.store.ledger.read(asked[table], self.id, self.members, names):
+        for rows in self.store.read_members(asked[table], self.id, self.members, names):
             if absent := [name for name in (column, *where) if name not in rows.column_names]:
-                (whole,) = self.store.ledger.read(asked[table], self.id, self.members[:1])
+                (whole,) = self.store.read_members(asked[table], self.id, self.members[:1])
                 raise unknown(f"column of {table}", absent[0], whole.column_names)
             if len(rows := rows_with(table, rows, where)):
                 # The columns that tell a member's rows apart, in a measurement of the user's.
@@ -117,17 +117,17 @@ class StoredEnsemble:
 
     def accessibility(self) -> np.ndarray:
         """[members, training examples]"""
-        return np.array(list(each_accessibility(self.store.ledger, self.id, self.members)))
+        return np.array(list(each_accessibility(self.store, self.id, self.members)))
 
     def loc(self) -> Interval:
         """On the training split, with half of the members on each side."""
-        return loc_of(grouped_accessibility(self.store.ledger, self.id, self.members)).interval
+        return loc_of(grouped_accessibility(self.store, self.id, self.members)).interval
 
     @functools.cached_property
     def unstable(self) -> bool:
         if "curves" not in self.condition.traits.records:
             return False
-        where = self.store.ledger, self.id, self.members
+        where = self.store, self.id, self.members
         loss, _ = read_curves(*where)["train"]
         return is_unstable(loss, loss_of_a_guess(self.condition, loss, read_labels(*where)))
 
@@ -208,7 +208,7 @@ class Evidence:
         if id not in self.known or self.known[id].stamp != stamp:
             members = self.inventory.measured(id, LEARNING_TABLES)
             condition = self.study.conditions[id]
-            self.known[id] = summarise(self.store.ledger, id, members, condition, stamp)
+            self.known[id] = summarise(self.store, id, members, condition, stamp)
         return self.known[id]
 
     def ensembles(
@@ -281,13 +281,13 @@ class Evidence:
         return self._examples[column].to_numpy()
 
     def thumbnails(self, examples: Sequence[int]) -> list[bytes]:
-        table = self.store.described("examples", self.study.data_id, ["thumbnail"])
+        table = self.store.table("examples", self.study.data_id, ["thumbnail"])
         return table["thumbnail"].take(list(examples)).to_pylist()  # The training split is first.
 
     @functools.cached_property
     def _examples(self) -> pa.Table:
         columns = ["split", "label", "critical_pc", "stable_pc", "discriminability"]
-        table = self.store.described("examples", self.study.data_id, columns)
+        table = self.store.table("examples", self.study.data_id, columns)
         return table.filter(pc.equal(table["split"], "train"))
 
 

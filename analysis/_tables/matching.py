@@ -19,7 +19,7 @@ from pcbias._conditions.rules import listed, plain
 from pcbias._conditions.settings import DEFAULTS, Condition
 from pcbias._conditions.transform import Transform
 from pcbias._conditions.user_code.code import capture, name_of, short_name
-from pcbias._store.ledger import Row
+from pcbias._store.schemas import Row
 from pcbias.analysis._tables.study import Study
 
 

@@ -11,16 +11,16 @@ import pyarrow.compute as pc
 from pcbias._conditions.models import LEARNING_TABLES, MODELS
 from pcbias._conditions.settings import Condition
 from pcbias._measurements.convergence import AlongPcs
-from pcbias._store.inventory import Inventory, Row
-from pcbias._store.ledger import Ledger
-from pcbias._store.schemas import SPLITS, to_array
+from pcbias._store.inventory import Inventory
+from pcbias._store.schemas import SPLITS, Row, to_array
+from pcbias._store.store import Store
 from pcbias.analysis._stats.groups import Groups
 
 REPEATED = "repeated"  # The state of a copy, in analysis alone. The store keeps it as done.
 
 
 def each_member(
-    ledger: Ledger,
+    store: Store,
     table: str,
     id: str,
     members: list[int],
@@ -28,7 +28,7 @@ def each_member(
     splits: Sequence[str] = SPLITS,
 ) -> Iterator[tuple[str, dict[str, np.ndarray]]]:
     """Each member's columns on each split. Within a split, the members come in order."""
-    for rows in ledger.read(table, id, members, ["member", "split", *columns]):
+    for rows in store.read_members(table, id, members, ["member", "split", *columns]):
         for split in splits:
             if len(own := rows.filter(pc.equal(rows["split"], split))):
                 count = len(pc.unique(own["member"]))
@@ -39,24 +39,24 @@ def each_member(
 
 
 def _on_train(
-    ledger: Ledger, table: str, id: str, members: list[int], column: str
+    store: Store, table: str, id: str, members: list[int], column: str
 ) -> Iterator[np.ndarray]:
-    return (own[column] for _, own in each_member(ledger, table, id, members, [column], ["train"]))
+    return (own[column] for _, own in each_member(store, table, id, members, [column], ["train"]))
 
 
-def each_accessibility(ledger: Ledger, id: str, members: list[int]) -> Iterator[np.ndarray]:
+def each_accessibility(store: Store, id: str, members: list[int]) -> Iterator[np.ndarray]:
     """Each member's scores on the training split. An example that it never saw has NaN."""
-    return _on_train(ledger, "accessibility", id, members, "accessibility")
+    return _on_train(store, "accessibility", id, members, "accessibility")
 
 
-def each_seen(ledger: Ledger, id: str, members: list[int]) -> Iterator[np.ndarray]:
+def each_seen(store: Store, id: str, members: list[int]) -> Iterator[np.ndarray]:
     """Whether each member trained on each example."""
-    return (~np.isnan(scores) for scores in each_accessibility(ledger, id, members))
+    return (~np.isnan(scores) for scores in each_accessibility(store, id, members))
 
 
-def grouped_accessibility(ledger: Ledger, id: str, members: list[int]) -> Groups:
+def grouped_accessibility(store: Store, id: str, members: list[int]) -> Groups:
     """The scores on the training split, in bounded memory however many the members are."""
-    scores = each_accessibility(ledger, id, members)
+    scores = each_accessibility(store, id, members)
     partial = bool(np.isnan(first := next(scores)).any())
     groups = Groups.empty(len(members), first.shape, partial=partial)
     for place, own in enumerate(itertools.chain([first], scores)):
@@ -64,21 +64,21 @@ def grouped_accessibility(ledger: Ledger, id: str, members: list[int]) -> Groups
     return groups
 
 
-def agreement(ledger: Ledger, id: str, members: list[int], condition: Condition) -> np.ndarray:
+def agreement(store: Store, id: str, members: list[int], condition: Condition) -> np.ndarray:
     """TP-agreement [epochs + 1, n] on the training split, among the members that saw an example."""
-    right, seen_by, masks = np.zeros((), np.int32), np.zeros(()), each_seen(ledger, id, members)
-    for correct in _on_train(ledger, "predictions", id, members, "correct"):
+    right, seen_by, masks = np.zeros((), np.int32), np.zeros(()), each_seen(store, id, members)
+    for correct in _on_train(store, "predictions", id, members, "correct"):
         seen = next(masks) if condition.holdout else np.True_
         right, seen_by = right + (correct & seen), seen_by + seen
     return right / np.where(seen_by, seen_by, np.nan)
 
 
 def read_curves(
-    ledger: Ledger, id: str, members: list[int]
+    store: Store, id: str, members: list[int]
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each split's loss and accuracy, as [members, epochs + 1]."""
     columns = ["member", "split", "loss", "accuracy"]
-    table, curves = pa.concat_tables(ledger.read("curves", id, members, columns)), {}
+    table, curves = pa.concat_tables(store.read_members("curves", id, members, columns)), {}
     for split in pc.unique(table["split"]).to_pylist():
         own = table.filter(pc.equal(table["split"], split))
         loss, accuracy = (to_array(own[key]).reshape(len(members), -1) for key in columns[2:])
@@ -86,17 +86,17 @@ def read_curves(
     return curves
 
 
-def read_labels(ledger: Ledger, id: str, members: list[int]) -> np.ndarray:
+def read_labels(store: Store, id: str, members: list[int]) -> np.ndarray:
     """The labels that the condition trained on."""
-    (labels,) = _on_train(ledger, "accessibility", id, members[:1], "label")
+    (labels,) = _on_train(store, "accessibility", id, members[:1], "label")
     return labels
 
 
-def read_convergence(ledger: Ledger, id: str, members: list[int], condition: Condition) -> AlongPcs:
-    return AlongPcs.of(ledger.read("convergence", id, members), condition)
+def read_convergence(store: Store, id: str, members: list[int], condition: Condition) -> AlongPcs:
+    return AlongPcs.of(store.read_members("convergence", id, members), condition)
 
 
-def without_repeats(ledger: Ledger, inventory: Inventory, rows: Mapping[str, Row]) -> Inventory:
+def without_repeats(store: Store, inventory: Inventory, rows: Mapping[str, Row]) -> Inventory:
     """Mark the members that are copies of others, since copies would agree even on pure noise.
 
     `rows` are from `conditions`. pcbias seeds the built-in models itself, so they have no copies.
@@ -104,16 +104,16 @@ def without_repeats(ledger: Ledger, inventory: Inventory, rows: Mapping[str, Row
     members = {}
     for id in (id for id, row in rows.items() if row["model"] not in MODELS):
         members[id] = own = dict(inventory.members[id])
-        for member, first in _repeats(ledger, id, inventory.measured(id, LEARNING_TABLES)):
+        for member, first in _repeats(store, id, inventory.measured(id, LEARNING_TABLES)):
             reason = f"its loss is that of member {first} at every epoch"
             own[member] = own[member] | {"state": REPEATED, "reason": reason}
     return inventory.with_members(members)
 
 
-def _repeats(ledger: Ledger, id: str, members: list[int]) -> Iterator[tuple[int, int]]:
+def _repeats(store: Store, id: str, members: list[int]) -> Iterator[tuple[int, int]]:
     """Each copy, with the first member that has the same losses."""
     first: dict[bytes, int] = {}
-    for table in ledger.read("curves", id, members, ["member", "loss"]):
+    for table in store.read_members("curves", id, members, ["member", "loss"]):
         own = pc.unique(table["member"]).to_pylist()
         for member, loss in zip(own, to_array(table["loss"]).reshape(len(own), -1), strict=True):
             if (original := first.setdefault(hashlib.sha256(loss.data).digest(), member)) != member:

@@ -13,7 +13,8 @@ from pcbias._conditions.naming import format_value
 from pcbias._conditions.rules import listed
 from pcbias._conditions.settings import RULES, Condition
 from pcbias._store.conditions import condition_of
-from pcbias._store.ledger import Inventory, Row
+from pcbias._store.inventory import Inventory
+from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._tables.matching import conditions_with, fits, is_value
@@ -53,7 +54,7 @@ class Selection:
         # In the order of the grids. A condition that was only forecast is in no study.
         ids = [id for study in studies for id in study.conditions] + ([] if scope else list(rows))
         kept = [study for study in studies if study.conditions]
-        store.warn_of_losses(inventory := store.survey())
+        store.warn_of_losses(inventory := store.inventory())
         return cls(
             store, inventory, {id: rows[id] for id in ids}, kept, {} if known is None else known
         )
@@ -69,7 +70,7 @@ class Selection:
     @functools.cached_property
     def usable(self) -> Inventory:
         """The inventory that statistics use, in which copies of a member count once."""
-        return without_repeats(self.store.ledger, self.inventory, self.rows)
+        return without_repeats(self.store, self.inventory, self.rows)
 
     @functools.cached_property
     def evidence(self) -> list[Evidence]:

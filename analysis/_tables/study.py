@@ -15,7 +15,7 @@ from pcbias._conditions.rules import Value
 from pcbias._conditions.settings import NO_DATA_ID, OUTDATED, Condition
 from pcbias._data.dataset import is_image
 from pcbias._store.conditions import condition_of
-from pcbias._store.ledger import Row
+from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 
 MOST_IN_FOCUS = 7  # Conditions that a figure sets side by side.

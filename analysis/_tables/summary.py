@@ -8,8 +8,8 @@ import numpy as np
 
 from pcbias._conditions.settings import Condition
 from pcbias._data.spectrum import log_spaced
-from pcbias._store.ledger import Ledger
 from pcbias._store.schemas import SPLITS
+from pcbias._store.store import Store
 from pcbias.analysis._stats.agreement import bimodality, null_bimodality
 from pcbias.analysis._stats.groups import Groups, mean_of_seen
 from pcbias.analysis._stats.health import caveat, share_a_start
@@ -57,7 +57,7 @@ class Summary:
 
 
 def summarise(
-    ledger: Ledger, id: str, members: list[int], condition: Condition, stamp: int = 0
+    store: Store, id: str, members: list[int], condition: Condition, stamp: int = 0
 ) -> Summary:
     epochs = condition.epochs
     sampled = np.arange(1, epochs + 1)
@@ -67,8 +67,8 @@ def summarise(
     places: Counter[str] = Counter()
     # Sums over members on the training split.
     total, seen_by, right = np.zeros((), np.int64), np.zeros((), np.int64), np.zeros(())
-    masks = each_seen(ledger, id, members) if condition.holdout else itertools.repeat(None)
-    for split, member in each_member(ledger, "predictions", id, members, ["correct"]):
+    masks = each_seen(store, id, members) if condition.holdout else itertools.repeat(None)
+    for split, member in each_member(store, "predictions", id, members, ["correct"]):
         seen = next(masks) if split == "train" else None
         correct = member["correct"] if seen is None else member["correct"] & seen  # [epochs + 1, n]
         running = _running_counts(correct, sampled, np.min_scalar_type(epochs))
@@ -80,14 +80,14 @@ def summarise(
             total, right = total + running[-1], right + correct[[0, *sampled]]
             seen_by = seen_by + (1 if seen is None else seen)
 
-    curves = read_curves(ledger, id, members)
+    curves = read_curves(store, id, members)
     splits = {
         split: _of_split(counts[split], sampled, *curves[split])
         for split in SPLITS
         if split in counts  # A recorded run may have no test split.
     }
     loss, accuracy = curves["train"]
-    shares, labels = right / np.maximum(seen_by, 1), read_labels(ledger, id, members)
+    shares, labels = right / np.maximum(seen_by, 1), read_labels(store, id, members)
     why = caveat(loss, accuracy, shares, labels, loss_of_a_guess(condition, loss, labels))
     mean = mean_of_seen(total[None] / (np.where(seen_by, seen_by, np.nan) * epochs))
     # Under `holdout` the examples have differing numbers of networks, which the null can't match.

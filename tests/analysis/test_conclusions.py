@@ -161,7 +161,7 @@ def test_copies_that_a_store_holds_count_once(tmp_path):
         tables[name] = table.set_column(
             1, "member", pc.add(table["member"], pa.scalar(4, pa.int32()))
         )
-    store.ledger.commit(BlockResults.of(block.ensemble.id, range(4, 8), {}, tables, 0, {}))
+    store.commit(BlockResults.of(block.ensemble.id, range(4, 8), {}, tables, 0, {}))
     assert len(read(eight, "members")) == 8
     for question in (lambda r: r.table("loc"), Results.scores):
         assert question(Results(eight)).equals(question(Results(four)))

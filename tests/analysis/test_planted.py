@@ -97,7 +97,7 @@ def test_planted_members_are_whole_steady_and_as_asked(tmp_path):
     planted.ensemble(scores, seed=1)
     planted.ensemble(train=curves, seed=2)
     store = planted.store
-    by_scores, by_curves = Evidence(store, *find_studies(store), store.survey()).ensembles()
+    by_scores, by_curves = Evidence(store, *find_studies(store), store.inventory()).ensembles()
     np.testing.assert_allclose(by_scores.accessibility(), scores)
     np.testing.assert_allclose(by_curves.accuracy("train"), curves, atol=0.51 / 300)
     for ensemble in (by_scores, by_curves):

@@ -58,7 +58,7 @@ class Planted:
         register_dataset(self.store, preparer := Preparer(self.data))
         score_examples(self.store, preparer)
         if columns:
-            table = self.store.described("examples", self.data.id)
+            table = self.store.table("examples", self.data.id)
             for key, values in columns.items():
                 both = np.ma.asarray(values).tolist() + table[key][len(values) :].to_pylist()
                 place = table.schema.get_field_index(key)
@@ -67,7 +67,7 @@ class Planted:
 
     def example(self, column):
         """A column of `examples`, on the training split."""
-        values = self.store.described("examples", self.data.id)[column].to_numpy()
+        values = self.store.table("examples", self.data.id)[column].to_numpy()
         return values[: len(self.data.y_train)]
 
     def ensemble(
@@ -128,13 +128,13 @@ class Planted:
         self._asked.append(asked | {"members": members, "measurements": sorted(tables)})
         self.store.add_sweep(self._sweep, self._asked)
         results = BlockResults.of(id, range(members), {}, tables, 1.0, provenance("cpu"))
-        self.store.ledger.commit(results)
+        self.store.commit(results)
         return id
 
     def claims(self):
         """The scoreboard's rows that rest on some ensemble, from the store as it is on disk."""
-        store = Store(self.store.files.where())
-        inventory = store.survey()
+        store = Store(self.store.location)
+        inventory = store.inventory()
         assert not inventory.damaged
         found = (
             assess(find(study.analysis), Evidence(store, study, inventory), Drawing.NONE)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcbias._store.inventory import Row
+from pcbias._store.schemas import Row
 from pcbias.analysis._stats.groups import MOST_GROUPS
 from pcbias.analysis._stats.interval import UNDEFINED, Estimate, Interval, critical_t, fisher
 from pcbias.analysis._stats.loc import Change, ceiling, change
@@ -131,7 +131,7 @@ def correlations(evidence: Evidence) -> list[Correlation]:
     units = {id: _unit(summaries[id].accessibility) for id in partners}
     variance: dict[tuple[str, str], float] = {}
     for id, others in partners.items():
-        each = grouped_accessibility(evidence.store.ledger, id, summaries[id].members).filled
+        each = grouped_accessibility(evidence.store, id, summaries[id].members).filled
         left_out = _unit(each.sum(axis=0) - each)  # [members, n]
         z = fisher(left_out @ np.stack([units[other] for other in others], axis=1))
         for other, value in zip(others, (len(each) - 1) * z.var(axis=0), strict=True):

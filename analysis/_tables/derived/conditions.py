@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pcbias._store.inventory import Row
+from pcbias._store.schemas import Row
 from pcbias.analysis._stats.interval import UNDEFINED, Interval
 from pcbias.analysis._stats.loc import networks_needed
 from pcbias.analysis._tables.declaration import (
@@ -167,7 +167,7 @@ COUNTS = DerivedTable(
 
 
 def _agreement_rows(ensemble: StoredEnsemble) -> pa.Table:
-    shares = agreement(ensemble.store.ledger, ensemble.id, ensemble.members, ensemble.condition)
+    shares = agreement(ensemble.store, ensemble.id, ensemble.members, ensemble.condition)
     epoch, example = np.indices(shares.shape, np.int32).reshape(2, -1)
     return pa.table({"epoch": epoch, "example": example, "agreement": shares.ravel()})
 

@@ -16,8 +16,7 @@ import pyarrow.compute as pc
 from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._conditions.models import DEFAULT_EXPERIMENT, LEARNING_TABLES
-from pcbias._store.inventory import Row
-from pcbias._store.schemas import SPLITS, stacked, to_array, widened
+from pcbias._store.schemas import SPLITS, Row, stacked, to_array, widened
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS
 from pcbias.analysis._stats.groups import Moments
@@ -130,19 +129,19 @@ def all_scores(store: Store, scope: Scope | None, neighbours: int) -> Iterator[p
             f"neighbours must be from 1 to {max(NEIGHBOUR_COUNTS)}, not {neighbours!r}."
         )
     within = None if scope is None else {id for own in scope.values() for id in own}
-    inventory = store.survey(thorough=True, within=within)
+    inventory = store.inventory(thorough=True, within=within)
     store.warn_of_losses(inventory)
     conditions = {id: row for id, row in store.conditions().items() if inventory.has_examples(row)}
     if scope is not None:
         ids = (id for own in scope.values() for id in own)
         conditions = {id: conditions[id] for id in ids if id in conditions}
-    inventory = without_repeats(store.ledger, inventory, conditions)
+    inventory = without_repeats(store, inventory, conditions)
     usable = {
         id: members for id in conditions if (members := inventory.measured(id, LEARNING_TABLES))
     }
     if not usable:
         raise InputError(
-            f"No classifier in {store.files.where()} has finished training, so there are no "
+            f"No classifier in {store.location} has finished training, so there are no "
             "scores. `pcbias status` shows what it holds."
         )
     rows = [conditions[id] for id in usable]
@@ -167,8 +166,8 @@ def condition_scores(
     id, data_id = condition["condition"], condition["data_id"]
     labels, moments = _from_training(store, id, members, splits)
     columns = ["split", "example", "name", "class_name", *FROM_DATA[:2], "neighbours_agree"]
-    examples = store.described("examples", data_id, columns)
-    classes = store.described("datasets", data_id)["classes"][0].values
+    examples = store.table("examples", data_id, columns)
+    classes = store.table("datasets", data_id)["classes"][0].values
     tables = {}
     for split, label in labels.items():
         own, trained = examples.filter(pc.equal(examples["split"], split)), moments[split]
@@ -190,7 +189,7 @@ def condition_scores(
             learned = trained["learned"] if split == "train" else None
             found |= _from_held_out(store, id, members, split, label, classes, learned)
         if store.has("texts", data_id):
-            texts = store.described("texts", data_id)
+            texts = store.table("texts", data_id)
             found["text"] = texts["text"].filter(pc.equal(texts["split"], split))
         tables[split] = pa.table(found)
     return _with_flags(tables, condition) if condition.get("holdout") else tables
@@ -203,8 +202,8 @@ def _from_training(
     labels = {}
     moments: dict[str, dict[str, Moments]] = defaultdict(dict)
     columns = ["label", *_STORED.values()]
-    stored = each_member(store.ledger, "accessibility", id, members, columns, splits)
-    answers = each_member(store.ledger, "predictions", id, members, ["correct"], splits)
+    stored = each_member(store, "accessibility", id, members, columns, splits)
+    answers = each_member(store, "predictions", id, members, ["correct"], splits)
     for (split, member), (_, predictions) in zip(stored, answers, strict=True):
         labels[split], unseen = member["label"], np.isnan(member["accessibility"])
         found = {name: member[key] for name, key in _STORED.items()}
@@ -244,7 +243,7 @@ def _from_held_out(
     accuracy, confidence, top = Moments(n), Moments(n), Moments(n)
     votes = np.zeros((n, len(classes)), np.float32)
     columns = ["member", "example", "confidence", "predicted", "predicted_confidence"]
-    for table in store.ledger.read("held_out", id, members, [*columns, "split"]):
+    for table in store.read_members("held_out", id, members, [*columns, "split"]):
         table = table.filter(pc.equal(table["split"], split))
         member, example, own, predicted, most = (to_array(table[key]) for key in columns)
         np.add.at(votes, (example, predicted), most)

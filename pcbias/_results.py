@@ -28,8 +28,8 @@ from pcbias.analysis._tables.data_frames import (
     stored_table,
 )
 from pcbias.analysis._tables.derived import derived_tables
+from pcbias.analysis._tables.derived.forecasts import before_training
 from pcbias.analysis._tables.derived.scores import all_scores
-from pcbias.analysis._tables.forecast import before_training
 from pcbias.analysis._tables.selection import Scope, Selection, latest_run
 from pcbias.analysis._tables.summary import Summary
 

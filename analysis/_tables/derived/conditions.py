@@ -21,7 +21,7 @@ from pcbias.analysis._tables.declaration import (
     text,
     whole,
 )
-from pcbias.analysis._tables.derived.forecast import FORECAST_COLUMNS, forecast_columns
+from pcbias.analysis._tables.derived.forecasts import FORECAST_COLUMNS, forecast_columns
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._tables.members import REPEATED, agreement
 from pcbias.analysis._tables.summary import Summary

@@ -17,7 +17,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import assert_same_results, call, images, quickly, save, wait_until
+from helpers import PYTHON, assert_same_results, call, images, quickly, save, wait_until
 from pcbias import Error, Grid, Sweep, network
 from pcbias._base import cpus, scratch
 from pcbias._base.termination import terminable
@@ -157,6 +157,15 @@ def test_a_ray_that_never_starts_is_an_error_with_a_remedy(job, monkeypatch):
     assert not list(job.iterdir())
 
 
+@pytest.mark.parametrize("patched", ["utils.set_sigterm_handler", "services.start_ray_process"])
+def test_a_patch_of_a_name_that_ray_no_longer_has_fails_loudly(patched, job, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "test")
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("Ray was started"))
+    monkeypatch.delattr(f"ray._private.{patched}")
+    with pytest.raises(AttributeError, match=patched.partition(".")[2]), node.head(0):
+        pass
+
+
 def test_a_programs_own_handler_of_sigterm_decides():
     heard = []
     previous = signal.signal(signal.SIGTERM, handler := lambda *_: heard.append(1))
@@ -223,6 +232,7 @@ def test_a_hung_network_is_shown_with_its_line(stalling, tmp_path, monkeypatch):
 HANGING = """
 import json, os, sys, time
 from pathlib import Path
+from unittest.mock import patch
 from torch import nn
 from pcbias import Data, Grid, Sweep
 from pcbias._run.ray import cluster
@@ -238,8 +248,13 @@ class Hanging(nn.Linear):
             time.sleep(600)
         return super().forward(x.flatten(1))
 
+def start_afresh(node):
+    # Ray's processes aren't forked from a warm one, since their environment is tested.
+    with patch.object(sys, "executable", os.environ["PLAIN_PYTHON"]):
+        start(node)
+
 def time_out_once(node):
-    Node.start_ray_processes = start
+    Node.start_ray_processes = start_afresh
     raise Exception("The current node timed out during startup.")
 
 cluster.load_ray(None)
@@ -255,11 +270,9 @@ def test_a_job_under_ray_from_its_start_to_sigterm(job, tmp_path):
     (tmp_path / "mine.py").write_text(HANGING)
     (home := tmp_path / "home").mkdir()
     environment = os.environ | {"SLURM_CPUS_PER_TASK": "1", "SLURM_MEM_PER_NODE": "2000"}
-    environment |= {"HOME": str(home)}
+    environment |= {"HOME": str(home), "PLAIN_PYTHON": sys.executable}
     with (log := tmp_path / "log").open("w") as errors:
-        run = subprocess.Popen(
-            [sys.executable, "mine.py"], cwd=tmp_path, env=environment, stderr=errors
-        )
+        run = subprocess.Popen([PYTHON, "mine.py"], cwd=tmp_path, env=environment, stderr=errors)
 
     def workers(count):
         assert run.poll() is None, log.read_text()

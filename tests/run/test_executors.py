@@ -1,16 +1,21 @@
 """Ray Tune and the inline executor give the same tables, and each resumes the other's work."""
 
 import runpy
-import subprocess
-import sys
 
 import pytest
 import torch
 
-from helpers import assert_same_results, quickly, read
+from helpers import BLANK_FIGURES, assert_same_results, python, quickly, read
 from pcbias import Error, Grid, InputError, Sweep
+from pcbias._conditions.user_code.calling import out_of_memory
+from pcbias._run.block import Spacing
+from pcbias._store.checkpoints import Checkpoints
+from pcbias._store.ledger import Inventory
 from pcbias._sweep.sweep import plan_of
+from pcbias._training.cards import obstacle
+from pcbias.sweeps.loc import sweep as loc
 
+TINY = Sweep("s", quick=Grid(width=4, epochs=2, members=4))
 SWEEP = """
 import os, time
 import pcbias
@@ -42,7 +47,8 @@ started = pcbias.Sweep("both", quick=grids[1], measure=sweep.measure)
 """
 
 
-@pytest.mark.filterwarnings("ignore:Members failed")
+@pytest.mark.filterwarnings("ignore:Members failed", "ignore:The measurement .* suit 1 of")
+@pytest.mark.usefixtures("warm_children")
 def test_each_resumes_the_others_checkpoints_and_the_tables_are_identical(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(SWEEP)
     names = runpy.run_path(tmp_path / "mine.py")
@@ -66,16 +72,16 @@ def test_each_resumes_the_others_checkpoints_and_the_tables_are_identical(tmp_pa
 
 
 def test_inline_runs_on_a_host_with_neither_ray_nor_mlflow(tmp_path):
-    program = """
+    program = f"""
 import sys
-sys.modules["ray"] = sys.modules["mlflow"] = None  # Importing either now raises.
+for name in ["ray", "mlflow", *(name for name in sys.modules if name.startswith("mlflow."))]:
+    sys.modules[name] = None  # Importing it now raises.
+{BLANK_FIGURES}
 from pcbias import Grid, Sweep
 grid = Grid(width=4, epochs=1, members=2, labels=["real", "shuffled"])
 Sweep("s", quick=grid, analysis="random_labels").main(["--inline", "--subsample", "50"])
 """
-    result = subprocess.run(
-        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True
-    )
+    result = python("-c", program, cwd=tmp_path)
     assert result.returncode == 0 and "mlflow isn't installed" in result.stderr, result.stderr
     assert len(read(tmp_path / "results", "members")) == 4 and "fig8" in result.stdout
 
@@ -119,3 +125,54 @@ def test_run_raises_where_the_command_would_exit(keywords, message, tmp_path):
     with pytest.raises(InputError, match=message):
         Sweep("s", quick=Grid()).run(store=tmp_path / "s", **keywords)
     assert not list(tmp_path.iterdir())
+
+
+def test_large_checkpoints_are_spaced_by_their_size():
+    blocks = plan_of(loc, "paper", {"dataset": "digits"}).blocks(Inventory(), on_gpu=True)
+    size = 4 * len(blocks[0].members) * (64 * 1024 + 3 * 1024**2 + 1024 * 10)
+    assert (
+        blocks[0].checkpoint_bytes == size and 64 * size / Spacing(120, 64).seconds(size) < 12.5e6
+    )
+    assert Spacing(0.1, 64).seconds(1e6) == 0.1
+
+
+def test_a_checkpoint_that_cant_be_saved_stops_nothing(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise Error("Couldn't write") from OSError(5, "Slow down")
+
+    monkeypatch.setattr(Checkpoints, "save", refuse)
+    with pytest.warns(UserWarning, match=r"\(Slow down\). Training goes on"):
+        quickly(TINY, tmp_path, subsample=50, checkpoint_every=1e-9)
+    assert list(read(tmp_path, "members").state) == ["done"] * 4
+
+
+@pytest.mark.parametrize(
+    "words", ["GET was unable to find an engine to execute this", "CUDNN_STATUS_ALLOC_FAILED"]
+)
+def test_cudnns_words_for_no_memory(words):
+    assert out_of_memory(RuntimeError(words))
+
+
+def test_ray_client_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "ray://127.0.0.1:10001")
+    with pytest.raises(InputError, match="Ray Client"):
+        TINY.run(store=tmp_path / "s", progress=False)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_store_in_a_ray_jobs_temporary_folder_is_refused(tmp_path, monkeypatch):
+    (folder := tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1").mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    with pytest.raises(InputError, match="which Ray deletes"):
+        quickly(TINY, None)
+    assert not list(folder.iterdir())
+    assert len(quickly(TINY, tmp_path / "lasting", subsample=50).table("members")) == 4
+
+
+def test_a_card_with_no_kernels_stops_an_inline_run_at_once(tmp_path, monkeypatch):
+    if torch.cuda.is_available():
+        pytest.skip("needs a torch that can't run CUDA kernels")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr("pcbias._run.inline.obstacle", obstacle.__wrapped__)
+    with pytest.raises(Error, match="can't run its kernels"):
+        quickly(TINY, tmp_path, subsample=50)

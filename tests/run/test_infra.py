@@ -14,7 +14,7 @@ import pytest
 import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from helpers import ROOT
+from helpers import PYTHON, ROOT
 from pcbias import Error, Grid, Sweep
 from pcbias._run.ray.capacity import Capacity, capacity_of
 from pcbias._store.ledger import Inventory
@@ -70,7 +70,7 @@ def test_the_head_pins_the_workers_image(aws, tmp_path):
         "Images"
     ]
     text = (ROOT / "infra/cluster.yaml").read_text()
-    path, script = tmp_path / "cluster.yaml", [sys.executable, ROOT / "infra/pin_images.py"]
+    path, script = tmp_path / "cluster.yaml", [PYTHON, ROOT / "infra/pin_images.py"]
     path.write_text(re.sub(r"name:Deep.*\?", "name:no such image", text))
     assert b"no image named" in subprocess.run([*script, path], capture_output=True).stderr
     path.write_text(re.sub(r"name:Deep.*\?", f"name:{known[0]['Name'][:-2]}??", text))

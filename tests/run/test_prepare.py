@@ -1,5 +1,6 @@
-"""What the head does before training, and beside it."""
+"""Planning and preparing: what the head does before training."""
 
+import dataclasses
 import shutil
 
 import numpy as np
@@ -7,15 +8,14 @@ import pandas as pd
 import pytest
 
 from helpers import call, images, quickly, read, save
-from pcbias import Error, Grid, InputError, Results, Sweep
-from pcbias._conditions.user_code.calling import out_of_memory
+from pcbias import Grid, Results, Sweep
 from pcbias._data import loading, spectrum
 from pcbias._data.prepare import Preparer
 from pcbias._run import datasets
-from pcbias._run.block import Spacing
+from pcbias._run.prepare import prepare
+from pcbias._run.progress import Display
 from pcbias._store import cache
-from pcbias._store.checkpoints import Checkpoints
-from pcbias._store.ledger import Inventory
+from pcbias._store.store import Store
 from pcbias._sweep.sweep import plan_of
 from pcbias.sweeps.loc import sweep as loc
 
@@ -78,56 +78,22 @@ def test_every_amplified_band_of_the_loc_presets_matters(preset):
     assert len(found) == 4
 
 
-def test_large_checkpoints_are_spaced_by_their_size():
-    blocks = plan_of(loc, "paper", {"dataset": "digits"}).blocks(Inventory(), on_gpu=True)
-    size = 4 * len(blocks[0].members) * (64 * 1024 + 3 * 1024**2 + 1024 * 10)
-    assert (
-        blocks[0].checkpoint_bytes == size and 64 * size / Spacing(120, 64).seconds(size) < 12.5e6
-    )
-    assert Spacing(0.1, 64).seconds(1e6) == 0.1
+def test_a_condition_that_the_pcs_rule_out_leaves_the_plan_as_it_was(tmp_path):
+    grid = Grid(amplify="top", amplify_to=[0.01, 0.9], members=4)
+    plan, warnings = plan_of(Sweep("s", quick=grid), "quick", {}, {"subsample": 100}), []
+    work = prepare(plan, Store(str(tmp_path), create=True), Display(warn=warnings.append))
+    assert [each.condition.amplify_to for each in plan.ensembles] == [0.01, 0.9]
+    assert work.plan.ensembles == work.ensembles == plan.ensembles[1:]
+    assert [id for id, _ in work.arrays()] == list(read(tmp_path, "sweeps").condition)
+    assert "That leaves out 1 condition" in warnings[0]
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        plan.ensembles = []
 
 
-def test_a_checkpoint_that_cant_be_saved_stops_nothing(tmp_path, monkeypatch):
-    def refuse(*_):
-        raise Error("Couldn't write") from OSError(5, "Slow down")
-
-    monkeypatch.setattr(Checkpoints, "save", refuse)
-    with pytest.warns(UserWarning, match=r"\(Slow down\). Training goes on"):
-        quickly(SWEEP, tmp_path, subsample=50, checkpoint_every=1e-9)
-    assert list(read(tmp_path, "members").state) == ["done"] * 4
-
-
-@pytest.mark.parametrize(
-    "words", ["GET was unable to find an engine to execute this", "CUDNN_STATUS_ALLOC_FAILED"]
-)
-def test_cudnns_words_for_no_memory(words):
-    assert out_of_memory(RuntimeError(words))
-
-
-def test_ray_client_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setenv("RAY_ADDRESS", "ray://127.0.0.1:10001")
-    with pytest.raises(InputError, match="Ray Client"):
-        SWEEP.run(store=tmp_path / "s", progress=False)
-    assert not list(tmp_path.iterdir())
-
-
-def test_a_store_in_a_ray_jobs_temporary_folder_is_refused(tmp_path, monkeypatch):
-    (folder := tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1").mkdir(parents=True)
-    monkeypatch.chdir(folder)
-    with pytest.raises(InputError, match="which Ray deletes"):
-        quickly(SWEEP, None)
-    assert not list(folder.iterdir())
-    assert len(quickly(SWEEP, tmp_path / "lasting", subsample=50).table("members")) == 4
-
-
-def test_a_card_with_no_kernels_stops_an_inline_run_at_once(tmp_path, monkeypatch):
-    import torch
-
-    from pcbias._training.cards import obstacle
-
-    if torch.cuda.is_available():
-        pytest.skip("needs a torch that can't run CUDA kernels")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("pcbias._run.inline.obstacle", obstacle.__wrapped__)
-    with pytest.raises(Error, match="can't run its kernels"):
-        quickly(SWEEP, tmp_path, subsample=50)
+def test_conditions_with_equal_inputs_share_their_arrays(tmp_path):
+    grid = Grid(lr=[0.1, 0.2], whiten=["none", "zca"], members=4)
+    plan = plan_of(Sweep("s", quick=grid), "quick", {}, {"subsample": 100})
+    work = prepare(plan, Store(str(tmp_path), create=True), Display(warn=print))
+    ids, arrays = zip(*((id, data.x_train) for id, data in work.arrays()), strict=True)
+    assert list(ids) == [each.id for each in work.ensembles]
+    assert arrays[0] is arrays[1] and arrays[2] is arrays[3] and arrays[1] is not arrays[2]

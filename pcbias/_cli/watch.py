@@ -12,8 +12,9 @@ from rich.text import Text
 
 from pcbias._base.terminal import say
 from pcbias._base.words import clock, count
-from pcbias._store.activity import Activity, under_way
-from pcbias._store.ledger import Inventory
+from pcbias._store.activity import under_way
+from pcbias._store.inventory import Inventory
+from pcbias._store.running import Activity
 from pcbias._store.store import Store
 from pcbias.analysis._tables.study import Study, find_studies
 

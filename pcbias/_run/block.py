@@ -17,7 +17,7 @@ from pcbias._data.prepare import Prepared
 from pcbias._models import trainer_for
 from pcbias._models.base import Resumable, Trainer
 from pcbias._run.ensemble import PlannedEnsemble
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import BlockResults
 
 _CHECKPOINT_BYTES_PER_SECOND = 8e6  # A fifteenth of what a cloud's plain disk writes.

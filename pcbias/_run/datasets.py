@@ -8,15 +8,15 @@ from pcbias._conditions.settings import BY_CHANNEL
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED, Gram, Spectrum, stored_name
 from pcbias._store.cache import cached
-from pcbias._store.examples import (
+from pcbias._store.datasets import (
     CRITICAL,
     NEIGHBOURLY,
     as_columns,
     dataset_table,
     examples_table,
-    renamed,
     texts_table,
 )
+from pcbias._store.examples import renamed
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import critical_pc_scores, neighbour_scores
 

@@ -9,7 +9,7 @@ from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._measurement import Measurement
 from pcbias._models import family_of
 from pcbias._models.base import Cost
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 
 
 @dataclass(frozen=True)

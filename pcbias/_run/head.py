@@ -26,7 +26,7 @@ from pcbias._run.prepare import Work
 from pcbias._run.progress import Display, Meter
 from pcbias._store import activity
 from pcbias._store.checkpoints import Checkpoints
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 

@@ -27,7 +27,7 @@ from pcbias._run.choices import Choices
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.ensemble import prepared as prepared  # moved
 from pcbias._run.first_calls import note_reads
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 
 
 @dataclass(frozen=True, eq=False)

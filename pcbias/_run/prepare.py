@@ -26,8 +26,8 @@ from pcbias._run.plan import Plan
 from pcbias._run.progress import Display
 from pcbias._run.rehearsal import rehearse
 from pcbias._store.conditions import condition_row
-from pcbias._store.examples import png
-from pcbias._store.ledger import Inventory
+from pcbias._store.datasets import png
+from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import build
 from pcbias._store.store import Store
 

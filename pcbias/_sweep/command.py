@@ -10,7 +10,7 @@ from pcbias._conditions.naming import describe, shared, varying
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
 from pcbias._run.train import Execution, Executor
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 from pcbias._store.store import Store
 from pcbias._sweep.stages import Outcome, Preset, plan_preset, run_stages
 

@@ -20,7 +20,7 @@ from pcbias._run.prepare import prepare
 from pcbias._run.progress import Display
 from pcbias._run.ray.cluster import refuse_temporary_store
 from pcbias._run.train import Execution, Executor
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 from pcbias._store.store import Store
 from pcbias.analysis._claims.experiment import PAPERS, Experiment
 from pcbias.analysis._report.folder import write_report

@@ -10,7 +10,7 @@ from pcbias import Error, Grid, InputError, Sweep
 from pcbias._conditions.user_code.calling import out_of_memory
 from pcbias._run.block import Spacing
 from pcbias._store.checkpoints import Checkpoints
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 from pcbias._sweep.sweep import plan_of
 from pcbias._training.cards import obstacle
 from pcbias.sweeps.loc import sweep as loc

@@ -17,7 +17,7 @@ from ray.autoscaler._private.util import prepare_config, validate_config
 from helpers import PYTHON, ROOT
 from pcbias import Error, Grid, Sweep
 from pcbias._run.ray.capacity import Capacity, capacity_of
-from pcbias._store.ledger import Inventory
+from pcbias._store.inventory import Inventory
 from pcbias._sweep.sweep import plan_of
 
 AWS = yaml.safe_load((ROOT / "infra/cluster.yaml").read_text())

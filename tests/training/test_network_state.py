@@ -1,15 +1,18 @@
-"""A user's network resumes to the same results, wherever it keeps what it remembers."""
+"""A user's network resumes to the same results, or else gets no checkpoint and starts again."""
 
 import collections
 import io
 import random
+import threading
 import warnings
 
 import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
+from pcbias._base.errors import Unsaveable
 from pcbias._models import trainer_for
 from pcbias._run.block import train_block
 from pcbias._run.units import Block, PlannedEnsemble, Spacing
@@ -22,6 +25,9 @@ CALLS = 0
 class Schedule:
     def __init__(self):
         self.steps = 0
+
+    def __getstate__(self):
+        return None  # So pickle wouldn't see its steps.
 
 
 class Remembering(nn.Module):
@@ -38,6 +44,9 @@ class Remembering(nn.Module):
         self.recent, self.tally = collections.deque(maxlen=4), collections.Counter()
         self.python, self.torch = random.Random(1), torch.Generator().manual_seed(1)
         self.numpy, self.legacy = np.random.default_rng(1), np.random.RandomState(1)
+        self.ticks, self.lock, self.total = iter(range(1, 999)), threading.Lock(), torch.zeros(())
+        self.register_buffer("pair", torch.ones(2), persistent=False)
+        self.constants = {"table": torch.eye(2).to_sparse(), "rows": torch.eye(2).unbind()}
 
     def forward(self, x):
         self.last = self.head(x.flatten(1))
@@ -46,6 +55,14 @@ class Remembering(nn.Module):
 
 def global_generators(net, x):
     return random.random() + np.random.rand() + torch.rand(())
+
+
+def tensors(net, x):
+    """One grows, one is replaced by another dtype, and one is changed in place."""
+    net.bank = torch.cat([net.bank, x.mean()[None]])
+    net.total = net.total.double() + x.mean()
+    net.pair *= 0.9
+    return net.bank.sum() + net.total + net.pair[0]
 
 
 def own_generators(net, x):
@@ -81,6 +98,17 @@ def globals_and_classes(net, x):
     return 1 / CALLS + 1 / net.everywhere
 
 
+def global_alone(net, x):
+    global CALLS
+    CALLS += 1
+    return 1
+
+
+def view(net, x):
+    net.total = net.pair[0]
+    return 1
+
+
 def closure():
     calls = 0
 
@@ -111,14 +139,7 @@ def assert_resumes(factory):
     assert torch.equal(final_logits(resumed, data), expected)
 
 
-@pytest.mark.filterwarnings("ignore:Python notes")
-@pytest.mark.parametrize(
-    "habit",
-    [
-        *(global_generators, own_generators, attributes, buffers, containers),
-        *(globals_and_classes, closure()),
-    ],
-)
+@pytest.mark.parametrize("habit", [global_generators, tensors])
 def test_it_resumes_bit_for_bit(habit):
     assert_resumes(lambda: Remembering(habit))
 
@@ -136,10 +157,51 @@ class Recurrent(nn.LSTM):
         lambda: nn.utils.spectral_norm(nn.Linear(4, 4)),
         lambda: nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4)),
         lambda: nn.LazyBatchNorm1d(momentum=None),
+        lambda: nn.utils.weight_norm(nn.Linear(4, 4)),
+        lambda: nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)),
+        lambda: prune.l1_unstructured(nn.Linear(4, 4), "weight", 0.5),
+        lambda: torch.compile(nn.Linear(4, 4), backend="eager"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
 def test_so_do_torchs_layers_with_state_of_their_own(layer):
     assert_resumes(lambda: nn.Sequential(nn.Flatten(1, 2), layer(), nn.Flatten(), nn.LazyLinear(3)))
+
+
+def test_so_does_a_network_of_torchvisions():
+    def swin():
+        import torchvision
+
+        network = torchvision.models.SwinTransformer([2, 2], 4, [2], [1], [2, 2], num_classes=3)
+        return nn.Sequential(nn.Conv2d(1, 3, 1), network)
+
+    assert_resumes(swin)
+
+
+def test_so_does_one_of_hugging_faces():
+    transformers = pytest.importorskip("transformers", reason="It needs that library.")
+    sizes = {"hidden_size": 4, "intermediate_size": 4, "image_size": 4, "patch_size": 2}
+    counts = {"num_hidden_layers": 1, "num_attention_heads": 1, "num_channels": 1, "num_labels": 3}
+    kind, config = transformers.ViTForImageClassification, transformers.ViTConfig
+    assert_resumes(lambda: kind(config(**sizes, **counts)))
+
+
+def test_loading_its_class_again_changes_nothing():
+    """As a measurement that names the class does, at each epoch."""
+    options = {"gain": 2}
+
+    class Scaled(nn.Linear):
+        def __init__(self):
+            super().__init__(16, 3)
+            self.options = options
+
+        def forward(self, x):
+            return super().forward(x.flatten(1)) * self.options["gain"]
+
+    c = own(Scaled)
+    ensemble = trainer_for(c, noise(c, 8, SHAPE), [0])
+    c.model.load()
+    assert next(ensemble.checkpoint() for _ in ensemble if ensemble.between_epochs)
 
 
 def messages(c, data, checkpoint=None):
@@ -147,20 +209,51 @@ def messages(c, data, checkpoint=None):
     return list(train_block(block, data, "cpu", checkpoint, Spacing(0), 1e9))
 
 
-def test_a_network_that_cannot_be_saved_trains_without_checkpoints_and_says_so():
-    def habit(net, x):
-        net.made = Schedule()
-        return 1
+@pytest.mark.filterwarnings("ignore:Python notes")
+@pytest.mark.parametrize(
+    "habit", [own_generators, attributes, buffers, containers, globals_and_classes, closure()]
+)
+def test_with_other_state_it_starts_again_to_the_same_results(habit):
+    c = own(lambda: Remembering(habit), epochs=3, momentum=0.5)
+    data = noise(c, 20, SHAPE)
+    first = messages(c, data)
+    assert not any(message.checkpoint for message in first)
+    assert "gets no checkpoints, since training changes" in first[1].warning
+    assert first[-1].results.members[0]["state"] == "done"
+    random.seed(), np.random.seed()  # As in another process.
+    assert messages(c, data)[-1].results.tables == first[-1].results.tables
 
-    c = own(lambda: Remembering(habit))
-    sent = messages(c, noise(c, 20, SHAPE))
-    assert not any(message.checkpoint for message in sent)
-    assert "no checkpoints, since it keeps a Schedule" in sent[1].warning
-    assert sent[-1].results.members[0]["state"] == "done"
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda net, x: net.python.random(), "in Remembering.python"),
+        (lambda net, x: net.numpy.random(), "in Remembering.numpy"),
+        (lambda net, x: net.legacy.rand(), "in Remembering.legacy"),
+        (lambda net, x: torch.rand((), generator=net.torch), "in Remembering.torch"),
+        (lambda net, x: next(net.ticks), "in Remembering.ticks"),
+        (lambda net, x: setattr(net, "steps", 1), "in Remembering.steps"),
+        (lambda net, x: setattr(net, "made", Schedule()), "in Remembering.made"),
+        (lambda net, x: setattr(net.schedule, "steps", 1), "in Remembering.schedule"),
+        (lambda net, x: setattr(net.head.bias, "steps", 1), "in Linear._parameters"),
+        (lambda net, x: setattr(type(net), "everywhere", 1), "in the class Remembering"),
+        (lambda net, x: net.recent.append(1), "in Remembering.recent"),
+        (lambda net, x: net.tally.update("a"), "in Remembering.tally"),
+        (lambda net, x: net.array.fill(1), "in Remembering.array"),
+        (lambda net, x: net.constants["rows"][0].add_(1), "in Remembering.constants"),
+        (global_alone, "in Remembering.habit"),
+        (view, "in Remembering._buffers"),
+        (lambda net, x: setattr(net, "rest", (i for i in "ab")), "tell if Remembering.rest"),
+    ],
+)
+def test_each_kind_of_other_state_is_noticed_and_named(change, named):
+    c = own(lambda: Remembering(lambda net, x: [change(net, x), 1][1]))
+    with pytest.raises(Unsaveable, match=named):
+        first_checkpoint(c, noise(c, 8, SHAPE))
 
 
 def test_a_checkpoint_that_does_not_fit_counts_as_none():
-    c = own(lambda: Remembering(attributes))
+    c = own(lambda: Remembering(tensors))
     data = noise(c, 20, SHAPE)
     half_fitting = torch.load(io.BytesIO(first_checkpoint(c, data)))
     torch.save(half_fitting | {"recorders": []}, half := io.BytesIO())

@@ -1,19 +1,32 @@
-"""Autograd on a user's own network, of which nothing can be assumed."""
+"""Autograd on a user's own network, and what a checkpoint holds of it.
+
+A checkpoint holds the modules' tensors: the `state_dict`, non-persistent buffers, and tensor
+attributes such as the one that `weight_norm` recomputes. `forward` could also change a counter, a
+generator or a global. Saving those would take pickle, and opening a checkpoint must run no code. So
+all else that the network can reach is hashed when it is built, and if a hash has changed, the
+member gets no checkpoint.
+"""
 
 import contextlib
+import threading
+import weakref
+from collections import Counter, OrderedDict
 from collections.abc import Iterable
+from types import CodeType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pcbias._base.errors import InputError
+from pcbias._base.errors import InputError, Unsaveable
 from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.calling import blamed, seed_python_and_numpy
 from pcbias._conditions.user_code.code import short_name
-from pcbias._training.network_state import NetworkState
+from pcbias._conditions.user_code.fingerprint import Fingerprint
 from pcbias._training.outputs import by_class, output_rows
 from pcbias._training.steps.autograd import Autograd, in_parts
+
+_LOCKS = type(threading.Lock()), type(threading.RLock())
 
 
 class UserModule(Autograd):
@@ -24,7 +37,9 @@ class UserModule(Autograd):
         self._name = f"The network {short_name(condition.model)}"
         if not self._optimiser.parameters:
             raise InputError(f"{self._name} has no parameter that requires a gradient.")
-        self._state = NetworkState(network)
+        self._as_built: dict[tuple[str, str], str] = {}
+        with contextlib.suppress(Unsaveable):  # It can still train, and `state` will say why not.
+            self._as_built = self._unsaved_state()
 
     def seed(self, seeds: Iterable[int]) -> None:
         (seed,) = seeds
@@ -38,14 +53,26 @@ class UserModule(Autograd):
             return x.new_full((1, self.logits(x).shape[1], x.shape[1]), torch.nan)
 
     def flush(self) -> list[Tensor]:
-        return self._optimiser.state  # `NetworkState` has the rest, and `forward` may add to it.
+        return self._optimiser.state  # `forward` may replace the others, so they go by name.
 
     def state(self) -> Any:
-        return [super().state(), self._state.save()]
+        """Raises `Unsaveable` if training has changed anything that this leaves out."""
+        now = self._unsaved_state()
+        for key in self._as_built | now:
+            if self._as_built.get(key) != now.get(key):
+                raise self._unsaveable(f"training changes something in {key[1]}")
+        return [super().state(), {name: t.detach() for name, t in self._untrained().items()}]
 
     def restore(self, state: Any) -> None:
         super().restore(state[0])
-        self._state.restore(state[1])
+        tensors = self._untrained()
+        if tensors.keys() != state[1].keys():
+            raise ValueError("the network has other buffers")
+        for name, saved in state[1].items():
+            tensor = tensors[name]
+            # Its shape or dtype may have changed. One that is the same keeps its memory and views.
+            if tensor.dtype != saved.dtype or not torch.equal(tensor.cpu(), saved):
+                tensor.data = saved.to(tensor.device)
 
     @torch.no_grad()
     def features(self, x: Tensor) -> Tensor:
@@ -73,3 +100,84 @@ class UserModule(Autograd):
         with blamed(self._name):
             output = network(x.clone())  # It may change its input in place.
             return by_class(output_rows(output, len(x)))
+
+    def _untrained(self) -> dict[str, Tensor]:
+        """The modules' tensors that a checkpoint holds besides the optimiser's, by name.
+
+        Those that share memory are left out, since they would be restored as separate copies.
+        """
+        held = {
+            id(value): (f"{path}.{name}", value)
+            for path, module in self._network.named_modules()
+            for group in (module._parameters, module._buffers, vars(module))
+            for name, value in group.items()
+            if type(value) in (Tensor, nn.Parameter) and value.layout == torch.strided
+        }
+        memory = {key: t.untyped_storage().data_ptr() or key for key, (_, t) in held.items()}
+        users, trained = Counter(memory.values()), set(map(id, self._optimiser.parameters))
+        return dict(v for key, v in held.items() if users[memory[key]] == 1 and key not in trained)
+
+    def _unsaved_state(self) -> dict[tuple[str, str], str]:
+        """A hash of each module's code and of each attribute, by the module's path and a name."""
+        modules = dict(self._network.named_modules())
+        stand_ins: dict[int, object] = {id(module): path for path, module in modules.items()}
+        stand_ins |= {id(p): (i, p.requires_grad) for i, p in enumerate(self._optimiser.parameters)}
+        stand_ins |= {id(tensor): name for name, tensor in self._untrained().items()}
+        hasher, found = _StateHasher(stand_ins), {}
+        for path, module in modules.items():
+            kind = type(module).__name__
+            values = {f"{kind}.{name}": value for name, value in vars(module).items()}
+            values[f"the class {kind} or its globals"] = type(module)
+            for name, value in values.items():
+                try:
+                    found[path, name] = hasher.hash(value)
+                except Exception as error:  # As for an iterator, an open file or TorchScript.
+                    raise self._unsaveable(f"pcbias can't tell if {name} changes") from error
+        return found
+
+    def _unsaveable(self, cause: str) -> Unsaveable:
+        return Unsaveable(
+            f"{self._name} gets no checkpoints, since {cause}. An interrupted member will start "
+            "again. To get them, keep whatever changes in a buffer (`register_buffer`)."
+        )
+
+
+class _StateHasher(Fingerprint):
+    """Hashes a live network, to compare with itself later in the same process."""
+
+    def __init__(self, stand_ins: dict[int, object]) -> None:
+        """`stand_ins` has what to hash in place of an object, by the object's id."""
+        self._stand_ins = stand_ins
+        self._known: dict[int, tuple[str, object]] = {}  # It holds each, so that no id is reused.
+        super().__init__("", None)
+
+    def hash(self, value: object) -> str:
+        """Equal objects hash alike, since loading a measurement may replace a class's globals."""
+        if isinstance(value, CodeType):  # Describing it by its source is slow.
+            return str(hash(value))
+        if type(value) in (dict, OrderedDict, set) and not value:  # Each module has a dozen.
+            return ""
+        if id(value) not in self._known:
+            self._known[id(value)] = "cycle", value
+            self._known[id(value)] = super().hash(value), value
+        return self._known[id(value)][0]
+
+    def library(self, name: str) -> str:
+        return name
+
+    def parts(self, value: Any) -> list[object]:
+        if id(value) in self._stand_ins:
+            extras = [vars(value), value._backward_hooks] if isinstance(value, Tensor) else []
+            return [self._stand_ins[id(value)], *extras]
+        if isinstance(value, nn.Module):  # A parametrized one refuses to be pickled.
+            return [type(value), vars(value)]
+        if isinstance(value, weakref.ref):  # As in an LSTM.
+            return [value()]
+        # Neither a lock nor torch.compile's counters can change a result.
+        if isinstance(value, _LOCKS) or type(value).__module__.startswith("torch._dynamo."):
+            return []
+        return super().parts(value)
+
+    def pickled(self, value: Any) -> list[object]:
+        """A class's own `__getstate__` may leave attributes out."""
+        return [vars(value) if type(value).__dictoffset__ else None, *super().pickled(value)]

@@ -10,8 +10,8 @@ from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
 from pcbias._recorder.history import History
 from pcbias._run.datasets import register_dataset, score_examples
+from pcbias._store.commit import fingerprint
 from pcbias._store.conditions import condition_row
-from pcbias._store.ranges import fingerprint
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 

@@ -27,7 +27,7 @@ import pcbias
 from helpers import images, quickly
 from pcbias import Data, Grid, InputError, Sweep
 from pcbias._conditions.user_code.code import capture
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 
 TOY = images(20, (1, 2, 2))
 DATA = Data((TOY.x_train[:, 0], TOY.y_train), test=(TOY.x_test[:, 0], TOY.y_test))

@@ -15,8 +15,7 @@ from torch import nn
 
 from helpers import call, read, snapshot
 from pcbias import Data, Error, InputError, Recorder
-from pcbias._store.files import Files
-from pcbias._store.folder import Folder
+from pcbias._store.files import Files, Folder
 from pcbias.analysis import scores
 from recording import Scripted, play
 

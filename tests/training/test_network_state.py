@@ -14,8 +14,8 @@ from torch.nn.utils import prune
 
 from pcbias._base.errors import Unsaveable
 from pcbias._models import trainer_for
-from pcbias._run.block import train_block
-from pcbias._run.units import Block, PlannedEnsemble, Spacing
+from pcbias._run.block import Block, Spacing, train_block
+from pcbias._run.ensemble import PlannedEnsemble
 from reference import final_logits, noise, own
 
 SHAPE = (1, 4, 4)

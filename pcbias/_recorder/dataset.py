@@ -1,4 +1,4 @@
-"""The copy of a recorded loop's data that the store describes."""
+"""Checks a Recorder's `Data`, and makes the `Dataset` whose examples and PCs the store keeps."""
 
 import dataclasses
 from typing import Any
@@ -13,10 +13,11 @@ from pcbias._conditions.data import Data
 from pcbias._data import loading
 from pcbias._data.dataset import Dataset
 from pcbias._data.readers.in_memory import title
-from pcbias._recorder.splits import Split, main_input
+from pcbias._recorder.model import main_input
+from pcbias._recorder.split import Split
 
 
-def checked(data: Any) -> Data:
+def checked_data(data: Any) -> Data:
     """A DataLoader stands for a `Data` with no test split."""
     data = Data(data) if isinstance(data, DataLoader) else data
     if not isinstance(data, Data) or isinstance(data.source, str) or isinstance(data.test, str):
@@ -29,8 +30,8 @@ def checked(data: Any) -> Data:
     return data
 
 
-def sources(data: Data) -> dict[str, Any]:
-    """By split. A test frame's columns are put in the training frame's order."""
+def sources_by_split(data: Data) -> dict[str, Any]:
+    """A test frame's columns are put in the training frame's order."""
     train, test = data.source, data.test
     if isinstance(train, tuple) and isinstance(test, tuple):
         ours, theirs = (list(getattr(x, "columns", ())) for x, _ in (train, test))
@@ -39,8 +40,8 @@ def sources(data: Data) -> dict[str, Any]:
     return {"train": train} | ({} if test is None else {"test": test})
 
 
-def load(data: Data, splits: dict[str, Split]) -> Dataset:
-    """Nothing is held out, since the loop trains on it all."""
+def as_dataset(data: Data, splits: dict[str, Split]) -> Dataset:
+    """Without a test split, none is held out, since the loop trains on every example."""
     collated = [split for split in splits.values() if not split.has_plain_items]
     longest = max(map(_longest_sequence, collated), default=0)
     kept = []

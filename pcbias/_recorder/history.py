@@ -1,8 +1,8 @@
-"""One run's records, whether its model returns logits or probabilities.
+"""One run's records, epoch by epoch, whether its model returns logits or probabilities.
 
 An untrained network's logits can all lie between 0 and 1, so one epoch doesn't show which they are.
-Every reading that the outputs allow is recorded until an epoch rules it out, and the narrowest one
-that is left is stored. Logits leave that range as soon as a network learns anything.
+So the outputs are recorded under each reading (softmax, sigmoid, logits) until an epoch rules it
+out, and the first that is left is stored. Logits leave that range as soon as a network learns.
 """
 
 from collections.abc import Callable
@@ -22,6 +22,8 @@ from pcbias._training.record import SplitRecorder, learning_tables
 
 
 class Reading(NamedTuple):
+    """A kind of output: whether some rows could be of that kind, and how to get their logits."""
+
     allows: Callable[[Tensor], bool]
     logits: Callable[[Tensor], Tensor]
 
@@ -35,7 +37,7 @@ _STATED = {"logits": [LOGITS], "probabilities": [SOFTMAX, SIGMOID]}
 
 
 def readings_of(outputs: str | None) -> list[Reading]:
-    """Those that the user's word for the outputs leaves open, the narrowest first."""
+    """The readings that the argument `outputs` allows, the most specific first."""
     if outputs not in (None, *_STATED):
         raise unknown("kind of outputs", outputs, _STATED)
     return [SOFTMAX, SIGMOID, LOGITS] if outputs is None else _STATED[outputs]
@@ -51,7 +53,7 @@ class History:
         labels = {"train": dataset.y_train, "test": dataset.y_test}
         ys = {split: torch.tensor(y) for split, y in labels.items() if len(y)}
         targets = {split: identity[:, y] for split, y in ys.items()}
-        self._open = {
+        self._by_reading = {
             reading: {s: SplitRecorder(s, ys[s], targets[s], condition) for s in ys}
             for reading in readings
         }
@@ -60,9 +62,9 @@ class History:
         self.not_finite: list[int] = []  # The test examples with no finite loss, at this epoch.
 
     @property
-    def guessed(self) -> bool:
+    def is_guessed_sigmoid(self) -> bool:
         """Whether the outputs are taken for a sigmoid's, and could be logits."""
-        return list(self._open) == [SIGMOID, LOGITS]
+        return list(self._by_reading) == [SIGMOID, LOGITS]
 
     @property
     def train_loss(self) -> float:
@@ -73,13 +75,13 @@ class History:
         """The next epoch's [examples, outputs] on each split, starting with epoch 0."""
         # A row that isn't finite mustn't change how the others are read.
         finite = [rows[rows.amax(1).isfinite()] for rows in outputs.values()]
-        left = {r: own for r, own in self._open.items() if all(map(r.allows, finite))}
+        left = {r: own for r, own in self._by_reading.items() if all(map(r.allows, finite))}
         if not left:
             raise InputError(
                 "The model's outputs aren't all between 0 and 1, so they aren't probabilities. "
                 "Leave out outputs=. Log-probabilities are read as logits."
             )
-        self._open, self._last, self.epoch = left, outputs, self.epoch + 1
+        self._by_reading, self._last, self.epoch = left, outputs, self.epoch + 1
         for reading, recorders in left.items():
             for split, recorder in recorders.items():
                 logits = by_class(reading.logits(outputs[split]))[:, self._order]
@@ -90,7 +92,7 @@ class History:
                 recorder.record(logits.T.contiguous()[None])
 
     def hold_until(self, epoch: int) -> None:
-        """A network that has stopped training keeps its last answers."""
+        """Repeat the last record, since a network that has stopped training keeps its answers."""
         while self.epoch < epoch:
             self.add(self._last)
 
@@ -100,4 +102,4 @@ class History:
 
     @property
     def _splits(self) -> dict[str, SplitRecorder]:
-        return next(iter(self._open.values()))
+        return next(iter(self._by_reading.values()))

@@ -1,31 +1,32 @@
-"""Names a user's model and reads its outputs, without disturbing the loop that trains it."""
+"""The user's model: which inputs it takes, how to call it in eval mode, and its name."""
 
 import contextlib
-import functools
 import hashlib
+import inspect
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
+from typing import Any
 from unittest import mock
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
-from pcbias._base.errors import InputError
+from pcbias._base.errors import InputError, first_line
 from pcbias._conditions.models import RECORDED
 from pcbias._conditions.naming import format_value
 from pcbias._conditions.settings import digest
-from pcbias._recorder.arguments import Arguments, Inputs
-from pcbias._recorder.splits import Split, as_bytes, main_input
-from pcbias._recorder.state import Snapshot
 from pcbias._training.outputs import output_rows
 
+Inputs = dict[str, Tensor]  # By the name of the model's argument. "" is its one positional input.
+_LABEL_KEYS = "labels", "label"
 _SHARDED = {"FullyShardedDataParallel", "FSDPModule", "DTensor"}  # By name: importing them is slow.
 
 
-def checked(model: object) -> nn.Module:
+def checked_model(model: object) -> nn.Module:
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
     parts = *model.modules(), *model.parameters()
@@ -37,10 +38,10 @@ def checked(model: object) -> nn.Module:
     return model
 
 
-def describe(
+def model_label(
     model: nn.Module, name: str, config: Mapping[str, object], feeding: Mapping[str, object]
 ) -> str:
-    """The `model` setting of its condition. `feeding` is what else decides the model's outputs."""
+    """The condition's `model`. `feeding` says how inputs reach the model, where that is unusual."""
     for key, value in config.items():
         parts = value if isinstance(value, list | tuple) else [value]
         if not all(isinstance(part, str | Real | None) for part in parts):
@@ -62,39 +63,16 @@ def weights_digest(model: nn.Module) -> str | None:
     return found.hexdigest()[:16]
 
 
-def try_out(model: nn.Module, split: Split, arguments: Arguments) -> Inputs:
-    """Call the model on one batch, which builds its lazy layers. Returns the inputs it took."""
-    while True:
-        with Snapshot(split.users_objects):
-            inputs, _ = split.batch(0, split.batch_size)
-        # Lazy weights must stay and advance the generator, or the next run would draw the same.
-        lazy = any(map(is_lazy, (*model.parameters(), *model.buffers())))
-        kept = contextlib.nullcontext() if lazy else Snapshot(split.users_objects, model)
-        try:
-            with kept, _evaluating(model):
-                _forward(model, inputs)
-        except TypeError as error:
-            arguments.withdraw(inputs, error)
-        else:
-            return inputs
-
-
-def read_outputs(model: nn.Module, splits: dict[str, Split]) -> dict[str, Tensor]:
-    """[examples, outputs] on each split."""
-    with Snapshot([split.users_objects for split in splits.values()], model), _evaluating(model):
-        forward = functools.partial(_forward, model)
-        return {name: split.outputs(forward) for name, split in splits.items()}
-
-
 def device_of(model: nn.Module) -> torch.device:
     return next(model.parameters(), torch.empty(0)).device
 
 
 @contextlib.contextmanager
-def _evaluating(model: nn.Module) -> Iterator[None]:
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. It leaves autocast, `torch.compile` and other ranks alone."""
     modes = {module: module.training for module in model.modules()}
     with contextlib.ExitStack() as stack:
-        stack.callback(_put_back, modes)
+        stack.callback(_restore_modes, modes)
         model.eval()
         stack.enter_context(torch.no_grad())
         # Autocast would cache weights that have no gradient, and training would then use them.
@@ -109,14 +87,15 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
         yield
 
 
-def _put_back(modes: dict[nn.Module, bool]) -> None:
+def _restore_modes(modes: dict[nn.Module, bool]) -> None:
     """Through `train`, which a layer may override. A parent comes before its children."""
     for module, mode in modes.items():
         if module.training != mode:
             module.train(mode)
 
 
-def _forward(model: nn.Module, inputs: Inputs) -> Tensor:
+def forward(model: nn.Module, inputs: Inputs) -> Tensor:
+    """[examples, outputs], on the CPU."""
     like = next(model.parameters(), torch.empty(0))
     moved = {
         key: x.to(like.device, like.dtype if x.is_floating_point() else x.dtype)
@@ -125,3 +104,115 @@ def _forward(model: nn.Module, inputs: Inputs) -> Tensor:
     output = model(moved[""]) if "" in moved else model(**moved)
     # A copy, since the model may write each batch's outputs to one buffer.
     return output_rows(output, len(main_input(moved))).to("cpu", torch.float32, copy=True)
+
+
+class Arguments:
+    """What a model's `forward` takes. It holds only names, so a loader's workers can be sent it."""
+
+    def __init__(self, model: nn.Module) -> None:
+        # torch.compile and DataParallel hide the signature of the module that they wrap.
+        while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel) or (
+            "_orig_mod" in model._modules
+        ):
+            model = next(model.children())
+        found = _parameters(model)
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in found)
+        named = [p for p in found if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)]
+        self._names = [p.name for p in named]
+        self._tensors = [  # Those that may be inputs: a flag has a default such as False.
+            p.name
+            for p in named
+            if (p.default is None or p.default is p.empty) and p.name not in _LABEL_KEYS
+        ]
+        self._in_layers = [p.name for module in model.modules() for p in _parameters(module)]
+        self._refused: set[str] = set()
+
+    def inputs_and_labels(self, batch: Any) -> tuple[Inputs, Any]:
+        """Take a batch apart. The main input comes first."""
+        if isinstance(batch, Mapping):
+            return self._by_name(batch)
+        if not isinstance(batch, tuple | list) or len(batch) < 2:
+            raise InputError(
+                f"The data give a {type(batch).__name__}. Give (input, label) pairs, or dicts."
+            )
+        if len(batch) > 2 and len(self._tensors) > 1:
+            raise InputError(
+                f"The data give {len(batch)} things for each example, and forward() takes "
+                f'{", ".join(self._tensors)}. Give dicts with those keys and "labels", or only '
+                "(input, label) pairs."
+            )
+        return {"": as_tensor(batch[0])}, batch[1]
+
+    def unnamed(self, inputs: Inputs) -> list[str]:
+        """The keys that only `**kwargs` takes."""
+        return sorted(inputs.keys() - {"", *self._names})
+
+    def withdraw(self, inputs: Inputs, error: TypeError) -> None:
+        """Stop passing a key that the model refused, such as an index. It can't be an input."""
+        refused = [k for k in self.unnamed(inputs) if f"keyword argument {k!r}" in str(error)]
+        if not refused:
+            raise InputError(
+                f"The model can't be called with the data's {', '.join(inputs) or 'input'} "
+                f"({first_line(error)}). Give dicts that name the inputs as forward() does."
+            ) from error
+        self._refused.update(refused)
+
+    def _by_name(self, batch: Mapping[str, Any]) -> tuple[Inputs, Any]:
+        label = next((key for key in _LABEL_KEYS if key in batch), None)
+        inputs = {key: as_tensor(batch[key]) for key in self._names if key in batch}
+        inputs = {key: value for key, value in inputs.items() if key not in _LABEL_KEYS}
+        others: Inputs = {}
+        for key in sorted(batch.keys() - {*inputs, *_LABEL_KEYS, *self._refused}, key=self._rank):
+            with contextlib.suppress(InputError):  # Texts, paths and empty lists aren't inputs.
+                if (values := as_tensor(batch[key])).numel():
+                    others[key] = values
+        if not inputs and len(others) == 1:
+            inputs, others = {"": others.popitem()[1]}, {}
+        elif self._takes_any:
+            inputs, others = inputs | others, {}
+        # An array under the wrong key, such as a mask, would be dropped. An index may be.
+        lost = any(x.ndim > 1 for x in others.values()) and set(self._tensors) - inputs.keys()
+        if label is None or not inputs or lost:
+            raise InputError(
+                f"The data's items have the keys {', '.join(map(str, batch))}. Give the label as "
+                f'"labels", name the inputs as forward() does: {", ".join(self._names)}, and leave '
+                "out the rest."
+            )
+        return inputs, batch[label]
+
+    def _rank(self, key: str) -> tuple[int, str]:
+        """Keys come in the order in which the model's layers name them."""
+        return (
+            self._in_layers.index(key) if key in self._in_layers else len(self._in_layers)
+        ), str(key)
+
+
+def main_input(inputs: Inputs) -> Tensor:
+    """The one that the store keeps a copy of."""
+    return next(iter(inputs.values()))
+
+
+def as_bytes(values: Tensor) -> np.ndarray:
+    return values.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+
+
+def as_tensor(values: Any) -> Tensor:
+    """A copy, since a model may work in place. A data frame's columns all become floats."""
+    try:
+        if isinstance(values, Tensor):
+            return values.clone()
+        if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+            return torch.stack(list(values))
+        return torch.from_numpy(np.array(values, float if hasattr(values, "columns") else None))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"The inputs can't be batched for the model ({first_line(error)}). Give numbers of one "
+            "shape, or a DataLoader whose collate_fn makes them."
+        ) from error
+
+
+def _parameters(module: nn.Module) -> Sequence[inspect.Parameter]:
+    """A traced module has no signature, and a scripted container has no `forward`."""
+    with contextlib.suppress(ValueError, AttributeError):
+        return list(inspect.signature(module.forward).parameters.values())
+    return []

@@ -1,5 +1,7 @@
 """Records a training loop of the user's own into a store."""
 
+import contextlib
+import functools
 import math
 import os
 import time
@@ -9,22 +11,34 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from torch import Tensor, distributed, nn
+from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader
 
 from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import InputError
+from pcbias._base.version import provenance
 from pcbias._conditions.data import Data
-from pcbias._conditions.grid import checked_name
-from pcbias._conditions.rules import COUNT
+from pcbias._conditions.grid import MAX_MEMBERS, checked_name
+from pcbias._conditions.models import DEFAULT_EXPERIMENT
+from pcbias._conditions.rules import COUNT, WHOLE
 from pcbias._conditions.settings import Condition
-from pcbias._recorder import dataset as described
-from pcbias._recorder import model as network
-from pcbias._recorder.arguments import Arguments
+from pcbias._data.prepare import Preparer
+from pcbias._recorder.dataset import as_dataset, checked_data, class_order, sources_by_split
 from pcbias._recorder.history import History, readings_of
-from pcbias._recorder.loaders import is_distributed
-from pcbias._recorder.member import Member, checked_number
-from pcbias._recorder.splits import Split
-from pcbias._recorder.state import Snapshot
+from pcbias._recorder.model import (
+    Arguments,
+    Inputs,
+    checked_model,
+    device_of,
+    evaluating,
+    forward,
+    model_label,
+    weights_digest,
+)
+from pcbias._recorder.split import Split, is_distributed
+from pcbias._recorder.undo import Undo
+from pcbias._store.conditions import condition_row
+from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
 _AUGMENTED = (
@@ -51,7 +65,7 @@ class Recorder:
 
     Runs with the same name, `config`, layers, data and epochs form one ensemble, and take the next
     free number in it unless `member` gives one. `outputs` says what the model returns, which is
-    otherwise told from its values.
+    otherwise inferred from its values.
     """
 
     _is_copy = False
@@ -70,38 +84,36 @@ class Recorder:
     ) -> None:
         self._started = time.perf_counter()
         checked_name(name)
-        self._model, self._epochs = network.checked(model), COUNT.parse("epochs", epochs)
-        number, readings = checked_number(member), readings_of(outputs)
-        data, arguments = described.checked(data), Arguments(model)
-        self._splits = {
-            key: Split(each, arguments) for key, each in described.sources(data).items()
-        }
-        splits = self._splits.values()
-        inputs = network.try_out(model, self._splits["train"], arguments)
-        with Snapshot([split.users_objects for split in splits]) as snapshot:
-            for split in splits:
-                split.survey(snapshot.seed)
-            snapshot.seed()  # Every run must find the same data, to join the same ensemble.
-            dataset = described.load(data, self._splits)
+        self._name, self._model = name, checked_model(model)
+        self._epochs, self._member = COUNT.parse("epochs", epochs), _checked_member(member)
+        readings, data, arguments = readings_of(outputs), checked_data(data), Arguments(model)
+        self._splits = {key: Split(each, arguments) for key, each in sources_by_split(data).items()}
+        inputs = self._first_call(arguments)
+        with Undo(self._users_data) as undo:
+            for split in self._splits.values():
+                split.scan(undo.seed)
+            undo.seed()  # Every run must find the same data, to join the same ensemble.
+            self._dataset = dataset = as_dataset(data, self._splits)
+
         feeding = {
             "keywords": arguments.unnamed(inputs),
-            "one at a time": any(split.is_reordered for split in splits),
+            "one at a time": any(split.is_reordered for split in self._splits.values()),
         }
-        condition = Condition(
-            model=network.describe(model, name, config or {}, feeding), epochs=self._epochs
-        )
+        label = model_label(model, name, config or {}, feeding)
+        condition = Condition(model=label, epochs=self._epochs)
+        self._id = condition.identity(dataset.id)
 
-        untrained = network.read_outputs(model, self._splits)
-        order = described.class_order(dataset, self._splits, max(2, untrained["train"].shape[1]))
+        untrained = self._outputs()
+        order = class_order(dataset, self._splits, max(2, untrained["train"].shape[1]))
         self._history = History(condition, dataset, order, readings)
-        self._diverged = self._stopped = ""
-        self._replica: dict[str, str] = {}
-        self._dataset, self._warned = dataset, set[str]()
+        self._diverged = self._stopped = ""  # Why, once it has.
+        self._replica: dict[str, str] = {}  # In a process group: the rank, and its weights' digest.
+        self._warned: set[str] = set()
         self._add(untrained)
         self._warn()
 
-        opened = Store(location_or_default(store), create=True)
-        self._member = Member(opened, name, condition, dataset, number)
+        self._store = Store(location_or_default(store), create=True)
+        self._register(condition)
         message = (
             f"A run of {name} wasn't stored: record() needs {epochs} calls. "
             "If the loop may stop early, call finish() after it."
@@ -109,13 +121,13 @@ class Recorder:
         self._unfinished = weakref.finalize(self, warnings.warn, message)
 
     def record(self) -> None:
-        """Read which examples are correct. The model, data and generators stay as they were."""
+        """Record which examples are correct. The model, data and generators stay as they were."""
         self._refuse_if_copy()
         if self._history.epoch == self._epochs:
             done = f"All {self._epochs} epochs are recorded"
             done = f"This run {self._stopped}, and is finished" if self._stopped else done
             raise InputError(f"{done}. Make a Recorder for each run.")
-        self._add(network.read_outputs(self._model, self._splits))
+        self._add(self._outputs())
         if self._history.epoch == self._epochs:
             self._commit()
         self._warn()
@@ -147,16 +159,60 @@ class Recorder:
                 "Recorder for the copied model in the process that trains it."
             )
 
+    @property
+    def _users_data(self) -> list[object]:
+        return [split.users_objects for split in self._splits.values()]
+
+    def _first_call(self, arguments: Arguments) -> Inputs:
+        """Call the model on one batch, which builds its lazy layers. Returns the inputs it took."""
+        model, split = self._model, self._splits["train"]
+        while True:
+            with Undo(split.users_objects):
+                inputs, _ = split.batch(0, split.batch_size)
+            # Lazy weights must stay and advance the generator, or the next run would draw the same.
+            lazy = any(map(is_lazy, (*model.parameters(), *model.buffers())))
+            undo = contextlib.nullcontext() if lazy else Undo(split.users_objects, model)
+            try:
+                with undo, evaluating(model):
+                    forward(model, inputs)
+            except TypeError as error:
+                arguments.withdraw(inputs, error)
+            else:
+                return inputs
+
+    def _outputs(self) -> dict[str, Tensor]:
+        """[examples, outputs] on each split."""
+        with Undo(self._users_data, self._model), evaluating(self._model):
+            call = functools.partial(forward, self._model)
+            return {name: split.outputs(call) for name, split in self._splits.items()}
+
+    def _register(self, condition: Condition) -> None:
+        """Describe the data, the condition and the sweep in the store."""
+        store, dataset = self._store, self._dataset
+        if self._member is not None and store.holds_recorded(self._id, self._member):
+            raise InputError(
+                f"Member {self._member} of this run is in {store.files.where()} already. "
+                "Give another member, or another name or config if the training has changed."
+            )
+        store.add_dataset(preparer := Preparer(dataset))
+        store.score_examples(preparer)
+        row = condition_row(condition, dataset.name, dataset.id)
+        store.add("conditions", self._id, lambda: row)
+        # Members may be numbered by their seeds, so the sweep asks for no particular count.
+        asked = {"sweep": self._name, "condition": self._id, "members": 0}
+        asked |= {"analysis": DEFAULT_EXPERIMENT, "measurements": list(condition.traits.records)}
+        store.add_sweep(self._name, [asked])
+
     def _add(self, outputs: dict[str, Tensor]) -> None:
         self._history.add(outputs)
         # Ranks that train one network have the same weights, but may differ in their buffers.
-        if is_distributed() and (weights := network.weights_digest(self._model)):
+        if is_distributed() and (weights := weights_digest(self._model)):
             self._replica = {"rank": str(distributed.get_rank()), "weights": weights}
         if not (math.isfinite(loss := self._history.train_loss) or self._diverged):
             self._diverged = f"train loss was {loss} after epoch {self._history.epoch}"
 
     def _warn(self) -> None:
-        """Of what the latest pass showed, each kind once in a run."""
+        """Warn of what the latest pass showed, but of each kind only once in a run."""
         found = {}
         if any(split.is_random for split in self._splits.values()):
             found["augmented"] = _AUGMENTED
@@ -177,16 +233,31 @@ class Recorder:
 
     def _commit(self) -> None:
         """Warnings come last, so that one which is raised as an error loses nothing."""
-        warning = self._member.commit(
-            self._history,
-            diverged=self._diverged,
-            stopped=self._stopped,
-            seconds=time.perf_counter() - self._started,
-            device=str(network.device_of(self._model)),
-            replica=self._replica,
+        tables = self._history.tables(self._id)
+        reasons, kept = ({0: self._diverged}, {}) if self._diverged else ({}, tables)
+        seconds, device = time.perf_counter() - self._started, str(device_of(self._model))
+        results = BlockResults.of(self._id, [0], reasons, kept, seconds, provenance(device))
+        if self._stopped and not self._diverged:
+            results.members[0]["reason"] = self._stopped
+        number, repeated = self._store.commit_recorded(
+            results, self._member, replica=self._replica, curves=tables["curves"]
         )
         self._unfinished.detach()
-        if warning:
-            warnings.warn(warning, stacklevel=3)
-        if self._history.guessed and not self._diverged:
+        if repeated:
+            message = (
+                f"This run of {self._name} is identical to its member {number}, so it isn't "
+                "stored again: copies would inflate LOC. Give each run a seed of its own."
+            )
+            warnings.warn(message, stacklevel=3)
+        elif self._member not in (None, number):
+            message = f"Another run has stored member {self._member}, so this one is {number}."
+            warnings.warn(message, stacklevel=3)
+        if self._history.is_guessed_sigmoid and not self._diverged:
             warnings.warn(_GUESSED, stacklevel=3)
+
+
+def _checked_member(member: object) -> int | None:
+    number = None if member is None else WHOLE.parse("member", member)
+    if (number or 0) >= MAX_MEMBERS:
+        raise InputError(f"member counts the runs from 0, and must be under {MAX_MEMBERS:,}.")
+    return number

@@ -243,7 +243,7 @@ def process_global(value: object) -> tuple[str, str] | None:
 
 def is_cached(value: object) -> bool:
     """Whether it is a function under `functools.cache` or `lru_cache`."""
-    return hasattr(type(value), "cache_info")
+    return hasattr(type(value), "cache_info") and hasattr(value, "__wrapped__")
 
 
 def _members(kind: type) -> list[tuple[str, object]]:

@@ -1,39 +1,60 @@
-"""A split of a user's data, in batches as their model takes it, and which example each row is."""
+"""One split of a user's data, in batches as their model takes them.
+
+A loop may shuffle its data in place, so each example is recognised by its label and a hash of its
+inputs. The user's DataLoader is only inspected: iterating it would change their epochs.
+"""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader, Subset, default_collate
+from torch import Tensor, distributed
+from torch.utils.data import (
+    BatchSampler,
+    DataLoader,
+    DistributedSampler,
+    IterableDataset,
+    RandomSampler,
+    SequentialSampler,
+    Subset,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+    default_collate,
+)
 
-from pcbias._base.errors import InputError
-from pcbias._recorder.arguments import Arguments, Inputs, as_tensor
-from pcbias._recorder.loaders import rows_of
+from pcbias._base.errors import InputError, first_line
+from pcbias._conditions.user_code.source import is_own
+from pcbias._recorder.model import Arguments, Inputs, as_bytes, as_tensor, main_input
+from pcbias._recorder.undo import Undo
 
 _BATCH = 256
 _LABELS = "Labels must be whole numbers, one for each example, that index the model's outputs."
+_SAMPLED_EPOCHS = 50  # The most that a sampler is run for, to see which examples it gives.
+_SAMPLER_REMEDY = (
+    "Give the Recorder a plain DataLoader of the examples that you train on, as a Subset."
+)
 Batch = tuple[Inputs, np.ndarray]  # With its labels.
 
 
 class Split:
-    """From an (inputs, labels) pair, a Dataset or a DataLoader."""
+    """Its `source` is an (inputs, labels) pair, a Dataset or a DataLoader."""
 
     def __init__(self, source: Any, arguments: Arguments) -> None:
         self.source: Any = source
-        self.rows: Sequence[int]  # Those of the source that are recorded.
+        self.rows: Sequence[int]  # The source's rows that are recorded.
         self.is_random = False  # Whether its inputs differ from one pass to the next.
         self.is_reordered = False  # Whether its collate_fn moves examples within a batch.
-        self._marks = np.empty((0, 2))  # Each example's label, and a hash of its inputs.
+        self._signatures = np.empty((0, 2))
         self._arguments = arguments
         self._collate: Any = None
         self.batch_size = _BATCH
         self._options: dict[str, Any] = {}
         if isinstance(source, DataLoader):
-            self.source, self.rows = source.dataset, rows_of(source)
-            if isinstance(self.source, list | tuple | Tensor):  # These hold items, and are no pair.
+            self.source, self.rows = source.dataset, _rows_of_loader(source)
+            if isinstance(self.source, list | tuple | Tensor):  # Items, and not a pair.
                 self.source = Subset(source.dataset, range(len(self.source)))
             self._collate = None if source.collate_fn is default_collate else source.collate_fn
             self.batch_size = getattr(source.batch_sampler, "batch_size", None) or _BATCH
@@ -49,11 +70,11 @@ class Split:
 
     @property
     def labels(self) -> np.ndarray:
-        return self._marks[:, 0]
+        return self._signatures[:, 0]
 
     @property
     def users_objects(self) -> list[object]:
-        """All that reading it can change."""
+        """What reading it may change, for `Undo`."""
         return [self.source, self._collate]
 
     @property
@@ -63,31 +84,31 @@ class Split:
             return True
         return self._collate is None and not isinstance(self.source[self.rows[0]], Mapping)
 
-    def survey(self, seed: Callable[[int], None]) -> None:
-        """Read the data under two seeds, to know each example again and to see if they vary."""
+    def scan(self, seed: Callable[[int], None]) -> None:
+        """Read the data under two seeds, to recognise each example later and see if it varies."""
 
-        def marks(number: int) -> np.ndarray:
+        def signatures(number: int) -> np.ndarray:
             seed(number)
-            return np.concatenate([*map(_marks, self._batches())])
+            return np.concatenate([*map(_signatures, self._batches())])
 
         if self._collate and not all(self._loader(self._keeps_order)):
             self.is_reordered = True
             self.batch_size = 1  # A batch of one has only one order.
-        first, second = marks(0), marks(1)
+        first, second = signatures(0), signatures(1)
         if not np.array_equal(first[:, 0], second[:, 0], equal_nan=True):
             raise InputError(
                 "The data give an example another label each time that it is read. Give the "
                 "Recorder the same examples without mixing, resampling or random labels."
             )
-        self._marks, self.is_random = first, not np.array_equal(first[:, 1], second[:, 1])
+        self._signatures, self.is_random = first, not np.array_equal(first[:, 1], second[:, 1])
 
     def outputs(self, forward: Callable[[Inputs], Tensor]) -> Tensor:
-        """[examples, outputs] in the order of the survey, even if the loop has shuffled them."""
-        marks, outputs = [], []
+        """[examples, outputs] in the order that `scan` saw, even if the loop has shuffled them."""
+        signatures, outputs = [], []
         for batch in self._batches():
-            marks.append(_marks(batch))
+            signatures.append(_signatures(batch))
             outputs.append(forward(batch[0]))
-        now, then = np.concatenate(marks), self._marks
+        now, then = np.concatenate(signatures), self._signatures
         if np.array_equal(now[order := np.lexsort(now.T)], then[places := np.lexsort(then.T)]):
             return torch.cat(outputs)[order[np.argsort(places)]]
         # Augmentation may start at any epoch. Then only the labels show that no example has moved.
@@ -105,7 +126,7 @@ class Split:
         return self._collated([self.source[row]])
 
     def batch(self, first: int, size: int) -> Batch:
-        """Of consecutive examples, read in this process."""
+        """Consecutive examples, read in this process."""
         if _is_pair(self.source):
             x, y = (getattr(part, "iloc", part)[first : first + size] for part in self.source)
             return _checked({"": as_tensor(x)}, y)
@@ -140,7 +161,7 @@ class Split:
             batch = [list(part) for part in zip(*items, strict=False)]
         else:
             batch = items[0]
-        inputs, y = _checked(*self._arguments.parted(batch))
+        inputs, y = _checked(*self._arguments.inputs_and_labels(batch))
         if len(y) != len(items):
             raise InputError(
                 f"The collate_fn makes {len(y)} examples of {len(items)}. Give one that keeps each "
@@ -149,16 +170,8 @@ class Split:
         return inputs, y
 
 
-def main_input(inputs: Inputs) -> Tensor:
-    return next(iter(inputs.values()))
-
-
-def as_bytes(values: Tensor) -> np.ndarray:
-    return values.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-
-
 def _by_example(inputs: Inputs) -> list[Tensor]:
-    """Those that have a row for each example."""
+    """The inputs that have a row for each example."""
     return [x for x in inputs.values() if x.shape[:1] == main_input(inputs).shape[:1]]
 
 
@@ -179,7 +192,81 @@ def _checked(inputs: Inputs, values: Any) -> Batch:
     return inputs, labels.cpu().double().numpy().ravel()
 
 
-def _marks(batch: Batch) -> np.ndarray:
+def _signatures(batch: Batch) -> np.ndarray:
+    """[examples, 2]: each one's label, and a hash of its inputs."""
     inputs, labels = batch
     rows = np.hstack([as_bytes(x).reshape(len(labels), -1) for x in _by_example(inputs)])
     return np.column_stack([labels, [hash(row.tobytes()) for row in rows]])
+
+
+def is_distributed() -> bool:
+    return distributed.is_available() and distributed.is_initialized()
+
+
+def _rows_of_loader(loader: DataLoader[Any]) -> list[int]:
+    """Its examples in the dataset's order, each once, however it shuffles or repeats them."""
+    dataset = loader.dataset
+    if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
+        raise InputError(
+            "This DataLoader streams its examples, so they can't be told apart from one epoch to "
+            "the next. Give a Dataset that has a length and can be indexed."
+        )
+    if loader.batch_sampler is None:
+        raise InputError(
+            "This DataLoader has batch_size=None, so its items may be whole batches. "
+            "Give a Dataset of single examples."
+        )
+    if is_own(type(loader).__iter__.__module__):
+        raise InputError(
+            f"{type(loader).__name__} has its own __iter__, which may change its batches. Give the "
+            "Recorder a plain DataLoader, with any such change in its collate_fn."
+        )
+    # accelerate gives each rank a share of the batches of an inner sampler.
+    sampler: Any = getattr(loader.batch_sampler, "batch_sampler", loader.batch_sampler)
+    if type(sampler).__iter__ is BatchSampler.__iter__:
+        sampler = sampler.sampler
+    match type(sampler).__iter__:  # A subclass with its own may draw other examples.
+        case SequentialSampler.__iter__ | RandomSampler.__iter__:
+            return list(range(len(sampler.data_source)))
+        case DistributedSampler.__iter__:
+            return list(range(len(sampler.dataset)))
+        case WeightedRandomSampler.__iter__:
+            return list(range(len(sampler.weights)))
+        case SubsetRandomSampler.__iter__:
+            sampler = sampler.indices
+    if isinstance(sampler, list | tuple | range | np.ndarray | Tensor):
+        return sorted(_rows(sampler))
+    return _rows_of_sampler(sampler, dataset)
+
+
+def _rows_of_sampler(sampler: Any, dataset: Sized) -> list[int]:
+    """Run a copy of it. It must reach every example, or give the same ones in each epoch."""
+    name, found, varies = type(sampler).__name__, set[int](), False
+    with Undo([sampler]) as undo:
+        undo.seed()
+        try:
+            sampler = copy.deepcopy(sampler, {id(dataset): dataset})
+        except (TypeError, RuntimeError) as error:
+            raise InputError(
+                f"Drawing from the sampler {name} would change your epochs, since it can't be "
+                f"copied ({first_line(error)}). {_SAMPLER_REMEDY}"
+            ) from error
+        for epoch in range(_SAMPLED_EPOCHS):
+            if hasattr(sampler, "set_epoch"):
+                sampler.set_epoch(epoch)
+            rows = _rows(itertools.islice(sampler, len(dataset)))  # It may never end.
+            varies |= epoch > 0 and rows != found
+            found |= rows
+            if len(found) == len(dataset):
+                return sorted(found)
+    if varies or is_distributed():
+        raise InputError(
+            f"The sampler {name} drew {len(found):,} of its dataset's {len(dataset):,} examples in "
+            f"{_SAMPLED_EPOCHS} epochs, and other epochs or ranks may draw more. {_SAMPLER_REMEDY}"
+        )
+    return sorted(found)
+
+
+def _rows(draws: Iterable[Any]) -> set[int]:
+    """Each draw is a row, or a batch of rows."""
+    return {int(row) for draw in draws for row in ([draw] if type(draw) is int else np.ravel(draw))}

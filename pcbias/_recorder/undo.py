@@ -1,9 +1,12 @@
 """Undoes what reading a user's model and data changes in them, so that their loop can't tell.
 
 The state is found by following attributes, containers, closures and the globals that the user's
-own functions name. Random generators are put back wherever they are found. The rest is put back
-only in modules, datasets, samplers and objects of the user's own classes, since a library's
+own functions name. Random generators are put back wherever they are found. Anything else is put
+back only in modules, datasets, samplers and objects of the user's own classes, since a library's
 object, such as a logger, may be in use by another thread.
+
+`Fingerprint` walks objects too, but it sees copies, as pickle does, and reads every example. This
+needs the live objects, and must not look into a large dataset.
 """
 
 import contextlib
@@ -30,6 +33,7 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import Dataset, Sampler
 
+from pcbias._conditions.user_code.fingerprint import wrapped_by
 from pcbias._conditions.user_code.source import is_own, nested
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, *weakref.ProxyTypes})
@@ -38,25 +42,25 @@ _RESTORED = nn.Module, Dataset, Sampler, SimpleNamespace
 _is_own = functools.cache(is_own)
 
 
-class Snapshot(contextlib.ExitStack):
-    """Leaving its `with` block puts the state back.
+class Undo(contextlib.ExitStack):
+    """Saves the state of some data and a model. Leaving its `with` block puts the state back.
 
-    The data's arrays may be too large to copy, so outside modules only vectors are saved. A long
-    list or dict there gets its own items back, as a cache must, but they aren't looked into.
+    The data's arrays may be too large to copy, so outside the model only vectors are saved. A long
+    list or dict there gets its own items back, as a cache must, but changes inside them stay.
     """
 
     def __init__(self, data: Iterable[object], model: nn.Module | None = None) -> None:
         super().__init__()
         self._seen: dict[int, object] = {}  # It holds them, so that no id is used twice.
         self._generators: list[Any] = []
-        self._foreign: list[object] = []  # What libraries' objects hold.
+        self._in_libraries: list[object] = []  # Searched for generators alone.
         self.callback(np.random.set_state, np.random.get_state(legacy=False))
-        self._save([random.random, torch.default_generator, *data], arrays=False)
-        # A scripted module has its tensors in no attribute.
+        self._save([random.random, torch.default_generator, *data], in_model=False)
+        # A scripted module's tensors aren't among its attributes.
         tensors = [] if model is None else [*model.parameters(), *model.buffers()]
-        self._save([model, *tensors], arrays=True)
-        for value in self._unseen(self._foreign):
-            self._foreign += _links(value, whole=False)
+        self._save([model, *tensors], in_model=True)
+        for value in self._unseen(self._in_libraries):
+            self._in_libraries += _links(value, whole=False)
         for device in {each.device for each in tensors if not (each.is_cpu or each.is_meta)}:
             backend = torch.get_device_module(device)
             self.callback(backend.set_rng_state, backend.get_rng_state(device), device)
@@ -73,7 +77,7 @@ class Snapshot(contextlib.ExitStack):
                 generator.seed(seed)
 
     def _unseen(self, stack: list[Any]) -> Iterator[Any]:
-        """Empties the stack, which may grow meanwhile. Generators are saved on the way."""
+        """Pop each new object off a stack that may grow. Generators are saved, not yielded."""
         while stack:
             if type(value := stack.pop()) in _PLAIN or id(value) in self._seen:
                 continue
@@ -91,17 +95,17 @@ class Snapshot(contextlib.ExitStack):
                 continue
             self._generators.append(value)
 
-    def _save(self, stack: list[Any], arrays: bool) -> None:
+    def _save(self, stack: list[Any], in_model: bool) -> None:
         for value in self._unseen(stack):
             if isinstance(value, Tensor | np.ndarray):
-                if arrays or value.ndim == 1:
+                if in_model or value.ndim == 1:
                     self._save_array(value)
-            elif isinstance(value, Dataset if arrays else nn.Module):
-                self._save(_links(value), not arrays)
+            elif isinstance(value, Dataset if in_model else nn.Module):
+                self._save(_links(value), not in_model)
             elif self._save_contents(value):
-                stack += _links(value, whole=arrays)
+                stack += _links(value, whole=in_model)
             else:
-                self._foreign += _links(value, whole=False)
+                self._in_libraries += _links(value, whole=False)
 
     def _save_array(self, array: Tensor | np.ndarray) -> None:
         if isinstance(array, Tensor):
@@ -112,7 +116,7 @@ class Snapshot(contextlib.ExitStack):
             self.callback(np.copyto, array, array.copy())
 
     def _save_contents(self, value: Any) -> bool:
-        """Returns whether what it holds is to be put back too."""
+        """Returns whether to save the objects that it refers to as well."""
         if isinstance(value, dict | list | deque | set):
             self.callback(_refill, value, _flat(value))
         elif isinstance(value, FunctionType):
@@ -130,9 +134,9 @@ class Snapshot(contextlib.ExitStack):
 
 
 def _links(value: Any, whole: bool = True) -> list[Any]:
-    """The objects that it refers to. They end where a library's code begins.
+    """The objects that it refers to, apart from libraries' code.
 
-    Unless `whole`, they also end at a long container, except one of datasets, as in ConcatDataset.
+    Unless `whole`, a long container gives none, except one of datasets, as in ConcatDataset.
     """
     if isinstance(value, dict | list | tuple | deque | set):
         items = dict.values(value) if isinstance(value, dict) else value
@@ -145,12 +149,10 @@ def _links(value: Any, whole: bool = True) -> list[Any]:
         return [] if value == CellType() else [value.cell_contents]
     if isinstance(value, type):
         return [*_class_members(value).values(), *value.__bases__]
-    if isinstance(value, MethodType | BuiltinMethodType | staticmethod | classmethod):
-        return [getattr(value, "__self__", None), getattr(value, "__func__", None)]
-    if isinstance(value, property):
-        return [value.fget]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
+    if isinstance(value, BuiltinMethodType):
+        return [value.__self__]
+    if wrapped := wrapped_by(value):
+        return wrapped
     if isinstance(value, np.random.Generator):
         return [value.bit_generator]
     if isinstance(value, ModuleType):
@@ -160,12 +162,12 @@ def _links(value: Any, whole: bool = True) -> list[Any]:
 
 
 def _attributes(value: Any) -> list[Any]:
-    """Their dict, and each of them, so that they are followed however many there are."""
+    """The `__dict__` and each of its values, so that even a long one is followed."""
     return [vars(value), *vars(value).values()]
 
 
 def _globals_of(function: FunctionType) -> set[str]:
-    """Those that a function of the user's own names."""
+    """The globals that a function reads or assigns. Empty for a library's function."""
     names = {name for code in nested(function.__code__) for name in code.co_names}
     own = _is_own(function.__globals__.get("__name__", ""))
     return names & function.__globals__.keys() if own else set()

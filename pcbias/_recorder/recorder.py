@@ -191,7 +191,7 @@ class Recorder:
         store, dataset = self._store, self._dataset
         if self._member is not None and store.holds_recorded(self._id, self._member):
             raise InputError(
-                f"Member {self._member} of this run is in {store.files.where()} already. "
+                f"Member {self._member} of this run is in {store.location} already. "
                 "Give another member, or another name or config if the training has changed."
             )
         store.add_dataset(preparer := Preparer(dataset))

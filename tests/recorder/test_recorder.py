@@ -13,9 +13,9 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import call, read, snapshot
+from helpers import blank_figures, call, read, snapshot
 from pcbias import Data, Error, InputError, Recorder
-from pcbias._store.files import Files, Folder
+from pcbias._store.files import Folder
 from pcbias.analysis import scores
 from recording import Scripted, play
 
@@ -59,7 +59,8 @@ def test_it_stores_the_loops_verdicts_and_changes_nothing_in_it(tmp_path):
     assert found.accessibility_se.isna().all()
 
 
-def test_runs_form_ensembles_that_the_report_compares(tmp_path, capsys):
+def test_runs_form_ensembles_that_the_report_compares(tmp_path, capsys, monkeypatch):
+    blank_figures(monkeypatch)
     for seed in (0, 1, 42, 43):
         recorded(tmp_path, seed, config={"lr": 0.3})
         recorded(tmp_path, seed, lr=0.1, config={"lr": 0.1})
@@ -225,13 +226,13 @@ def test_lazy_layers_are_built_as_a_first_call_would_build_them(tmp_path):
 
 def test_a_run_reads_no_more_of_a_store_that_has_grown(tmp_path, monkeypatch):
     touched, counts = [], []
-    read_file, list_folder = Files.read, Folder.sizes
+    read_file, list_folder = Folder.read, Folder.sizes
 
     def listing(self, *where):
         touched.extend(found := list_folder(self, *where))
         return found
 
-    monkeypatch.setattr(Files, "read", lambda self, n: touched.append(n) or read_file(self, n))
+    monkeypatch.setattr(Folder, "read", lambda self, n: touched.append(n) or read_file(self, n))
     monkeypatch.setattr(Folder, "sizes", listing)
     for seed in range(26):
         touched.clear()

@@ -3,7 +3,6 @@
 import datetime
 import multiprocessing
 import os
-import subprocess
 import sys
 import warnings
 from pathlib import Path
@@ -14,7 +13,7 @@ import torch
 from torch import distributed, nn
 from torch.distributed.fsdp import fully_shard
 
-from helpers import read
+from helpers import python, read
 from pcbias import Data, InputError, Recorder
 
 X = torch.randn(24, 3, generator=torch.Generator().manual_seed(0))
@@ -61,7 +60,8 @@ def run_rank(rank):
 def test_one_network_is_one_member(tmp_path):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     environment["PYTHONPATH"] = os.pathsep.join(sys.path)
-    subprocess.run([sys.executable, __file__], cwd=tmp_path, env=environment, check=True)
+    ranks = python(__file__, cwd=tmp_path, env=environment)
+    assert ranks.returncode == 0, ranks.stderr
     stores = "first", "second", "both", "inner", "apart"
     assert [len(read(tmp_path / store, "members")) for store in stores] == [1, 1, 1, 2, 2]
     first, second = (read(tmp_path / store, "curves").loss for store in stores[:2])

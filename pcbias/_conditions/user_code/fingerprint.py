@@ -39,8 +39,6 @@ import numpy as np
 from pcbias._base.errors import InputError, first_line
 from pcbias._conditions.user_code.source import described, is_own, is_own_import, nested
 
-from pcbias._conditions.user_code.source import is_installed  # noqa: F401  # moved  # isort: skip
-
 _PLAIN = (type(None), type(...), bool, int, float, complex, str, range, slice)
 # What Python keeps for itself in a class or a function.
 _BOOKKEEPING = {

@@ -1,22 +1,24 @@
-"""What can be recorded on request. Each built-in measurement is the file of that name.
+"""What can be recorded as networks train. Each built-in measurement is the file of its name.
 
-A file has its table's schema, a `Probe` that reads the networks, and a `MEASUREMENT` that says
-which conditions it suits. A store is read without torch, so these files import it in functions.
+The files that start with an underscore are what they share with users' measurements. Start with
+`_probe.py`. A store is read without torch, so these files import it inside functions.
 """
 
 import functools
 import importlib
 import pkgutil
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from pcbias._measurements._measurement import Measurement
 
 
 @functools.cache
-def built_in_names() -> tuple[str, ...]:
+def built_in_names():  # moved
     return tuple(m.name for m in pkgutil.iter_modules(__path__) if not m.name.startswith("_"))
 
 
-def built_in(name: str) -> "Measurement":
-    return importlib.import_module(f"{__name__}.{name}").MEASUREMENT
+def built_in(name):  # moved
+    declaration = importlib.import_module(f"{__name__}._declaration")
+    part = declaration.find_measurement(name)
+    found = part.resolve(None)
+    object.__setattr__(found, "tidy", part.probe.tidy)
+    if found.probe:
+        found.probe.schema = part.probe.schema
+    return found

@@ -1,23 +1,62 @@
-"""What probes have in common: when they are called, their checkpoints and their rows.
+"""The protocol of all measurements. A probe reads a block of networks as they train.
 
-Shapes: M members, K classes, q inputs.
+Shapes: M members, K classes, q inputs, n examples.
 """
 
-from collections.abc import Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from pcbias._conditions.settings import Condition
-from pcbias._data.prepare import Prepared
-from pcbias._store.schemas import build
+from pcbias._conditions.user_code.calling import seeded
+from pcbias._data.dataset import Outline
+from pcbias._data.prepare import Prepared, Preparer
+from pcbias._measurements._cadence import LAST, Cadence, Moment
+from pcbias._store.schemas import build, per_step
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from pcbias._training.steps.learner import Learner
+    from pcbias._store.store import Store
+
+Columns = dict[str, Any]
+OnHead = Callable[["Store", Preparer, Condition], object]
+
+
+class Stack(Protocol):
+    """What a probe may read of a block's networks, all at once and in eval mode."""
+
+    def logits(self, x: "Tensor") -> "Tensor":
+        """[M, K, n], from rows x [n, q]."""
+
+    def compact(self) -> "Tensor":
+        """The product of the layers [M, K, q], with any activations left out."""
+
+    def jacobian(self, x: "Tensor") -> "Tensor":
+        """For networks with no compact matrix: the logits' mean derivative in x, as [M, K, q]."""
+
+    def layers(self) -> list["Tensor"]:
+        """A dense network's weights [M, out, in], first layer first."""
+
+    def features(self, x: "Tensor") -> "Tensor":
+        """The input of a non-linear network's last layer [M, n, width]."""
+
+
+class Sizes(Protocol):
+    """What a probe's use of the disk is estimated from."""
+
+    @property
+    def condition(self) -> Condition: ...
+    @property
+    def data(self) -> Outline: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def weight_bytes(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -30,9 +69,17 @@ class Setup:
     y: dict[str, "Tensor"]
     steps_per_epoch: int
     members: Sequence[int]
-    networks: Sequence["nn.Module"]  # As users know them. They are up to date between epochs.
-    diverged: Mapping[int, str]  # By member, so far.
+    networks: Sequence["nn.Module"]  # As users know them. They share the stack's weights.
+    diverged: Mapping[int, str]  # By member. Training adds to it at the end of each epoch.
     seen: np.ndarray | None = None  # Under `holdout`: whether each member trains on a row [M, n].
+
+    @property
+    def last_step(self) -> int:
+        return self.steps_per_epoch * self.condition.epochs
+
+    def moment(self, step: int) -> Moment:
+        finished, since = divmod(step, self.steps_per_epoch)
+        return Moment(finished + (since > 0), step, since == 0, step == self.last_step)
 
     def one_hot(self) -> "Tensor":
         """The training labels [n, K], in float64."""
@@ -49,33 +96,88 @@ class Keys:
     def __getitem__(self, part: slice) -> "Keys":
         return Keys(self.condition, self.members[part])
 
-    def repeated(self, times: int) -> dict[str, Any]:
+    def repeated(self, times: int) -> Columns:
         return {"condition": self.condition, "member": np.repeat(self.members, times)}
 
 
 class Probe:
-    """Reads a learner and changes nothing in it. Records stay on the device until the end."""
+    """A built-in measurement is a subclass with a `schema` and a `read`, under `@measurement`.
 
-    schema: pa.Schema
+    A user's function is called by the subclass `SnapshotProbe`. The static methods are asked on
+    the head, with no network. Records stay on the device until `table` is called.
+    """
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._records: list[dict[str, Any]] = []
-        self._carried: dict[str, Tensor] = {}  # Whatever else a resumed run needs.
+    schema: ClassVar[pa.Schema]
+    # For a measurement that needs no network: computes and stores it, before any training.
+    on_head: ClassVar[OnHead | None] = None
 
-    def after_step(self, step: int, learner: "Learner") -> None:
-        """Called before the first step too, and at least at the steps that `reads_at` names."""
+    @staticmethod
+    def suits(condition: Condition) -> bool:
+        return condition.classifier
 
-    def reads_at(self, step: int) -> bool:
-        return self._due(step)
+    @staticmethod
+    def cadence_under(condition: Condition, asked: Cadence) -> Cadence:
+        return asked
 
-    def after_epoch(self, epoch: int, learner: "Learner") -> None:
-        """Called before the first epoch too."""
+    @staticmethod
+    def extras(condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
+        """Arrays that the head prepares, and the probe finds in `setup.data.extras`."""
+        return {}
 
-    def rehearse(self, learner: "Learner") -> None:
+    @staticmethod
+    def bytes_per_reading(sizes: Sizes) -> float:
+        """For one member. Small tables leave it at 0."""
+        return 0.0
+
+    @classmethod
+    def disk(cls, cadence: Cadence, sizes: Sizes) -> float:
+        """Bytes for one member, over the whole run."""
+        c = sizes.condition
+        readings = cls.cadence_under(c, cadence).count(c.epochs, sizes.steps)
+        return readings * cls.bytes_per_reading(sizes)
+
+    @staticmethod
+    def tidy(files: Iterable[pa.Table], condition: Condition) -> Iterable[pa.Table]:
+        """From a condition's stored files to the rows that `Results.table` gives."""
+        return files
+
+    def __init__(self, setup: Setup, cadence: Cadence) -> None:
+        self._setup, self._cadence = setup, self.cadence_under(setup.condition, cadence)
+        self._records: list[Columns] = []
+        self._carried: dict[str, Tensor] = {}  # Any other state that a resumed run needs.
+        modules = (module for network in setup.networks for module in network.modules())
+        self._with_buffers = [module for module in modules if list(module.buffers(recurse=False))]
+
+    def read(self, moment: Moment, stack: Stack) -> Iterable[Columns]:
+        """Each dict is a row for every member. A tensor's first axis is M; a number is for all."""
+        raise NotImplementedError
+
+    def rehearse(self, stack: Stack) -> None:
         """Called on the head, on an untrained network, so that a fault shows before training."""
 
+    def needs(self, moment: Moment) -> bool:
+        """Whether training must stop for `observe`. The fused step otherwise runs on."""
+        return self._cadence.includes(moment)
+
+    def observe(self, moment: Moment, stack: Stack) -> None:
+        """Called once at each moment that the probe `needs` or that ends an epoch, or oftener."""
+        if self._cadence.includes(moment):
+            with self._leaving_training_alone(moment):
+                when = {"epoch": moment.epoch, "step": moment.step}
+                self._records += [when | row for row in self.read(moment, stack)]
+
+    def reads_at(self, step: int) -> bool:  # moved
+        return self.needs(self._setup.moment(step))
+
+    def after_step(self, step: int, stack: Stack) -> None:  # moved
+        if step % self._setup.steps_per_epoch:
+            self.observe(self._setup.moment(step), stack)
+
+    def after_epoch(self, epoch: int, stack: Stack) -> None:  # moved
+        self.observe(self._setup.moment(epoch * self._setup.steps_per_epoch), stack)
+
     def state(self) -> Any:
+        """For a checkpoint, so tensors and plain values alone."""
         return [self._records, self._carried]
 
     def restore(self, state: Any) -> None:
@@ -85,22 +187,16 @@ class Probe:
     def table(self, rows: list[int], keys: Keys) -> pa.Table:
         """The records of the members at these places in the block."""
         columns = self._finish({key: self._column(key, rows) for key in self._records[0]})
-        epoch = -(-columns["step"] // self._setup.steps_per_epoch)
-        repeated = keys.repeated(len(self._records))
-        return build(self.schema, len(epoch), **repeated, epoch=epoch, **columns)
+        columns |= keys.repeated(len(self._records))
+        return build(self._table_schema(), len(columns["step"]), **columns)
 
-    def _due(self, step: int) -> bool:
-        """Steps 0, 1, 2, 4, 8… and the last."""
-        last = self._setup.steps_per_epoch * self._setup.condition.epochs
-        return step & (step - 1) == 0 or step == last
-
-    def _add(self, **columns: "Tensor | float") -> None:
-        """A row for each member. A tensor's first axis is the member, and a number is for all."""
-        self._records.append(columns)
-
-    def _finish(self, columns: dict[str, Any]) -> dict[str, Any]:
-        """Work that is best done once, on all the rows."""
+    def _finish(self, columns: Columns) -> Columns:
+        """Work that is quicker done once, on all the rows."""
         return columns
+
+    def _table_schema(self) -> pa.Schema:
+        """A table of the trained network alone gains `epoch` and `step` at any other cadence."""
+        return self.schema if self._cadence == LAST else pa.unify_schemas([per_step(), self.schema])
 
     def _column(self, key: str, rows: list[int]) -> np.ndarray:
         values = [record[key] for record in self._records]
@@ -108,3 +204,15 @@ class Probe:
             return np.tile(values, len(rows))
         by_member = np.stack([value.cpu()[rows].numpy() for value in values], 1)
         return by_member.reshape(-1, *by_member.shape[2:])
+
+    @contextlib.contextmanager
+    def _leaving_training_alone(self, moment: Moment) -> Iterator[None]:
+        """Even in eval mode, a user's network may update its buffers or draw random numbers."""
+        with contextlib.ExitStack() as undo:
+            if not moment.ends_epoch:  # The next epoch seeds the generators anew.
+                undo.enter_context(seeded(0))
+            for module in self._with_buffers:
+                for name, buffer in list(module.named_buffers(recurse=False)):
+                    undo.callback(setattr, module, name, buffer)
+                    setattr(module, name, buffer.clone())
+            yield

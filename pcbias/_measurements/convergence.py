@@ -2,13 +2,15 @@
 
 The compact matrix is the product of a network's layers, with any activations left out. For other
 networks it is the Jacobian of the logits in the input, averaged over a few examples.
+
+Only a linear network under one of the theory's losses has an optimum, and so a `distance`.
 """
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -19,46 +21,72 @@ from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED
 from pcbias._data.transforms import steps_of
 from pcbias._data.transforms.labels import labels_key
-from pcbias._measurements._measurement import Measurement
-from pcbias._measurements._probe import Probe
+from pcbias._measurements._cadence import LOG_STEPS, Cadence, Moment
+from pcbias._measurements._declaration import measurement
+from pcbias._measurements._probe import Columns, Probe, Sizes, Stack
 from pcbias._store.schemas import per_step, to_array
+from pcbias._theory.scope import covers_loss, is_softmax
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from pcbias._models.base import Cost
-    from pcbias._training.steps.learner import Learner
-
-_PROBE = 64  # Training examples, evenly spaced through the split.
+_EXAMPLES = 64  # The Jacobian is averaged over this many, evenly spaced through the training split.
 
 
+@measurement(steps="log")
 class Convergence(Probe):
     schema = per_step(weights=pa.list_(pa.list_(pa.float32())), distance=pa.list_(pa.float32()))
 
-    def after_step(self, step: int, learner: "Learner") -> None:
-        if self._due(step):
-            self._add(step=step, weights=self._read(learner).detach().clone())
+    @staticmethod
+    def cadence_under(condition: Condition, asked: Cadence) -> Cadence:
+        every = condition.convergence_every
+        return Cadence("steps", every) if every and asked == LOG_STEPS else asked
 
-    def rehearse(self, learner: "Learner") -> None:
-        if self._read(learner).isnan().all():
+    @staticmethod
+    def extras(condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
+        c, extras = condition, {"basis": preparer.spectrum(UNCENTRED).directions}
+        if c.linear and covers_loss(c) and not c.sampled:
+            key = "optimum", steps_of(c), c.dtype, labels_key(c), c.loss, c.has_biases
+            extras["optimum"] = preparer.once(key, lambda: _optimum(c, preparer))
+        return extras
+
+    @staticmethod
+    def bytes_per_reading(sizes: Sizes) -> float:
+        data = sizes.data
+        return 3.7 * (data.classes + 1) * min(data.train, math.prod(data.shape))
+
+    @staticmethod
+    def tidy(files: Iterable[pa.Table], condition: Condition) -> list[pa.Table]:
+        found = AlongPcs.of(files, condition)
+        records, pcs = found.spread.shape
+        distance = np.full(found.spread.shape, np.nan) if found.distance is None else found.distance
+        columns = {
+            "epoch": np.repeat(found.epochs, pcs),
+            "step": np.repeat(found.steps, pcs),
+            "pc": np.tile(np.arange(1, pcs + 1), records),
+            "members": np.full(records * pcs, found.members),
+            "distance": distance.ravel().astype(np.float64),
+            "spread": found.spread.ravel(),
+        }
+        return [pa.table(columns)]
+
+    def read(self, moment: Moment, stack: Stack) -> Iterator[Columns]:
+        yield {"weights": self._matrix(stack).detach().clone()}
+
+    def rehearse(self, stack: Stack) -> None:
+        if self._matrix(stack).isnan().all():
             name = short_name(self._setup.condition.model)
             text = f"No gradient reaches the inputs of {name}, so its convergence will be NaN."
             warnings.warn(text, stacklevel=1)
 
-    def _read(self, learner: "Learner") -> "Tensor":
+    def _matrix(self, stack: Stack) -> "Tensor":
         c, x = self._setup.condition, self._setup.x["train"]
         # Batch norm makes VGG-19's linear approximation depend on the batch.
         if c.dense or c.model in ("stvgg", "linear-stvgg"):
-            return learner.compact()
-        return learner.jacobian(x[np.unique(np.linspace(0, len(x) - 1, _PROBE).astype(int))])
+            return stack.compact()
+        return stack.jacobian(x[np.unique(np.linspace(0, len(x) - 1, _EXAMPLES).astype(int))])
 
-    def _due(self, step: int) -> bool:
-        c = self._setup.condition
-        if not c.convergence_every:
-            return super()._due(step)
-        return not step % c.convergence_every or step == self._setup.steps_per_epoch * c.epochs
-
-    def _finish(self, columns: dict[str, Any]) -> dict[str, Any]:
+    def _finish(self, columns: Columns) -> Columns:
         extras, pixels = self._setup.data.extras, columns["weights"]  # [rows, K, q]
         weights = (np.concatenate(pixels) @ extras["basis"].T).reshape(*pixels.shape[:2], -1)
         distance = None
@@ -68,9 +96,17 @@ class Convergence(Probe):
         return columns | {"weights": weights, "distance": distance}
 
 
+def _optimum(c: Condition, preparer: Preparer) -> np.ndarray:
+    from pcbias._theory.optimum import optimum  # scipy.optimize is slow to import.
+
+    span = preparer.inputs(c).span(CENTRED if c.has_biases else UNCENTRED)
+    x, y = preparer.rows(c)[0], preparer.labels(c)[0]
+    return optimum(c, x, y, len(preparer.dataset.classes), span)
+
+
 def trained_part(weights: np.ndarray, condition: Condition) -> np.ndarray:
     """From weights [..., K, PCs]. Cross-entropy never trains their mean over the classes."""
-    if condition.loss == "cross-entropy":
+    if covers_loss(condition) and is_softmax(condition):
         return weights - weights.mean(axis=-2, keepdims=True)
     return weights
 
@@ -83,7 +119,7 @@ class AlongPcs:
     epochs: np.ndarray
     steps: np.ndarray
     spread: np.ndarray  # The standard deviation over members, as a root mean square over classes.
-    distance: np.ndarray | None  # The mean over members. Only linear networks have an optimum.
+    distance: np.ndarray | None  # The mean over members. None if there is no optimum.
 
     @classmethod
     def of(cls, files: Iterable[pa.Table], condition: Condition) -> "AlongPcs":
@@ -104,47 +140,7 @@ class AlongPcs:
         return cls(m, epochs, steps, np.sqrt(variance), distance / m if distance.ndim else None)
 
 
-def _tidy(files: Iterable[pa.Table], condition: Condition) -> list[pa.Table]:
-    found = AlongPcs.of(files, condition)
-    records, pcs = found.spread.shape
-    distance = np.full(found.spread.shape, np.nan) if found.distance is None else found.distance
-    columns = {
-        "epoch": np.repeat(found.epochs, pcs),
-        "step": np.repeat(found.steps, pcs),
-        "pc": np.tile(np.arange(1, pcs + 1), records),
-        "members": np.full(records * pcs, found.members),
-        "distance": distance.ravel().astype(np.float64),
-        "spread": found.spread.ravel(),
-    }
-    return [pa.table(columns)]
-
-
-def _extras(c: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
-    def solve() -> np.ndarray:
-        from pcbias._theory.optimum import optimum  # scipy.optimize is slow to import.
-
-        span = preparer.inputs(c).span(CENTRED if c.has_biases else UNCENTRED)
-        x, y = preparer.rows(c)[0], preparer.labels(c)[0]
-        return optimum(c, x, y, len(preparer.dataset.classes), span)
-
-    extras = {"basis": preparer.spectrum(UNCENTRED).directions}
-    if c.linear and not c.sampled:
-        key = "optimum", steps_of(c), c.dtype, labels_key(c), c.loss, c.has_biases
-        extras["optimum"] = preparer.once(key, solve)
-    return extras
-
-
-def _disk(cost: "Cost") -> float:
-    data, steps = cost.data, cost.steps_per_epoch * cost.condition.epochs
-    rank = min(data.train, math.prod(data.shape))
-    every = cost.condition.convergence_every
-    return 3.7 * ((steps / every if every else math.log2(steps)) + 2.5) * (data.classes + 1) * rank
-
-
-MEASUREMENT = Measurement(
-    "convergence",
-    Convergence,
-    extras=_extras,
-    disk=_disk,
-    tidy=_tidy,
-)
+def __getattr__(name: str) -> object:  # moved
+    if name != "MEASUREMENT":
+        raise AttributeError(name)
+    return Convergence.resolve(None)

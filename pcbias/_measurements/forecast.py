@@ -1,11 +1,12 @@
-"""The order of learning that the spectrum predicts. The head computes it, with no network."""
+"""Stores the forecast in closed form, from `_theory/closed_form.py`. It needs no network."""
 
 import numpy as np
 import pyarrow as pa
 
 from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Preparer
-from pcbias._measurements._measurement import Measurement
+from pcbias._measurements._declaration import measurement
+from pcbias._measurements._probe import Probe
 from pcbias._store.schemas import build
 from pcbias._store.store import Store
 from pcbias._theory.closed_form import ClosedForm, closed_form
@@ -41,4 +42,10 @@ def _unless_stored(store: Store, preparer: Preparer, condition: Condition) -> No
         store_closed_form(store, preparer, condition)
 
 
-MEASUREMENT = Measurement("forecast", None, follows_eq4, on_head=_unless_stored)
+@measurement
+class Forecast(Probe):
+    on_head = _unless_stored
+
+    @staticmethod
+    def suits(condition: Condition) -> bool:
+        return follows_eq4(condition)

@@ -1,37 +1,52 @@
-"""The gradient scale matrices A and B of Eq. 3, layer by layer."""
+"""The gradient scale matrices A and B of Eq. 3, layer by layer.
+
+With S_l the product of the layers above layer l and P_l of those below it, A_l = S_l S_lᵀ and
+B_l = P_lᵀ P_l.
+"""
 
 import itertools
+import operator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from pcbias._measurements._linear import above
-from pcbias._measurements._measurement import Measurement
-from pcbias._measurements._probe import Probe
+from pcbias._conditions.settings import Condition
+from pcbias._measurements._cadence import Moment
+from pcbias._measurements._declaration import measurement
+from pcbias._measurements._probe import Columns, Probe, Stack
 from pcbias._store.schemas import per_step
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from pcbias._training.steps.learner import Learner
-
 _COLUMNS = [f"{m}_{part}" for m in "ab" for part in ("mean", "diagonal", "off_diagonal")]
 
 
+@measurement(steps="log")
 class GradientScale(Probe):
     """For A_l and B_l: the diagonal's mean and spread, and the root mean square of the rest."""
 
     schema = per_step(layer=pa.int32(), **dict.fromkeys(_COLUMNS, pa.float64()))
 
-    def after_step(self, step: int, learner: "Learner") -> None:
-        if not self._due(step):
-            return
-        layers = learner.layers()
+    @staticmethod
+    def suits(condition: Condition) -> bool:
+        return condition.dense and condition.linear
+
+    def read(self, moment: Moment, stack: Stack) -> Iterator[Columns]:
+        layers = stack.layers()
         below = [None, *itertools.accumulate(layers[:-1], lambda p, w: w @ p)]
         one = layers[0].new_ones(len(layers[0])).double()
         for layer, (s, p) in enumerate(zip(above(layers), below, strict=True), 1):
             a, b = _entries(s), (one, 0 * one, 0 * one) if p is None else _entries(p.mT)
-            self._add(step=step, layer=layer, **dict(zip(_COLUMNS, (*a, *b), strict=True)))
+            yield {"layer": layer, **dict(zip(_COLUMNS, (*a, *b), strict=True))}
+
+
+def above(layers: list["Tensor"]) -> list["Tensor"]:
+    """S_1 to S_L, each [M, K, width]."""
+    members, classes, _ = layers[-1].shape
+    identity = layers[0].new_ones(classes).diag().expand(members, -1, -1)
+    return list(itertools.accumulate(layers[:0:-1], operator.matmul, initial=identity))[::-1]
 
 
 def _entries(factor: "Tensor") -> tuple["Tensor", "Tensor", "Tensor"]:
@@ -42,6 +57,3 @@ def _entries(factor: "Tensor") -> tuple["Tensor", "Tensor", "Tensor"]:
     off = gram.double().square().sum((1, 2)) - diagonal.square().sum(1)
     mean_square = off.clamp(min=0) / max(size * (size - 1), 1)
     return diagonal.mean(1), diagonal.std(1, correction=0), mean_square.sqrt()
-
-
-MEASUREMENT = Measurement("gradient_scale", GradientScale, suits=lambda c: c.model == "linear")

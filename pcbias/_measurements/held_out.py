@@ -1,26 +1,27 @@
-"""What each trained member makes of the examples that it never saw. `holdout` asks for it."""
+"""Each member's predictions on the examples that it never saw. `holdout` asks for it."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from pcbias._conditions.settings import Condition
-from pcbias._measurements._measurement import Measurement
-from pcbias._measurements._probe import Keys, Probe
+from pcbias._measurements._cadence import Moment
+from pcbias._measurements._declaration import measurement
+from pcbias._measurements._probe import Columns, Keys, Probe, Sizes, Stack
 from pcbias._store.schemas import SPLITS, build, per_member
 
-if TYPE_CHECKING:
-    from pcbias._training.steps.learner import Learner
+_BY_EXAMPLE = "confidence", "predicted", "predicted_confidence"
 
 
 def members_to_cover(condition: Condition, examples: int) -> int:
-    """The fewest among which every example is both seen and held out."""
+    """The fewest members among which every example is both seen and held out."""
     seen = condition.rows_seen(examples)
     return math.ceil(examples / min(seen, examples - seen))
 
 
+@measurement(every="last")
 class HeldOut(Probe):
     schema = per_member(
         split=pa.string(),
@@ -30,16 +31,25 @@ class HeldOut(Probe):
         predicted_confidence=pa.float32(),
     )
 
-    def reads_at(self, step: int) -> bool:
-        return False
+    @staticmethod
+    def suits(condition: Condition) -> bool:
+        return bool(condition.holdout)
 
-    def after_epoch(self, epoch: int, learner: "Learner") -> None:
-        setup = self._setup
-        for split in SPLITS if epoch == setup.condition.epochs else ():
-            p = learner.logits(setup.x[split]).softmax(1)
-            own = p.gather(1, setup.y[split].expand(len(p), 1, -1))[:, 0]
+    @staticmethod
+    def bytes_per_reading(sizes: Sizes) -> float:
+        return 10 * (sizes.condition.holdout * sizes.data.train + sizes.data.test)
+
+    def read(self, moment: Moment, stack: Stack) -> Iterator[Columns]:
+        for split in SPLITS:
+            p = stack.logits(self._setup.x[split]).softmax(1)
+            own = p.gather(1, self._setup.y[split].expand(len(p), 1, -1))[:, 0]
             most, predicted = p.max(1)
-            self._add(confidence=own, predicted=predicted, predicted_confidence=most)
+            yield {
+                "split": split,
+                "confidence": own,
+                "predicted": predicted,
+                "predicted_confidence": most,
+            }
 
     def table(self, rows: list[int], keys: Keys) -> pa.Table:
         assert self._setup.seen is not None
@@ -47,21 +57,13 @@ class HeldOut(Probe):
         # A member has seen a test example if it trained on a copy of it.
         seen_in = {"train": seen, "test": False if twins is None else seen[:, twins] & (twins >= 0)}
         tables = []
-        for split, record in zip(SPLITS, self._records, strict=True):
-            columns = {key: values.cpu().numpy()[rows] for key, values in record.items()}
-            unseen = ~np.broadcast_to(seen_in[split], columns["predicted"].shape)
+        for record in self._records:
+            columns = {key: record[key].cpu().numpy()[rows] for key in _BY_EXAMPLE}
+            unseen = ~np.broadcast_to(seen_in[record["split"]], columns["predicted"].shape)
             places, examples = np.nonzero(unseen)
-            found = {key: values[unseen] for key, values in columns.items()}
+            found = record | {key: values[unseen] for key, values in columns.items()}
             found |= {"member": np.array(keys.members)[places], "example": examples}
             tables.append(
-                build(self.schema, len(places), condition=keys.condition, split=split, **found)
+                build(self._table_schema(), len(places), condition=keys.condition, **found)
             )
         return pa.concat_tables(tables)
-
-
-MEASUREMENT = Measurement(
-    "held_out",
-    HeldOut,
-    suits=lambda c: c.holdout,
-    disk=lambda cost: 10 * (cost.condition.holdout * cost.data.train + cost.data.test),
-)

@@ -1,43 +1,45 @@
-"""Each training example's discriminability in the trained network's last hidden layer."""
+"""Each training example's discriminability in the network's last hidden layer."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
-from pcbias._measurements._measurement import Measurement, exploded
-from pcbias._measurements._probe import Probe
+from pcbias._conditions.settings import Condition
+from pcbias._measurements._cadence import Moment
+from pcbias._measurements._declaration import measurement
+from pcbias._measurements._probe import Columns, Probe, Sizes, Stack
+from pcbias._measurements._stored import exploded
 from pcbias._store.schemas import per_step
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, neighbours_agree
 
-if TYPE_CHECKING:
-    from pcbias._training.steps.learner import Learner
 
-
+@measurement(every="last")
 class Penultimate(Probe):
     schema = per_step(neighbours=pa.int32(), discriminability=pa.list_(pa.float32()))
 
-    def rehearse(self, learner: "Learner") -> None:
-        learner.features(self._setup.x["train"][:3])
+    @staticmethod
+    def suits(condition: Condition) -> bool:
+        return condition.classifier and not condition.linear
 
-    def after_epoch(self, epoch: int, learner: "Learner") -> None:
+    @staticmethod
+    def bytes_per_reading(sizes: Sizes) -> float:
+        return 5 * sizes.data.train
+
+    @staticmethod
+    def tidy(files: Iterable[pa.Table], condition: Condition) -> Iterable[pa.Table]:
+        return exploded(files, ["discriminability"], example=0)
+
+    def rehearse(self, stack: Stack) -> None:
+        stack.features(self._setup.x["train"][:3])
+
+    def read(self, moment: Moment, stack: Stack) -> Iterator[Columns]:
         import torch
 
-        setup = self._setup
-        if epoch < setup.condition.epochs:
-            return
-        # A member that has blown up is stored as diverged, and its rows are dropped.
-        features = learner.features(setup.x["train"]).float().nan_to_num(0, 0, 0).cpu().numpy()
-        agree = np.stack([neighbours_agree(each, setup.data.y_train) for each in features])
+        # A diverging member mustn't overflow the search. Its rows are dropped later.
+        features = stack.features(self._setup.x["train"]).float().nan_to_num(0, 0, 0)
+        features, labels = features.clamp_(-1e12, 1e12).cpu(), self._setup.data.y_train
+        agree = np.stack([neighbours_agree(each, labels) for each in features.numpy()])
         for k in NEIGHBOUR_COUNTS:
             shares = torch.from_numpy(agree[:, :, :k].mean(axis=2))
-            self._add(step=epoch * setup.steps_per_epoch, neighbours=k, discriminability=shares)
-
-
-MEASUREMENT = Measurement(
-    "penultimate",
-    Penultimate,
-    suits=lambda c: c.classifier and not c.linear,
-    disk=lambda cost: 5 * cost.data.train,
-    tidy=exploded(["discriminability"], example=0),
-)
+            yield {"neighbours": k, "discriminability": shares}

@@ -1,9 +1,9 @@
-"""Accuracy after each epoch on the test split, projected to the top few PCs.
+"""Accuracy on the test split, projected onto the top few PCs.
 
 The counts are 1, 10, 100 and 1,000, or as evenly spaced up to the most that there are.
 """
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -11,42 +11,38 @@ import pyarrow as pa
 from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import log_spaced
-from pcbias._measurements._measurement import Measurement
-from pcbias._measurements._probe import Probe, Setup
+from pcbias._measurements._cadence import Cadence, Moment
+from pcbias._measurements._declaration import measurement
+from pcbias._measurements._probe import Columns, Probe, Setup, Stack
 from pcbias._store.schemas import per_step
-
-if TYPE_CHECKING:
-    from pcbias._training.steps.learner import Learner
 
 _ROWS = 2000
 _MOST_PCS = 1000  # Or a third of the dimensions, if that is fewer.
 
 
+@measurement(by="pcs")
 class Projections(Probe):
     schema = per_step(pcs=pa.int32(), accuracy=pa.float64())
 
-    def __init__(self, setup: Setup) -> None:
-        super().__init__(setup)
+    @staticmethod
+    def extras(condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
+        count = min(_MOST_PCS, -(-preparer.dataset.x_train[0].size // 3))
+        return {"projections": preparer.top_pcs(count)}
+
+    def __init__(self, setup: Setup, cadence: Cadence) -> None:
+        super().__init__(setup, cadence)
         x = setup.x["test"]
         self._components = x.new_tensor(setup.data.extras["projections"])
         self._mean = setup.x["train"].mean(0)
         self._along = (x - self._mean) @ self._components.T
         self._counts = log_spaced(len(self._components), 4)
 
-    def after_epoch(self, epoch: int, learner: "Learner") -> None:
+    def read(self, moment: Moment, stack: Stack) -> Iterator[Columns]:
         import torch
 
         for pcs in map(int, self._counts):
             parts = self._along[:, :pcs].split(_ROWS)
             inputs = (torch.addmm(self._mean, part, self._components[:pcs]) for part in parts)
-            guesses = torch.cat([learner.logits(x).argmax(1) for x in inputs], 1)
+            guesses = torch.cat([stack.logits(x).argmax(1) for x in inputs], 1)
             accuracy = (guesses == self._setup.y["test"]).double().mean(1)
-            self._add(step=epoch * self._setup.steps_per_epoch, pcs=pcs, accuracy=accuracy)
-
-
-def _extras(condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
-    count = min(_MOST_PCS, -(-preparer.dataset.x_train[0].size // 3))
-    return {"projections": preparer.top_pcs(count)}
-
-
-MEASUREMENT = Measurement("projections", Projections, extras=_extras, by=("pcs",))
+            yield {"pcs": pcs, "accuracy": accuracy}

@@ -1,42 +1,57 @@
-"""The trained network's parameters and buffers, as raw bytes, so that loading runs no code."""
+"""A network's parameters and buffers, as raw bytes, so that loading runs no code."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._measurements._measurement import Measurement
-from pcbias._measurements._probe import Keys, Probe
+from pcbias._measurements._cadence import Moment
+from pcbias._measurements._declaration import measurement
+from pcbias._measurements._probe import Columns, Keys, Probe, Sizes, Stack
 from pcbias._store.schemas import per_member
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
 
+@measurement(every="last")
 class Weights(Probe):
-    """It reads the networks once training is over, so checkpoints don't hold them twice."""
-
     schema = per_member(
         name=pa.string(), dtype=pa.string(), shape=pa.list_(pa.int64()), bytes=pa.large_binary()
     )
 
-    def table(self, rows: list[int], keys: Keys) -> pa.Table:
-        import torch
+    @staticmethod
+    def bytes_per_reading(sizes: Sizes) -> float:
+        return sizes.weight_bytes
 
+    def read(self, moment: Moment, stack: Stack) -> Iterator[Columns]:
+        if not moment.last:  # `table` reads the last, so that no checkpoint holds it twice.
+            states = map(_tensors, self._setup.networks)
+            yield {"states": [{k: t.to("cpu", copy=True) for k, t in s.items()} for s in states]}
+
+    def table(self, rows: list[int], keys: Keys) -> pa.Table:
+        last = self._setup.moment(self._setup.last_step)
+        states = [_tensors(network) for network in self._setup.networks]
+        records = [*self._records, {"epoch": last.epoch, "step": last.step, "states": states}]
         found = [
-            {
-                "condition": keys.condition,
-                "member": member,
-                "name": name,
-                "dtype": str(tensor.dtype).removeprefix("torch."),
-                "shape": list(tensor.shape),
-                "bytes": tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes(),
-            }
+            record | {"condition": keys.condition, "member": member, "name": name} | _stored(tensor)
             for row, member in zip(rows, keys.members, strict=True)
-            for name, tensor in _tensors(self._setup.networks[row]).items()
+            for record in records
+            for name, tensor in record["states"][row].items()
         ]
-        return pa.Table.from_pylist(found, self.schema)
+        return pa.Table.from_pylist(found, self._table_schema())
+
+
+def _stored(tensor: "Tensor") -> Columns:
+    import torch
+
+    return {
+        "dtype": str(tensor.dtype).removeprefix("torch."),
+        "shape": list(tensor.shape),
+        "bytes": tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes(),
+    }
 
 
 def load(network: "nn.Module", rows: pa.Table) -> None:
@@ -65,4 +80,4 @@ def _tensors(network: "nn.Module") -> dict[str, "Tensor"]:
     return {name: v for name, v in network.state_dict().items() if isinstance(v, torch.Tensor)}
 
 
-MEASUREMENT = Measurement("weights", Weights, disk=lambda cost: cost.weight_bytes)
+MEASUREMENT = __import__("types").SimpleNamespace(name="weights", suits=Probe.suits)  # moved

@@ -1,0 +1,176 @@
+"""Declares any measurement, built in or a user's, and names the table that it is stored in."""
+
+import dataclasses
+import functools
+import importlib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, overload
+
+import numpy as np
+
+from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.rules import listed
+from pcbias._conditions.settings import Condition, digest
+from pcbias._conditions.user_code.code import Captures, short_name
+from pcbias._conditions.user_code.part import Part
+from pcbias._data.prepare import Preparer
+from pcbias._measurements import built_in_names
+from pcbias._measurements._cadence import EVERY_EPOCH, Cadence
+from pcbias._measurements._probe import OnHead, Probe, Setup, Sizes
+from pcbias._measurements._snapshot import KEYS, SnapshotProbe
+
+
+@dataclass(frozen=True)
+class PlannedMeasurement:
+    """A measurement as a run holds it, ready to send to workers. `Probe` explains the functions."""
+
+    name: str  # Of its table. This alone identifies it.
+    code: str = field(compare=False)  # The label of a user's function, or empty.
+    probe: Callable[[Setup], Probe] | None = field(compare=False)  # None if it has `on_head`.
+    on_head: OnHead | None = field(compare=False)
+    suits: Callable[[Condition], bool] = field(compare=False)
+    extras: Callable[[Condition, Preparer], dict[str, np.ndarray]] = field(compare=False)
+    disk: Callable[[Sizes], float] = field(compare=False)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Measurement(Part):
+    """What `measurement` makes of a function of a `Snapshot`, or of a subclass of `Probe`."""
+
+    kind = "measurement"
+
+    cadence: Cadence = EVERY_EPOCH
+    by: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if taken := [name for name in (*self.by, *self.parameters) if name in KEYS]:
+            raise InputError(f"{self.name} can't use the name {taken[0]}: pcbias adds that column.")
+
+    @property
+    def built_in(self) -> bool:
+        return self.probe is self.function
+
+    @property
+    def name(self) -> str:
+        name = super().name
+        return re.sub(r"\B([A-Z])", r"_\1", name).lower() if self.built_in else name
+
+    @property
+    def schema(self) -> Any:  # moved
+        return self.probe.schema
+
+    @property
+    def probe(self) -> type[Probe]:
+        given = self.function
+        return given if isinstance(given, type) and issubclass(given, Probe) else SnapshotProbe
+
+    def resolve(self, capture: Captures) -> PlannedMeasurement:
+        """The table's name covers all that decides its rows, so rows that differ never mix."""
+        probe, cadence = self.probe, self.cadence
+        if self.built_in:
+            usual = cadence == find_measurement(self.name).cadence
+            table, code, given = self.name if usual else f"{self.name}@{cadence}", "", []
+        else:
+            code, values = capture(self.function, self.version), self.combinations()
+            options = {cadence.option: cadence.spacing, "by": self.by, "parameters": values}
+            table = f"{code}-{digest(options)[:6]}"
+            if self.version is None:
+                table = f"{self.name}@{digest(options | {'code': code})[:12]}"
+            given = [code, self.by, values]
+        start = None if probe.on_head else functools.partial(probe, *given, cadence=cadence)
+        disk = functools.partial(probe.disk, cadence)
+        return PlannedMeasurement(
+            table, code, start, probe.on_head, probe.suits, probe.extras, disk
+        )
+
+
+@overload
+def measurement(
+    function: Callable[..., Any] | str,
+    /,
+    *,
+    every: int | Literal["last"] | None = None,
+    steps: int | Literal["log"] | None = None,
+    by: str | Sequence[str] = (),
+    version: str | int | None = None,
+) -> Measurement: ...
+@overload
+def measurement(
+    *,
+    every: int | Literal["last"] | None = None,
+    steps: int | Literal["log"] | None = None,
+    by: str | Sequence[str] = (),
+    version: str | int | None = None,
+) -> Callable[[Callable[..., Any]], Measurement]: ...
+def measurement(
+    function: Any = None,
+    /,
+    *,
+    every: Any = None,
+    steps: Any = None,
+    by: Any = (),
+    version: Any = None,
+) -> Any:
+    """Make a function into something that a sweep can `measure`.
+
+    The function takes a `Snapshot` and its own parameters. It returns a number, a dict of columns,
+    or several such dicts, which the columns named in `by` tell apart.
+
+    It is called before training, at the end, and after every epoch between. `every=5` makes that
+    every fifth epoch, `steps=50` every 50th step, and `steps="log"` steps 1, 2, 4, 8 and so on.
+    `every="last"` calls it at the end alone. `version` names the code in place of its hash.
+
+    In place of the function, give a built-in measurement's name, or another measurement, to take it
+    at another cadence: `measurement("projections", steps=50)`.
+    """
+    given = {
+        "cadence": Cadence.of(every, steps),
+        "by": tuple(map(str, listed(by))) or None,
+        "version": version,
+    }
+    options = {key: value for key, value in given.items() if value is not None}
+    if not isinstance(function, str | Measurement):
+        make = functools.partial(Measurement, **options)
+        return make if function is None else make(function)
+    found = find_measurement(function)
+    if found.probe.on_head and options:
+        raise InputError(f"{found.name} is computed once, before training. It takes no options.")
+    if found.built_in and options.keys() - {"cadence"}:
+        raise InputError(f"{found.name} is built in, so it takes only `every` or `steps`.")
+    return dataclasses.replace(found, **options)
+
+
+@functools.cache
+def built_in(kind: str) -> dict[str, Measurement]:  # moved
+    modules = (importlib.import_module(f"pcbias._measurements.{n}") for n in built_in_names())
+    return {v.name: v for m in modules for v in vars(m).values() if isinstance(v, Measurement)}
+
+
+def find_measurement(given: object) -> Measurement:
+    """From an item of a sweep's `measure`."""
+    if isinstance(given, Measurement):
+        return given
+    if not isinstance(given, str):
+        raise InputError(
+            f"measure takes names, and functions under @pcbias.measurement, not {given!r}."
+        )
+    if given not in (ours := built_in("measurement")):
+        raise unknown("measurement", given, ours)
+    return find_measurement(ours[given])
+
+
+def resolve_measurements(
+    sweep: str, measure: Iterable[object], capture: Captures
+) -> list[PlannedMeasurement]:
+    """One sweep's. Users find a table of theirs by its short name, so two can't share that."""
+    planned = list(dict.fromkeys(find_measurement(each).resolve(capture) for each in measure))
+    names = [short_name(each.name) for each in planned if each.code]
+    if name := next((name for name in names if names.count(name) > 1), None):
+        raise InputError(
+            f"Sweep {sweep} has two measurements named {name}. Rename one, or give a "
+            f"parameter all its values at once, as in {name}(k=[1, 2])."
+        )
+    return planned

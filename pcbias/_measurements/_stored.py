@@ -1,0 +1,55 @@
+"""How to read a measurement's stored table, whether it is built in or a user's."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.code import short_name
+from pcbias._measurements._declaration import Measurement, built_in, find_measurement
+from pcbias._measurements._snapshot import LABELS
+
+
+def tidy(table: str, files: Iterable[pa.Table], condition: Condition) -> Iterable[pa.Table]:
+    """From a condition's files of any table to the rows that `Results.table` gives."""
+    declared = _declared(table)
+    return declared.probe.tidy(files, condition) if declared else files
+
+
+def has_labels(table: str) -> bool:
+    """Whether `row_labels` applies. In other tables, all members' rows are in one fixed order."""
+    declared = _declared(table)
+    return bool(declared.by) if declared else short_name(table) != table
+
+
+def row_labels(table: str, schema: pa.Schema) -> list[str]:
+    """The columns that tell apart a member's rows of one epoch. `step` is first, if it is one."""
+    if declared := _declared(table):
+        by_step = "@steps-" in table if "@" in table else declared.cadence.by_step
+        return [*["step"] * by_step, *declared.by]
+    return list(json.loads(schema.metadata[LABELS]))
+
+
+def _declared(table: str) -> Measurement | None:
+    """A store has no code, so only a built-in measurement's declaration can be found from it."""
+    name = short_name(table)
+    return find_measurement(name) if name in built_in("measurement") else None
+
+
+def exploded(
+    files: Iterable[pa.Table], columns: Sequence[str], **first_index: int
+) -> Iterator[pa.Table]:
+    """A row for each entry of some list columns. Each keyword names an axis, outermost first."""
+    for table in files:
+        for axis, first in first_index.items():
+            lists = {name: table[name].combine_chunks() for name in columns}
+            parents = pc.list_parent_indices(lists[columns[0]]).to_numpy()
+            places = np.arange(len(parents)) - np.searchsorted(parents, parents) + first
+            table = table.drop_columns(list(columns)).take(parents)
+            table = table.append_column(axis, pa.array(places, pa.int32()))
+            for name, values in lists.items():
+                table = table.append_column(name, values.flatten())
+        yield table

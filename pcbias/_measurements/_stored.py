@@ -13,6 +13,11 @@ from pcbias._measurements._declaration import Measurement, built_in, find_measur
 from pcbias._measurements._snapshot import LABELS
 
 
+def built_in_tables() -> list[str]:
+    """The built-in measurements' tables, at their default cadences."""
+    return [name for name in built_in("measurement") if not find_measurement(name).probe.on_head]
+
+
 def tidy(table: str, files: Iterable[pa.Table], condition: Condition) -> Iterable[pa.Table]:
     """From a condition's files of any table to the rows that `Results.table` gives."""
     declared = _declared(table)

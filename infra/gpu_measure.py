@@ -28,7 +28,7 @@ def grid(tiny: bool, dataset: str, scratch: Path) -> dict[str, Any]:
     settings: dict[str, Any] = {**whole, **part, "epochs": lengths}
     sweep.run("paper", store, inline=True, **quietly, **settings)
     opened, seconds = Store(store), {}
-    for id, members in opened.survey().members.items():
+    for id, members in opened.inventory().members.items():
         row = opened.conditions([id])[id]
         seconds[row["depth"], row["width"], row["epochs"]] = np.mean(
             [m["seconds"] for m in members.values()]

@@ -44,7 +44,7 @@ SLOWEST = [
         "gpu_check",
         "manual",
         "sweep",
-        "examples",
+        "wheel",
         "notebook",
         "collect",
         "failures",
@@ -60,8 +60,11 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_collection_finish():
-    """The libraries are loaded by now, and the collector would walk them again and again."""
-    gc.freeze()
+    if "mlflow" in sys.modules:
+        from mlflow_template import reuse_empty_database
+
+        reuse_empty_database(Path(os.environ["WARM_PYTHON"]).parent)
+    gc.freeze()  # The libraries are loaded by now, and the collector would walk them many times.
 
 
 @pytest.fixture

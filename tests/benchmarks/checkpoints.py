@@ -1,4 +1,4 @@
-"""The head's share of time on checkpoints of the `paper` preset's size, as in cluster.md.
+"""The head's share of time on the `paper` preset's checkpoints, as in docs/results/speed.md.
 
 Run `python tests/benchmarks/checkpoints.py STORE`. Eight trials each send one checkpoint of the
 largest block that a GPU would train, through Ray Tune, and the head stores it.
@@ -35,7 +35,7 @@ if __name__ == "__main__":
         storing.append(time.monotonic() - started - (time.thread_time() - busy))
 
     with cluster.connected(None, print):
-        from pcbias._run.ray import executor, tune_pass  # Once Ray's switches are set.
+        from pcbias._run.ray import executor  # Once Ray's switches are set.
         from pcbias._run.ray.trial import Job, Trial
 
         class Sender(Trial):
@@ -48,11 +48,11 @@ if __name__ == "__main__":
             def step(self):
                 return {"done": True, "message": Message(0.5, checkpoint=self._checkpoint)}
 
-        tune_pass.Trial = Sender
+        executor.Trial = Sender
         jobs = [Job(block, None, None, 0, "") for block in blocks]
         started = time.process_time()
         with executor._in_order(receive) as handle:
-            tune_pass.run(jobs, TRIALS, 600, handle, Future())
+            executor.tune_pass(jobs, TRIALS, 600, handle, Future())
         busy = time.process_time() - started + sum(storing)
     size = blocks[0].checkpoint_bytes
     every = Spacing(CHECKPOINT_EVERY, TRIALS).seconds(size)

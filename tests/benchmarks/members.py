@@ -1,4 +1,4 @@
-"""The report's time and memory for one condition of many members, as in statistics.md.
+"""The report's time and memory for one condition of many members, as in docs/results/speed.md.
 
 Run `python tests/benchmarks/members.py STORE 2000 20000`. It trains up to each number in turn.
 """

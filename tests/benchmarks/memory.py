@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from pcbias import Data, Grid, Sweep
+from pcbias._run.prepare import prepare
 from pcbias._run.progress import Display
-from pcbias._run.register import register
 from pcbias._store.schemas import BlockResults, build
 from pcbias._store.store import Store
 from pcbias._sweep.sweep import plan_of
@@ -47,7 +47,7 @@ def plant(store, id, sizes, rng):
             for name, given in columns.items():
                 parts.setdefault(name, []).append(build(name, len(given["member"]), **given))
         tables = {name: pa.concat_tables(each) for name, each in parts.items()}
-        store.ledger.commit(BlockResults.of(id, members, {}, tables, 0, {}))
+        store.commit(BlockResults.of(id, members, {}, tables, 0, {}))
 
 
 if __name__ == "__main__":
@@ -61,8 +61,9 @@ if __name__ == "__main__":
     )
     plan, start = plan_of(Sweep("memory", quick=grid), "quick", {}), time.monotonic()
     store = Store(sys.argv[2], create=True)
-    register(plan, store, store.survey(), Display(print))
-    ((id, _),) = plan.prepare(store, store.survey())
+    work = prepare(plan, store, Display(print))
+    ((id, _),) = work.arrays()
+    work.score_examples(True)
     seconds, peak = time.monotonic() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"PCA, scores and whitening: {seconds:.0f} s, {peak * 1024 / 1e9:.1f} GB")
     if sys.argv[1] == "report":

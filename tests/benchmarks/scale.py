@@ -1,4 +1,4 @@
-"""The scaling benchmark of docs/guides/cluster.md.
+"""The scaling benchmark of docs/results/speed.md.
 
 Run `python tests/benchmarks/scale.py CONDITIONS STORE`.
 

@@ -6,7 +6,7 @@ import shutil
 import matplotlib
 import pytest
 
-from helpers import ROOT, quickly
+from helpers import ROOT, blank_figures, quickly
 from pcbias import Sweep
 from pcbias._sweep.sweep import plan_of
 from pcbias.sweeps.scores import sweep as scores
@@ -28,7 +28,8 @@ def earlier(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=name)
-def test_a_pages_examples_run_in_order(page, earlier, tmp_path, monkeypatch):
+def test_a_pages_examples_run_in_order(page, earlier, tmp_path, monkeypatch, warm_children):
+    blank_figures(monkeypatch)  # The report's. Those that a page asks for are drawn.
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     if page.name in READERS:

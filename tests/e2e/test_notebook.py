@@ -3,7 +3,7 @@
 import nbformat
 from nbclient import NotebookClient
 
-from helpers import read
+from helpers import BLANK_FIGURES, read
 
 DECLARE = """
 import os, signal, time, pcbias
@@ -25,7 +25,7 @@ sweep = pcbias.Sweep("cells", quick=grid, measure=["weights"])
 stopped = pcbias.Sweep("cells", quick=grid, measure=[interrupt(kernel=os.getpid())])
 """
 CELLS = {
-    "declare": DECLARE,
+    "declare": BLANK_FIGURES + DECLARE,
     "stop": 'stopped.run(store="results", seed=[0, 1])',
     "mistake": 'sweep.run(store="results", dept=2)',
     "run": 'results = sweep.run("quick", store="results", inline=False, depth=[2, 5])\nresults',
@@ -36,7 +36,7 @@ CELLS = {
 }
 
 
-def test_a_run_is_stopped_and_then_read_in_a_notebook(tmp_path):
+def test_a_run_is_stopped_and_then_read_in_a_notebook(tmp_path, warm_children):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS.values())))
     client = NotebookClient(notebook, timeout=300, allow_errors=True)
     client.execute(cwd=tmp_path)

@@ -1,12 +1,10 @@
 """Every experiment at a tiny size, through the command line, Ray, the report and MLflow."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
-from helpers import ROOT, call, fill, pcbias, read, sets
+from helpers import ROOT, call, fill, pcbias, python, read, sets
 from mlflow_runs import runs
 from pcbias import Grid, Sweep
 from pcbias._sweep.sweep import Suite, plan_of
@@ -24,9 +22,8 @@ CLAIMS = {
 @pytest.fixture(scope="module")
 def tiny(tmp_path_factory):
     store = tmp_path_factory.mktemp("paper")
-    result = pcbias(
-        "run", "paper", "--store", store, "--subsample", 100, *sets(members=3, epochs=3)
-    )
+    settings = sets(members=3, epochs=3, filter_scale=0.03)
+    result = pcbias("run", "paper", "--store", store, "--subsample", 100, *settings)
     assert result.returncode == 0, result.stderr
     return store, result.stdout
 
@@ -60,9 +57,8 @@ def test_each_experiment_is_its_own_sweep_in_mlflow(tiny):
 
 
 def test_a_script_shows_its_own_experiment(tiny):
-    command = [sys.executable, ROOT / "analysis/projection.py", tiny[0]]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "fig4" in output and "fig7" not in output
+    result = python(ROOT / "analysis/projection.py", tiny[0])
+    assert result.returncode == 0 and "fig4" in result.stdout and "fig7" not in result.stdout
 
 
 def test_the_papers_sizes_are_listed_without_a_download(capsys, tmp_path, monkeypatch):

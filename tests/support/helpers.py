@@ -145,6 +145,11 @@ style.render = lambda draw, **_: {"png": b"PNG", "pdf": b"PDF"}
 """
 
 
+def without_figures(script):
+    """Code for `python -c` that runs a script with blank figures."""
+    return f"{BLANK_FIGURES}import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
+
+
 def member_tables(store):
     return {table for names in read(store, "members").measurements for table in names}
 

@@ -39,7 +39,7 @@ def start() -> str:
     address, executable = f"{folder}/socket", f"{folder}/python"
     with socket.create_server(address, family=socket.AF_UNIX) as listener:
         server = subprocess.Popen(
-            [sys.executable, "-P", __file__, "serve", str(listener.fileno())],
+            [sys.executable, __file__, "serve", str(listener.fileno())],
             pass_fds=[listener.fileno()],
             stdin=subprocess.PIPE,  # The system closes it when this process dies.
             stdout=subprocess.DEVNULL,
@@ -85,24 +85,37 @@ def _is_inherited(number: int) -> bool:
 
 def _serve(listener: socket.socket) -> socket.socket:
     """Returns in a new process for each call, with the connection to its stand-in."""
-    import gc
-    import importlib
     import select
 
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that no zombies are left.
-    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
-        gc.disable()
-        for name in _LIBRARIES:
-            importlib.import_module(name)
-        gc.freeze()
+
+    def is_called() -> bool:
+        return sys.stdin not in select.select([listener, sys.stdin], [], [])[0]
+
+    if is_called():
+        _import_libraries(os.path.dirname(listener.getsockname()))
+    while is_called():
         caller = listener.accept()[0]
         if not os.fork():
             listener.close()
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            gc.enable()
             return caller
         caller.close()
     os._exit(0)
+
+
+def _import_libraries(folder: str) -> None:
+    import gc
+    import importlib
+    from pathlib import Path
+
+    gc.disable()
+    for name in _LIBRARIES:
+        importlib.import_module(name)
+    importlib.import_module("mlflow_template").reuse_empty_database(Path(folder))
+    del sys.path[0]  # This file's folder.
+    gc.freeze()
+    gc.enable()
 
 
 def _supervise(pid: int, caller: socket.socket) -> None:

@@ -12,7 +12,6 @@ from rich.text import Text
 
 from pcbias._base.terminal import say
 from pcbias._base.words import clock, count
-from pcbias._store.activity import under_way
 from pcbias._store.inventory import Inventory
 from pcbias._store.running import Activity
 from pcbias._store.store import Store
@@ -29,28 +28,30 @@ def watch(location: str) -> None:
     while not Store.exists(location) and time.monotonic() < deadline:
         time.sleep(_EVERY)
     store = Store(location)
-    if not under_way(store.files) and _is_unfinished(store):
+    if not store.running.runs() and _is_unfinished(store):
         say("Waiting for a run to start...")
-        while not under_way(store.files) and time.monotonic() < deadline:
+        while not store.running.runs() and time.monotonic() < deadline:
             time.sleep(_EVERY)
     board = _Board(store)
     with _screen() if sys.stdout.isatty() else contextlib.nullcontext(_log()) as show:
-        while running := under_way(store.files):
+        while running := store.running.runs():
             show(list(board.lines(running)))
             time.sleep(_EVERY)
     say("No run is writing to this store.")
 
 
 def _is_unfinished(store: Store) -> bool:
-    inventory, asked = store.survey(), store.sweeps()
+    inventory, asked = store.inventory(), store.sweeps()
     return not asked or any(inventory.counts(row)["missing"] for row in asked)
 
 
 class _Board:
+    """The lines to show. A condition's members are read again only after a commit."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._studies: dict[str, Study] = {}  # By condition.
-        self._read: dict[str, tuple[int, Inventory]] = {}  # After so many commits.
+        self._read: dict[str, tuple[int, Inventory]] = {}  # With the commits seen by then.
 
     def lines(self, running: list[Activity]) -> Iterator[str]:
         if any(id not in self._studies for run in running for id in run.conditions):
@@ -68,12 +69,13 @@ class _Board:
             if hosts := Counter(name.rpartition(" on ")[2] for name in run.workers):
                 yield "Workers: " + ", ".join(f"{n} on {host}" for host, n in hosts.items()) + "."
             troubles = [
-                (state != "failed", f"{state.capitalize()}: {which} of {self._name(id)} ({why})")
+                line
                 for id in known
                 if id in run.commits
-                for state, which, why in self._inventory(run, id).troubles(id)
+                for line in self._inventory(run, id).troubles_in_words({id: self._name(id)})
             ]
-            yield from (line for _, line in sorted(troubles, key=lambda t: t[0])[:_MOST_LISTED])
+            failures_first = sorted(troubles, key=lambda line: not line.startswith("Failed"))
+            yield from failures_first[:_MOST_LISTED]
 
     def _condition(self, run: Activity, id: str) -> str:
         asked, share = self._studies[id].rows[id], run.conditions[id]
@@ -89,7 +91,7 @@ class _Board:
     def _inventory(self, run: Activity, id: str) -> Inventory:
         commits = run.commits.get(id, 0)
         if id not in self._read or self._read[id][0] != commits:
-            self._read[id] = commits, self._store.survey().only(id)
+            self._read[id] = commits, self._store.inventory().only(id)
         return self._read[id][1]
 
 

@@ -4,13 +4,14 @@ Both executors call `train_block`, and hand its messages to the head.
 """
 
 import dataclasses
+import math
 import pickle
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from pcbias._base.errors import Error, first_line
+from pcbias._base.errors import Error, Unsaveable, first_line
 from pcbias._conditions.user_code.calling import out_of_memory
 from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.prepare import Prepared
@@ -136,7 +137,7 @@ def train_block(
         if trainer.between_epochs and time.monotonic() - saved > every:
             assert isinstance(trainer, Resumable)
             message = _checkpoint(trainer, share, short_name(ensemble.condition.model))
-            every = spacing.seconds(len(message.checkpoint or b""))
+            every = spacing.seconds(len(message.checkpoint)) if message.checkpoint else math.inf
             yield message
             del message  # It may be as large as the networks.
             reported = saved = time.monotonic()
@@ -160,11 +161,13 @@ def _restore(trainer: Resumable, checkpoint: bytes) -> str | None:
 
 
 def _checkpoint(trainer: Resumable, share: float, model: str) -> Message:
-    from pcbias._training.reachable import Unsaveable  # The head plans without torch.
+    from pcbias._training.reachable import Unsaveable as Old  # moved
 
     try:
         return Message(share, checkpoint=trainer.checkpoint())
-    except Unsaveable as obstacle:
+    except Unsaveable as why:
+        return Message(share, warning=str(why))
+    except Old as obstacle:  # moved
         return Message(
             share,
             warning=f"The network {model} gets no checkpoints, since it keeps {obstacle}. An "

@@ -24,9 +24,8 @@ from pcbias._run.block import Block, Message, TrialFailure
 from pcbias._run.plan import Plan
 from pcbias._run.prepare import Work
 from pcbias._run.progress import Display, Meter
-from pcbias._store import activity
-from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.inventory import Inventory
+from pcbias._store.running import Activity
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
@@ -65,7 +64,7 @@ class Head:
         self.cause: Exception | None = None  # Its exception, if that was raised in this process.
         self.workers: dict[Block, str] = {}  # Of the blocks that are training.
         self.commits: Counter[str] = Counter()  # By condition.
-        self._store, self._checkpoints = store, Checkpoints(store.files)
+        self._store, self._checkpoints = store, store.checkpoints()
         self._deaths: Counter[Block] = Counter()
         self._again: list[Block] = []
 
@@ -83,7 +82,7 @@ class Head:
         if message.checkpoint is not None:
             self._save(block, message.checkpoint)
         if message.results:
-            self._store.ledger.commit(message.results)
+            self._store.commit(message.results)
             self._checkpoints.discard(id, block.members)
             self.meter.stored(len(block.members))
         if message.failure:
@@ -102,13 +101,13 @@ class Head:
 
     def finish(self, work: Work) -> Committed:
         plan, store, error = work.plan, self._store, None
-        inventory = store.survey() if work.ensembles else work.inventory
+        inventory = store.inventory() if work.ensembles else work.inventory
         if lacking := plan.lacking(inventory):
             reason = f" The first failure: {self.first_failure}." if self.first_failure else ""
             members = f"{count(lacking, 'member')} {'is' if lacking == 1 else 'are'}"
             error = Error(f"{members} not stored, and the next run will try again.{reason}")
             error.__cause__ = self.cause
-        store.ledger.align({table for each in plan.ensembles for table in each.tables})
+        store.unify_columns({table for each in plan.ensembles for table in each.tables})
         return Committed(plan, store, inventory, error)
 
     def _save(self, block: Block, checkpoint: bytes) -> None:
@@ -133,7 +132,7 @@ class Head:
         else:
             row = {"state": "failed", "reason": failure.reason, "measurements": []}
             rows = [row | {"member": member} for member in block.members]
-            self._store.ledger.commit(BlockResults(block.ensemble.id, rows))
+            self._store.commit(BlockResults(block.ensemble.id, rows))
             self.first_failure = self.first_failure or failure.reason
             self.meter.advance(block, block.seconds)
             self.warn(f"Members failed: {failure.reason}.")
@@ -162,12 +161,12 @@ def _published(
     """For `pcbias status --watch` and the follower. `seconds` is each condition's expected time."""
     store, ended = work.store, threading.Event()
 
-    def now() -> activity.Activity:
+    def now() -> Activity:
         meter, done = head.meter, dict.fromkeys(seconds, 0.0)
         for block, behind in dict(meter.parts).items():
             done[block.ensemble.id] += behind
         rate = meter.rate
-        return activity.Activity(
+        return Activity(
             token=follower.token,
             sweep=work.plan.name,
             process=f"process {os.getpid()} on {platform.node()}",
@@ -186,10 +185,10 @@ def _published(
 
     def publish() -> None:
         while not ended.wait(_PUBLISH_EVERY):
-            now().publish(store.files)
+            store.running.publish(now())
             follower.start()
 
-    activity.clear_stale(store.files)
+    store.running.clear_stale()
     thread = threading.Thread(target=publish)
     thread.start()
     try:
@@ -197,4 +196,4 @@ def _published(
     finally:
         ended.set()
         thread.join()
-        activity.withdraw(store.files, follower.token)
+        store.running.withdraw(follower.token)

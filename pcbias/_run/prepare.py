@@ -16,11 +16,10 @@ from pcbias._base.background import in_background
 from pcbias._base.errors import InputError
 from pcbias._base.version import code_hash
 from pcbias._base.words import count
-from pcbias._data.comparison import spread_in_words, unlike
+from pcbias._data.comparison import unlike_splits
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Prepared, Preparer, preparation_order
 from pcbias._data.spectrum import Spectrum, stored_name
-from pcbias._run.datasets import register_dataset, score_examples
 from pcbias._run.ensemble import PlannedEnsemble, prepared
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display
@@ -92,17 +91,17 @@ class Work:
         """Store the scores that come from the data alone. Training doesn't wait for them."""
         for preparer, _ in self.preparers.groups(self.plan.ensembles):
             if preparer:
-                score_examples(self.store, preparer, neighbours)
+                self.store.score_examples(preparer, neighbours)
 
 
 def prepare(
     plan: Plan, store: Store, display: Display, warm_up: Callable[[], object] | None = None
 ) -> Work:
     """`warm_up` is run on a thread during the PCA, if there is a PCA and then training to do."""
-    display.say(f"Store: {store.files.where()}")
-    inventory = store.survey(repair=True, within={each.id for each in plan.ensembles})
+    display.say(f"Store: {store.location}")
+    inventory = store.repair(within={each.id for each in plan.ensembles})
     for fault in inventory.losses:
-        display.warn(fault.in_words(store.files.where()))
+        display.warn(fault.in_words(store.location))
     display.say(f"{plan.overview(inventory)} Code: {code_hash()}.")
     if lacking := plan.lacking(inventory):
         for dataset in plan.datasets.values():
@@ -138,7 +137,7 @@ def register_data(
     with in_background(meanwhile) if meanwhile else contextlib.nullcontext() as other:
         for preparer, _ in preparers.groups(plan.ensembles):
             if preparer:
-                register_dataset(preparers.store, preparer)
+                preparers.store.add_dataset(preparer)
         if other:
             other.result()
     ruled_out = {}
@@ -200,12 +199,12 @@ def _measure_on_head(
 
 
 def _warn_of_unlike_splits(plan: Plan, store: Store, warn: Callable[[str], object]) -> None:
-    rows_by_id = store.conditions(each.id for each in plan.ensembles)
-    if odd := [each for each in plan.ensembles if unlike(rows_by_id[each.id].get("test_spread"))]:
-        first = min(odd, key=lambda each: each.condition.whitened)
-        why = spread_in_words(rows_by_id[first.id]["test_spread"], first.condition.whitened)
-        others = f" and {count(len(odd) - 1, 'other condition')}" * (len(odd) > 1)
-        warn(f"{why} This is under {plan.describe(first)}{others}.")
+    by_id = {each.id: each for each in plan.ensembles}
+    conditions = {id: each.condition for id, each in by_id.items()}
+    ids, why = unlike_splits(conditions, store.conditions(by_id))
+    if ids:
+        others = f" and {count(len(ids) - 1, 'other condition')}" * (len(ids) > 1)
+        warn(f"{why} This is under {plan.describe(by_id[ids[0]])}{others}.")
 
 
 def _register_sweeps(plan: Plan, store: Store) -> None:

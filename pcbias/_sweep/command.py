@@ -2,10 +2,9 @@
 
 from argparse import Namespace
 
-from pcbias._base.terminal import say, table, warn
+from pcbias._base.terminal import say, say_some, table, warn
 from pcbias._base.words import size
 from pcbias._cli.report import show_location, show_results
-from pcbias._cli.status import name_troubles
 from pcbias._conditions.naming import describe, shared, varying
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
@@ -19,7 +18,7 @@ def run_and_print(preset: Preset, options: Namespace) -> None:
     how = Execution(options.inline, options.checkpoint_every, options.patience, options.neighbours)
     if options.dry_run:
         plan, location = plan_preset(preset, fetch=False), options.store
-        _print_plan(plan, Store(location).survey() if Store.exists(location) else Inventory())
+        _print_plan(plan, Store(location).inventory() if Store.exists(location) else Inventory())
         Executor.of(plan, how)  # Raises if the plan doesn't fit this machine.
         return
     outcome = run_stages(preset, options.store, how, Display(say, warn, meter_for_here()))
@@ -32,7 +31,7 @@ def _print_outcome(outcome: Outcome) -> None:
     names = {each.id: outcome.plan.describe(each) for each in outcome.plan.ensembles}
     if outcome.studies is not None:
         show_results(outcome.store, [study.only(names) for study in outcome.studies])
-    name_troubles(outcome.inventory, names)
+    say_some(outcome.inventory.troubles_in_words(names))
     if outcome.studies is not None:
         show_location(outcome.store)
 

@@ -77,7 +77,7 @@ def _open_store(location: str, plan: Plan) -> Store:
     for row in store.sweeps() if labels else ():
         if labels.get(row["sweep"], row["analysis"]) != row["analysis"]:
             raise InputError(
-                f"{store.files.where()} holds another sweep named {row['sweep']}, which is a "
+                f"{store.location} holds another sweep named {row['sweep']}, which is a "
                 "built-in experiment's name. Rename yours, or use another store."
             )
     return store

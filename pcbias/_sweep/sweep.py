@@ -128,14 +128,15 @@ class Sweep:
         A row is a condition and a split. `members_needed` is the ensemble whose halves would reach
         an LOC of `target`. The other arguments are those of `run`.
         """
-        from pcbias._results import forecasts_of
         from pcbias._run.predict import forecast_sweep
         from pcbias._run.progress import python_display
+        from pcbias.analysis._tables.derived.forecasts import forecast_frame
 
         target = OPEN_SHARE.parse("target", target)
         plan = plan_of(self, preset, *_split(settings))
         filled = forecast_sweep(plan, location_or_default(store), python_display(progress))
-        return forecasts_of(plan, filled, target)
+        asked = ((e.id, e.dataset, e.condition, e.members) for e in plan.ensembles)
+        return forecast_frame(filled, asked, target)
 
     def main(self, argv: Sequence[str] | None = None) -> NoReturn:
         """Run the sweep with the options of `pcbias run`, and exit with its status."""

@@ -11,7 +11,6 @@ from helpers import call, images, quickly, read, save
 from pcbias import Grid, Results, Sweep
 from pcbias._data import loading, spectrum
 from pcbias._data.prepare import Preparer
-from pcbias._run import datasets
 from pcbias._run.prepare import prepare
 from pcbias._run.progress import Display
 from pcbias._store import cache
@@ -41,8 +40,8 @@ def test_a_second_store_computes_nothing_from_the_data(tmp_path, monkeypatch):
     quickly(SWEEP, tmp_path / "a", dataset=data)
     next((tmp_path / "cache").rglob("spectra-*-centred*")).write_bytes(b"spoilt")
     quickly(SWEEP, tmp_path / "b", dataset=data)
-    for name in ("Gram", "critical_pc_scores", "neighbour_scores"):
-        monkeypatch.delattr(datasets, name)
+    for name in ("datasets.Gram", "store.critical_pc_scores", "store.neighbour_scores"):
+        monkeypatch.delattr(f"pcbias._store.{name}")
     quickly(SWEEP, tmp_path / "c", dataset=data)
     for table in ("spectra", "examples"):
         for other in "bc":

@@ -1,1 +1,0 @@
-from pcbias._base.terminal import positive  # noqa: F401  # moved

@@ -19,7 +19,7 @@ from pcbias._data.comparison import copies_in_words
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.prepare import Preparer
 from pcbias._data.transforms import steps_of
-from pcbias._measurements._measurement import Measurement
+from pcbias._measurements._declaration import PlannedMeasurement
 from pcbias._measurements.held_out import members_to_cover
 from pcbias._models import family_of
 from pcbias._models.base import Family, too_few_pcs
@@ -103,7 +103,7 @@ def some_rows(data: Dataset | None, outline: Outline, c: Condition) -> np.ndarra
 
 def unsuited_measurements(
     name: str,
-    measurements: Sequence[Measurement],
+    measurements: Sequence[PlannedMeasurement],
     ensembles: Sequence[PlannedEnsemble],
     in_part: bool,
 ) -> Iterator[str]:

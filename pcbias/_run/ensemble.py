@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pcbias._conditions.settings import NO_DATA_NAME, Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared, Preparer
-from pcbias._measurements._measurement import Measurement
+from pcbias._measurements._declaration import PlannedMeasurement
 from pcbias._models import family_of
 from pcbias._models.base import Cost
 from pcbias._store.inventory import Inventory
@@ -21,7 +21,7 @@ class PlannedEnsemble:
     data: Outline | None
     condition: Condition
     members: int
-    measurements: tuple[Measurement, ...]
+    measurements: tuple[PlannedMeasurement, ...]
 
     @property
     def dataset(self) -> str:

@@ -19,8 +19,7 @@ from pcbias._data.comparison import refuse_stray_values
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.precision import without_constants
 from pcbias._measurements import built_in
-from pcbias._measurements._measurement import Measurement
-from pcbias._measurements._user import UserMeasurement
+from pcbias._measurements._declaration import Measurement, PlannedMeasurement
 from pcbias._run import checks
 from pcbias._run.block import Block, blocks_of
 from pcbias._run.choices import Choices
@@ -36,7 +35,7 @@ class Declaration:
 
     name: str
     grids: Sequence[Grid]
-    measure: Sequence[str | UserMeasurement]
+    measure: Sequence[str | PlannedMeasurement]
     analysis: str  # A label to store with the sweep. The run doesn't read it.
     warn_of_unsuited: bool  # Whether to warn of a measurement that suits only some conditions.
 
@@ -153,7 +152,7 @@ class _Planner:
         )
 
     def _ensemble(
-        self, request: Request, measurements: list[Measurement], about_spectrum: bool
+        self, request: Request, measurements: list[PlannedMeasurement], about_spectrum: bool
     ) -> PlannedEnsemble:
         if request.data and request.data not in self._found:
             self._found[request.data] = self._load(request.data)
@@ -181,8 +180,8 @@ class _Planner:
         return dataset.id, self._datasets.setdefault(dataset.id, dataset).outline
 
 
-def _resolved(sweep: Declaration, capture: Captures) -> list[Measurement]:
-    by_name: dict[str, Measurement] = {}
+def _resolved(sweep: Declaration, capture: Captures) -> list[PlannedMeasurement]:
+    by_name: dict[str, PlannedMeasurement] = {}
     for given in sweep.measure:
         found = built_in(given) if isinstance(given, str) else given.resolve(capture)
         if by_name.setdefault(name := short_name(found.name), found).name != found.name:

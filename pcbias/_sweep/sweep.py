@@ -30,7 +30,7 @@ from pcbias._sweep.options import (
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pcbias._measurements._user import UserMeasurement
+    from pcbias._measurements._declaration import Measurement
     from pcbias._results import Results
     from pcbias._run.plan import Plan
     from pcbias._sweep.stages import Preset
@@ -225,10 +225,10 @@ def _checked_measurements(given: Any) -> list[Any]:
             if each not in built_in_names():
                 raise unknown("measurement", each, built_in_names())
             continue
-        from pcbias._measurements._user import UserMeasurement
+        from pcbias._measurements._declaration import Measurement
         from pcbias.analysis._report.schemas import refuse_our_table_names
 
-        if not isinstance(each, UserMeasurement):
+        if not isinstance(each, Measurement):
             raise InputError(
                 f"measure takes names, and functions under @pcbias.measurement, not {each!r}."
             )

@@ -1,28 +1,118 @@
 """Learning Order Constancy: do the networks agree on the order, and what changes that?"""
 
 from collections.abc import Iterator
+from functools import partial
 
-from pcbias.analysis._claims.evidence import Evidence
+import pyarrow as pa
+
+from pcbias._base.words import count
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.findings import findings
-from pcbias.analysis._claims.outputs import Layout, Output, Rows
+from pcbias.analysis._claims.outputs import Card, Layout, Output, Picture, Rows
 from pcbias.analysis._script import main
+from pcbias.analysis._tables.derived.comparisons import MOST_CORRELATED
+from pcbias.analysis._tables.derived.scores import central_scores, score_correlations
+from pcbias.analysis._tables.evidence import Evidence
+
+# Every run imports this file, so the figures, which need Matplotlib, are imported where used.
 
 
 def _outputs(evidence: Evidence) -> Iterator[Output]:
-    # Every run reads this file, and only a report should wait for Matplotlib.
-    from pcbias.analysis._figures import forecast, overview
-    from pcbias.analysis._report.loc_section import LocSection
+    from pcbias.analysis._figures import forecasts
 
-    study, found = evidence.study, findings(evidence)
-    keys = {"sweep": study.sweep, "data_id": study.data_id}
-    yield Rows("findings", [keys | finding._asdict() for finding in found])
-    yield from overview.pictures(evidence)
-    if examples := overview.examples(evidence):
-        yield from examples.pictures
-        yield Rows("score_correlations", examples.correlations)
-    yield from forecast.outputs(evidence)
-    yield Layout("loc.html", LocSection(evidence.statistics, found, examples))
+    yield Rows("findings", [evidence.study.keys | each._asdict() for each in findings(evidence)])
+    central = central_scores(evidence)
+    if central:
+        yield from _of_conditions(evidence)
+        yield from _of_examples(evidence, *central)
+    yield from forecasts.pictures(evidence)
+    yield Layout("loc.html", {"central": central and central[0]})
+
+
+def _of_conditions(evidence: Evidence) -> Iterator[Output]:
+    from pcbias.analysis._figures import condition, study
+
+    ids = list(evidence.summaries)
+    focus = evidence.study.focus(ids)
+    yield Picture(
+        "loc",
+        "LOC along each axis. A point is a condition, on the training split. Grey lines join "
+        "conditions that differ in that setting alone. A faded point is weak or unstable.",
+        partial(study.loc_by_axis, evidence, fastest=False),
+    )
+    yield Picture(
+        "loc-fastest",
+        "LOC on the fastest-learned 20%. A third group of networks, on neither side, chooses the "
+        "examples. Conditions whose scores are all tied have no point.",
+        partial(study.loc_by_axis, evidence, fastest=True),
+    )
+    yield Picture(
+        "progress",
+        "LOC as training goes on. This is LOC of accessibility up to each epoch. A setting can "
+        "change LOC just by changing the pace of learning, so the lower row plots it against "
+        "training accuracy.",
+        partial(study.progress, evidence, focus),
+    )
+    yield Picture(
+        "accessibility",
+        "Accessibility against accessibility. A dot is a training example (up to 4,000 are drawn), "
+        "scored by the first half of the networks and by the second.",
+        partial(study.accessibility, evidence, focus),
+    )
+    yield Picture(
+        "curves",
+        "Learning curves. Test inputs are never amplified, and test labels never shuffled.",
+        partial(study.learning_curves, evidence, focus),
+    )
+    if any(evidence.summaries[id].bimodality for id in focus):
+        yield Picture(
+            "agreement",
+            "TP-agreement. It is the share of networks that get an example right. If they learn "
+            "in one order it gathers at 0 and 1 (top, after the last epoch), and its bimodality "
+            "(bottom) lies below that of independent networks of the same accuracy, in grey.",
+            partial(study.agreement, evidence, focus),
+        )
+    if any(condition.has_convergence(evidence, id) for id in focus):
+        yield Picture(
+            "convergence",
+            "Convergence along the principal components. Under the PC bias, networks come together "
+            "(top) and near the optimum (bottom) on the first components soonest. Neighbouring "
+            "components are pooled. Under cross-entropy the mean over classes is removed first.",
+            partial(study.convergence, evidence, focus),
+        )
+    if 1 < len(ids) <= MOST_CORRELATED:
+        yield Picture(
+            "correlations",
+            "The order that conditions share. These are correlations between the ensembles' mean "
+            "accessibility. The diagonal has what two ensembles of one condition would show. Noise "
+            "caps the correlation of two conditions at the geometric mean of theirs, which is in "
+            "brackets. correlations.parquet has these ceilings, and the intervals.",
+            partial(study.correlations, evidence),
+        )
+    for id in ids:
+        yield Card(id, partial(condition.card, evidence, id))
+
+
+def _of_examples(evidence: Evidence, id: str, scores: pa.Table) -> Iterator[Output]:
+    """The training examples, under one condition."""
+    from pcbias.analysis._figures import examples
+
+    study, summary = evidence.study, evidence.summaries[id]
+    title = f"{study.label}: {study.name(id)}, {count(len(summary.members), 'network')}"
+    yield Picture(
+        "data-map",
+        "The data map. Easy examples lie at the top left, ambiguous ones to the right, and "
+        "hard or mislabelled ones at the bottom left.",
+        partial(examples.data_map, scores, title),
+    )
+    yield Picture(
+        "scores",
+        "How the scores agree. The last three come from the data alone, so their rows show "
+        "what the PCs and the neighbours explain.",
+        lambda: examples.correlation_matrix(score_correlations(scores), title),
+    )
+    test = summary.splits.get("test")
+    yield from examples.galleries(evidence.store, study.data_id, scores, test and test.accuracy[-1])
 
 
 def _caution(members: int) -> str | None:

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from pcbias._base.defaults import location_or_default
-from pcbias._base.errors import InputError
+from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import count
 from pcbias._conditions.models import TORCHVISION
 from pcbias._conditions.naming import varying
 from pcbias._conditions.network import Network
 from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.code import UserCode, capture, short_name
+from pcbias._store.schemas import DESCRIPTIONS
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.experiment import Experiment
-from pcbias.analysis._report.tables import ReportTables
+from pcbias.analysis._report.content import Content
+from pcbias.analysis._report.folder import current_table
 from pcbias.analysis._tables.data_frames import (
     data_frame,
     experiments_table,
@@ -56,7 +58,6 @@ class Results:
         if sweep is not None:
             self._store.freeze([sweep])
             self._scope = latest_run(self._store, sweep)
-        self._report = ReportTables()
         self._summaries: dict[str, Summary] = {}
         # The user's code, where a run has left it at hand.
         self._experiments: dict[str, Experiment] = {}
@@ -75,7 +76,7 @@ class Results:
 
         Keywords choose its conditions, by a setting or by `sweep`, `dataset` or `condition`.
         """
-        from pcbias.analysis._report.pictures import draw_named  # Matplotlib is slow to import.
+        from pcbias.analysis._report.figure_by_name import draw_named  # It imports Matplotlib.
 
         def draw() -> "Figure":
             selection = self._selection()
@@ -116,10 +117,7 @@ class Results:
     def _overview(self) -> str:
         from pcbias.analysis._report.overview import as_html
 
-        selection = self._selection()
-        tables = as_html(
-            selection.studies, lambda name: self._report.get(name, selection).to_pylist()
-        )
+        tables = as_html(self._selection())
         return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{tables}"
 
     def _table(self, name: str, where: dict[str, object]) -> "pd.DataFrame":
@@ -131,9 +129,12 @@ class Results:
             selection, columns = whole.narrowed(where)
             if not derived.in_report:
                 return data_frame(name, derived.parts(selection), selection, columns)
-            table = selection.matching_rows(self._report.get(name, whole))
-            return data_frame(name, [table], selection, columns)
-        return experiments_table(name, lambda each: self._report.get(name, each), whole, where)
+            if derived.from_experiments:
+                table = _of_experiments(name, whole)
+            elif (table := current_table(name, whole)) is None:
+                table = derived.about(selection, whole)
+            return data_frame(name, [selection.matching_rows(table)], selection, columns)
+        return experiments_table(name, lambda each: _of_experiments(name, each), whole, where)
 
     def _with_code(self, condition: Condition, model: Callable[..., Any] | None) -> Condition:
         label = condition.model
@@ -175,3 +176,15 @@ def forecasts_of(plan: "Plan", store: Store, target: float) -> "pd.DataFrame":
         for each in plan.ensembles
         for row in before_training(store, each.id, each.members, target)
     )
+
+
+def _of_experiments(name: str, selection: Selection) -> pa.Table:
+    """A table that experiments fill: from a current report, or else by running them."""
+    if (table := current_table(name, selection)) is not None:
+        return table
+    if name not in (tables := Content(selection).experiment_tables):
+        stored = {*DESCRIPTIONS, "members", *map(short_name, selection.inventory.tables)}
+        raise unknown(
+            "table", name, sorted({*tables, *derived_tables(), *stored} - {"assessments"})
+        )
+    return tables[name]

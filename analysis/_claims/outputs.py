@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._store.ledger import Row
+from pcbias._store.schemas import Row
 from pcbias.analysis._claims.claim import Result
 from pcbias.analysis._stats.interval import Interval, as_columns
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def checked_name(name: object) -> str:
-    """An output's name becomes a file's."""
+    """An output's name becomes a file name, so it must be a safe one."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,63}", name, re.ASCII):
         raise InputError(
             f"{name!r} can't name a figure or a table. Use up to 64 letters, digits and _.- "
@@ -63,7 +63,7 @@ class Table:
 
 
 def as_arrow(table: Table, **keys: str) -> pa.Table:
-    """The keys are columns to put first."""
+    """`keys` become the first columns, with one value in every row."""
     given: Any = table.rows
     if isinstance(given, pa.Table):  # It keeps its columns and their types, even with no rows.
         first = {key: pa.repeat(value, len(given)) for key, value in keys.items()}
@@ -90,14 +90,10 @@ def _cell(value: object) -> object:
 
 @dataclass(frozen=True)
 class Card:
-    """One condition's own figure. Unless it is `essential`, it waits for --all-figures."""
+    """The figure of a single condition. The report draws it only under --all-figures."""
 
     condition: str
-    read: Callable[[], Callable[[], "Figure"]]  # What it gives needs no store, and can be pickled.
-    essential: bool
-
-    def draw(self) -> "Figure":
-        return self.read()()
+    draw: Callable[[], "Figure"]
 
 
 @dataclass(frozen=True)
@@ -121,7 +117,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows for one of the tables that every report has."""
+    """Rows for a derived table that is declared `from_experiments`."""
 
     table: str
     rows: list[Row]
@@ -132,7 +128,7 @@ class Layout:
     """A template that lays out the study's part of the page, in place of the usual one."""
 
     template: str
-    context: object
+    context: Mapping[str, object]  # Values for the template.
 
 
 Output = Result | Picture | Table | Card | Gallery | Series | Rows | Layout

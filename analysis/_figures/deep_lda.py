@@ -6,10 +6,10 @@ from matplotlib.figure import Figure
 from pcbias._conditions.naming import format_value
 from pcbias._conditions.settings import DEFAULTS
 from pcbias.analysis._claims import trajectories as lda
-from pcbias.analysis._claims.evidence import StoredEnsemble
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, GREY, INK, RED
 from pcbias.analysis._stats.interval import Interval
+from pcbias.analysis._tables.evidence import StoredEnsemble
 
 _FLOOR = 1e-16  # A drift of zero is drawn here.
 

@@ -4,17 +4,16 @@ import numpy as np
 import pyarrow as pa
 from matplotlib.figure import Figure
 
-from pcbias._store.ledger import Row
+from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._claims.outputs import Gallery
 from pcbias.analysis._figures.plots import grid
 from pcbias.analysis._figures.style import INK, STEPS, wrap
-from pcbias.analysis._stats.interval import pearson, ranks
-from pcbias.analysis._tables.scores import FROM_DATA, FROM_TRAINING
+from pcbias.analysis._tables.derived.scores import FROM_DATA, FROM_TRAINING
 
 _SHOWN = 24
 _MOST_DOTS = 20_000
-_TRUSTED = 0.9  # Test accuracy.
+_TRUSTED = 0.9  # The test accuracy from which a model's mistakes cast doubt on the labels.
 
 
 def galleries(
@@ -25,7 +24,7 @@ def galleries(
     in_order = in_order[learned[in_order] > 0.5]
     shown = min(_SHOWN, -(-len(in_order) // 2))
     by_margin = np.argsort(aum, kind="stable")[: min(_SHOWN, -(-len(aum) // 4))]
-    thumbnails = store.described("examples", data_id, ["thumbnail"])["thumbnail"]
+    thumbnails = store.table("examples", data_id, ["thumbnail"])["thumbnail"]
 
     def rows(examples: np.ndarray) -> list[Row]:
         return scores.take(examples).append_column("png", thumbnails.take(examples)).to_pylist()
@@ -42,7 +41,7 @@ def galleries(
 
 
 def _of_the_hardest(test_accuracy: float | None, lowest: float) -> tuple[str, str]:
-    """Only a model that is nearly always right says anything of a label by disagreeing with it."""
+    """The title and caption of the gallery of hardest examples."""
     about = "The lowest area under the margin. Below 0, the networks mostly prefer another class."
     if test_accuracy is None:
         return "Hardest", f"{about} With no test split, that says nothing of their labels."
@@ -62,18 +61,6 @@ def data_map(scores: pa.Table, title: str) -> Figure:
     figure.colorbar(dots, label="Accessibility")
     ax.set(xlabel="Variability", ylabel="Confidence", ylim=(-0.02, 1.02), title=wrap(title, 60))
     return figure
-
-
-def score_correlations(scores: pa.Table) -> list[Row]:
-    """Spearman's, over the examples that have both scores."""
-    columns = {n: scores[n].to_numpy().astype(float) for n in (*FROM_TRAINING, *FROM_DATA)}
-    rows = []
-    for a, x in columns.items():
-        for b, y in columns.items():
-            both = ~np.isnan(x + y)
-            if a < b and not np.isnan(r := pearson(ranks(x[both]), ranks(y[both]))):
-                rows.append({"score_a": a, "score_b": b, "examples": int(both.sum()), "r": r})
-    return rows
 
 
 def correlation_matrix(rows: list[Row], title: str) -> Figure:

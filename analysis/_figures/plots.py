@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from pcbias._data.spectrum import log_spaced
-from pcbias.analysis._claims.evidence import StoredEnsemble, scale_of
 from pcbias.analysis._figures.style import INK, STEPS, wrap
 from pcbias.analysis._stats.interval import Interval, half_width
+from pcbias.analysis._tables.evidence import StoredEnsemble, scale_of
 
 CATEGORIES = ["#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7", "#222222"]
 _MOST_DOTS = 4000

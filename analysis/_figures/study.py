@@ -1,9 +1,8 @@
-"""The figures of a study, and the card of a single condition."""
+"""The figures that compare the conditions of a study. analysis/loc.py has their captions."""
 
 import math
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,39 +13,32 @@ from scipy.special import bdtr
 
 from pcbias._base.words import least_to_most
 from pcbias._conditions.naming import format_value
-from pcbias._conditions.settings import Condition
-from pcbias._measurements.convergence import AlongPcs
 from pcbias.analysis._figures import condition as panels
 from pcbias.analysis._figures.plots import grid
 from pcbias.analysis._figures.style import GREY, INK, add_key, colour, look, wrap
-from pcbias.analysis._stats.groups import Groups
-from pcbias.analysis._stats.loc import Estimate
-from pcbias.analysis._tables.statistics import Statistics
+from pcbias.analysis._stats.interval import Estimate
+from pcbias.analysis._tables import members
+from pcbias.analysis._tables.derived import comparisons
+from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.summary import Summary
 
 _MOST_ERROR_BARS = 60
 _MOST_LABELS = 40
+_MOST_PANELS = 4
 _FADED = 0.25
 
 
-@dataclass(frozen=True)
-class Detail:
-    """What is read only for the conditions that are drawn by themselves."""
-
-    scores: Groups
-    convergence: AlongPcs | None
-
-
-def loc_by_axis(analysis: Statistics, fastest: bool) -> Figure:
-    study = analysis.study
+def loc_by_axis(evidence: Evidence, fastest: bool) -> Figure:
+    """A panel for each setting that varies."""
+    study = evidence.study
     estimates = {
-        id: s.train.fastest if fastest else s.train.loc for id, s in analysis.summaries.items()
+        id: s.train.fastest if fastest else s.train.loc for id, s in evidence.summaries.items()
     }
     # A setting that only changes along with another has nothing to show by itself.
     paired = list(dict.fromkeys(pair.axis for pair in study.pairs)) or study.headings
     figure, axes = grid(len(paired), columns=3, size=(3.3, 2.9), sharey=True)
     for ax, axis in zip(axes, paired, strict=True):
-        _axis_panel(ax, analysis, axis, estimates)
+        _axis_panel(ax, evidence, axis, estimates)
     defined = [e for e in estimates.values() if e.r is not None]
     axes[0].set_ylim(min([0, *((e.low or e.r or 0) - 0.03 for e in defined)]), 1.03)
     for ax in axes[::3]:
@@ -58,9 +50,9 @@ def loc_by_axis(analysis: Statistics, fastest: bool) -> Figure:
     return figure
 
 
-def _axis_panel(ax: Axes, analysis: Statistics, axis: str, estimates: dict[str, Estimate]) -> None:
+def _axis_panel(ax: Axes, evidence: Evidence, axis: str, estimates: dict[str, Estimate]) -> None:
     """Every condition at its value of one setting, joined to those that differ in nothing else."""
-    study = analysis.study
+    study = evidence.study
     places = {value: i for i, value in enumerate(study.values(axis))}
     baseline = {pair.condition: pair.baseline for pair in study.pairs if pair.axis == axis}
     chains: dict[str, list[tuple[int, str]]] = defaultdict(list)
@@ -78,10 +70,12 @@ def _axis_panel(ax: Axes, analysis: Statistics, axis: str, estimates: dict[str, 
         points = [(place + shift, id) for place, id in sorted(chain)]
         lines.append(np.array([(x, estimates[id].r) for x, id in points], dtype=float))
         for x, id in points:
-            alpha = _FADED if analysis.summaries[id].caveat else 0.6 if crowded else 1
+            alpha = _FADED if evidence.summaries[id].caveat else 0.6 if crowded else 1
             own = look(study.conditions[id]) | {"linestyle": "", "alpha": alpha}
             groups[tuple(own.items())].append((x, id))
-        if axis == "whiten" and len(study.axes) > 1 and len(chains) <= 4:
+        # A line that changes colour can't be told from the others by the key, so it gets a label.
+        recoloured = len({colour(study.conditions[id]) for _, id in points}) > 1
+        if recoloured and len(study.axes) > 1 and len(chains) <= 4:
             x, id = points[-1]
             if (r := estimates[id].r) is not None:
                 label = study.name(id, without=axis).replace(" ", "\n")
@@ -102,29 +96,29 @@ def _axis_panel(ax: Axes, analysis: Statistics, axis: str, estimates: dict[str, 
     ax.grid(axis="y", color="#EEEEEE")
 
 
-def progress(analysis: Statistics, focus: list[str]) -> Figure:
+def progress(evidence: Evidence, focus: list[str]) -> Figure:
     def draw(by_epoch: Axes, by_accuracy: Axes, summary: Summary, style: dict[str, Any]) -> None:
         s = summary.train
         panels.loc_so_far(by_epoch, s, **style)
         panels.loc_so_far(by_accuracy, s, by_accuracy=True, **style)
 
-    sides = least_to_most([analysis.summaries[id].train.loc.n_per_side for id in focus])
-    return _beside_reference(analysis, focus, draw, f"{sides} networks a side")
+    sides = least_to_most([evidence.summaries[id].train.loc.n_per_side for id in focus])
+    return _beside_reference(evidence, focus, draw, f"{sides} networks a side")
 
 
-def learning_curves(analysis: Statistics, focus: list[str]) -> Figure:
+def learning_curves(evidence: Evidence, focus: list[str]) -> Figure:
     def draw(train: Axes, test: Axes, summary: Summary, style: dict[str, Any]) -> None:
         for ax, split, name in ((train, "train", "Training"), (test, "test", "Test")):
             if split in summary.splits:
                 panels.learning_curve(ax, summary.splits[split], **style)
             ax.set_ylabel(f"{name} accuracy")
 
-    members = least_to_most([len(analysis.summaries[id].members) for id in focus])
-    return _beside_reference(analysis, focus, draw, f"mean of {members} networks")
+    sizes = least_to_most([len(evidence.summaries[id].members) for id in focus])
+    return _beside_reference(evidence, focus, draw, f"mean of {sizes} networks")
 
 
 def _beside_reference(
-    analysis: Statistics,
+    evidence: Evidence,
     focus: list[str],
     draw: Callable[[Axes, Axes, Summary, dict[str, Any]], None],
     size: str,
@@ -134,83 +128,80 @@ def _beside_reference(
     figure, axes = grid(2 * len(focus), columns=len(focus), size=(width, 2.1), sharey=True)
     for id, top, bottom in zip(focus, axes, axes[len(focus) :], strict=False):
         if id != focus[0]:
-            draw(top, bottom, analysis.summaries[focus[0]], {"color": GREY})
-        draw(top, bottom, analysis.summaries[id], look(analysis.study.conditions[id]))
-        top.set_title(wrap(_short_name(analysis, focus, id), int(11 * width)))
+            draw(top, bottom, evidence.summaries[focus[0]], {"color": GREY})
+        draw(top, bottom, evidence.summaries[id], look(evidence.study.conditions[id]))
+        top.set_title(wrap(_short_name(evidence, focus, id), int(11 * width)))
         if id != focus[0]:
             top.set_ylabel("")
             bottom.set_ylabel("")
             bottom.sharex(axes[len(focus)])
     grey = ", the first condition in grey" * (len(focus) > 1)
-    _title(figure, analysis, focus, f"{size}, 95% intervals{grey}")
+    _title(figure, evidence, focus, f"{size}, 95% intervals{grey}")
     return figure
 
 
-def accessibility(analysis: Statistics, details: dict[str, Detail]) -> Figure:
-    figure, axes = grid(len(details), columns=4, size=(2.5, 2.6))
-    for ax, (id, detail) in zip(axes, details.items(), strict=True):
-        loc = analysis.summaries[id].train.loc
-        panels.halves(ax, detail.scores, loc, analysis.study.conditions[id])
-        ax.set_title(wrap(_short_name(analysis, list(details), id), 26))
-    _title(figure, analysis, list(details), "one dot per training example")
+def accessibility(evidence: Evidence, focus: list[str]) -> Figure:
+    figure, axes = grid(len(focus), columns=4, size=(2.5, 2.6))
+    for ax, id in zip(axes, focus, strict=True):
+        panels.halves(ax, evidence, id)
+        ax.set_title(wrap(_short_name(evidence, focus, id), 26))
+    _title(figure, evidence, focus, "one dot per training example")
     return figure
 
 
-def convergence(analysis: Statistics, details: dict[str, Detail]) -> Figure:
-    """The spread above the distance, for up to four conditions."""
-    ids = [id for id, detail in details.items() if detail.convergence][:4]
+def convergence(evidence: Evidence, focus: list[str]) -> Figure:
+    """The spread above the distance, for the first conditions that recorded convergence."""
+    ids = [id for id in focus if panels.has_convergence(evidence, id)][:_MOST_PANELS]
     figure, axes = grid(2 * len(ids), columns=len(ids), size=(2.9, 2.4))
     for id, top, bottom in zip(ids, axes, axes[len(ids) :], strict=False):
-        found = details[id].convergence
+        found = panels.convergence_of(evidence, id)
         assert found is not None
         panels.along_pcs(top, found, "spread")
         panels.along_pcs(bottom, found, "distance", key=False)
-        top.set_title(wrap(f"{_short_name(analysis, list(details), id)}, N={found.members}", 26))
+        top.set_title(wrap(f"{_short_name(evidence, focus, id)}, N={found.members}", 26))
         if id != ids[0]:
             top.set_ylabel("")
             bottom.set_ylabel("")
-    _title(figure, analysis, list(details), "the compact matrix along the PCs, over N networks")
+    _title(figure, evidence, focus, "the compact matrix along the PCs, over N networks")
     return figure
 
 
-def agreement(analysis: Statistics, last: dict[str, np.ndarray]) -> Figure:
-    """`last` has each condition's TP-agreement after its last epoch."""
-    figure, axes = grid(2 * len(last), columns=len(last), size=(2.6, 2.0))
-    for (id, shares), top, bottom in zip(last.items(), axes, axes[len(last) :], strict=False):
-        summary, shade = analysis.summaries[id], colour(analysis.study.conditions[id])
-        m = len(summary.members)
-        places, found = (
-            np.arange(m + 1),
-            np.bincount(np.rint(shares * m).astype(int), minlength=m + 1),
-        )
+def agreement(evidence: Evidence, focus: list[str]) -> Figure:
+    """TP-agreement after the last epoch, above its bimodality by epoch."""
+    ids = [id for id in focus if evidence.summaries[id].bimodality][:_MOST_PANELS]
+    figure, axes = grid(2 * len(ids), columns=len(ids), size=(2.6, 2.0))
+    for id, top, bottom in zip(ids, axes, axes[len(ids) :], strict=False):
+        summary, condition = evidence.summaries[id], evidence.study.conditions[id]
+        shares = members.agreement(evidence.store, id, summary.members, condition)[-1]
+        m, shade = len(summary.members), colour(condition)
+        places = np.arange(m + 1)
+        found = np.bincount(np.rint(shares * m).astype(int), minlength=m + 1)
         top.stairs(found / len(shares), (np.arange(m + 2) - 0.5) / m, color=shade, fill=True)
         top.plot(places / m, np.diff(bdtr(places, m, shares.mean()), prepend=0), color=GREY)
-        top.set(
-            xlabel="TP-agreement", title=wrap(f"{_short_name(analysis, list(last), id)}, N={m}", 26)
-        )
+        top.set(xlabel="TP-agreement", title=wrap(f"{_short_name(evidence, ids, id)}, N={m}", 26))
         measured, null = np.array(list(summary.bimodality.values())).T
         bottom.plot(list(summary.bimodality), null, color=GREY)
         bottom.plot(list(summary.bimodality), measured, color=shade, marker="o", markevery=[-1])
         bottom.set(xlabel="Epoch", ylim=(0, None))
     axes[0].set_ylabel("Share of examples")
-    axes[len(last)].set_ylabel("Bimodality")
-    _title(figure, analysis, list(last), "on the training split")
+    axes[len(ids)].set_ylabel("Bimodality")
+    _title(figure, evidence, ids, "on the training split")
     return figure
 
 
-def correlations(analysis: Statistics) -> Figure:
-    study = analysis.study
+def correlations(evidence: Evidence) -> Figure:
+    study = evidence.study
 
     def by_data(id: str) -> tuple[object, ...]:
         c = study.conditions[id]
-        return c.labels, c.whiten, c.lr
+        return c.labels, c.whitened, c.lr
 
-    ids = sorted(analysis.summaries, key=by_data)
+    ids = sorted(evidence.summaries, key=by_data)
     index = {id: i for i, id in enumerate(ids)}
     matrix = np.full((len(ids), len(ids)), np.nan)
-    for c in analysis.correlations:
+    for c in comparisons.correlations(evidence):
         matrix[index[c.a], index[c.b]] = matrix[index[c.b], index[c.a]] = c.r.value
-    reliabilities = np.array([analysis.summaries[id].reliability for id in ids])
+    reliabilities = np.array([evidence.summaries[id].reliability for id in ids])
     np.fill_diagonal(matrix, reliabilities)
     ceilings = np.sqrt(np.outer(reliabilities, reliabilities))
     side = min(7.0, 2.2 + 0.25 * len(ids))
@@ -232,42 +223,22 @@ def correlations(analysis: Statistics) -> Figure:
             shade = "white" if abs(r) > 0.6 else INK
             most = "" if i == j or np.isnan(ceilings[i, j]) else f"\n({ceilings[i, j]:.2f})"
             ax.text(j, i, f"{r:.2f}{most}", ha="center", va="center", size=7.5, color=shade)
-    members = least_to_most([len(summary.members) for summary in analysis.summaries.values()])
-    ax.set_title(wrap(f"{study.label}: {members} networks each", int(12 * side)))
+    sizes = least_to_most([len(summary.members) for summary in evidence.summaries.values()])
+    ax.set_title(wrap(f"{study.label}: {sizes} networks each", int(12 * side)))
     return figure
 
 
-def card(title: str, condition: Condition, summary: Summary, detail: Detail) -> Figure:
-    """One condition at a glance. Fixed margins, since a layout engine would double its time."""
-    figure = Figure(figsize=(10, 5.6))
-    margins = {"left": 0.07, "right": 0.92, "bottom": 0.09, "top": 0.89}
-    cells = figure.add_gridspec(2, 6, wspace=1.3, hspace=0.33, **margins)
-    scatter, curves, so_far = (figure.add_subplot(cells[0, i : i + 2]) for i in (0, 2, 4))
-    train = summary.train
-    panels.halves(scatter, detail.scores, train.loc, condition)
-    panels.learning_curve(curves, train, color=colour(condition), label="training")
-    if "test" in summary.splits:
-        panels.learning_curve(curves, summary.splits["test"], color=GREY, label="test")
-    curves.set_ylabel("Accuracy")
-    curves.legend(loc="best")
-    panels.loc_so_far(so_far, train, **look(condition))
-    panels.along_pcs(figure.add_subplot(cells[1, :3]), detail.convergence, "spread", key=False)
-    panels.along_pcs(figure.add_subplot(cells[1, 3:]), detail.convergence, "distance")
-    figure.suptitle(wrap(f"{title} ({len(summary.members)} networks, 95% intervals)", 125), size=10)
-    return figure
-
-
-def _title(figure: Figure, analysis: Statistics, focus: list[str], about: str) -> None:
-    study = analysis.study
+def _title(figure: Figure, evidence: Evidence, focus: list[str], about: str) -> None:
+    study = evidence.study
     lines = [f"{study.label}: {about}"]
-    if _short_name(analysis, focus, focus[0]) != study.name(focus[0]):
+    if _short_name(evidence, focus, focus[0]) != study.name(focus[0]):
         lines.append(f"Reference: {study.name(focus[0])}")
     figure.suptitle("\n".join(wrap(line, int(12 * figure.get_figwidth())) for line in lines))
 
 
-def _short_name(analysis: Statistics, focus: list[str], id: str) -> str:
-    """With many axes, what sets a condition apart from the first in focus."""
-    study = analysis.study
+def _short_name(evidence: Evidence, focus: list[str], id: str) -> str:
+    """With many axes, only the settings in which a condition differs from the first in focus."""
+    study = evidence.study
     if len(study.axes) <= 2:
         return study.name(id)
     if id == focus[0]:

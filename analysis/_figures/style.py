@@ -17,7 +17,8 @@ from pcbias._conditions.settings import Condition
 RAW, WHITENED = "#E69F00", "#0072B2"  # As in the paper's Fig. 6.
 GREEN, PURPLE, RED = "#009E73", "#CC79A7", "#D55E00"  # For contrasts within one figure.
 INK, GREY = "#222222", "#9A9A9A"
-STEPS = "viridis"
+STEPS = "viridis"  # For an ordered quantity.
+DPI = 160
 _AMPLIFIED = {"none": "o", "top": "^", "bottom": "v"}
 
 RC: dict[Any, Any] = {
@@ -42,7 +43,7 @@ def colour(condition: Condition) -> str:
 
 
 def look(condition: Condition) -> dict[str, Any]:
-    """Colour is whitening, a dashed line and open marker shuffled labels, a triangle amplifying."""
+    """Colour shows whitening, dashes and open markers shuffled labels, triangles amplified PCs."""
     shuffled = condition.labels == "shuffled"
     return {
         "color": colour(condition),
@@ -77,7 +78,7 @@ def styled() -> Iterator[None]:
 
 
 def figure_from(draw: Any) -> Figure:
-    """From a picture's `draw`. Plotting libraries often return the axes, which lead to it."""
+    """The figure that a picture's `draw` is or returns. It may also give the figure's axes."""
     made = draw() if callable(draw) else draw
     if not isinstance(figure := getattr(made, "figure", None), Figure):
         raise InputError(f"a picture needs a Matplotlib Figure, not a {type(made).__name__}")
@@ -88,7 +89,7 @@ def figure_from(draw: Any) -> Figure:
     return figure
 
 
-def render(draw: Any, dpi: int = 160, pdf: bool = True) -> dict[str, bytes]:
+def render(draw: Any, dpi: int = DPI, pdf: bool = True) -> dict[str, bytes]:
     """A figure's files by suffix. The same figure gives the same bytes."""
     files = {}
     with styled():

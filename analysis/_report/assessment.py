@@ -1,22 +1,18 @@
 """Runs an experiment on one study, and gathers what it yields."""
 
 import contextlib
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from dataclasses import dataclass, field, replace
-from enum import Enum
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._conditions.user_code.calling import blamed
-from pcbias._store.ledger import Row
-from pcbias._store.schemas import stacked
+from pcbias._store.schemas import Row, stacked
 from pcbias.analysis._claims.claim import Claim, Result
-from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.outputs import (
     Card,
@@ -29,38 +25,39 @@ from pcbias.analysis._claims.outputs import (
     Table,
     as_arrow,
 )
-from pcbias.analysis._figures.style import render
-from pcbias.analysis._report.cards import Files, card_drawer
-from pcbias.analysis._report.folder import figure_path
-from pcbias.analysis._report.reuse import Reuse, results_of
-from pcbias.analysis._report.schemas import refuse_our_table_names
+from pcbias.analysis._tables.derived import refuse_our_table_names
+from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.study import Study
 
-_MOST_ALIKE = 6  # Figures of one name in a study, short of --all-figures.
-
-
-class Drawing(Enum):
-    NONE = 0  # Figures are listed, and have no files.
-    USUAL = 1
-    ALL = 2
+MOST_ALIKE = 6  # Figures with one name that are drawn without --all-figures.
+_WHAT_TO_YIELD = "Yield what Claim.judge returns, a Picture or a Table"
 
 
 @dataclass(frozen=True)
-class Drawn:
+class ListedFigure:
+    """A figure that the report can draw."""
+
     name: str
-    path: str  # In the report, less the suffix.
+    path: str  # In the report's folder, without the suffix.
     caption: str
-    files: dict[str, bytes]  # By suffix.
-    condition: str | None = None
+    main: bool = True  # Whether it is drawn without --all-figures.
+    condition: str | None = None  # Set if it shows a single condition.
+
+
+# Called with a figure and its `draw`, while the experiment is paused at that `yield`.
+OnFigure = Callable[[ListedFigure, Any], None]
 
 
 @dataclass
 class Assessment:
+    """What an experiment yielded on one study."""
+
     study: Study
     title: str
     note: str = ""
     claims: list[Row] = field(default_factory=list)  # Each with its claim's `place` in the list.
-    figures: list[Drawn] = field(default_factory=list)
+    figures: list[ListedFigure] = field(default_factory=list)
+    images: dict[str, bytes] = field(default_factory=dict)  # A user's stored figures, by path.
     tables: dict[str, tuple[str, pa.Table]] = field(default_factory=dict)  # With their captions.
     rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
     galleries: list[Gallery] = field(default_factory=list)
@@ -72,75 +69,53 @@ class Assessment:
         self.tables[name] = caption, table
 
 
-def explained(experiment: Experiment) -> contextlib.AbstractContextManager[None]:
-    """Errors in a user's experiment name it and its line. Ours keep their traceback."""
-    if experiment.built_in:
-        return contextlib.nullcontext()
-    return blamed(f"The experiment {experiment.name}", "The members are stored.")
+@dataclass(frozen=True)
+class Chapter:
+    """One sweep's experiment, over all its datasets."""
 
+    assessments: list[Assessment]
 
-def outputs(experiment: Experiment, evidence: Evidence) -> Iterator[tuple[Output, str, int]]:
-    """With a picture, its name in the report and how many have had that name."""
-    alike: Counter[str] = Counter()
-    found: Any = experiment(evidence)
-    if found is None:
-        raise InputError("it gives nothing. Yield what Claim.judge returns, a Picture or a Table")
-    for item in [found] if isinstance(found, Output) else found:
-        if not isinstance(item, Output):
-            raise InputError(
-                f"it gives a {type(item).__name__}. Yield what Claim.judge returns, a Picture or "
-                "a Table"
-            )
-        if not isinstance(item, Picture):
-            yield item, "", 0
-            continue
-        alike[item.name] += 1
-        number = alike[item.name]
-        yield item, item.name + f"-{number}" * (number > 1), number
+    @property
+    def sweep(self) -> str:
+        return self.assessments[0].study.sweep
 
+    @property
+    def figures(self) -> list[ListedFigure]:
+        return [figure for each in self.assessments for figure in each.figures]
 
-def drawn(reuse: Reuse, shows: object, path: str, files: Callable[[], Files]) -> Files:
-    """A figure's files, which are rendered unless the report has them."""
+    @functools.cached_property
+    def claims(self) -> list[Row]:
+        """A claim that no dataset could measure gets one row, which says so."""
+        by_claim = defaultdict(list)
+        for row in (row for each in self.assessments for row in each.claims):
+            by_claim[row["place"], row["claim"]].append(row)
+        kept = ([r for r in own if r["data_id"]] or own[:1] for _, own in sorted(by_claim.items()))
+        return [row for own in kept for row in own]
 
-    def make() -> dict[str, bytes]:
-        return {f"{path}.{suffix}": file for suffix, file in files().items()}
-
-    return {name.rpartition(".")[2]: file for name, file in reuse.get([path, shows], make).items()}
+    @functools.cached_property
+    def tables(self) -> dict[str, tuple[str, pa.Table]]:
+        merged = Assessment(self.assessments[0].study, "")
+        for each in self.assessments:
+            for name, (caption, table) in each.tables.items():
+                merged.add_table(name, caption, table)
+        return merged.tables
 
 
 def assess(
-    experiment: Experiment, evidence: Evidence, drawing: Drawing, reuse: Reuse | None = None
+    experiment: Experiment, evidence: Evidence, on_figure: OnFigure | None = None
 ) -> Assessment:
-    study, inventory, results = evidence.study, evidence.inventory, []
-    files = evidence.store.files
-    foreseen = sorted(name for name in files.sizes("loc_forecasts") if name[:16] in study.rows)
-    scored = files.sizes("examples", study.data_id), foreseen
-    whole = list(study.rows.values()), scored, results_of(study, inventory, study.conditions)
-    found, reuse = Assessment(study, experiment.title), reuse or Reuse()
-    cards: list[tuple[Drawn, Future[Files] | None]] = []
-
-    def draw(item: Picture, name: str) -> None:
-        path, files = figure_path(study, name), {}
-        if drawing is not Drawing.NONE:
-            files = drawn(reuse, (item.caption, whole), path, partial(render, item.draw))
-        found.figures.append(Drawn(name, path, item.caption, files))
-
-    def start(card: Card) -> None:
-        id = card.condition
-        listed = Drawn("condition", figure_path(study, "condition", id), study.name(id), {}, id)
-        shows = listed.caption, results_of(study, inventory, [id])
-        kept = partial(drawn, reuse, shows, listed.path)
-        cards.append((listed, None if drawing is Drawing.NONE else drawer.start(card, kept)))
-
-    with explained(experiment), card_drawer(len(study.conditions)) as drawer:
-        for item, name, number in outputs(experiment, evidence):
+    """Figures are only listed, unless `on_figure` draws them."""
+    study, results = evidence.study, []
+    found = Assessment(study, experiment.title)
+    with explained(experiment):
+        for item, figure in outputs(experiment, evidence):
             match item:
                 case Result():
                     results.append(item)
-                case Picture() if drawing is not Drawing.USUAL or number <= _MOST_ALIKE:
-                    draw(item, name)
-                case Card() if drawing is not Drawing.USUAL or item.essential:
-                    start(item)
+                case Picture() | Card() if figure:
+                    found.figures.append(figure)
+                    if on_figure:
+                        on_figure(figure, item.draw)
                 case Table():
                     refuse_our_table_names("its table", item.name)
                     rows = as_arrow(item, sweep=study.sweep, dataset=study.dataset)
@@ -155,11 +130,45 @@ def assess(
                     found.galleries.append(item)
                 case Layout():
                     found.layout = item
-        found.figures += [
-            replace(each, files=made.result()) if made else each for each, made in cards
-        ]
     found.claims = list(_claim_rows(experiment, results, study.sweep))
     return found
+
+
+def outputs(
+    experiment: Experiment, evidence: Evidence
+) -> Iterator[tuple[Output, ListedFigure | None]]:
+    """Each thing that the experiment yields, with its listing if it is a figure."""
+    study, alike = evidence.study, Counter[str]()
+    found: Any = experiment(evidence)
+    if found is None:
+        raise InputError(f"it gives nothing. {_WHAT_TO_YIELD}")
+    for item in [found] if isinstance(found, Output) else found:
+        if isinstance(item, Picture):
+            alike[item.name] += 1
+            number = alike[item.name]
+            name = item.name + f"-{number}" * (number > 1)
+            path = figure_path(study, name)
+            yield item, ListedFigure(name, path, item.caption, main=number <= MOST_ALIKE)
+        elif isinstance(item, Card):
+            id = item.condition
+            path = figure_path(study, "condition", id)
+            yield item, ListedFigure("condition", path, study.name(id), main=False, condition=id)
+        elif isinstance(item, Output):
+            yield item, None
+        else:
+            raise InputError(f"it gives a {type(item).__name__}. {_WHAT_TO_YIELD}")
+
+
+def explained(experiment: Experiment) -> contextlib.AbstractContextManager[None]:
+    """Errors in a user's experiment name it and its line. Ours keep their traceback."""
+    if experiment.built_in:
+        return contextlib.nullcontext()
+    return blamed(f"The experiment {experiment.name}", "The members are stored.")
+
+
+def figure_path(study: Study, name: str, condition: str | None = None) -> str:
+    """In the report's folder, without the suffix."""
+    return f"conditions/{condition}" if condition else f"figures/{study.slug}-{name}"
 
 
 def _claim_rows(experiment: Experiment, results: list[Result], sweep: str) -> Iterator[Row]:
@@ -167,3 +176,7 @@ def _claim_rows(experiment: Experiment, results: list[Result], sweep: str) -> It
     for place, claim in enumerate(claims.values()):
         own = [result for result in results if result.claim is claim] or [claim.unmeasured()]
         yield from (result.row(sweep) | {"place": place} for result in own)
+
+
+class Drawing:  # moved
+    NONE = None

@@ -1,24 +1,23 @@
-"""Keeps a store's `report` folder up to date, and reads its tables."""
+"""Writes a store's `report` folder, and reads its tables back."""
 
 import contextlib
 import functools
-import hashlib
-import json
-import zlib
-from collections.abc import Container
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from pcbias._base.errors import InputError
-from pcbias._base.version import code_hash, hash_files
-from pcbias._store.files import Files, Refused
-from pcbias._store.inventory import Fault, Inventory, Row
-from pcbias._store.store import Store
-from pcbias.analysis._report.reuse import Record, Reuse
-from pcbias.analysis._tables.study import Study, find_studies
+import pyarrow as pa
 
-_STAMP = "stamp.txt"  # What the folder shows, and a checksum of each file that pcbias wrote there.
-_FOLDERS = "", "figures", "conditions", "explorer"
+from pcbias._store.files import Damaged, Refused
+from pcbias._store.inventory import Fault
+from pcbias._store.schemas import Row
+from pcbias._store.store import Store
+from pcbias.analysis._claims.experiment import built_in_names
+from pcbias.analysis._report.assessment import MOST_ALIKE, ListedFigure
+from pcbias.analysis._report.content import Content
+from pcbias.analysis._report.stamps import ReportWriter, Stamps, read_record
+from pcbias.analysis._tables.derived import derived_tables
+from pcbias.analysis._tables.derived.forecasts import comparisons
+from pcbias.analysis._tables.selection import Selection
+from pcbias.analysis._tables.study import Study, find_studies
 
 
 class Report(NamedTuple):
@@ -28,125 +27,73 @@ class Report(NamedTuple):
 
 
 def write_report(store: Store, all_figures: bool = False) -> Report:
-    """Rebuild the report if the store has changed, or if a file of the report has."""
+    """Bring the report up to date. `all_figures` also draws a figure for each condition."""
     with contextlib.suppress(Refused):
         return _update(store, all_figures)
     store.report = store.cached_report()  # A bucket doesn't say beforehand that it is read-only.
     return _update(store, all_figures)
 
 
-def _update(store: Store, all_figures: bool) -> Report:
-    with store.report.locked():
-        written = _written(store.report)
-        there = _checksums(store.report, written.get("files", {}))
-        usable = written and written["all_figures"] >= all_figures and written["files"] == there
-        for thorough in (False, True):  # Every byte is checked only if there is work to do.
-            inventory, studies = store.survey(thorough=thorough), find_studies(store)
-            report = Report(studies, inventory.losses, stamp_of(store, studies, inventory))
-            if usable and written["stamp"] == report.stamp:
-                return report
-        _rebuild(store, report, inventory, all_figures, written, there)
-    return report
-
-
-def _rebuild(
-    store: Store,
-    report: Report,
-    inventory: Inventory,
-    all_figures: bool,
-    written: dict[str, Any],
-    there: dict[str, int],
-) -> None:
-    """`there` has the checksums of the last report's files. No other file is deleted."""
-    # Matplotlib is slow to import.
-    from pcbias.analysis._report.assessment import Drawing
-    from pcbias.analysis._report.content import compute, files_of
-
-    def record(stamp: str, files: dict[str, int], made: Record) -> None:
-        now = {"stamp": stamp, "all_figures": all_figures, "files": files, "made": made}
-        folder.write(_STAMP, json.dumps(now, sort_keys=True).encode())
-
-    folder, drawing = store.report, Drawing.ALL if all_figures else Drawing.USUAL
-    folder.write(
-        _STAMP, json.dumps(written).encode()
-    )  # A read-only bucket refuses before the work.
-    reuse = Reuse(folder, written.get("made"), there, [_code(), inventory.damaged])
-    content = compute(store, report.studies, inventory, drawing, reuse)
-    tables = {f"{name}.parquet": table for name, table in content.tables.items()}
-    if written and (taken := (tables.keys() - there.keys()) & folder.sizes("").keys()):
-        raise InputError(
-            f"The report has a table for {folder.where(min(taken))}, where there is a file that it "
-            "didn't write. Move that file."
-        )
-    record("", dict.fromkeys(tables, 0) | there, {})  # For the next report, if this is cut short.
-    files = {}
-    for path, file in files_of(store, content, drawing, reuse):
-        files[path] = zlib.crc32(file)
-        if there.get(path) != files[path]:
-            folder.write(path, file)
-    for path, table in tables.items():
-        folder.write_table(path, table)
-        files[path] = zlib.crc32(folder.read(path))
-    for path in there.keys() - files.keys():
-        folder.delete(path)
-    made = {key: {path: files[path] for path in paths} for key, paths in reuse.paths.items()}
-    record(report.stamp, files, made)
-
-
-def figure_path(study: Study, name: str, condition: str | None = None) -> str:
-    """Within the report's folder, less the suffix."""
-    return f"conditions/{condition}" if condition else f"figures/{study.slug}-{name}"
-
-
 def read_table(store: Store, name: str) -> list[Row]:
+    """A table of a report that has just been written."""
     return store.report.read_table(f"{name}.parquet").to_pylist()
 
 
-def is_current(store: Store, stamp: str) -> bool:
-    return _written(store.report).get("stamp") == stamp
+def current_table(name: str, selection: Selection) -> pa.Table | None:
+    """A table from the report's folder, if the report has it and shows exactly this selection."""
+    declared = derived_tables().get(name)
+    users = any(study.analysis not in built_in_names() for study in selection.studies)
+    if users and (not declared or declared.from_experiments):
+        return None  # The folder has the outputs of a user's latest run, and this may be another.
+    folder, path = selection.store.report, f"{name}.parquet"
+    record = read_record(folder)
+    if path in record.get("files", ()) and record["stamp"] == Stamps(selection).of_all():
+        with contextlib.suppress(Damaged):
+            return folder.read_table(path)
+    return None
 
 
-def stamp_of(store: Store, studies: list[Study], inventory: Inventory) -> str:
-    """Changes with the results, with what was asked for, and with the code that reports them."""
-    members = {id: sorted(found.items()) for id, found in inventory.members.items() if found}
-    files = (store.files.read(f"assessments/{id}.parquet") for id in store.assessments())
-    kept = [hashlib.sha256(file).hexdigest() for file in files]
-    asked = [(study.data, list(study.rows.values())) for study in studies], store.forecasts(), kept
-    # A file of `examples` grows as its scores are filled in.
-    scored = store.files.sizes("examples"), store.files.sizes("loc_forecasts")
-    # A condition's row may hold a NaN, which `digest` refuses.
-    text = json.dumps([_code(), asked, scored, members, inventory.damaged], sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+def _update(store: Store, all_figures: bool) -> Report:
+    with store.report.locked():
+        writer = ReportWriter(store.report)
+        for thorough in (False, True):  # Every byte is checked only if there is work to do.
+            inventory, rows = store.inventory(thorough=thorough), store.conditions()
+            selection = Selection(store, inventory, rows, find_studies(store, rows))
+            stamps = Stamps(selection)
+            report = Report(selection.studies, inventory.losses, stamps.of_all())
+            if writer.is_current(report.stamp, all_figures):
+                return report
+        writer.start()
+        _write(writer, selection, stamps, all_figures)
+        writer.finish(report.stamp, all_figures)
+    return report
 
 
-def _written(report: Files) -> dict[str, Any]:
-    """Empty if the folder has no stamp, or a spoilt one."""
-    with contextlib.suppress(FileNotFoundError, ValueError):
-        match json.loads(report.read(_STAMP)):
-            case {
-                "stamp": str(),
-                "all_figures": bool(),
-                "files": dict(),
-                "made": dict(),
-            } as written:
-                return written
-    return {}
+def _write(writer: ReportWriter, selection: Selection, stamps: Stamps, all_figures: bool) -> None:
+    # These import Matplotlib, which is slow.
+    from pcbias.analysis._figures import forecasts, style
+    from pcbias.analysis._report.explorer import write_explorer
+    from pcbias.analysis._report.page import render_page
 
+    def draw(shown: str, figure: ListedFigure, drawing: Any) -> None:
+        """`shown` is the stamp of its study. A condition's own figure is a smaller PNG."""
+        stamp = stamps.of(shown, figure.path, figure.caption)
+        done = writer.has(f"{figure.path}.png") or writer.keep(stamp)  # Sweeps share conditions.
+        if not done and (figure.main or all_figures):
+            small = {"dpi": 100, "pdf": False} if figure.condition else {}
+            files = style.render(drawing, **small)
+            writer.write({f"{figure.path}.{suffix}": files[suffix] for suffix in files}, stamp)
 
-def _checksums(report: Files, ours: Container[str]) -> dict[str, int]:
-    """A stamp may come from anyone, so its paths count only if the report's folders list them."""
-    listed = (
-        f"{folder}/{name}".lstrip("/") for folder in _FOLDERS for name in report.sizes(folder)
-    )
-    paths = [path for path in listed if path in ours]
-    checksums = report.each(lambda path: zlib.crc32(report.read(path)), paths)
-    return dict(zip(paths, checksums, strict=True))
-
-
-@functools.cache
-def _code() -> str:
-    folder = Path(__file__).parent.parent
-    return (
-        hash_files([p for kind in ("py", "html", "js", "css") for p in folder.rglob(f"*.{kind}")])
-        + code_hash()
-    )
+    content = Content(selection, lambda study: functools.partial(draw, stamps.of_study(study)))
+    for assessment in content.assessments:
+        writer.write(assessment.images)
+    store, inventory, predictions = selection.store, selection.usable, []
+    for place, comparison in enumerate(comparisons(store, inventory)):
+        id, caption = comparison.forecast, forecasts.PREDICTION_CAPTION
+        figure = ListedFigure("prediction", f"figures/prediction-{id}", caption, place < MOST_ALIKE)
+        shown = stamps.of(comparison.title, comparison.rows, stamps.of_condition(id))
+        draw(shown, figure, functools.partial(forecasts.prediction, store, inventory, comparison))
+        predictions.append((comparison, figure))
+    writer.write_tables(content.tables)
+    write_explorer(writer, stamps, content, all_figures)
+    writer.write({"index.html": render_page(content, predictions, writer).encode()})

@@ -1,13 +1,22 @@
-"""The main results in a few small tables, for a terminal or a notebook."""
+"""The main results as a few small tables, printed in a terminal or shown in a notebook."""
 
+import functools
 import html
 import itertools
+import shlex
+import shutil
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from pcbias._store.ledger import Row
+from pcbias._base.terminal import say, table, warn
+from pcbias._store.schemas import Row
+from pcbias._store.store import Store
 from pcbias.analysis._claims.claim import tally
+from pcbias.analysis._report.content import Content
+from pcbias.analysis._report.folder import current_table, read_table, write_report
 from pcbias.analysis._stats.interval import in_words, of_optional
+from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study
 
 _MOST_ROWS, _MOST_RANKED = 40, 10
@@ -22,7 +31,57 @@ class Listing(NamedTuple):
     remarks: list[str]
 
 
-def overview(studies: list[Study], read: Read) -> Iterator[Listing]:
+def print_report(location: str, all_figures: bool = False, analysis: str | None = None) -> None:
+    """Write the report and print its results, or only those of one experiment."""
+    store = Store(location)
+    report = write_report(store, all_figures)
+    for fault in report.losses:
+        warn(fault.in_words(store.location))
+    studies = [study for study in report.studies if analysis in (None, study.analysis)]
+    if analysis and not studies:
+        warn(f"The store has no such experiment yet. `pcbias run {analysis}` runs it.")
+    show_results(store, studies)
+    show_location(store)
+
+
+def show_results(store: Store, studies: list[Study]) -> None:
+    width = min(shutil.get_terminal_size((100, 0)).columns, 100)
+    for listing in _listings(studies, functools.partial(read_table, store)):
+        say(f"\n{listing.title}")
+        table(listing.header, listing.rows, listing.text_columns)
+        for line in listing.remarks:
+            say(textwrap.fill(f"- {line}", width, subsequent_indent="  "))
+
+
+def show_location(store: Store) -> None:
+    location = shlex.quote(store.location)
+    say("")
+    if store.on_s3:
+        say(f"A copy on your own machine: pcbias collect {location} results")
+    say(f"MLflow: pcbias ui {location}")
+    say(f"Report: {store.report.where('index.html')}")
+
+
+def as_html(selection: Selection) -> str:
+    """For a notebook. It computes the tables in memory, unless the report has them."""
+    content = functools.cache(lambda: Content(selection))
+
+    def read(name: str) -> list[Row]:
+        found = current_table(name, selection)
+        return (content().table(name) if found is None else found).to_pylist()
+
+    def tags(tag: str, items: Sequence[object]) -> str:
+        return "".join(f"<{tag}>{html.escape(str(item))}</{tag}>" for item in items)
+
+    return "".join(
+        f"{tags('p', [listing.title])}<table><thead><tr>{tags('th', listing.header)}</tr></thead>"
+        f"<tbody>{''.join('<tr>' + tags('td', row) + '</tr>' for row in listing.rows)}</tbody>"
+        f"</table><ul>{tags('li', listing.remarks)}</ul>"
+        for listing in _listings(selection.studies, read)
+    )
+
+
+def _listings(studies: list[Study], read: Read) -> Iterator[Listing]:
     """LOC for the studies that have findings, and then the claims of all of them."""
     results = {row["condition"]: row for row in read("loc") if row["split"] == "train"}
     findings = read("findings")
@@ -76,16 +135,4 @@ def _loc(study: Study, results: dict[str, Row], leads: list[str]) -> Listing:
     title = f"Sweep {study.title}: training split, N networks a side, 95% intervals"
     return Listing(
         title, [*study.headings, "N", "LOC", "Fastest 20%"], rows, len(study.headings), leads
-    )
-
-
-def as_html(studies: list[Study], read: Read) -> str:
-    def tags(tag: str, items: Sequence[object]) -> str:
-        return "".join(f"<{tag}>{html.escape(str(item))}</{tag}>" for item in items)
-
-    return "".join(
-        f"{tags('p', [listing.title])}<table><thead><tr>{tags('th', listing.header)}</tr></thead>"
-        f"<tbody>{''.join('<tr>' + tags('td', row) + '</tr>' for row in listing.rows)}</tbody>"
-        f"</table><ul>{tags('li', listing.remarks)}</ul>"
-        for listing in overview(studies, read)
     )

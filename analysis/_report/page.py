@@ -1,97 +1,77 @@
-"""The report's page. Its findings and figures need no other file, and `explorer/` adds the rest."""
+"""Renders the report's page from the templates in `web/`. Its figures are embedded in it."""
 
 import base64
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
-from importlib import resources
 
 import jinja2
 import pyarrow as pa
 
 from pcbias._base.version import VERSION
 from pcbias._base.words import count
-from pcbias._store.ledger import Inventory, Row
+from pcbias._conditions.naming import format_value
+from pcbias._store.inventory import Inventory
+from pcbias._store.schemas import Row
 from pcbias.analysis._claims.claim import tally
-from pcbias.analysis._report.assessment import Assessment, Drawn
-from pcbias.analysis._report.forecasts import Comparison
+from pcbias.analysis._report.assessment import ListedFigure
+from pcbias.analysis._report.content import Content
+from pcbias.analysis._report.stamps import ReportWriter
 from pcbias.analysis._stats.interval import in_words, of_optional
+from pcbias.analysis._tables.derived.forecasts import Comparison
 from pcbias.analysis._tables.study import Study
 
 
-@dataclass(frozen=True)
-class Chapter:
-    """One sweep's experiment, over all its datasets."""
-
-    parts: list[Assessment]
-
-    @property
-    def sweep(self) -> str:
-        return self.parts[0].study.sweep
-
-    @property
-    def figures(self) -> list[Drawn]:
-        return [figure for part in self.parts for figure in part.figures]
-
-    @functools.cached_property
-    def claims(self) -> list[Row]:
-        """A claim that no dataset could measure gets one row, which says so."""
-        by_claim: dict[tuple[int, str], list[Row]] = {}
-        for row in (row for part in self.parts for row in part.claims):
-            by_claim.setdefault((row["place"], row["claim"]), []).append(row)
-        kept = ([r for r in own if r["data_id"]] or own[:1] for _, own in sorted(by_claim.items()))
-        return [row for own in kept for row in own]
-
-    @functools.cached_property
-    def tables(self) -> dict[str, tuple[str, pa.Table]]:
-        merged = Assessment(self.parts[0].study, "")
-        for name, (caption, table) in (item for part in self.parts for item in part.tables.items()):
-            merged.add_table(name, caption, table)
-        return merged.tables
-
-
 def render_page(
-    chapters: list[Chapter],
-    comparisons: list[Comparison],
-    laid_out: list[Assessment],
-    explored: list[Study],
-    inventory: Inventory,
-    loc: list[Row],
+    content: Content, predictions: list[tuple[Comparison, ListedFigure]], writer: ReportWriter
 ) -> str:
-    folder = resources.files("pcbias.analysis._report")
+    """It shows those of the listed figures that `writer` has."""
+    selection, chapters = content.selection, content.chapters
+    every_row = functools.cache(lambda name: content.tables[name].to_pylist())
+
+    def rows(name: str, study: Study) -> list[Row]:
+        """A derived table's rows about the study's conditions."""
+        own = (row for row in every_row(name) if row["condition"] in study.conditions)
+        return [row for row in own if row.get("sweep", study.sweep) == study.sweep]
+
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(lambda name: folder.joinpath(name).read_text("utf-8")),
+        loader=jinja2.PackageLoader(__package__, "web"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["png"] = lambda png: (
-        "data:image/png;base64," + base64.b64encode(png).decode()
-    )
+    environment.tests["drawn"] = lambda figure: writer.has(f"{figure.path}.png")
+    environment.filters["data_uri"] = _data_uri
     environment.globals.update(
+        by_condition=lambda rows: {row["condition"]: row for row in rows},
         count=count,
+        format_value=format_value,
+        image=lambda figure: _data_uri(writer.read(f"{figure.path}.png")),
         in_words=in_words,
         interval=of_optional,
+        rows=rows,
         shown_columns=_shown_columns,
         tally=tally,
-        troubles=lambda studies: list(_troubles(studies, inventory)),
+        troubles=lambda studies: list(_troubles(studies, selection.usable)),
     )
     return environment.get_template("report.html").render(
-        claims=[row for chapter in chapters for row in chapter.claims],
         chapters=chapters,
-        comparisons=comparisons,
-        laid_out=laid_out,
-        explored=explored,
-        forecasts={row["condition"]: row for row in loc if row["split"] == "train"},
-        losses=inventory.losses,
-        labels={part.study.data_id: part.study.label for each in chapters for part in each.parts},
+        claims=[row for chapter in chapters for row in chapter.claims],
+        explored=[evidence.study for evidence in content.explored],
+        labels={study.data_id: study.label for study in selection.studies},
+        laid_out=[each for each in content.assessments if each.layout],
+        losses=selection.inventory.losses,
+        predictions=predictions,
         version=VERSION,
     )
 
 
+def _data_uri(png: bytes) -> str:
+    return "data:image/png;base64," + base64.b64encode(png).decode()
+
+
 def _shown_columns(table: pa.Table) -> list[str]:
-    """An interval's bounds are shown in its value's cell."""
+    """All but the keys, and the bounds of intervals, which are shown in their value's cell."""
     numbers = (column.name for column in table.schema if pa.types.is_floating(column.type))
     bounds = {name + end for name in numbers for end in ("_low", "_high")}
     return [name for name in table.column_names if name not in ("sweep", "condition", *bounds)]

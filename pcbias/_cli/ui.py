@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 
-from pcbias._cli.display import say, warn
+from pcbias._base.terminal import say, warn
 from pcbias._mlflow.backend import Backend
-from pcbias._mlflow.backup import Backup
+from pcbias._mlflow.database import Backup
 from pcbias._mlflow.experiments import is_active
 from pcbias._mlflow.server import listen, runs_page, serve
 from pcbias._mlflow.sync import sync
@@ -20,7 +20,7 @@ def command(options: Namespace) -> int:
     say("Updating the report and MLflow...")
     report = write_report(store)
     for fault in report.losses:
-        warn(fault.in_words(store.files.where()))
+        warn(fault.in_words(store.location))
     experiments = sync(store, report.studies, warn)
 
     def link(address: str) -> None:
@@ -30,7 +30,7 @@ def command(options: Namespace) -> int:
                 say(f"Sweep {sweep}: {runs_page(address, id)}")
             else:
                 restore = f"MLFLOW_TRACKING_URI={address} mlflow experiments restore -x {id}"
-                say(f"Sweep {sweep} was deleted in MLflow. To have it back: {restore}")
+                say(f"Sweep {sweep} was deleted in MLflow. To restore it: {restore}")
 
     def announce(address: str) -> None:
         link(address)
@@ -41,5 +41,5 @@ def command(options: Namespace) -> int:
             link(backend.name)
         say(f"MLflow is up to date at {backend.name}")
     else:
-        serve(backend, Backup(store.files, backend), options.port, announce)
+        serve(backend, Backup(store, backend), options.port, announce)
     return 0

@@ -29,7 +29,7 @@ def sqlite_uri(path: Path) -> str:
 class Backend:
     uri: str
     folder: Path  # Holds the lock, and the figures unless a server keeps them.
-    own: bool  # The database is the one in that folder.
+    own: bool  # Whether the database is the store's own, in that folder.
 
     @classmethod
     def of(cls, store: Store) -> "Backend":
@@ -52,7 +52,7 @@ class Backend:
 
     @property
     def name(self) -> str:
-        """The URI, less any password."""
+        """The URI, without any password."""
         return re.sub(r"//[^/]*@", "//", self.uri)
 
     @property
@@ -65,7 +65,7 @@ class Backend:
 
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
-        """MLflow lets through the errors of whatever holds its data, such as botocore's."""
+        """Turn any error into ours. MLflow passes on those of its storage, such as botocore's."""
         try:
             yield
         except Error:
@@ -73,7 +73,7 @@ class Backend:
         except Exception as error:
             raise Error(
                 f"MLflow at {self.name} wasn't updated: {first_line(error)}. The results are "
-                "stored. Put that right, and `pcbias ui` catches up."
+                "stored. Fix the cause, and `pcbias ui` catches up."
             ) from error
 
     def is_intact(self) -> bool:
@@ -88,7 +88,7 @@ class Backend:
         except sqlite3.OperationalError as error:
             if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
                 return False
-            raise Error(  # It is sound, for all we know, and must not be set aside.
+            raise Error(  # It may be intact, so it must not be set aside.
                 f"MLflow wasn't updated, because another program has locked {self.database}. The "
                 "results are stored, and `pcbias ui` catches up."
             ) from error
@@ -96,13 +96,17 @@ class Backend:
             return False
 
     def shows(self, stamp: str) -> bool:
-        """Whether the store's own folder is as it was when it was brought up to this report."""
+        """Whether the store's own database shows the report with this stamp, and is unchanged.
+
+        It lets a finished sweep skip the import of MLflow, which takes seconds.
+        """
         with contextlib.suppress(FileNotFoundError):
             shown = self.own and (self.folder / _SHOWN).read_bytes() == self._state(stamp)
             return shown and self.is_intact()
         return False
 
     def mark(self, stamp: str) -> None:
+        """Record that the database now shows the report with this stamp."""
         if self.own:
             (self.folder / _SHOWN).write_bytes(self._state(stamp))
 

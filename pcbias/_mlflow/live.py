@@ -1,35 +1,37 @@
-"""The run's side of live tracking: a process of its own follows the store, and writes to MLflow.
+"""What a run calls to update MLflow. It imports MLflow only if there is something to write.
 
-Training never talks to that process, so no tracking server can slow it or fail it.
+During training, a separate process (follower.py) reads the store and writes to MLflow. Training
+never talks to that process, so a tracking server can't slow a sweep or fail it.
 """
 
 import contextlib
+import importlib.util
 import json
 import os
 import secrets
 import subprocess
 import sys
+import warnings
 
 from pcbias._base.errors import Error
-from pcbias._mlflow import is_installed, update_mlflow
-from pcbias._mlflow.backend import Warn
+from pcbias._mlflow.backend import Backend, Warn
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import Report
 
-WARNING, DONE = "warning:", "done"  # The follower's lines. A warning's text follows, as JSON.
-_GRACE = 10  # Seconds for it to mark the runs of an interrupted sweep.
+WARNING, DONE = "warning:", "done"  # What the follower prints. A warning's text follows, as JSON.
+_GRACE = 10  # Seconds for the follower to mark the runs of an interrupted sweep.
 
 
 class LiveTracking:
     def __init__(self, location: str, wanted: bool, warn: Warn) -> None:
         self.token, self._warn = secrets.token_hex(8), warn
-        self.wanted = wanted and is_installed()
-        # Now, since Ray starts under another HOME, and MLflow's credentials may be in the user's.
+        self.wanted = wanted and _is_installed()
+        # Copied now: Ray starts under another HOME, and MLflow's credentials may be in the user's.
         self._location, self._environment = location, dict(os.environ)
         self._process: subprocess.Popen[str] | None = None
 
     def start(self) -> None:
-        """Unless it has been started."""
+        """Start the follower, unless it is running or isn't wanted."""
         if not self.wanted or self._process:
             return
         # Inside a store, its `mlflow` folder must not shadow the package.
@@ -47,7 +49,7 @@ class LiveTracking:
             )
 
     def finish(self, store: Store, report: Report) -> None:
-        """Bring MLflow up to the report, or warn. The follower does it, if it is there."""
+        """Bring MLflow up to the report, or warn. The follower does it, if it is running."""
         if self._process and self._relay(self._process.communicate(f"{report.stamp}\n")[0]):
             return
         try:
@@ -56,6 +58,7 @@ class LiveTracking:
             self._warn(str(error))
 
     def close(self) -> None:
+        """Stop the follower. If the sweep was interrupted, it first marks the runs as killed."""
         if (process := self._process) and process.returncode is None:
             with process:
                 try:
@@ -66,9 +69,30 @@ class LiveTracking:
                     process.kill()
 
     def _relay(self, output: str) -> bool:
-        """Show the follower's warnings. Returns whether it reached its end."""
+        """Show the follower's warnings. Returns whether it finished."""
         lines = output.splitlines()
         for line in lines:
             if line.startswith(WARNING):
                 self._warn(json.loads(line.removeprefix(WARNING)))
         return DONE in lines
+
+
+def update_mlflow(store: Store, report: Report, warn: Warn = warnings.warn) -> None:
+    """Bring MLflow up to the report, unless it shows that report already."""
+    backend = Backend.of(store)
+    with backend.explained():
+        if backend.shows(report.stamp):
+            return
+        if not _is_installed():
+            raise Error(
+                "MLflow wasn't updated, because mlflow isn't installed. The results are stored, "
+                "and `pcbias ui` catches up wherever it is."
+            )
+        from pcbias._mlflow.sync import sync  # MLflow takes seconds to import.
+
+        sync(store, report.studies, warn)
+        backend.mark(report.stamp)
+
+
+def _is_installed() -> bool:
+    return importlib.util.find_spec("mlflow") is not None

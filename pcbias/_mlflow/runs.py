@@ -1,111 +1,183 @@
-"""What each MLflow run should hold, from rows like those of the report's tables."""
+"""Writes a run for each condition, changing only what is out of date and keeping users' edits.
 
-import operator
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+MLflow can't replace a metric or a parameter: logging a metric again adds a second point, and its
+client has no call that deletes either. So when an ensemble grows:
 
-from pcbias._conditions.naming import format_value
-from pcbias._conditions.settings import digest
-from pcbias._store.activity import Activity
-from pcbias._store.ledger import Row
-from pcbias.analysis._tables.study import Study
+- in a database, we DELETE our old rows with SQL, and the run keeps its id;
+- on a tracking server, we delete the run and create a successor, which inherits the user's edits.
+  Each step leaves a tag, so the next update finishes a replacement that was interrupted.
+"""
 
-TABLES = "loc", "progress", "series", "counts"
-NUMBERS_TAG = "pcbias.numbers"  # The `stamp` of the numbers that a run has.
-_FINAL = {
-    "r": "loc",
-    "r_low": "loc_low",
-    "r_high": "loc_high",
-    "r_fastest": "loc_fastest",
-    "r_fastest_low": "loc_fastest_low",
-    "r_fastest_high": "loc_fastest_high",
-    "r_forecast": "loc_forecast",
-}
-_BY_EPOCH = {"accuracy": "accuracy", "loss": "loss", "r": "loc_by_epoch"}
-_LONGEST_NAME, _LONGEST_PARAM = 230, 6000
+import functools
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
+import sqlalchemy
+from mlflow import MlflowClient
+from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
 
-@dataclass(frozen=True)
-class RunView:
-    study: Study
-    condition: str
-    name: str
-    params: dict[str, str]
-    metrics: list[tuple[str, float, int]]  # Key, value and step.
-    status: str
-    progress: str
+from pcbias._mlflow.attachments import FIGURES_TAG, our_artifacts
+from pcbias._mlflow.backend import Backend
+from pcbias._mlflow.experiments import every_page, is_active
+from pcbias._mlflow.run_contents import RunContent
+from pcbias._mlflow.run_contents import run_contents as views  # noqa: F401  # moved
+from pcbias._store.migrate import mlflow_tags
 
-    @property
-    def stamp(self) -> str:
-        """Changes when the run's numbers do, or it gains a parameter. Rounding is no change."""
-        metrics = sorted((key, step, f"{value:.10g}") for key, value, step in self.metrics)
-        return digest({"metrics": metrics, "params": sorted(self.params)})
+TABLES = "loc", "progress", "series", "counts"  # moved
+_CONDITION, _PROGRESS = "pcbias.condition", "progress"
+_NAME = "pcbias.name"  # The name that pcbias gave the run. Any other name is the user's.
+_NUMBERS = "pcbias.numbers"  # The `stamp` of the metrics and parameters that the run holds.
+_GENERATION = "pcbias.generation"  # How many runs of the same condition it succeeds.
+_REPLACED = "pcbias.replaced"  # Set on a run that pcbias deleted, as opposed to the user.
+_INHERITS = "pcbias.inherits"  # The ids of replaced runs whose edits are still to be copied.
+_ENDED = "FINISHED", "FAILED", "KILLED"
+_FEW = 8  # Up to this many runs, a search for each is quicker than listing the experiment.
 
 
-def views(
-    studies: list[Study], tables: Mapping[str, list[Row]], running: Sequence[Activity]
-) -> Iterator[RunView]:
-    """For the conditions that have a row in `counts`."""
-    final, progress = (grouped(tables[name], "condition") for name in ("loc", "progress"))
-    series = grouped(tables["series"], "sweep", "condition")
-    counts = {(row["sweep"], row["condition"]): row for row in tables["counts"]}
-    for study in studies:
-        names = _names(study)
-        for id, condition in study.conditions.items():
-            if (count := counts.get((study.sweep, id))) is None:
+class Written(NamedTuple):
+    experiment: Experiment
+    run: Run
+    content: RunContent
+    earlier: list[Run]  # The runs that its condition had before this update, oldest first.
+
+
+class RunWriter:
+    """Our metrics all carry the run's start time as their timestamp, unlike a user's."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.client = backend, MlflowClient(backend.uri)
+
+    def write(
+        self,
+        experiment: Experiment,
+        contents: list[RunContent],
+        with_numbers: Collection[str] | None = None,
+    ) -> Iterator[Written]:
+        """Skips what the user has deleted. Conditions not in `with_numbers` get only a status."""
+        if not is_active(experiment):
+            return
+        existing = self._existing(experiment, contents)
+        for content in contents:
+            if not (earlier := existing[content.condition]):
+                tags = {_CONDITION: content.condition, _NAME: content.name}
+                id = experiment.experiment_id
+                earlier = [self.client.create_run(id, None, tags, content.name)]
+            run = earlier[-1]
+            if _REPLACED in run.data.tags:  # Its replacement was interrupted.
+                run = self._successor(run)
+            if not is_active(run.info):
                 continue
-            metrics = [(key, count[key], 0) for key in ("members", "diverged")]
-            for row in final[id]:
-                prefix = "" if row["split"] == "train" else "test_"
-                metrics += [(prefix + key, row.get(column), 0) for column, key in _FINAL.items()]
-                if row["split"] == "train":
-                    metrics += [(key, row[key], 0) for key in ("n_per_side", "n_for_95")]
-            for row in progress[id]:
-                split, epoch = row["split"], row["epoch"]
-                metrics += [(f"{split}_{k}", row[column], epoch) for column, k in _BY_EPOCH.items()]
-            metrics += [(row["name"], row["value"], row["step"]) for row in series[study.sweep, id]]
-            settings = {
-                k: format_value(v)[:_LONGEST_PARAM] for k, v in condition.settings().items()
-            }
-            found = [(key, float(value), step) for key, value, step in metrics if value is not None]
-            state = _state(id, count, study.rows[id]["members"], running)
-            yield RunView(study, id, names[id], _of_the_data(study) | settings, found, *state)
+            if added := mlflow_tags(run.data.tags, content.params, content.study.label):
+                self._set_tags(run, added)
+                run = self.client.get_run(run.info.run_id)
+            has_numbers = with_numbers is None or content.condition in with_numbers
+            changed = [k for k, v in content.params.items() if run.data.params.get(k, v) != v]
+            if has_numbers and (changed or run.data.tags.get(_NUMBERS) != content.stamp):
+                run = self._cleared(run, changed)
+                self._log_numbers(run, content)
+            self._log_state(run, content)
+            yield Written(experiment, run, content, earlier)
+
+    def inherit(self, written: Written) -> None:
+        """Copy the user's parameters, metrics, datasets and files from its predecessors."""
+        client, id = self.client, written.run.info.run_id
+        awaited = written.run.data.tags.get(_INHERITS, "").split()
+        for old_id in (run.info.run_id for run in written.earlier if run.info.run_id in awaited):
+            old, known = client.get_run(old_id), client.get_run(id).data.params
+            params = [Param(k, v) for k, v in old.data.params.items() if k not in known]
+            start = old.info.start_time
+            keys = [each.key for each in old.data.to_proto().metrics if each.timestamp != start]
+            points = (point for key in keys for point in client.get_metric_history(old_id, key))
+            client.log_batch(id, [point for point in points if point.timestamp != start], params)
+            if old.inputs and old.inputs.dataset_inputs:
+                client.log_inputs(id, old.inputs.dataset_inputs)
+            if paths := {file.path for file in client.list_artifacts(old_id)} - our_artifacts(old):
+                with tempfile.TemporaryDirectory() as scratch:
+                    for path in paths:
+                        client.download_artifacts(old_id, path, scratch)
+                    client.log_artifacts(id, scratch)
+        if awaited:
+            client.delete_tag(id, _INHERITS)
+
+    def _existing(self, experiment: Experiment, contents: list[RunContent]) -> dict[str, list[Run]]:
+        """Each condition's runs, including deleted ones. The last is the one to keep up to date."""
+        filters = [f"tags.`{_CONDITION}` = '{content.condition}'" for content in contents]
+        search = functools.partial(self.client.search_runs, [experiment.experiment_id])
+        found = defaultdict(list)
+        for each in filters if len(filters) <= _FEW else [""]:
+            for run in every_page(functools.partial(search, each, ViewType.ALL)):
+                if id := run.data.tags.get(_CONDITION):
+                    found[id].append(run)
+        for runs in found.values():
+            runs.sort(key=_precedence)
+            for run in runs[:-1]:
+                if is_active(run.info) and _NAME in run.data.tags and not run.data.params:
+                    self.client.delete_run(run.info.run_id)  # Left by a request that was retried.
+        return found
+
+    def _cleared(self, run: Run, params: list[str]) -> Run:
+        """The run, or its successor, without our metrics and without these parameters."""
+        id, start = run.info.run_id, run.info.start_time
+        if not (params or any(each.timestamp == start for each in run.data.to_proto().metrics)):
+            return run
+        if self.backend.is_server:
+            return self._successor(run)
+        self.client.set_tag(id, _NUMBERS, "")
+        rows = [("metrics", "timestamp", start), ("latest_metrics", "timestamp", start)]
+        with self._database.begin() as connection:  # MLflow's client can't delete these.
+            for table, column, value in [*rows, *(("params", "key", key) for key in params)]:
+                where = sqlalchemy.column("run_uuid") == id, sqlalchemy.column(column) == value
+                connection.execute(sqlalchemy.table(table).delete().where(*where))
+        return run
+
+    @functools.cached_property
+    def _database(self) -> sqlalchemy.Engine:
+        return sqlalchemy.create_engine(self.backend.uri, poolclass=sqlalchemy.NullPool)
+
+    def _successor(self, run: Run) -> Run:
+        """Delete the run, and create one with its name and tags."""
+        id = run.info.run_id
+        if is_active(run.info):
+            self.client.set_tag(id, _REPLACED, "true")
+            self.client.delete_run(id)
+        run = self.client.get_run(id)  # The user may have edited it since it was read.
+        info, dropped = run.info, (_REPLACED, _NUMBERS, FIGURES_TAG)
+        tags = {key: value for key, value in run.data.tags.items() if key not in dropped}
+        tags[_GENERATION] = str(_generation(run) + 1)
+        tags[_INHERITS] = f"{tags.get(_INHERITS, '')} {id}".strip()
+        return self.client.create_run(info.experiment_id, info.start_time, tags, info.run_name)
+
+    def _log_numbers(self, run: Run, content: RunContent) -> None:
+        id, time = run.info.run_id, run.info.start_time
+        # Logging the zeros of a run that has just started would only force a replacement later.
+        trained = content.status in _ENDED or any(value for _, value, _ in content.metrics)
+        metrics = [Metric(k, value, time, step) for k, value, step in content.metrics if trained]
+        self.client.log_batch(id, metrics, [Param(*item) for item in content.params.items()])
+        if trained:  # The stamp goes last, so that an interrupted update is done again.
+            self._set_tags(run, {_NUMBERS: content.stamp})
+
+    def _log_state(self, run: Run, content: RunContent) -> None:
+        id, info, tags = run.info.run_id, run.info, {_PROGRESS: content.progress}
+        if info.run_name == run.data.tags[_NAME]:  # Our name changes when the grid gains an axis.
+            tags |= {_NAME: content.name, "mlflow.runName": content.name}
+        self._set_tags(run, dict(tags.items() - run.data.tags.items()))
+        if info.status != content.status and content.status in _ENDED:
+            self.client.set_terminated(id, content.status)
+        elif info.status != content.status:
+            self.client.update_run(id, content.status)
+
+    def _set_tags(self, run: Run, tags: dict[str, str]) -> None:
+        if tags:
+            self.client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in tags.items()])
 
 
-def progress_tag(share: float) -> str:
-    return f"{int(share * 20 + 1e-6) * 5}%"
+def _generation(run: Run) -> int:
+    return int(run.data.tags.get(_GENERATION, 0))
 
 
-def _state(id: str, count: Row, asked: int, running: Sequence[Activity]) -> tuple[str, str]:
-    """MLflow's status, and how much of the ensemble is trained."""
-    if not (left := count["missing"] + count["failed"]):
-        return "FINISHED", progress_tag(1)
-    share = 1 - left / max(asked, left)
-    run = next((each for each in running if id in each.conditions), None)
-    if run and (count["missing"] or run.conditions[id] < 1):
-        status = "RUNNING" if run.has_started(id) else "SCHEDULED"
-        return status, progress_tag(max(share, run.conditions[id]))
-    return "FAILED" if count["failed"] else "KILLED", progress_tag(share)
-
-
-def _names(study: Study) -> dict[str, str]:
-    """The settings come first, since the table shows only the start of a name."""
-    names = {id: f"{study.name(id)} on {study.label}"[:_LONGEST_NAME] for id in study.conditions}
-    alike = Counter(names.values())
-    return {id: name + f" {id}" * (alike[name] > 1) for id, name in names.items()}
-
-
-def _of_the_data(study: Study) -> dict[str, str]:
-    params = {"dataset": study.dataset, "data_id": study.data_id}
-    if study.data:
-        params |= {"train_examples": str(study.data["train"]), "input_size": study.input_size}
-        params |= {"classes": str(len(study.data["classes"]))}
-    return params
-
-
-def grouped(rows: list[Row], *keys: str) -> dict[object, list[Row]]:
-    found, key = defaultdict(list), operator.itemgetter(*keys)
-    for row in rows:
-        found[key(row)].append(row)
-    return found
+def _precedence(run: Run) -> tuple[int, bool, float, int]:
+    """The latest successor wins. Among duplicates, a live run does, and then the fullest."""
+    members = run.data.metrics.get("members", -1)
+    return _generation(run), is_active(run.info), members, len(run.data.params)

@@ -1,5 +1,10 @@
-"""Serves MLflow's UI on loopback, to this user alone."""
+"""Serves MLflow's UI on loopback, to this user alone.
 
+Every user of a machine can reach its loopback. So MLflow listens on a private Unix socket, and a
+small proxy on the TCP port checks who owns each connection.
+"""
+
+import asyncio
 import contextlib
 import os
 import shlex
@@ -7,6 +12,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,13 +20,14 @@ from pathlib import Path
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._base.scratch import scratch_folder
 from pcbias._mlflow.backend import VIEW, Backend
-from pcbias._mlflow.backup import Backup
-from pcbias._mlflow.gate import gate
+from pcbias._mlflow.database import Backup
 
 _HOST = "127.0.0.1"
 _LOG = "server.log"
 _BACKUP_EVERY = 30  # Seconds.
 _GUARD = ["/bin/sh", "-c", "read _; kill -TERM 0"]
+_CONNECTIONS = Path("/proc/net/tcp"), Path("/proc/net/tcp6")  # Linux lists each one's owner.
+_ESTABLISHED = "01"
 
 
 def runs_page(address: str, experiment_id: str) -> str:
@@ -49,7 +56,7 @@ def serve(backend: Backend, backup: Backup, port: int, on_ready: Callable[[str],
         while server.poll() is None and not _answers(private):
             time.sleep(0.2)
         if server.poll() is None:
-            stack.enter_context(gate(listen(port), private))
+            stack.enter_context(_gate(listen(port), private))
             on_ready(f"http://{_HOST}:{port}")
         while server.poll() is None:
             backup.save()
@@ -69,7 +76,7 @@ def _started(backend: Backend, unix_socket: Path) -> Iterator["subprocess.Popen[
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "PYTHONSAFEPATH": "1",  # Inside a store, its `mlflow` folder must not shadow the package.
     }
-    # The guard ends its process group once its input closes, as it does however this process ends.
+    # The guard kills the server's process group when its stdin closes, even if we were killed.
     with (
         subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0) as guard,
         (backend.folder / _LOG).open("w") as output,
@@ -93,3 +100,44 @@ def _answers(unix_socket: Path) -> bool:
     """The server listens only once it has loaded."""
     with socket.socket(socket.AF_UNIX) as probe:
         return probe.connect_ex(str(unix_socket)) == 0
+
+
+@contextlib.contextmanager
+def _gate(listener: socket.socket, server: Path) -> Iterator[None]:
+    """Forward this user's connections to the Unix socket `server`, and close any other."""
+
+    async def admit(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            if not _is_another_user(writer.get_extra_info("peername"), listener.getsockname()):
+                answers, requests = await asyncio.open_unix_connection(server)
+                await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
+
+    loop = asyncio.new_event_loop()
+    loop.run_until_complete(asyncio.start_server(admit, sock=listener))
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    try:
+        yield
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+
+
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    with contextlib.closing(writer), contextlib.suppress(OSError):
+        while data := await reader.read(2**16):
+            writer.write(data)
+            await writer.drain()
+
+
+def _is_another_user(client: tuple[str, int], server: tuple[str, int]) -> bool:
+    """Root is let in, as it can read the files anyway. A closing socket has no known owner."""
+    own, other = (
+        f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}"
+        for host, port in (client, server)
+    )
+    tables = (path.read_text().splitlines()[1:] for path in _CONNECTIONS if path.exists())
+    return any(
+        row[3] != _ESTABLISHED or int(row[7]) not in (os.getuid(), 0)
+        for table in tables
+        for row in map(str.split, table)
+        if row[1].endswith(own) and row[2].endswith(other)
+    )

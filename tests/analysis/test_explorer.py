@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from PIL import Image
 from browser import Report, chromium, needs_chromium
 from helpers import fill, images, read
 from pcbias import Results
+from pcbias.analysis._figures import style
 from pcbias.analysis._report.folder import write_report
 
 pytestmark = needs_chromium
@@ -28,7 +30,9 @@ def store(tmp_path_factory):
         Image.fromarray(image.transpose(1, 2, 0)).save(own / f"<b>{i}.png")
     grid = {"whiten": ["none", "zca"], "lr": [0.01, 0.1], "width": 8, "batch_size": 20}
     found, _ = fill(folder / "s", dataset=folder / "photos", epochs=EPOCHS, members=MEMBERS, **grid)
-    write_report(found)
+    Image.new("1", (1600, 500)).save(wide := io.BytesIO(), "PNG")  # As wide as a real figure.
+    with mock.patch.object(style, "render", return_value={"png": wide.getvalue()}):
+        write_report(found)
     return shutil.copytree(folder / "s", folder / "sent to a colleague #1")
 
 
@@ -38,10 +42,16 @@ def browser():
         yield found
 
 
+@pytest.fixture(scope="module")
+def tabs(browser, store):
+    """By width. Tests share them, since a new one takes a second to load the plotting library."""
+    return {width: Report(browser, store, width) for width in (1280, 375)}
+
+
 @pytest.fixture
-def report(browser, store):
-    yield (opened := Report(browser, store))
-    opened.close()
+def report(tabs):
+    yield tabs[1280]
+    tabs[1280].assert_clean()
 
 
 def ids(store):
@@ -159,9 +169,9 @@ def test_two_conditions_side_by_side(report, store):
     np.testing.assert_allclose(exported(report).B_less_A, second - first, atol=1e-6)
 
 
-@pytest.mark.parametrize("view", ["findings", "grid", "compare", "examples"])
-def test_a_view_fits_a_phone(browser, store, view):
-    report = Report(browser, store, width=375)
+@pytest.mark.parametrize("view", ["compare", "findings", "grid", "examples"])
+def test_a_view_fits_a_phone(tabs, store, view):
+    report = tabs[375]
     page = report.open(view=view, condition=ids(store).iloc[0], pick="1,2", page="x", sort="?")
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
-    report.close()
+    report.assert_clean()

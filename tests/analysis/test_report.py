@@ -13,8 +13,9 @@ from helpers import ROOT, call, fill, images, read, save, snapshot
 from pcbias._data import loading
 from pcbias._data.transforms.standardise import standardise
 from pcbias._store.schemas import to_array
+from pcbias.analysis._figures import style
 from pcbias.analysis._report.folder import write_report
-from pcbias.analysis._tables.summary import read_convergence
+from pcbias.analysis._tables.members import read_convergence
 
 
 @pytest.fixture(scope="module")
@@ -86,15 +87,13 @@ def test_the_mean_over_classes_is_left_out_of_the_spread(tmp_path):
     data = save(tmp_path / "two.npz", images(400, classes=2))
     settings = {"depth": 1, "lr": 0.02, "epochs": 200, "batch_size": 400, "members": 10}
     store, (block,) = fill(tmp_path / "s", dataset=data, **settings)
-    (table,) = store.ledger.read("convergence", block.ensemble.id, list(range(10)))
+    (table,) = store.read_members("convergence", block.ensemble.id, list(range(10)))
     weights = to_array(table["weights"]).reshape(10, -1, 2, 48)
     np.testing.assert_allclose(weights[:, -1].mean(1), weights[:, 0].mean(1), atol=1e-5)
     plain = np.sqrt(weights.var(axis=0, ddof=1).mean(axis=1))
     assert plain[-1, 0] / plain[0, 0] > 0.4, "the untrained mean would hide the convergence"
 
-    found = read_convergence(
-        store.ledger, block.ensemble.id, list(range(10)), block.ensemble.condition
-    )
+    found = read_convergence(store, block.ensemble.id, list(range(10)), block.ensemble.condition)
     centred = weights - weights.mean(axis=2, keepdims=True)
     np.testing.assert_allclose(found.spread, centred.std(axis=0, ddof=1)[:, 0], atol=1e-6)
     assert found.spread[-1, 0] / found.spread[0, 0] < 0.1
@@ -119,13 +118,15 @@ def test_whitened_runs_are_recorded_in_the_raw_basis(digits):
     assert (((white @ weights.T).argmax(axis=1) == dataset.y_train) == stored).mean() > 0.998
 
 
-def test_odd_studies_are_reported_and_users_text_stays_text(tmp_path, capsys):
+def test_odd_studies_are_reported_and_users_text_stays_text(tmp_path, capsys, monkeypatch):
+    render = style.render  # Every figure is really drawn, but only as a small PNG.
+    monkeypatch.setattr(style, "render", lambda draw, **_: render(draw, dpi=20, pdf=False))
     data = save(tmp_path / "<script>$\\x$ [bold]é.npz", images(30, (1, 8, 8)))
     small = {"dataset": data, "epochs": 1, "lr": 0.01}
     fill(tmp_path / "s", "one", members=1, width=4, **small)
     fill(tmp_path / "s", "lost", members=2, width=4, **small | {"lr": 1e30})
     fill(tmp_path / "s", "mixed", members=2, model=["mlp", "stvgg"], widths=["4", "4x3"], **small)
-    status, output, _ = call(capsys, "report", tmp_path / "s")
+    status, output, _ = call(capsys, "report", tmp_path / "s", "--all-figures")
     page = (tmp_path / "s/report/index.html").read_text()
     assert status == 0 and "<script>$\\x$ [bold]é" in output
     assert "<script>$" not in page and "&lt;script&gt;" in page

@@ -1,4 +1,4 @@
-"""How soon the report's views are usable, and how soon a filter answers, as in report.md.
+"""How soon the report's views are usable, and how soon a filter answers, for results/speed.md.
 
 Run `python tests/benchmarks/explorer.py FOLDER`. It makes two stores there, and needs Chromium.
 """
@@ -47,7 +47,8 @@ def measure(browser, store, view, changes):
         f"median {statistics.median(times):.2f} s, slowest {max(times):.2f} s" if times else ""
     )
     print(f"  {view}: usable in {opened:.2f} s. {filtered}")
-    report.close()
+    report.assert_clean()
+    page.close()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What live tracking adds to a sweep's time, and when the first LOC arrives, as in watching.md.
+"""What live updates of MLflow cost, and when the first LOC arrives, as in docs/results/speed.md.
 
 Run `python tests/benchmarks/live.py FOLDER [ROUNDS [DATASET]]`. A round runs one sweep twice:
 followed live, and with MLflow written only at the end. Whole times are noisy, so it also gives the
@@ -36,7 +36,7 @@ def timed(store, how):
     while run.poll() is None:
         time.sleep(0.2)
         if first is None and has_loc(store):
-            first = sum(map(len, Store(str(store)).survey().members.values()))
+            first = sum(map(len, Store(str(store)).inventory().members.values()))
     assert run.returncode == 0
     print(f"{how}: {time.monotonic() - started:.1f} s. First LOC at {first} members")
 

@@ -20,8 +20,7 @@ import pcbias
 from helpers import blank_figures, fill, read, run
 from mlflow_runs import client
 from pcbias import Error, Grid, Sweep
-from pcbias._mlflow import update_mlflow
-from pcbias._mlflow.live import LiveTracking
+from pcbias._mlflow.live import LiveTracking, update_mlflow
 from pcbias._mlflow.sync import sync
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import write_report
@@ -190,7 +189,9 @@ def test_an_older_mlflows_database_is_migrated_and_a_later_ones_is_left_alone(
     assert database.read_bytes() == before
 
 
-def test_the_followers_warning_reaches_the_user_of_an_interrupted_sweep(tmp_path, monkeypatch):
+def test_the_followers_warning_reaches_the_user_of_an_interrupted_sweep(
+    tmp_path, monkeypatch, warm_children
+):
     monkeypatch.setattr("pcbias._mlflow.live._GRACE", 300)  # It has MLflow to import.
     Store(str(tmp_path), create=True).mlflow_folder().mkdir()
     (tmp_path / "mlflow/mlflow.db").write_text("No database")

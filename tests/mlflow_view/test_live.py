@@ -6,16 +6,16 @@ import shutil
 import socket
 import sqlite3
 import subprocess
-import sys
 import threading
 
 import pytest
 
 from browser import chromium, needs_chromium
-from helpers import BLANK_FIGURES, blank_figures, fill, free_port, read, wait_until
+from helpers import BLANK_FIGURES, PYTHON, blank_figures, fill, free_port, read, wait_until
 from mlflow_runs import client, runs
 from pcbias import Error
-from pcbias._mlflow import backend, update_mlflow
+from pcbias._mlflow import backend
+from pcbias._mlflow.live import update_mlflow
 from pcbias._mlflow.server import runs_page
 from pcbias._mlflow.sync import sync
 from pcbias._store.store import Store
@@ -44,7 +44,7 @@ import select, sys
 
 if "pcbias._mlflow.follower" in sys.orig_argv:
     wait = select.select
-    select.select = lambda read, write, other, seconds: wait(read, write, other, min(seconds, 1))
+    select.select = lambda read, write, other, seconds: wait(read, write, other, min(seconds, 0.2))
 """
 
 
@@ -54,7 +54,7 @@ def sweeping(folder, **environment):
     (folder / "sitecustomize.py").write_text(SHORT_RESTS)
     environment["PYTHONPATH"] = str(folder)
     command, pipes = (
-        [sys.executable, "live.py"],
+        [PYTHON, "live.py"],
         {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT},
     )
     with subprocess.Popen(
@@ -90,7 +90,7 @@ def test_runs_appear_as_they_start_and_survive_a_kill(tmp_path):
         tmp_path / "results",
         {"0.01": "FINISHED", "0.02": "FAILED", "0.03": "RUNNING"},
     )
-    watch = [sys.executable, "-m", "pcbias", "status", "--watch", store]
+    watch = [PYTHON, "-m", "pcbias", "status", "--watch", store]
     with sweeping(tmp_path) as sweep:
         wait_until(lambda: states(store) == under_way)
         first = next(run for run in runs(store, "live").values() if run.data.params["lr"] == "0.01")

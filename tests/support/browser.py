@@ -47,8 +47,7 @@ class Report:
     def traces(self, plot):
         return self.settled().evaluate(f"document.getElementById('plot-{plot}').data")
 
-    def close(self):
-        alerts = self.page.locator("[role=alert]").all_inner_texts()
-        self.page.close()
-        assert not self.errors and not alerts
+    def assert_clean(self):
+        """No error has been seen, and nothing outside the report has been asked for."""
+        assert not self.errors and not self.page.locator("[role=alert]").all_inner_texts()
         assert all(url.startswith((self.folder, "data:", "blob:")) for url in self.requests)

@@ -2,11 +2,10 @@
 
 import contextlib
 import subprocess
-import sys
 
 from mlflow import MlflowClient
 
-from helpers import free_port
+from helpers import PYTHON, answers, free_port
 
 
 def client(where):
@@ -27,10 +26,11 @@ def runs(where, experiment="loc"):
 def ui(store):
     """`pcbias ui`, and its address once it answers."""
     port = free_port()
-    command = [sys.executable, "-m", "pcbias", "ui", str(store), "--port", str(port)]
+    command = [PYTHON, "-m", "pcbias", "ui", str(store), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert any("MLflow is at" in line for line in process.stdout)
             yield f"http://127.0.0.1:{port}"
         finally:
             process.terminate()
+    assert not answers(port)

@@ -12,8 +12,8 @@ import urllib.request
 import pytest
 
 from helpers import SMALL, answers, blank_figures, call, fill, free_port, read, snapshot, wait_until
-from mlflow_runs import client, runs, ui
-from pcbias._mlflow import update_mlflow
+from mlflow_runs import client, runs
+from pcbias._mlflow.live import update_mlflow
 from pcbias._mlflow.sync import sync
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import write_report
@@ -61,27 +61,26 @@ def test_a_grown_ensemble_updates_its_run_in_place(swept, tmp_path, monkeypatch)
     assert_current(store, store, after)
 
 
-def test_the_ui_serves_a_moved_store_and_takes_another_stores_runs(swept, tmp_path, monkeypatch):
-    store = shutil.copytree(swept[0], tmp_path / "moved here")
-    with ui(store) as address:
-        run = runs(address)[NAME]
-        url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=condition.png"
-        card = store / f"report/conditions/{run.data.tags['pcbias.condition']}.png"
-        assert urllib.request.urlopen(url).read() == card.read_bytes()
+def test_the_ui_serves_a_moved_store_and_takes_another_stores_runs(
+    server, moved, tmp_path, monkeypatch
+):
+    def artifact(run):
+        url = f"{server}/get-artifact?run_uuid={run.info.run_id}&path=sweep.png"
+        return urllib.request.urlopen(url).read()
 
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", address)
-        grow(tmp_path / "other", "remote", 4)
-        (first,) = runs(address, "remote").values()
-        client(address).set_tag(first.info.run_id, "note", "mine")
-        grow(tmp_path / "other", "remote", 6)
-        (run,) = runs(address, "remote").values()
-        assert_current(address, tmp_path / "other", run)
-        assert run.data.tags["note"] == "mine"
-        url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=condition.png"
-        assert urllib.request.urlopen(url).read().startswith(b"\x89PNG")
-    assert not (tmp_path / "other/mlflow/mlflow.db").exists()
-    with pytest.raises(ConnectionRefusedError):
-        socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2])))
+    (figure,) = moved.glob("report/figures/*-loc.png")
+    assert artifact(runs(server)[NAME]) == figure.read_bytes()
+
+    blank_figures(monkeypatch)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    grow(tmp_path, "remote", 4)
+    (first,) = runs(server, "remote").values()
+    client(server).set_tag(first.info.run_id, "note", "mine")
+    grow(tmp_path, "remote", 6)
+    (run,) = runs(server, "remote").values()
+    assert_current(server, tmp_path, run)
+    assert run.data.tags["note"] == "mine" and artifact(run) == b"PNG"
+    assert not (tmp_path / "mlflow/mlflow.db").exists()
 
 
 def test_a_server_that_is_down_is_a_warning(swept, tmp_path, monkeypatch, capsys):
@@ -99,13 +98,19 @@ def test_a_busy_port(swept, capsys):
     assert status == 2 and "--port" in errors
 
 
-def test_figures_are_replaced_and_never_left_stale(swept, tmp_path):
+def test_figures_are_replaced_and_never_left_stale(swept, tmp_path, monkeypatch):
+    blank_figures(monkeypatch)
     store = shutil.copytree(swept[0], tmp_path / "store")
-    folder = store / f"mlflow/artifacts/loc/{runs(store)[NAME].info.run_id}/artifacts"
+    run = runs(store)[NAME]
+    folder = store / f"mlflow/artifacts/loc/{run.info.run_id}/artifacts"
+    write_report(Store(str(store)), all_figures=True)
     shutil.rmtree(folder)
     sync(Store(str(store)))
-    assert {path.name for path in folder.iterdir()} == {"condition.png"}
-    shutil.rmtree(store / "report/conditions")  # As when the grid outgrows a figure for each.
+    own = store / f"report/conditions/{run.data.tags['pcbias.condition']}.png"
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {
+        "condition.png": own.read_bytes()
+    }
+    own.unlink()  # As when its ensemble has grown.
     sync(Store(str(store)))
     assert {path.name for path in folder.iterdir()} == {"sweep.png"}
 
@@ -116,11 +121,11 @@ def test_an_unusable_database_is_set_aside_and_rebuilt(swept, tmp_path, harm):
     database = store / "mlflow/mlflow.db"
     if harm == "truncated":
         database.write_bytes(database.read_bytes()[:50_000])
-    else:  # As a kill could leave one of the first release's, with no stamp beside it.
+    else:  # As `mlflow db upgrade` leaves it when it is killed.
         (store / "mlflow/report-stamp.txt").unlink()
         with contextlib.closing(sqlite3.connect(database)) as connection, connection:
             connection.execute("UPDATE alembic_version SET version_num = '451aebb31d03'")
-    (store / "mlflow/unfinished").mkdir()  # As a kill leaves it now.
+    (store / "mlflow/unfinished").mkdir()  # As our own migration leaves it when it is killed.
     (store / "mlflow/unfinished/half.db").write_bytes(b"SQLite")
     before, opened = database.read_bytes(), Store(str(store))
     with pytest.warns(UserWarning, match="unusable-1.db"):

@@ -2,21 +2,21 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import boto3
 import pytest
-from matplotlib.figure import Figure
 
 import pcbias
-from helpers import blank_figures, call, fill, run, sets, snapshot
+from helpers import blank_figures, call, fill, read, run, sets, snapshot
 from pcbias import Grid, InputError, Results, Sweep
 from pcbias._mlflow.live import LiveTracking
+from pcbias._mlflow.run_contents import reported_contents
 from pcbias._store.store import Store
 from pcbias.analysis import Table
-from pcbias.analysis._report import cards, content
+from pcbias.analysis._report import folder, page
 from pcbias.analysis._report.folder import write_report
+from pcbias.analysis._tables.declaration import CONDITION, DerivedTable, number
+from pcbias.analysis._tables.derived import derived_tables
 
 
 @pytest.fixture
@@ -40,24 +40,24 @@ def test_the_report_rebuilds_what_it_has_lost_and_leaves_strays_alone(store, mon
         assert name != "loc.parquet" or Results(store).table("loc").equals(loc)
         write_report(Store(str(store)))
         assert snapshot(store / "report") == whole
-    monkeypatch.delattr(content, "compute")  # A report that is whole isn't computed again.
+    monkeypatch.delattr(folder, "Content")  # A report that is whole isn't computed again.
     write_report(Store(str(store)))
 
 
-def yielding(table, folder):
+def yielding(table, path):
     experiment = pcbias.experiment(lambda evidence: Table(table, "", [{".95": 1}]))
-    return run(folder, Sweep("s", quick=Grid(width=4, epochs=1, members=2), analysis=experiment))[0]
+    return run(path, Sweep("s", quick=Grid(width=4, epochs=1, members=2), analysis=experiment))[0]
 
 
 def test_a_table_that_is_no_longer_yielded_leaves_the_report(tmp_path, monkeypatch):
     write_report(yielding("first", tmp_path))
     shutil.copy(tmp_path / "report/first.parquet", tmp_path / "report/my-copy.parquet")
     with monkeypatch.context() as patch, pytest.raises(TypeError):  # One report is cut short.
-        patch.setattr(content, "render_page", None)
+        patch.setattr(page, "render_page", None)
         write_report(yielding("second", tmp_path))
     write_report(yielding("third", tmp_path))
     tables = {path.stem for path in tmp_path.glob("report/*.parquet")}
-    assert tables - content.SCHEMAS.keys() == {"my-copy", "third"}
+    assert tables - derived_tables().keys() == {"my-copy", "third"}
 
 
 def test_the_report_neither_replaces_a_users_file_nor_follows_a_stamp_outside(tmp_path):
@@ -67,7 +67,7 @@ def test_the_report_neither_replaces_a_users_file_nor_follows_a_stamp_outside(tm
     stamp = json.loads((tmp_path / "report/stamp.txt").read_text())
     stamp["files"]["../notes.txt"] = 0
     (tmp_path / "report/stamp.txt").write_text(json.dumps(stamp))
-    with pytest.raises(InputError, match=r"second\.parquet, where there is a file"):
+    with pytest.raises(InputError, match=r"would overwrite .*second\.parquet"):
         write_report(store := yielding("second", tmp_path))
     moved = mine.rename(mine.with_stem("moved"))
     write_report(store)
@@ -107,8 +107,8 @@ def test_a_read_only_bucket_is_reported_on(aws, store, tmp_path, capsys):
     s3.put_bucket_policy(Bucket="archive", Policy=json.dumps(policy))
     status, output, errors = call(capsys, "report", "s3://archive/study")
     assert status == 0, errors
-    (page,) = (tmp_path / "cache").rglob("index.html")
-    assert f"Report: {page}" in output
+    (index,) = (tmp_path / "cache").rglob("index.html")
+    assert f"Report: {index}" in output
     assert not s3.list_objects_v2(Bucket="archive", Prefix="study/report")["KeyCount"]
 
 
@@ -122,36 +122,41 @@ def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
 
     first = draws("one", lr=[0.1, 0.2, 0.3])
     assert draws("other", lr=[0.4, 0.5, 0.6]) == first
-    assert draws("one", lr=0.1, members=6) == first - 2  # Two conditions keep their own figures.
+    assert draws("one", lr=0.1, members=6) == first  # The other sweep keeps its figures.
 
 
-def test_cards_that_another_process_draws_are_the_same(tmp_path, monkeypatch):
-    blank_figures(monkeypatch, ["assessment"])
-    monkeypatch.setattr(cards.cpus, "allowed", lambda: 2)
-    store, _ = fill(tmp_path, width=4, epochs=1, members=4, lr=[0.1, 0.2])
-    write_report(store)
-    here = snapshot(tmp_path / "report/conditions")
-    shutil.rmtree(tmp_path / "report")
-    monkeypatch.setattr(cards, "_FEWEST", 2)
-    monkeypatch.setattr(Figure, "savefig", None)  # So this process can't have drawn them.
-    write_report(store)
-    assert len(set(here.values())) == 2 and snapshot(tmp_path / "report/conditions") == here
+def test_a_conditions_figure_is_drawn_on_request_and_kept_until_it_is_stale(tmp_path, monkeypatch):
+    drawn, tiny = blank_figures(monkeypatch), {"width": 4, "epochs": 1, "lr": [0.1, 0.2]}
+    store, _ = fill(tmp_path, "one", members=4, **tiny)
+    fill(tmp_path, "same", members=4, **tiny)
+
+    def figures(**options):
+        write_report(store, **options)
+        found = {path.stem for path in tmp_path.glob("report/conditions/*")}
+        text = (tmp_path / "report/index.html").read_text()
+        assert text.count('<img loading="lazy"') == 2 * len(found)  # Both sweeps show them.
+        return found
+
+    assert not figures() and read(tmp_path, "report/figures.parquet").condition.count() == 4
+    drawn.clear()
+    assert figures(all_figures=True) == set(store.conditions()) and len(drawn) == 2
+    fill(tmp_path, "new", members=4, **tiny | {"lr": 0.3})
+    assert len(figures()) == 2
+    fill(tmp_path, "one", members=5, **tiny)
+    assert not figures()
 
 
-def test_a_helper_ends_with_a_report_that_is_killed():
-    program = """
-import os, time
-from pcbias.analysis._claims.outputs import Card
-from pcbias.analysis._report import cards
-
-def draw(parent=os.getpid()):
-    os.kill(parent, 9)
-    time.sleep(600)
-
-cards.cpus.allowed = lambda: 2
-with cards.card_drawer(100) as drawer:
-    drawer.start(Card("", lambda: draw, True), lambda make: make()).result()
-"""
-    # The output's pipe closes only when the helper has ended too.
-    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=120)
-    assert result.returncode == -9
+def test_a_new_derived_table_reaches_the_report_and_mlflow(store, monkeypatch):
+    size = DerivedTable(
+        "size",
+        "condition",
+        [CONDITION, number("twice", "Twice the members")],
+        per_condition=lambda ensemble: [{"twice": 2 * len(ensemble.members)}],
+        metrics={"twice": "twice_the_members"},
+    )
+    monkeypatch.setitem(derived_tables(), "size", size)
+    studies = write_report(opened := Store(str(store))).studies
+    expected = 2 * read(store, "report/loc.parquet").groupby("condition").members.first()
+    assert dict(read(store, "report/size.parquet").values) == dict(expected)
+    runs = list(reported_contents(opened, studies))
+    assert runs and all(("twice_the_members", expected[r.condition], 0) in r.metrics for r in runs)

@@ -1,6 +1,5 @@
 """Draws one of the report's figures by its name, for a script or a notebook."""
 
-import dataclasses
 import functools
 import io
 from collections.abc import Callable, Iterator, Mapping
@@ -11,18 +10,17 @@ from matplotlib.image import imread
 from pcbias._base.errors import InputError, unknown
 from pcbias._conditions.models import DEFAULT_EXPERIMENT
 from pcbias._conditions.settings import RULES
-from pcbias.analysis._claims.evidence import Evidence
 from pcbias.analysis._claims.experiment import Experiment, built_in_names, find
 from pcbias.analysis._claims.outputs import Card, Picture
-from pcbias.analysis._figures.style import figure_from, styled
-from pcbias.analysis._report.assessment import Drawing, explained, outputs
-from pcbias.analysis._report.forecasts import compare
-from pcbias.analysis._report.kept import kept_assessment
-from pcbias.analysis._tables.repeats import without_repeats
+from pcbias.analysis._figures.forecasts import prediction
+from pcbias.analysis._figures.style import DPI, figure_from, styled
+from pcbias.analysis._report.assessment import explained, outputs
+from pcbias.analysis._report.user_experiments import stored_assessment
+from pcbias.analysis._tables.derived.forecasts import comparisons
+from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.selection import OF_A_STUDY, Selection
 from pcbias.analysis._tables.study import Study
 
-_DPI = 160  # Of a stored PNG.
 # A figure's name, the keywords that would single it out, and how to draw it.
 Candidate = tuple[str, str, Callable[[], Figure]]
 
@@ -30,21 +28,19 @@ Candidate = tuple[str, str, Callable[[], Figure]]
 def draw_named(
     name: str, whole: Selection, where: Mapping[str, object], at_hand: Mapping[str, Experiment]
 ) -> Figure:
-    """Studies' own experiments are asked first, then LOC's, which suits any, then the forecasts.
+    """Look in each study's own experiment, then in LOC's, which suits any, then in the forecasts.
 
     `at_hand` has the experiments of sweeps whose code this process holds.
     """
     selection, rest = whole.narrowed(where)
     if rest:
         raise unknown("setting", next(iter(rest)), ["sweep", "dataset", "condition", *RULES])
-    distinct = without_repeats(selection.store.ledger, selection.inventory, selection.rows)
-    selection = dataclasses.replace(selection, inventory=distinct)
     narrowed = bool(where.keys() - {*OF_A_STUDY})
-    others = [study for study in selection.studies if study.analysis != DEFAULT_EXPERIMENT]
+    others = [each for each in selection.evidence if each.study.analysis != DEFAULT_EXPERIMENT]
     names: dict[str, None] = {}
     for sources in (
-        [_own(study, selection, at_hand, narrowed) for study in selection.studies],
-        [_of_experiment(find(DEFAULT_EXPERIMENT), study, selection) for study in others],
+        [_own(each, at_hand, narrowed) for each in selection.evidence],
+        [_of_experiment(find(DEFAULT_EXPERIMENT), each) for each in others],
         [_of_forecasts(selection)],
     ):
         found = []
@@ -57,49 +53,52 @@ def draw_named(
                         break
         if len(found) > 1:
             some = "; ".join(keywords for keywords, _ in found[:8])
-            raise InputError(f"There are {len(found)} figures named {name}. Choose, as by: {some}.")
+            raise InputError(f"There are {len(found)} figures named {name}. Choose one by: {some}.")
         if found:
             return _for_display(found[0][1])
     raise unknown("figure", name, names)
 
 
 def _own(
-    study: Study, selection: Selection, at_hand: Mapping[str, Experiment], narrowed: bool
+    evidence: Evidence, at_hand: Mapping[str, Experiment], narrowed: bool
 ) -> Iterator[Candidate]:
+    """The figures of the study's own experiment: drawn if its code is here, or else as stored."""
+    study = evidence.study
     if study.analysis in built_in_names():
-        yield from _of_experiment(find(study.analysis), study, selection)
+        yield from _of_experiment(find(study.analysis), evidence)
     elif study.sweep in at_hand:
-        yield from _of_experiment(at_hand[study.sweep], study, selection)
+        yield from _of_experiment(at_hand[study.sweep], evidence)
     else:
-        for figure in kept_assessment(study, selection.store, selection.inventory).figures:
-            draw = functools.partial(_from_png, figure.name, figure.files["png"], narrowed)
+        stored = stored_assessment(evidence)
+        for figure in stored.figures:
+            png = stored.images[f"{figure.path}.png"]
+            draw = functools.partial(_from_png, figure.name, png, narrowed)
             yield figure.name, _keywords(study), draw
 
 
-def _of_experiment(
-    experiment: Experiment, study: Study, selection: Selection
-) -> Iterator[Candidate]:
+def _of_experiment(experiment: Experiment, evidence: Evidence) -> Iterator[Candidate]:
     def draw(item: Picture | Card) -> Figure:
         with explained(experiment):
             return figure_from(item.draw)
 
-    evidence = Evidence(selection.store, study, selection.inventory)
     with explained(experiment):
-        for item, name, _ in outputs(experiment, evidence):
-            if isinstance(item, Picture):
-                yield name, _keywords(study), functools.partial(draw, item)
-            elif isinstance(item, Card):
-                keywords = f"condition={item.condition!r}, sweep={study.sweep!r}"
-                yield "condition", keywords, functools.partial(draw, item)
+        for item, figure in outputs(experiment, evidence):
+            if figure and isinstance(item, Picture | Card):
+                keywords = _keywords(evidence.study, figure.condition)
+                yield figure.name, keywords, functools.partial(draw, item)
 
 
 def _of_forecasts(selection: Selection) -> Iterator[Candidate]:
-    for comparison in compare(selection.store, selection.inventory, Drawing.NONE):
+    store, inventory = selection.store, selection.usable
+    for comparison in comparisons(store, inventory):
         if comparison.forecast in selection.rows:
-            yield "prediction", f"condition={comparison.forecast!r}", comparison.draw
+            draw = functools.partial(prediction, store, inventory, comparison)
+            yield "prediction", f"condition={comparison.forecast!r}", draw
 
 
-def _keywords(study: Study) -> str:
+def _keywords(study: Study, condition: str | None = None) -> str:
+    if condition:
+        return f"condition={condition!r}, sweep={study.sweep!r}"
     return f"sweep={study.sweep!r}, data_id={study.data_id!r} ({study.label})"
 
 
@@ -110,7 +109,7 @@ def _from_png(name: str, png: bytes, narrowed: bool) -> Figure:
             "Ask the results of its sweep's run(), which have the experiment's code."
         )
     pixels = imread(io.BytesIO(png))
-    figure = Figure(figsize=(pixels.shape[1] / _DPI, pixels.shape[0] / _DPI), dpi=_DPI)
+    figure = Figure(figsize=(pixels.shape[1] / DPI, pixels.shape[0] / DPI), dpi=DPI)
     ax = figure.add_axes((0, 0, 1, 1))
     ax.imshow(pixels)
     ax.set_axis_off()

@@ -1,0 +1,156 @@
+"""Decides which of the report's files must be written again. This is the report's only cache.
+
+A stamp is a hash of some stored results, and of the code that reports them. `stamp.txt` lists each
+file that pcbias wrote, with its checksum and the stamp of the results that it shows. A file is
+made again when that stamp changes, or when it fails its checksum. So a finished sweep computes
+nothing when it is run again, and a new sweep doesn't redraw the figures of the others.
+"""
+
+import contextlib
+import functools
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pcbias._base.errors import InputError
+from pcbias._base.version import code_hash, hash_files
+from pcbias._store.files import Files
+from pcbias.analysis._tables.selection import Selection
+from pcbias.analysis._tables.study import Study
+
+_RECORD = "stamp.txt"
+_FOLDERS = "", "figures", "conditions", "explorer"
+
+
+class Stamps:
+    """The stamps of a selection, and of its studies and conditions."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection, self._revisions = selection, selection.store.revisions()
+
+    def of(self, *shown: object) -> str:
+        """The stamp of any JSON values. Unlike `digest`, it takes the NaN that a row may hold."""
+        text = json.dumps([_code(), self._selection.inventory.damaged, shown], sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def of_condition(self, id: str) -> str:
+        """Of its members, its forecasts and its dataset's scores."""
+        selection, revisions = self._selection, self._revisions
+        members, data_id = selection.inventory.members[id], selection.rows[id]["data_id"]
+        return self.of(id, sorted(members.items()), revisions.get(id), revisions.get(data_id))
+
+    def of_study(self, study: Study) -> str:
+        conditions = list(map(self.of_condition, study.conditions))
+        return self.of(study.label, study.data, list(study.rows.values()), conditions)
+
+    def of_all(self) -> str:
+        studies, members = self._selection.studies, self._selection.inventory.members
+        asked = {id for study in studies for id in study.conditions}
+        others = (id for id in self._selection.rows if id not in asked and members[id])
+        stamps = *map(self.of_study, studies), *map(self.of_condition, others)
+        return self.of(stamps, self._revisions)
+
+
+class ReportWriter:
+    """Writes one version of the report over the last. The caller holds the folder's lock."""
+
+    def __init__(self, folder: Files) -> None:
+        self._folder, self._last = folder, read_record(folder)
+        paths = own_files(folder)
+        checksums = folder.each(lambda path: zlib.crc32(folder.read(path)), paths)
+        self._found = dict(zip(paths, checksums, strict=True))  # The last version's files.
+        self._intact = {p for p in paths if self._found[p] == self._last["files"][p]}
+        self._checksums: dict[str, int] = {}  # This version's, so far.
+        self._stamps: dict[str, list[str]] = {}  # The paths that each stamp covers.
+
+    def is_current(self, stamp: str, all_figures: bool) -> bool:
+        """Whether the folder has the whole report with this stamp."""
+        last = self._last
+        same = last.get("stamp") == stamp and last["all_figures"] >= all_figures
+        return same and last["files"] == self._found
+
+    def keep(self, stamp: str) -> bool:
+        """Keep the files with this stamp, if they are all intact. Else they must be written."""
+        if stamp not in self._stamps:
+            paths = self._last.get("stamps", {}).get(stamp)
+            if not (paths and all(path in self._intact for path in paths)):
+                return False
+            self._stamps[stamp] = paths
+            self._checksums |= {path: self._found[path] for path in paths}
+        return True
+
+    def write(self, files: Mapping[str, bytes], stamp: str = "") -> None:
+        """Files with no stamp are made for every version of the report."""
+        for path, content in files.items():
+            self._checksums[path] = zlib.crc32(content)
+            if self._found.get(path) != self._checksums[path]:
+                self._folder.write(path, content)
+        if stamp:
+            self._stamps[stamp] = list(files)
+
+    def has(self, path: str) -> bool:
+        """Whether this version has the file yet."""
+        return path in self._checksums
+
+    def read(self, path: str) -> bytes:
+        return self._folder.read(path)
+
+    def start(self) -> None:
+        """Write to the folder once, so that a read-only bucket refuses before any work is done."""
+        self._record(self._last)
+
+    def write_tables(self, tables: Mapping[str, pa.Table]) -> None:
+        paths = {f"{name}.parquet": table for name, table in tables.items()}
+        self._claim(paths)
+        for path, table in paths.items():
+            self._folder.write_table(path, table)
+            self._checksums[path] = zlib.crc32(self._folder.read(path))
+
+    def finish(self, stamp: str, all_figures: bool) -> None:
+        """Delete what only the last version had, and record this one."""
+        for path in self._found.keys() - self._checksums.keys():
+            self._folder.delete(path)
+        files = {"files": self._checksums, "stamps": self._stamps}
+        self._record({"stamp": stamp, "all_figures": all_figures} | files)
+
+    def _claim(self, paths: Iterable[str]) -> None:
+        """An experiment names its tables freely, so a user's own file may have such a name."""
+        new = {*paths} - self._found.keys()
+        if self._last and (taken := new & self._folder.sizes("").keys()):
+            raise InputError(
+                f"The report would overwrite {self._folder.where(min(taken))} with one of its "
+                "tables, and it didn't write that file. Move the file."
+            )
+        # Recorded first, so that they count as ours even if this version is never finished.
+        files = dict.fromkeys(new, 0) | self._found | self._checksums
+        self._record({"stamp": "", "all_figures": False, "files": files, "stamps": self._stamps})
+
+    def _record(self, record: dict[str, Any]) -> None:
+        self._folder.write(_RECORD, json.dumps(record, sort_keys=True).encode())
+
+
+def read_record(folder: Files) -> dict[str, Any]:
+    """The content of `stamp.txt`. It is empty if that file is absent or damaged."""
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        match json.loads(folder.read(_RECORD)):
+            case {"stamp": str(), "all_figures": bool(), "files": dict()} as record:
+                return record
+    return {}
+
+
+def own_files(folder: Files) -> list[str]:
+    """The report's files that exist. A record may come from anyone, so no other path is trusted."""
+    recorded = read_record(folder).get("files", {})
+    listed = (f"{each}/{name}".lstrip("/") for each in _FOLDERS for name in folder.sizes(each))
+    return [path for path in listed if path in recorded]
+
+
+@functools.cache
+def _code() -> str:
+    analysis, kinds = Path(__file__).parent.parent, ("py", "html", "js", "css")
+    return code_hash() + hash_files([p for kind in kinds for p in analysis.rglob(f"*.{kind}")])

@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from helpers import call, fill, images, read, run, save
+from helpers import blank_figures, call, fill, images, read, run, save
 from pcbias import Data, InputError, Recorder
 from pcbias.analysis import scores
 from pcbias.analysis._report.folder import write_report
@@ -78,7 +78,9 @@ def photos(tmp_path_factory):
             pixels = rng.normal(200 if i == 7 else level, 15, (6, 6, 3)).clip(0, 255)
             Image.fromarray(pixels.astype(np.uint8)).save(folder / "data" / name / f"é {i}.png")
     store, _ = fill(folder / "s", dataset=folder / "data", width=8, lr=0.02, members=4, measure=())
-    write_report(store)
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        blank_figures(monkeypatch)
+        write_report(store)
     return folder / "s"
 
 

@@ -41,7 +41,7 @@ def test_loc_grows_with_the_ensemble_as_spearman_brown_says():
 @pytest.mark.parametrize("kind", ["gaussian", "structured"])
 @pytest.mark.parametrize("signal", [0.2, 0.8])
 def test_intervals_cover_the_truth(kind, signal):
-    truth, estimate, covered = coverage(kind, signal, 20, fastest=False, trials=300, repeats=2000)
+    truth, estimate, covered = coverage(kind, signal, 20, fastest=False, trials=300)
     assert estimate == pytest.approx(truth, abs=0.03) and 0.9 <= covered <= 0.99
 
 

@@ -13,7 +13,7 @@ from pcbias._conditions.user_code.code import short_name
 from pcbias._data import memory
 from pcbias._measurements import built_in, built_in_names
 from pcbias._measurements._measurement import Tidy, exploded
-from pcbias._measurements._rows import KEYS
+from pcbias._measurements._snapshot import KEYS
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
 from pcbias.analysis._tables.matching import rows_with
 from pcbias.analysis._tables.selection import OF_A_STUDY, Selection

@@ -17,7 +17,7 @@ from pcbias._conditions.models import LEARNING_TABLES
 from pcbias._conditions.naming import format_value
 from pcbias._conditions.settings import DEFAULTS, RULES, Condition
 from pcbias._conditions.user_code.code import short_name
-from pcbias._measurements._user import BY
+from pcbias._measurements._snapshot import LABELS
 from pcbias._store.datasets import is_filled
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import SPLITS, stacked, to_array
@@ -92,7 +92,7 @@ class StoredEnsemble:
                 raise unknown(f"column of {table}", absent[0], whole.column_names)
             if len(rows := rows_with(table, rows, where)):
                 # The columns that tell a member's rows apart, in a measurement of the user's.
-                by = [] if names else ["epoch", *json.loads(rows.schema.metadata[BY])]
+                by = [] if names else ["epoch", *json.loads(rows.schema.metadata[LABELS])]
                 parts.append(rows.select(list(dict.fromkeys(["member", column, *by]))))
         counts = Counter(member for rows in parts for member in rows["member"].to_pylist())
         if len(counts) != len(self.members) or len(set(counts.values())) != 1:

@@ -12,7 +12,8 @@ from torch import nn
 
 from helpers import fill, images, quickly, read, save
 from pcbias import Data, Grid, Results, Sweep, experiment
-from pcbias._mlflow.runs import TABLES, views
+from pcbias._mlflow.run_contents import run_contents
+from pcbias._mlflow.runs import TABLES
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 from pcbias.analysis import Claim, Estimate, Interval, above, loc_between_halves
@@ -192,7 +193,7 @@ def test_variants_of_a_dataset_have_headings_and_runs_of_their_own(tmp_path):
     store, _ = fill(tmp_path, measure=(), dataset=data, width=2, members=1, epochs=1, lr=1e30)
     studies = write_report(store).studies
     tables = {name: read_table(store, name) for name in TABLES}
-    titles, runs = [study.title for study in studies], list(views(studies, tables, []))
+    titles, runs = [study.title for study in studies], list(run_contents(studies, tables, []))
     assert titles[:2] == ["test on digits (50 of 8×8)", "test on digits (50 of 4×4)"]
     assert len(set(titles)) == len({run.name for run in runs}) == 5
     assert all(title in (tmp_path / "report/index.html").read_text() for title in titles)

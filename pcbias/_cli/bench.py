@@ -14,7 +14,7 @@ from pcbias._base.version import provenance
 from pcbias._bench import scaling
 from pcbias._bench.cases import CASES, Case
 from pcbias._bench.compare import Comparison, compare
-from pcbias._cli.export import refuse_to_harm
+from pcbias._cli.export import refuse_to_overwrite
 from pcbias._training.ensemble import device_name
 from pcbias._training.kernels import thin
 
@@ -55,10 +55,10 @@ def _chosen(texts: list[str], examples: int | None) -> list[Case]:
 
 
 def _writable(out: Path) -> Path:
-    """Checked first, so that minutes of timing aren't lost."""
+    """Check the path before the benchmark runs, so that minutes of timing aren't lost."""
     if out.is_dir() or out.suffix.lower() == ".png":
         raise InputError(f"--out takes the name of a JSON file, such as bench.json, not {out}.")
-    refuse_to_harm(out, {"repeats", "kernels"})
+    refuse_to_overwrite(out, {"repeats", "kernels"})
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.touch()

@@ -14,13 +14,13 @@ import pyarrow.parquet as pq
 from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
 from pcbias._data.loading import BUILT_IN
-from pcbias._measurements import built_in_names
+from pcbias._measurements._stored import built_in_tables
 from pcbias._store.store import Store, is_reserved
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # What a spreadsheet would evaluate.
 _NUMBER = r"^[+\-]?[0-9]+(\.[0-9]+)?$"
 _COLUMNS = {"condition", "split", "example", "accessibility"}  # Every export has these.
-_OPENING = 2000  # Bytes of a file that are enough to know it by.
+_OPENING = 2000  # Bytes. Enough of a file to recognise an earlier output.
 
 
 def destination(name: str) -> Path:
@@ -30,18 +30,19 @@ def destination(name: str) -> Path:
         raise InputError(f"--out must end in .parquet or .csv, not {path.name!r}.")
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"--out must name a file in a folder that exists, not {name!r}.")
-    refuse_to_harm(path, _COLUMNS)
+    refuse_to_overwrite(path, _COLUMNS)
     return path
 
 
-def refuse_to_harm(path: Path, marks: set[str]) -> None:
-    """`marks` are names that an earlier output starts with. No other data may be replaced.
+def refuse_to_overwrite(path: Path, marks: set[str]) -> None:
+    """Refuse a path inside a store's own folders, or a file of data that isn't an earlier output.
 
-    It goes by content, since a command can't know every file that a sweep reads or has read.
+    An earlier output has all of `marks` among its first words or its columns. The test is by
+    content, since a command can't know every file that a sweep reads or has read.
     """
     real = path.resolve()
     for part in (real, *real.parents):
-        taken = is_reserved(part.name) or part.name in built_in_names()
+        taken = is_reserved(part.name) or part.name in built_in_tables()
         if taken and Store.exists(str(part.parent)):
             raise InputError(
                 f"--out can't be {path}, since {part.name} belongs to the store at {part.parent}. "
@@ -63,7 +64,10 @@ def refuse_to_harm(path: Path, marks: set[str]) -> None:
 
 
 def refuse_among_data(path: Path, datasets: Iterable[Data]) -> None:
-    """A dataset may be an earlier output, and a new table in its folder could pass for labels."""
+    """Refuse a path that is a dataset, even an earlier output, or that lies in a dataset's folder.
+
+    A new table in that folder could be read as the dataset's labels.
+    """
     for source in (source for data in datasets for source in (data.source, data.test)):
         is_path = isinstance(source, str) and source not in BUILT_IN
         if is_path and path.resolve().is_relative_to(Path(source).expanduser().resolve()):
@@ -74,7 +78,7 @@ def refuse_among_data(path: Path, datasets: Iterable[Data]) -> None:
 
 
 def export(tables: Iterable[pa.Table], path: Path) -> int:
-    """Returns the number of rows. A file that is there is replaced only by a whole one."""
+    """Returns the number of rows. An existing file is replaced only once the new one is complete."""
     temporary, is_csv = path.with_name(f".{path.name}.{os.getpid()}"), path.suffix.lower() == ".csv"
     rows, writer = 0, None
     try:

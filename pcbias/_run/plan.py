@@ -13,13 +13,17 @@ from pcbias._conditions.data import Data
 from pcbias._conditions.grid import Changes, Grid, Request, expand
 from pcbias._conditions.naming import describe, varying
 from pcbias._conditions.settings import NO_DATA_ID
-from pcbias._conditions.user_code.code import Captures, short_name
+from pcbias._conditions.user_code.code import Captures
 from pcbias._data import loading
 from pcbias._data.comparison import refuse_stray_values
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.precision import without_constants
-from pcbias._measurements import built_in
-from pcbias._measurements._declaration import Measurement, PlannedMeasurement
+from pcbias._measurements._declaration import (
+    Measurement,
+    PlannedMeasurement,
+    find_measurement,
+    resolve_measurements,
+)
 from pcbias._run import checks
 from pcbias._run.block import Block, blocks_of
 from pcbias._run.choices import Choices
@@ -109,6 +113,7 @@ class _Planner:
 
     def __init__(self, changes: Changes, fetch: bool) -> None:
         self.capture, self._changes, self._fetch = Captures(), changes, fetch
+        self._held_out = find_measurement("held_out").resolve(self.capture)
         self._found: dict[Data | None, tuple[str, Outline | None]] = {None: (NO_DATA_ID, None)}
         self._datasets: dict[str, Dataset] = {}  # By `data_id`, as are the choices.
         self._choices: dict[str, Choices] = {}
@@ -124,7 +129,7 @@ class _Planner:
 
         asked = {}
         for sweep, own in requests.items():
-            measurements = _resolved(sweep, self.capture)
+            measurements = resolve_measurements(sweep.name, sweep.measure, self.capture)
             kept = [request for request in own if not (self._fetch and request.data in missing)]
             along_pcs = {request.data for request in kept if request.condition.along_pcs}
             asked[sweep] = _joined(
@@ -163,7 +168,7 @@ class _Planner:
                 self._choices[data_id] = Choices(outline, self._datasets.get(data_id))
             condition = self._choices[data_id].condition(request, about_spectrum)
         checks.validate(condition, outline, request.members)
-        wanted = dict.fromkeys([*measurements, built_in("held_out")])
+        wanted = dict.fromkeys([*measurements, self._held_out])
         suited = tuple(each for each in wanted if each.suits(condition))
         id = condition.identity(data_id)
         return PlannedEnsemble(id, data_id, outline, condition, request.members, suited)
@@ -178,18 +183,6 @@ class _Planner:
             return repr(data), loading.outline(data)
         refuse_stray_values(dataset := without_constants(loading.load(data)))
         return dataset.id, self._datasets.setdefault(dataset.id, dataset).outline
-
-
-def _resolved(sweep: Declaration, capture: Captures) -> list[PlannedMeasurement]:
-    by_name: dict[str, PlannedMeasurement] = {}
-    for given in sweep.measure:
-        found = built_in(given) if isinstance(given, str) else given.resolve(capture)
-        if by_name.setdefault(name := short_name(found.name), found).name != found.name:
-            raise InputError(
-                f"Sweep {sweep.name} has two measurements named {name}. Rename one, or give a "
-                f"parameter all its values at once, as in {name}(k=[1, 2])."
-            )
-    return list(by_name.values())
 
 
 def _joined(ensembles: Iterable[PlannedEnsemble]) -> dict[str, PlannedEnsemble]:

@@ -16,7 +16,6 @@ from pcbias._base.terminal import exit_after
 from pcbias._conditions.data import OPTIONS
 from pcbias._conditions.grid import PRESETS, Changes, Grid, checked_name
 from pcbias._conditions.rules import OPEN_SHARE, POSITIVE, listed
-from pcbias._measurements import built_in_names
 from pcbias._sweep.options import (
     CHECKPOINT_EVERY,
     PATIENCE,
@@ -219,18 +218,10 @@ def _split(keywords: Mapping[str, object]) -> tuple[dict[str, object], dict[str,
 
 
 def _checked_measurements(given: Any) -> list[Any]:
-    measurements = listed(given)
-    for each in measurements:
-        if isinstance(each, str):
-            if each not in built_in_names():
-                raise unknown("measurement", each, built_in_names())
-            continue
-        from pcbias._measurements._declaration import Measurement
-        from pcbias.analysis._report.schemas import refuse_our_table_names
+    from pcbias._measurements._declaration import find_measurement
+    from pcbias.analysis._tables.derived import refuse_our_table_names
 
-        if not isinstance(each, Measurement):
-            raise InputError(
-                f"measure takes names, and functions under @pcbias.measurement, not {each!r}."
-            )
-        refuse_our_table_names("A measurement", each.name)
+    for found in map(find_measurement, measurements := listed(given)):
+        if not found.built_in:
+            refuse_our_table_names("A measurement", found.name)
     return measurements

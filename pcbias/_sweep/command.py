@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from pcbias._base.terminal import say, say_some, table, warn
 from pcbias._base.words import size
-from pcbias._cli.report import show_location, show_results
 from pcbias._conditions.naming import describe, shared, varying
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
@@ -12,6 +11,7 @@ from pcbias._run.train import Execution, Executor
 from pcbias._store.inventory import Inventory
 from pcbias._store.store import Store
 from pcbias._sweep.stages import Outcome, Preset, plan_preset, run_stages
+from pcbias.analysis._report.overview import show_location, show_results
 
 
 def run_and_print(preset: Preset, options: Namespace) -> None:

@@ -102,7 +102,7 @@ def _assess(done: Committed, preset: Preset) -> None:
         if (sweep := own.get(study.sweep)) is None:
             continue
         if (ran := study.only(done.plan.asked[sweep])).conditions:
-            from pcbias.analysis._report.kept import assess_and_keep
+            from pcbias.analysis._report.user_experiments import assess_and_keep
 
             assess_and_keep(preset.experiments[sweep], ran, done.store, done.inventory)
 

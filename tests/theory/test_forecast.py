@@ -14,6 +14,7 @@ from pcbias._theory.imagined import Mobility, Problem, follow
 from pcbias._training import tangent
 from pcbias.analysis._stats.account import explained
 from pcbias.analysis._stats.agreement import bimodality, null_bimodality
+from pcbias.sweeps.loc import sweep as loc_sweep
 from reference import noise, own
 
 RNG = np.random.default_rng(0)
@@ -100,7 +101,7 @@ def test_batch_norm_standardises_in_the_kernel_and_gets_a_mark(tmp_path):
         ({"loss": "squared", "lr": 1, "depth": 1}, "likely to diverge"),
         ({"lr": 1e100}, "overflows"),
         ({"init": "he", "depth": 300}, "overflows"),
-        ({"init": "he", "depth": 300, "bias": True}, "overflows"),
+        ({"init": "he", "depth": 200, "bias": True}, "overflows"),
         ({"amplify": "top", "amplify_strength": 1e30}, "overflows"),
         ({"optimizer": "adamw"}, "only SGD"),
     ],
@@ -108,7 +109,7 @@ def test_batch_norm_standardises_in_the_kernel_and_gets_a_mark(tmp_path):
 def test_no_forecast_is_a_reason_and_no_numbers(settings, reason, tmp_path, capsys):
     small = {"width": 8, "depth": 2, "epochs": 1, "lr": 0.01, "whiten": "none", "labels": "real"}
     (out := tmp_path / "order.csv").write_text("earlier")
-    options = ["--subsample", 50, *sets(**small | {"amplify": "none"} | settings), "--out", out]
+    options = ["--subsample", 30, *sets(**small | {"amplify": "none"} | settings), "--out", out]
     status, output, errors = call(capsys, "predict", "loc", "--store", tmp_path / "s", *options)
     assert status == 2 and "No condition has a forecast" in errors and reason in output
     assert out.read_text() == "earlier"
@@ -165,9 +166,10 @@ def test_the_command_forecasts_a_trained_sweep_as_it_does_an_untrained_one(
     tmp_path, capsys, monkeypatch
 ):
     blank_figures(monkeypatch)
-    options = ["--subsample", 100, *sets(width=8, depth=2, amplify="none", labels="real", epochs=2)]
-    options += sets(lr=0.02, members=4)
-    assert call(capsys, "run", "loc", "--inline", "--store", tmp_path / "a", *options)[0] == 0
+    small = {"width": 8, "depth": 2, "amplify": "none", "labels": "real"}
+    small |= {"epochs": 2, "lr": 0.02, "members": 4}
+    quickly(loc_sweep, tmp_path / "a", subsample=100, **small)
+    options = ["--subsample", 100, *sets(**small)]
     for store in "ab":
         out = ["--out", tmp_path / f"{store}.csv", "--store", tmp_path / store]
         status, output, _ = call(capsys, "predict", "loc", *options, *out)

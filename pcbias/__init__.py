@@ -6,26 +6,28 @@ The names in `__all__` are public. Modules whose names start with an underscore 
 import importlib
 from typing import TYPE_CHECKING
 
+from pcbias import _built_in  # noqa: F401  # It lists the parts, which all else asks for.
 from pcbias._base.errors import Error, InputError
 from pcbias._base.version import VERSION as __version__
 from pcbias._conditions.data import Data
 from pcbias._conditions.grid import Grid
-from pcbias._conditions.network import network
-from pcbias._conditions.transform import transform
-from pcbias._sweep import Sweep
+from pcbias._data.transforms import transform
+from pcbias._models.user import network
+from pcbias._sweep.sweep import Sweep
+from pcbias._training.losses import loss
 
 # These need numpy, Arrow or torch, so each is imported when it is first used.
 _LAZY = {
     "Recorder": "_recorder.recorder",
     "Results": "_results",
     "Snapshot": "_measurements._user",
-    "TrainingSplit": "_data.transforms.training_split",
+    "TrainingSplit": "_data.training_split",
     "experiment": "analysis._claims.experiment",
     "measurement": "_measurements._user",
 }
 
 if TYPE_CHECKING:
-    from pcbias._data.transforms.training_split import TrainingSplit
+    from pcbias._data.training_split import TrainingSplit
     from pcbias._measurements._user import Snapshot, measurement
     from pcbias._recorder.recorder import Recorder
     from pcbias._results import Results
@@ -53,6 +55,7 @@ __all__ = [
     "TrainingSplit",
     "__version__",
     "experiment",
+    "loss",
     "measurement",
     "network",
     "transform",

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._models import family_of
-from pcbias._models.base import Cost
+from pcbias._models.classifier import Classifier
+from pcbias._models.model import Cost
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Case:
     @property
     def cost(self) -> Cost:
         outline = Outline(self.name, self.shape, self.classes, *self._sizes(self.examples))
-        return family_of(self.condition).cost(self.condition, outline)
+        return Classifier.of(self.condition).cost(self.condition, outline)
 
     def part(self, share: float) -> int:
         """The training examples in a share of an epoch, which is a whole number of batches."""

@@ -9,9 +9,9 @@ from pcbias._bench import sides
 from pcbias._bench.cases import Case
 from pcbias._bench.clock import Clock
 from pcbias._bench.floor import Floor, floor
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
-from pcbias._training.precision import default_arithmetic
+from pcbias._training.device import default_arithmetic
 
 _LOOP_MEMBERS = 10  # The loop's members share nothing, so a few stand for them all.
 

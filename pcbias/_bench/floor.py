@@ -12,8 +12,8 @@ from torch import nn
 
 from pcbias._bench.cases import Case
 from pcbias._bench.clock import Clock
-from pcbias._models.classifier import networks_of
-from pcbias._models.dense import fuses
+from pcbias._models.classifier import Classifier
+from pcbias._training.steps.fastest import fuses
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ def floor(case: Case) -> Floor:
     training = (3 * forward - first) * data.train
     fused = case.device == "cpu" and fuses(c, case.classes, data.train)
     if c.linear:
-        vectors = case.classes - (fused and c.loss == "cross-entropy")
+        vectors = case.classes - (fused and c.part("loss").softmax)
         training = min(training, vectors * (3 * forward * steps + 2 * q * data.train))
     multiply_adds = training + evaluated * (case.classes * q if c.linear else forward)
     # A step reads the weights going down and going up. Writes are left out.
@@ -55,7 +55,7 @@ def floor(case: Case) -> Floor:
 def _sizes(case: Case) -> tuple[int, int, int]:
     """Weights, and an example's multiply-adds in all the layers and in the first."""
     c = case.condition
-    network = networks_of(c).build(c, case.shape, case.classes, np.random.default_rng(0))
+    network = Classifier.of(c).build(c, case.shape, case.classes, np.random.default_rng(0))
     x, weights, work = torch.zeros(1, math.prod(case.shape)), 0, []
     for layer in network.eval():
         x = layer(x)

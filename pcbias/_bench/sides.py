@@ -10,13 +10,12 @@ from torch.nn import functional
 
 from pcbias._base.errors import Error
 from pcbias._bench.clock import Clock
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._models import family_of
-from pcbias._models.classifier import networks_of
+from pcbias._models.classifier import Classifier
+from pcbias._training.device import autocast
 from pcbias._training.ensemble import Ensemble
-from pcbias._training.precision import autocast
 
 Answers = list[Tensor]
 
@@ -30,10 +29,10 @@ def ours(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
                 super()._record_epoch(epoch)
 
     outline = Outline("", data.shape, data.classes, len(data.y_train), len(data.y_test))
-    size = family_of(c).cost(c, outline).stack(device == "cuda")
+    size = Classifier.of(c).cost(c, outline).stack(device == "cuda")
     for first in range(0, members, size):
         with clock.phase("build"):
-            ensemble = Timed(networks_of(c), c, data, range(members)[first : first + size], device)
+            ensemble = Timed(c, data, range(members)[first : first + size], device)
         with clock.phase("train"):
             for _ in ensemble:
                 pass
@@ -105,7 +104,9 @@ def _splits(data: Prepared, device: str) -> list[Tensor]:
 
 def _network(c: Condition, data: Prepared, member: int, device: str) -> nn.Module:
     return (
-        networks_of(c).build(c, data.shape, data.classes, np.random.default_rng(member)).to(device)
+        Classifier.of(c)
+        .build(c, data.shape, data.classes, np.random.default_rng(member))
+        .to(device)
     )
 
 

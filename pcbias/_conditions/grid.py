@@ -1,28 +1,28 @@
 """Grids of settings, and the conditions that they expand to."""
 
 import dataclasses
+import functools
 import itertools
 import math
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.catalogue import built_in
+from pcbias._conditions.condition import CHOOSERS, KINDS, SETTINGS, Condition, parse
 from pcbias._conditions.data import Data
-from pcbias._conditions.network import Network
+from pcbias._conditions.part import Part
 from pcbias._conditions.rules import COUNT, MAX_CONDITIONS, Value, listed
-from pcbias._conditions.settings import RULES, Condition, parse
-from pcbias._conditions.transform import Transform
-from pcbias._conditions.user_code.code import Captures, UserCode
+from pcbias._conditions.user_code.code import Captures, short_name
 
 PRESETS = ("quick", "cpu", "overnight", "paper")
 MAX_MEMBERS = 100_000
 _SYNTHETIC = Data("flower")
-_AMPLIFIERS = {"amplify_strength", "amplify_to"}  # Two spellings of one setting.
 
 
 class Grid:
@@ -63,17 +63,48 @@ def expand(grids: Sequence[Grid], changes: Changes, capture: Captures) -> list[R
         idle &= _expanded(grids, {}, changes, capture)[1]
     if idle:
         raise no_effect(min(idle))
+    everything = [given, *(grid._axes for grid in grids)]
     known = {
-        f"{transform.name}.{key}"
-        for axes in (given, *(grid._axes for grid in grids))
-        for transform in axes.get("transform", ())
-        if isinstance(transform, Transform)
-        for key in transform.parameters
+        f"{part.name}.{key}"
+        for axes in everything
+        for kind in CHOOSERS
+        for part in _parts(kind, axes)
+        if isinstance(part, Part)
+        for key in part.parameters
     }
-    for key in (key for axes in (given, *(grid._axes for grid in grids)) for key in axes):
-        if "." in key and key not in known:
-            raise unknown("setting", key, [*sorted(known), *RULES])
+    for key in (key for axes in everything for key in axes if "." in key and key not in known):
+        raise unknown("setting", key, [*sorted(known), *SETTINGS])
     return requests
+
+
+def idle_settings(
+    conditions: Sequence[Condition], given: Set[str], overridden: Mapping[str, object]
+) -> Iterator[str]:
+    """Warns of a value that a run sets to no effect, and refuses such an axis.
+
+    Of the settings `given` by the grids too, it warns of those of a part that is never turned on.
+    """
+    used: set[str] = set()
+    for c in conditions:
+        own = set(c.settings())
+        # `widths` gives the depth, and if they are equal it is stored as `width`.
+        if "widths" in c.part("model").settings and (c.widths or "widths" in overridden):
+            own = own - {"depth", "width"} | {"widths"}
+        used |= own
+    off = {
+        key
+        for kind in KINDS
+        for name, part in built_in(kind).items()
+        if name in SETTINGS and name not in overridden  # The setting that turns it on.
+        if part.when and not any(map(part.when, conditions))
+        for key in part.settings
+        if key != name and key.startswith(name)
+    }
+    for key in sorted({*overridden, *(given & off)}):
+        if key in SETTINGS and key not in used:
+            if len(listed(overridden.get(key))) > 1:
+                raise no_effect(key)
+            yield f"{key} has no effect in any of these conditions."
 
 
 def no_effect(key: str) -> InputError:
@@ -90,7 +121,7 @@ def _expanded(
     each_grid, size = [], 0
     for grid in grids:
         kept = changes.keep_synthetic and grid._axes["dataset"] == [_SYNTHETIC]
-        replaced = _AMPLIFIERS if given.keys() & _AMPLIFIERS else ()
+        replaced = {key for pair in _exclusive() if given.keys() & pair for key in pair}
         own = {key: values for key, values in grid._axes.items() if key not in replaced}
         axes = _resolved(own | given | ({"dataset": [_SYNTHETIC]} if kept else {}), capture)
         each_grid.append((axes, {} if kept else changes.data))
@@ -108,7 +139,7 @@ def _expanded(
         table = np.array([numbers.setdefault(each.condition, len(numbers)) for each in found])
         before = 1
         for key, values in axes.items():
-            if len(values) > 1 and key in RULES and key not in ("model", "transform", *given):
+            if len(values) > 1 and key in SETTINGS and key not in ("model", "transform", *given):
                 varied.add(key)
                 if np.ptp(table.reshape(before, len(values), -1), axis=1).any():
                     effective.add(key)
@@ -118,16 +149,39 @@ def _expanded(
 
 def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
     data, members = point.pop("dataset"), point.pop("members")
-    point["transform"], parameters = point["transform"]
+    parameters: dict[str, Value] = {}
+    for kind in CHOOSERS:
+        if kind in point:
+            point[kind], own = point[kind]
+            parameters |= own
     condition = Condition.of(parameters, **point)
-    if condition.amplify_to and "amplify_strength" in point:
-        raise InputError(
-            "amplify_strength and amplify_to both say how far to amplify. Give one, or put each "
-            "in a Grid of its own."
-        )
+    if parameters:
+        _refuse_namesakes(condition, parameters)
+    for first, second in _exclusive():
+        if first in point and second in point and second in condition.changed():
+            raise InputError(
+                f"{first} and {second} say the same thing in two ways. Give one, or put each in a "
+                "Grid of its own."
+            )
     if options:
         data = dataclasses.replace(data, **options)
     return Request(data if condition.uses_data else None, condition, members, frozenset(point))
+
+
+def _refuse_namesakes(condition: Condition, parameters: Mapping[str, Value]) -> None:
+    """A parameter is stored under its part's name, so that name must be the part's alone."""
+    names = [short_name(call.label) for call in condition.calls() if call.is_users]
+    for name in (key.partition(".")[0] for key in parameters):
+        if names.count(name) > 1:
+            raise InputError(
+                f"Two parts of one condition are named {name}, so their parameters can't be told "
+                "apart. Rename one."
+            )
+
+
+@functools.cache
+def _exclusive() -> list[tuple[str, str]]:
+    return [(setting.instead_of, key) for key, setting in SETTINGS.items() if setting.exclusive]
 
 
 def checked_name(name: str) -> str:
@@ -140,50 +194,37 @@ def checked_name(name: str) -> str:
 
 
 def _resolved(given: dict[str, list[Any]], capture: Captures) -> dict[str, list[Any]]:
-    """The axes with users' code captured, and each transform with its parameters."""
+    """The axes, with each part as its label and one combination of its parameters."""
     axes = {key: values for key, values in given.items() if "." not in key}
-    if "whiten_power" in axes:
-        axes.setdefault("whiten", ["zca"])
-    axes["transform"] = [
-        choice
-        for transform in axes.get("transform", ["none"])
-        for choice in _transform_choices(transform, given, capture)
-    ]
-    if "model" in axes:
-        axes["model"] = [_model(model, capture) for model in axes["model"]]
+    for key in given.keys() & SETTINGS.keys():
+        for implied, value in SETTINGS[key].implies.items():
+            axes.setdefault(implied, [value])
+    for kind in (kind for kind in CHOOSERS if kind in axes):
+        axes[kind] = []
+        for part in _parts(kind, given):
+            if not isinstance(part, Part):
+                axes[kind].append((part, {}))
+                continue
+            prefix = f"{part.name}."
+            own = {key.removeprefix(prefix): given[key] for key in given if key.startswith(prefix)}
+            label = part.label(capture)
+            axes[kind] += [
+                (label, {prefix + key: value for key, value in parameters.items()})
+                for parameters in part.with_axes(own).combinations()
+            ]
     return axes
 
 
-def _model(model: Any, capture: Captures) -> str:
-    if not callable(model):
-        return model
-    network = Network.of(model)
-    return capture(network.factory, network.version)
-
-
-def _transform_choices(
-    transform: Transform | str, axes: Mapping[str, list[Any]], capture: Captures
-) -> list[tuple[UserCode | str, dict[str, Value]]]:
-    """The transform's label, with each combination of its parameters."""
-    if not isinstance(transform, Transform):
-        return [(transform, {})]
-    prefix = f"{transform.name}."
-    own = {key.removeprefix(prefix): axes[key] for key in axes if key.startswith(prefix)}
-    # The function itself can't tell which splits it is for, so that is one more parameter.
-    scope: dict[str, Value] = {"training_only": True} if transform.training_only else {}
-    code = capture(transform.function, transform.version)
-    return [
-        (code, {prefix + key: value for key, value in (parameters | scope).items()})
-        for parameters in transform.with_axes(own).combinations()
-    ]
+def _parts(kind: str, axes: Mapping[str, list[Any]]) -> list[Part | str]:
+    """An axis's values, with the built-in parts in place of their names."""
+    return [built_in(kind).get(value, value) for value in axes.get(kind, ())]
 
 
 def _axes(settings: Mapping[str, object]) -> dict[str, list[Any]]:
     axes = {}
     for key, given in settings.items():
         values = [_parse(key, value) for value in listed(given)]
-        # A callable object needn't be hashable. Its repeats give equal conditions, which merge.
-        axes[key] = values if "." in key or key == "model" else list(dict.fromkeys(values))
+        axes[key] = values if "." in key else list(dict.fromkeys(values))
         if not axes[key]:
             raise InputError(f"{key} has no values. Give it at least one.")
     if len(axes.get("members", [])) > 1:
@@ -206,10 +247,8 @@ def _parse(key: str, given: object) -> Any:
         if (members := COUNT.parse(key, given)) > MAX_MEMBERS:
             raise InputError(f"members must be at most {MAX_MEMBERS:,}, not {members:,}.")
         return members
-    if key == "transform" and (given is None or isinstance(given, Transform)):
-        return given or "none"
-    if "." in key or (key == "model" and callable(given)):
+    if "." in key:
         return given
-    if key not in RULES:
-        raise unknown("setting", key, [*RULES, "members", "dataset"])
-    return parse(key, given)
+    if key not in SETTINGS:
+        raise unknown("setting", key, [*SETTINGS, "members", "dataset"])
+    return parse(key, "none" if given is None and key == "transform" else given)

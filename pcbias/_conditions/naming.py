@@ -3,35 +3,25 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pcbias._conditions.settings import BY_CHANNEL, DEFAULTS, RULES, Condition
+from pcbias._conditions.condition import CHOOSERS, SETTINGS, Condition
+from pcbias._conditions.rules import format_value  # noqa  # moved
 from pcbias._conditions.user_code.code import short_name
-
-_UNSAID = (
-    ("transform", "none"),
-    ("standardise", BY_CHANNEL),
-    ("whiten_power", 1),
-    ("schedule", "steps"),
-)
-
-
-def format_value(value: object) -> str:
-    """A value as `--set` takes it."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):  # With every digit, so that two values never read alike.
-        return short if float(short := f"{value:.12g}") == value else repr(float(value))
-    return str(value)
 
 
 def choices(key: str) -> tuple[str, ...]:
-    """A setting's listed values, in order. Empty for a number, or a transform's parameter."""
-    return RULES[key].choices if key in RULES else ()
+    """A setting's listed values, in order. Empty for a number, or a part's parameter."""
+    return SETTINGS[key].choices if key in SETTINGS else ()
 
 
-def in_order(keys: Iterable[str]) -> list[str]:
-    """As `Condition` lists them, with a transform's parameters next to it."""
-    places = {key: i for i, key in enumerate(RULES)}
-    return sorted(keys, key=lambda k: (places.get(k, places["transform"]), k not in places, k))
+def in_order(keys: Iterable[str], conditions: Iterable[Condition] = ()) -> list[str]:
+    """In the order of `SETTINGS`. A parameter follows the setting that chooses its part."""
+    places = {key: i for i, key in enumerate(SETTINGS)}
+    kinds = {short_name(c[kind]): kind for c in conditions if c.further for kind in CHOOSERS}
+
+    def place(key: str) -> int:
+        return places[key if key in places else kinds.get(key.partition(".")[0], "transform")]
+
+    return sorted(keys, key=lambda key: (place(key), key not in places, key))
 
 
 def varying(conditions: Sequence[Condition]) -> list[str]:
@@ -41,24 +31,26 @@ def varying(conditions: Sequence[Condition]) -> list[str]:
     for settings in each:
         for key, value in settings.items():
             values[key].add(value)
-    for spellings in (("width", "widths"), ("amplify_strength", "amplify_to")):  # Of one axis.
-        for key in spellings if values.keys() >= {*spellings} else ():
+    for key, setting in SETTINGS.items():
+        if key in values and setting.instead_of in values:  # The two make one axis.
             values[key].add(None)
+            values[setting.instead_of].add(None)
     for key in (key for key in values if "." in key):  # A parameter may be left at None.
-        own = (s for s in each if short_name(s.get("transform", "")) == key.partition(".")[0])
+        name = key.partition(".")[0]
+        own = (s for s in each if any(short_name(s.get(kind, "")) == name for kind in CHOOSERS))
         values[key].update(settings.get(key) for settings in own)
-    return in_order(key for key in values if len(values[key]) > 1)
+    return in_order((key for key in values if len(values[key]) > 1), conditions)
 
 
 def shared(conditions: Sequence[Condition]) -> str:
-    """The settings that are the same wherever they apply, less the plain ones that are off."""
-    settings = {
-        key: value
-        for condition in conditions
-        for key, value in condition.settings().items()
-        if (value or DEFAULTS.get(key, True)) and (key, value) not in _UNSAID
-    }
-    keys = in_order(settings.keys() - varying(conditions))
+    """The settings that are the same wherever they apply, without those that are off."""
+
+    def is_off(key: str, value: object) -> bool:
+        setting = SETTINGS.get(key)
+        return bool(setting and value == setting.default and (setting.quiet or not value))
+
+    settings = {k: v for c in conditions for k, v in c.settings().items() if not is_off(k, v)}
+    keys = in_order(settings.keys() - varying(conditions), conditions)
     return " ".join(f"{key}={format_value(settings[key])}" for key in keys)
 
 

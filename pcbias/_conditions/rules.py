@@ -1,20 +1,16 @@
-"""The kinds of value that a setting may take."""
+"""What a setting is: the values that it may take, its default, and when it has an effect."""
 
 import dataclasses
 import itertools
 import math
 import numbers
-import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 import numpy as np
 
 from pcbias._base.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    from pcbias._conditions.settings import Condition
 
 Value = str | int | float | bool
 MAX_CONDITIONS = 100_000
@@ -23,15 +19,21 @@ LARGEST = 1e30  # Of a factor on the data or on a network's start, so that the r
 _DIGITS = {"float64": (12, 9), "float32": (6, 4), "float16": (3, 3)}
 
 
+class Settings(Protocol):
+    """A `Condition`, as the parts that it is made of see it."""
+
+    def __getattr__(self, key: str) -> Any: ...
+    def __getitem__(self, key: str) -> Any: ...
+
+
 @dataclass(frozen=True)
 class Rule:
-    """The values that one setting takes, and what the other settings must be for it to matter."""
+    """The values that a setting or a parameter takes."""
 
     kind: type
     expects: str = ""
     allows: Callable[[Any], object] = lambda _: True
     choices: tuple[str, ...] = ()
-    applies: Callable[["Condition"], object] = lambda _: True
     bounded: bool = False
 
     def parse(self, key: str, given: object) -> Any:
@@ -51,8 +53,24 @@ class Rule:
     def within_float32(self) -> "Rule":
         return dataclasses.replace(self, bounded=True)
 
-    def when(self, applies: Callable[["Condition"], object]) -> "Rule":
-        return dataclasses.replace(self, applies=applies)
+
+@dataclass(frozen=True)
+class Setting:
+    default: Value
+    rule: Rule
+    when: Callable[[Settings], object] = lambda _: True  # Whether it has an effect.
+    quiet: bool = False  # Whether a sweep's summary leaves it out at its default.
+    implies: Mapping[str, Value] = field(default_factory=dict)  # Unless a grid gives those too.
+    instead_of: str = ""  # Another setting that says the same thing in another way.
+    exclusive: bool = False  # Whether a grid may give only one of those two.
+
+    @property
+    def kind(self) -> type:
+        return self.rule.kind
+
+    @property
+    def choices(self) -> tuple[str, ...]:
+        return self.rule.choices
 
 
 def _convert(given: object, kind: type) -> Value | None:
@@ -86,6 +104,15 @@ def plain(value: Any) -> Any:
     return rounded if rounded == float(f"{value:.{short}g}") else value
 
 
+def format_value(value: object) -> str:
+    """A value as `--set` takes it."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):  # With every digit, so that two values never read alike.
+        return short if float(short := f"{value:.12g}") == value else repr(float(value))
+    return str(value)
+
+
 def listed(given: Any) -> list[Any]:
     """The values of an axis. Text, a function or a matrix is one value, though it is iterable."""
     single = isinstance(given, str) or callable(given) or getattr(given, "ndim", 1) != 1
@@ -107,7 +134,6 @@ def choice(*choices: str) -> Rule:
 
 
 COUNT = Rule(int, "a whole number, 1 or more", lambda v: v >= 1)
-DEPTH = Rule(int, "a whole number from 1 to 1000", lambda v: 1 <= v <= 1000)
 WHOLE = Rule(int, "a whole number, 0 or more", lambda v: v >= 0)
 POSITIVE = Rule(float, "a number above 0", lambda v: v > 0)
 NON_NEGATIVE = Rule(float, "a number, 0 or more", lambda v: v >= 0)
@@ -117,8 +143,3 @@ BELOW_ONE = Rule(float, "a number from 0 up to, but not including, 1", lambda v:
 UP_TO_ONE = Rule(float, "a number from 0 to 1", lambda v: 0 <= v <= 1)
 OPEN_SHARE = Rule(float, "a number above 0 and below 1", lambda v: 0 < v < 1)
 FLAG = Rule(bool, "true or false")
-WIDTHS = Rule(
-    str,
-    "the hidden layers' widths joined by x, such as 512x256",
-    lambda v: re.fullmatch(r"([1-9][0-9]{0,14}(x[1-9][0-9]{0,14})*)?", v),
-)

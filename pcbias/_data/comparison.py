@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Dataset, ranges
 
 SAMPLE = 200  # Rows of each split that give their spreads.

@@ -7,16 +7,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from pcbias._conditions.settings import BY_CHANNEL, Condition
+from pcbias._conditions.condition import BY_CHANNEL, Condition
+from pcbias._conditions.part import Call
 from pcbias._data import precision
 from pcbias._data.comparison import SAMPLE, relative_spread
 from pcbias._data.dataset import Dataset, example_shape
+from pcbias._data.inputs import Inputs, Splits
 from pcbias._data.spectrum import CENTRED, Spectrum, decompose
-from pcbias._data.transforms import Step, steps_of
-from pcbias._data.transforms.amplify import band
-from pcbias._data.transforms.inputs import Inputs, Splits
-from pcbias._data.transforms.labels import labels_key, relabel
-from pcbias._data.transforms.standardise import has_unit_variance, standardise
+from pcbias._data.standardise import has_unit_variance, standardise
+from pcbias._data.transforms import Labelled, of_inputs, of_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +36,8 @@ class Prepared:
 
 
 def preparation_order(condition: Condition) -> tuple[list[str], str]:
-    """A sort key that makes conditions adjacent if they share inputs, or a first step."""
-    return [repr(step) for step in steps_of(condition)], condition.dtype
+    """A sort key that makes conditions adjacent if they share inputs, or a first transform."""
+    return [repr(call) for call in of_inputs(condition)], condition.dtype
 
 
 class Preparer:
@@ -57,7 +56,7 @@ class Preparer:
         whole = stored or (lambda basis: decompose(self.standardised[0], basis))
         self.spectrum = functools.cache(lambda basis: self.real_pcs(whole(basis), basis, rule))
         # Of the inputs, only the latest are kept, so that memory doesn't grow with the grid.
-        self._chain: list[tuple[Step, Inputs]] = []
+        self._chain: list[tuple[Call, Inputs]] = []
         self._rows: dict[Hashable, Splits] = {}
         self._labels: dict[Hashable, Splits] = {}
         self._spreads: dict[Hashable, float | None] = {}
@@ -77,7 +76,8 @@ class Preparer:
         (x_train, x_test), (y_train, y_test) = self.rows(condition), self.labels(condition)
         data = self.dataset
         splits = x_train, y_train, x_test, y_test
-        copies = (data.copies, data.test_copies) if condition.holdout else (None, None)
+        holds_out = condition.rows_seen(len(y_train)) < len(y_train)
+        copies = (data.copies, data.test_copies) if holds_out else (None, None)
         return Prepared(data.id, data.shape, len(data.classes), *splits, extras or {}, *copies)
 
     def real_pcs(self, spectrum: Spectrum, basis: str, rule: str) -> Spectrum:
@@ -103,31 +103,33 @@ class Preparer:
 
     def inputs(self, condition: Condition) -> Inputs:
         assert condition.standardise == self.rule
-        return self._after(steps_of(condition))
+        return self._after(of_inputs(condition))
 
-    def _after(self, steps: Sequence[Step]) -> Inputs:
-        """Steps that were also the last ones asked for aren't fitted again."""
+    def _after(self, calls: Sequence[Call]) -> Inputs:
+        """Transforms that were also the last ones asked for aren't fitted again."""
         inputs = self.untransformed()
-        for i, step in enumerate(steps):
-            if i >= len(self._chain) or self._chain[i][0] != step:
+        for i, call in enumerate(calls):
+            if i >= len(self._chain) or self._chain[i][0] != call:
                 del self._chain[i:]
-                self._chain.append((step, inputs.then(step)))
+                self._chain.append((call, inputs.then(call)))
             inputs = self._chain[i][1]
         return inputs
 
     def rows(self, condition: Condition) -> Splits:
-        key = steps_of(condition), condition.dtype
+        key = of_inputs(condition), condition.dtype
         if key not in self._rows:
             self._rows.clear()
             self._rows[key] = self.inputs(condition).rows(condition.dtype)
         return self._rows[key]
 
     def labels(self, condition: Condition) -> Splits:
-        key = labels_key(condition)
-        if key not in self._labels:
-            centred = functools.partial(self.spectrum, CENTRED)
-            self._labels[key] = relabel(self.dataset, condition, self.standardised, centred)
-        return self._labels[key]
+        calls, data = of_labels(condition), self.dataset
+        if calls not in self._labels:
+            labels, centred = (data.y_train, data.y_test), functools.partial(self.spectrum, CENTRED)
+            for call in calls:
+                labels = call.load()(Labelled(data, labels, self.standardised, centred))
+            self._labels[calls] = labels
+        return self._labels[calls]
 
     def once(self, key: Hashable, make: Callable[[], np.ndarray]) -> np.ndarray:
         """An extra array. Conditions that give the same key get one object, which is sent once."""
@@ -139,16 +141,43 @@ class Preparer:
         """The raw data's first centred PCs [count, q]."""
         return self.once(("top PCs", count), lambda: self.spectrum(CENTRED).directions[:count])
 
-    def amplified_variance(self, condition: Condition, before: bool = False) -> float:
-        """The share of the training split's variance that its band has, after or `before`."""
-        steps = steps_of(condition)
-        variances = self._after(steps[:-1] if before else steps).span(CENTRED).eigenvalues
-        amplified = band(condition.amplify, condition.amplify_share, len(variances))
-        return float(variances[amplified].sum() / variances.sum())
+    def obstacle(self, condition: Condition, name: str) -> tuple[str, str] | None:
+        """Why a transform can't be applied to these data, and the remedy. It takes the PCs."""
+        calls = of_inputs(condition)
+        for i, call in enumerate(calls):
+            before = functools.partial(self._eigenvalues, calls[:i])
+            if found := call.part.obstacle(condition, before, self.dataset.name, name):
+                return found
+        return None
+
+    def describe(self, condition: Condition) -> dict[str, object]:
+        """The columns of `conditions` that are about its prepared data."""
+        self.labels(condition)  # They may be refused.
+        calls = of_inputs(condition)
+        found: dict[str, object] = {
+            "test_spread": self.test_spread(condition),
+            "test_copies": self.dataset.shared_examples,
+        }
+        for i, call in enumerate(calls, 1):
+            found |= call.part.columns(condition, functools.partial(self._eigenvalues, calls[:i]))
+        return found
+
+    def pictured(self, condition: Condition) -> bool:
+        """Whether a few of its images are worth storing."""
+        return self.dataset.is_image and any(call.part.pictured for call in of_inputs(condition))
+
+    def amplified_variance(self, condition: Condition, before: bool = False) -> float:  # moved
+        from pcbias._data.transforms.amplify import _share_of_variance
+
+        calls = of_inputs(condition)
+        return _share_of_variance(condition, self._eigenvalues(calls[:-1] if before else calls))
 
     def test_spread(self, condition: Condition) -> float | None:
-        """Its `relative_spread`, before any step that is meant to make the splits differ."""
-        steps = tuple(itertools.takewhile(lambda s: not s.training_only, steps_of(condition)))
-        if steps not in self._spreads:
-            self._spreads[steps] = relative_spread(*self._after(steps).sample(SAMPLE))
-        return self._spreads[steps]
+        """Its `relative_spread`, before any transform that is meant to make the splits differ."""
+        calls = tuple(itertools.takewhile(lambda c: not c.part.training_only, of_inputs(condition)))
+        if calls not in self._spreads:
+            self._spreads[calls] = relative_spread(*self._after(calls).sample(SAMPLE))
+        return self._spreads[calls]
+
+    def _eigenvalues(self, calls: Sequence[Call]) -> np.ndarray:
+        return self._after(calls).span(CENTRED).eigenvalues

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcbias._conditions.settings import BY_CHANNEL
+from pcbias._conditions.condition import BY_CHANNEL
 
 # Whitening and amplification use the centred basis. The dynamics of learning follow the other.
 CENTRED, UNCENTRED = "centred", "uncentred"

@@ -1,23 +1,37 @@
-"""The kinds of model. Each is a folder with a `FAMILY`, which `_conditions/models.py` names."""
+"""The models: dense networks, the paper's CNNs, a user's own network, and Deep LDA."""
 
-import importlib
-from collections.abc import Sequence
-
-from pcbias._conditions.settings import Condition
-from pcbias._data.prepare import Prepared
-from pcbias._measurements._measurement import Measurement
-from pcbias._models.base import Family, Trainer
+from typing import Any
 
 
-def family_of(condition: Condition) -> Family:
-    return importlib.import_module(f"{__name__}.{condition.traits.family}").FAMILY
+class _Family:  # moved
+    def __init__(self, condition: Any) -> None:
+        self.model = condition.part("model")
+        self.cost, self.extras = self.model.cost, self.model.extras
+
+    def __hash__(self) -> int:
+        return hash(self.model)
+
+    def __eq__(self, other: Any) -> bool:
+        return self.model is other.model
+
+    def validate(self, condition: Any, data: Any) -> None:
+        condition.check(data, 10**9)
+
+    def warnings(self, conditions: Any, data: Any) -> Any:
+        return [warning for c in conditions for warning in c.check(data, 10**9)]
+
+    def try_out(self, conditions: Any, data: Any, rows: Any) -> Any:
+        from pcbias._models.user_tryout import try_network
+        from pcbias._run.tryout import _try_loss
+
+        for c in (c for c in conditions if c.classifier and not c.part("loss").built_in):
+            _try_loss(c, data)
+        own = {(c.model, c.transform, c.loss): c for c in conditions if not self.model.built_in}
+        return [warning for c in own.values() for warning in try_network(c, data, rows(c))]
 
 
-def trainer_for(
-    condition: Condition,
-    data: Prepared | None,
-    members: Sequence[int],
-    device: str = "cpu",
-    measurements: Sequence[Measurement] = (),
-) -> Trainer:
-    return family_of(condition).trainer(condition, data, members, device, measurements)
+family_of = _Family  # moved
+
+
+def trainer_for(condition: Any, *arguments: Any, **more: Any) -> Any:  # moved
+    return condition.part("model").trainer(condition, *arguments, **more)

@@ -1,58 +1,95 @@
-"""What the families that `_training` trains have in common: their checks, cost and trainer."""
+"""What the networks that `_training` trains have in common: their settings, checks and cost."""
 
-import importlib
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._measurements._measurement import Measurement
-from pcbias._models.base import Cost, Family, whitening_warning
+from pcbias._models.model import Cost, Model
+from pcbias._theory.scales import initial_variance
 
 if TYPE_CHECKING:
-    from pcbias._training.ensemble import Ensemble
-    from pcbias._training.networks import Networks
+    from torch import nn
 
+    from pcbias._training.ensemble import Ensemble
+
+TRAINING = frozenset(
+    {"sampler", "flip", "crop", "loss", "optimizer", "weight_decay", "epochs", "precision", "seed"}
+    | {"lr", "schedule", "warmup", "lr_decay", "lr_decay_every", "convergence_every"}
+)
 _MULTIPLY_ADDS_PER_SECOND = 2e10
 # Ten members lie in one file. A block that divides ten or is made of tens leaves whole files.
 _STACK_SIZES = (1, 2, 5, 10, 20, 50)
 _SMALL_TRIAL_BYTES = 2.5e9  # Four of these, each with its CUDA context, fit on a 16 GB card.
 
 
-def networks_of(condition: Condition) -> "Networks":
-    """The `networks` module in the folder of a classifier's family. It imports torch."""
-    return importlib.import_module(f"pcbias._models.{condition.traits.family}.networks")
+def check_augmentation(condition: Condition, data: Outline, members: int) -> None:
+    if condition.flip or condition.crop:
+        require_images("flip or crop", "Leave those out", data)
+    if condition.crop >= min(data.shape[1:]):
+        raise InputError(
+            f"crop={condition.crop} could shift an image of {data.name} out of view. Lower it."
+        )
 
 
-class Classifier(Family):
-    def validate(self, condition: Condition, data: Outline | None) -> None:
-        assert data is not None
-        if condition.flip or condition.crop:
-            require_images("flip or crop", "Leave those out", data)
-        if condition.crop >= min(data.shape[1:]):
-            raise InputError(
-                f"crop={condition.crop} could shift an image of {data.name} out of view. Lower it."
-            )
+@dataclass(frozen=True, eq=False, repr=False)
+class Classifier(Model):
+    """Its function takes an example's shape and the number of classes, and returns the layers."""
 
-    def warnings(self, conditions: Sequence[Condition], data: Outline) -> Iterator[str]:
-        return filter(None, (whitening_warning(condition, data) for condition in conditions))
+    supplied = 2
+
+    _: KW_ONLY
+    classifier: bool = True
+    takes: frozenset[str] = TRAINING | {"init"}
+    check: Callable[[Any, Any, int], Iterable[str] | None] = check_augmentation
+
+    def build(
+        self, condition: Condition, shape: tuple[int, ...], classes: int, rng: np.random.Generator
+    ) -> "nn.Sequential":
+        """A new network on the CPU, from flat rows [n, q] to logits [n, K].
+
+        It has uniform weights and zero biases, drawn in float32 so that all precisions start alike.
+        """
+        import torch
+        from torch import nn
+
+        (call,) = condition.calls("model")
+        layers = call.load()(shape, classes)
+        weighted = [layer for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d)]
+        for layer in weighted:
+            weight = layer.weight.detach()
+            fan_in, fan_out = weight[0].numel(), weight[:, 0].numel()
+            ends = layer is weighted[0], layer is weighted[-1]
+            variance = initial_variance(condition.init, fan_in, fan_out, *ends)
+            uniform = torch.from_numpy(rng.random(tuple(weight.shape), dtype=np.float32))
+            weight.copy_(uniform.sub_(0.5).mul_(math.sqrt(12 * variance)))
+            if layer.bias is not None:
+                layer.bias.detach().zero_()
+        return nn.Sequential(*layers).to(getattr(torch, condition.dtype))
 
     def trainer(
         self,
         condition: Condition,
         data: Prepared | None,
         members: Sequence[int],
-        device: str,
-        measurements: Sequence[Measurement],
+        device: str = "cpu",
+        measurements: Sequence[Any] = (),
     ) -> "Ensemble":
         from pcbias._training.ensemble import Ensemble
 
         assert data is not None
-        return Ensemble(networks_of(condition), condition, data, members, device, measurements)
+        return Ensemble(condition, data, members, device, measurements)
+
+
+def classifier(**traits: Any) -> Callable[[Callable[..., Any]], Classifier]:
+    return Classifier.declare(None, {}, traits)
 
 
 def require_images(what: str, remedy: str, data: Outline) -> None:
@@ -99,7 +136,7 @@ class ClassifierCost(Cost):
     @property
     def memory(self) -> float:
         c = self.condition
-        copies = 4 if c.optimizer == "adamw" else 3 if c.momentum else 2
+        copies = 2 + c.part("optimizer").slots(c)
         # An MLP's step holds its activations, their gradients and their signs.
         vectors = self.data.classes if c.linear else c.batch_size * (3 if c.dense else 1)
         activations = self.size.activations * vectors
@@ -144,3 +181,6 @@ class ClassifierCost(Cost):
 
 def largest_stack(most: float) -> int:
     return max(size for size in _STACK_SIZES if size == 1 or size <= most)
+
+
+networks_of = Classifier.of  # moved

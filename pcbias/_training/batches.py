@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
-from pcbias._training.samplers import Sampler
+from pcbias._training.samplers import Order
 from pcbias._training.seeds import Seeds
 
 
@@ -20,22 +20,22 @@ class Batches:
     """
 
     def __init__(
-        self, x: Tensor, y: Tensor, data: Prepared, condition: Condition, sampler: Sampler
+        self, x: Tensor, y: Tensor, data: Prepared, condition: Condition, order: Order
     ) -> None:
         self._x, self._y, self._classes, self._shape = x, y, data.classes, data.shape
-        self._condition, self._sampler = condition, sampler
+        self._condition, self._order = condition, order
         self._augmented = condition.flip or condition.crop > 0
-        self._batch = min(condition.batch_size, sampler.size)
-        self._size = sampler.steps(self._batch) * self._batch
+        self._batch = min(condition.batch_size, order.size)
+        self._size = order.steps(self._batch) * self._batch
 
     def rows(self, epoch: int, seeds: Sequence[Seeds]) -> np.ndarray:
         """Each member's order [M, rows]."""
-        return np.stack([np.resize(self._sampler.rows(each, epoch), self._size) for each in seeds])
+        return np.stack([np.resize(self._order.rows(each, epoch), self._size) for each in seeds])
 
     def epoch(self, epoch: int, seeds: Sequence[Seeds]) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs [M, B, q] and targets [M, K, B]. Each batch overwrites the last."""
         x, c, members, size = self._x, self._condition, len(seeds), self._size
-        if size == self._batch and self._sampler.each_row_once and not self._augmented:
+        if size == self._batch and self._order.each_row_once and not self._augmented:
             # A full batch needs no shuffling, so use the data in place.
             yield x.expand(members, -1, -1), self._one_hot(self._y[None]).expand(members, -1, -1)
             return

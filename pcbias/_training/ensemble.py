@@ -1,7 +1,6 @@
 """Trains a block of members under one condition."""
 
 import io
-import platform
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -9,24 +8,22 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pcbias._base.version import provenance
-from pcbias._base.words import count
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
 from pcbias._measurements._measurement import Measurement
 from pcbias._measurements._probe import Keys, Probe, Setup
 from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
-from pcbias._training.networks import Networks, on_examples
-from pcbias._training.precision import apply_precision
-from pcbias._training.process import set_up_process
+from pcbias._training.device import apply_precision, device_name, set_up_process
 from pcbias._training.record import SplitRecorder, learning_tables
-from pcbias._training.samplers import sampler_for
+from pcbias._training.samplers import order_for
 from pcbias._training.seeds import Seeds
+from pcbias._training.steps.cuda_graphs import Graphs, Replay
+from pcbias._training.steps.fastest import fastest_step
 from pcbias._training.steps.learner import GathersRows
-from pcbias._training.steps.replay import Graphs, Replay
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
 _MOST_STEPS = 200  # In one call to a learner, so that progress shows.
@@ -40,7 +37,6 @@ class Ensemble:
 
     def __init__(
         self,
-        family: Networks,
         condition: Condition,
         data: Prepared,
         members: Sequence[int],
@@ -53,25 +49,28 @@ class Ensemble:
         self._seeds = [Seeds(condition.entropy(data.data_id), member) for member in members]
         apply_precision(condition, self._device)
         set_up_process()
+        model = condition.part("model")
         networks = [
-            family.build(condition, data.shape, data.classes, seeds.initialisation()).to(device)
+            model.build(condition, data.shape, data.classes, seeds.initialisation()).to(device)
             for seeds in self._seeds
         ]
-        self.learner = family.learner(networks, condition, data, self._device)
-        sampler = sampler_for(condition, data.y_train, data.copies)
-        self._steps_per_epoch = sampler.steps(condition.batch_size)
+        self.learner = fastest_step(networks, condition, data, self._device)
+        order = order_for(condition, data.y_train, data.copies)
+        self._steps_per_epoch = order.steps(condition.batch_size)
         self._last_step = self._steps_per_epoch * condition.epochs
         self._step: Callable[[Tensor, Tensor, float], None] = self.learner.step
+        # A user's code may branch in Python, which a CUDA graph can't repeat.
+        replayable = self.learner.replayable and not condition.runs_users_code
         # A CUDA graph needs its own copy of the batch, and a full batch is too large for that.
-        if self._device.type == "cuda" and self.learner.replayable and self._steps_per_epoch > 1:
+        if self._device.type == "cuda" and replayable and self._steps_per_epoch > 1:
             self._step = Replay(self.learner, Graphs())
 
         self._x = {"train": self._tensor(data.x_train), "test": self._tensor(data.x_test)}
         labels = {"train": self._tensor(data.y_train), "test": self._tensor(data.y_test)}
         self._y = labels["train"]
         identity = torch.eye(data.classes).to(self._x["train"])
-        self._batches = Batches(self._x["train"], labels["train"], data, condition, sampler)
-        seen = {"train": sampler.seen(self._seeds)}
+        self._batches = Batches(self._x["train"], labels["train"], data, condition, order)
+        seen = {"train": order.seen(self._seeds)}
         self._recorders = {
             split: SplitRecorder(split, y, identity[:, y], condition, seen.get(split))
             for split, y in labels.items()
@@ -184,12 +183,12 @@ class Ensemble:
             probe.after_step(step, self.learner)
 
     def _record_epoch(self, epoch: int) -> None:
-        squared = self._condition.loss == "squared"
-        logits = self.learner.logits if squared else self.learner.shifted_logits
+        softmax = self._condition.part("loss").softmax
+        logits = self.learner.shifted_logits if softmax else self.learner.logits
         for split, recorder in self._recorders.items():
             recorder.record(logits(self._x[split]))
         first, loss = self._recorders["train"].losses[[0, -1]]
-        for row in np.flatnonzero(~(loss < BLOW_UP * np.maximum(first, 1.0))):
+        for row in np.flatnonzero(~(np.abs(loss) < BLOW_UP * np.maximum(np.abs(first), 1.0))):
             reason = f"train loss was {loss[row]:.3g} after epoch {epoch}"
             self._diverged.setdefault(self._members[row], reason)
         for probe in self._probes.values():
@@ -201,7 +200,8 @@ class Ensemble:
             return torch.from_numpy(array).to(self._device)
 
 
-def device_name(device: torch.device) -> str:
-    if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
-    return f"cpu ({platform.machine()}, {count(torch.get_num_threads(), 'thread')})"
+def on_examples(network: nn.Sequential) -> nn.Module:
+    """The same layers, taking examples in their own shape. A user's module comes back as it was."""
+    first, *rest = network
+    layers = rest if isinstance(first, nn.Unflatten | nn.Identity) else [nn.Flatten(), *network]
+    return layers[0] if len(layers) == 1 else nn.Sequential(*layers)

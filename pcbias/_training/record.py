@@ -12,10 +12,10 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._measurements._probe import Keys
 from pcbias._store.schemas import build
-from pcbias._training.steps.learner import mean_loss
+from pcbias._training.criterion import Criterion
 
 _UNPACKED = 2**22  # The most answers that are unpacked from bits to bytes at once, for Arrow.
 
@@ -36,6 +36,7 @@ class SplitRecorder:
         self._unseen = None if seen is None else torch.from_numpy(~seen).to(y.device)
         self._split, self._y, self._targets = split, y, targets  # [n], and one-hot [K, n]
         self._condition = condition
+        self._criterion = None if condition.part("loss").softmax else Criterion(condition)
         # Flat indices are several times quicker than gather and scatter along the classes.
         self._own_places = y * len(y) + torch.arange(len(y), device=y.device)
         self._not_own = torch.zeros_like(targets).masked_fill_(targets > 0, -math.inf)
@@ -58,11 +59,13 @@ class SplitRecorder:
         correct = (margin > 0).cpu().numpy()  # A tie is not a correct answer.
         self._correct[epoch] = np.packbits(correct, axis=1)
         log_p = self._own(logits.log_softmax(1))
-        squared = self._condition.loss == "squared"
+        each = -log_p
+        if self._criterion:
+            with torch.no_grad():
+                each = self._criterion.each(logits, self._y.expand(len(logits), -1))
         if self._unseen is None:
-            loss = mean_loss(logits, self._targets, "squared") if squared else -log_p.mean(1)
+            loss = each.mean(1)
         else:
-            each = 0.5 * (logits - self._targets).square().sum(1) if squared else -log_p
             loss = each.masked_fill(self._unseen, 0).sum(1) / (~self._unseen).sum(1)
         self._losses[epoch] = loss.cpu().numpy()
         if epoch == 0:

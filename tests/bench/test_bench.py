@@ -12,7 +12,7 @@ from helpers import call
 from pcbias._bench import compare, floor, scaling, sides
 from pcbias._bench.cases import CASES, Case
 from pcbias._bench.clock import Clock
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._models import trainer_for
 from pcbias._store.schemas import to_array
 from pcbias._training import record

@@ -11,8 +11,8 @@ from torch import nn
 
 from helpers import ROOT, images, read, run, save
 from pcbias import Grid, InputError, Sweep
-from pcbias._cli.sweep_files import find
-from pcbias._sweep import plan_of
+from pcbias._cli.run import find_sweep
+from pcbias._sweep.sweep import plan_of
 from pcbias.analysis import scores
 
 BLOCKS = """
@@ -71,7 +71,7 @@ def condition(tmp_path, monkeypatch):
         assert old in BLOCKS + SWEEP
         (tmp_path / "blocks.py").write_text(BLOCKS.replace(old, new))
         (tmp_path / "mine.py").write_text(SWEEP.replace(old, new))
-        (ensemble,) = plan_of(find(str(tmp_path / "mine.py")), "quick", {}).ensembles
+        (ensemble,) = plan_of(find_sweep(str(tmp_path / "mine.py")), "quick", {}).ensembles
         del sys.modules["blocks"]
         return ensemble
 
@@ -123,7 +123,7 @@ def test_a_sweep_file_imports_the_neighbours_that_python_would(tmp_path, monkeyp
     )
     (tmp_path / "link.py").symlink_to(tmp_path / "project/mine.py")
     monkeypatch.setattr(sys, "path", [str(tmp_path / "installed"), *sys.path])
-    assert find(str(tmp_path / "link.py")).name == "project"
+    assert find_sweep(str(tmp_path / "link.py")).name == "project"
     del sys.modules["lab_models"]
     assert "`import json` gives" in capsys.readouterr().err
 
@@ -132,7 +132,7 @@ def test_a_sweep_file_that_exits_on_import_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "mine.py").write_text("import sys\nsys.exit()")
     with pytest.raises(InputError, match=r"mine.py, line 2: .*exits on import"):
-        find(str(tmp_path / "mine.py"))
+        find_sweep(str(tmp_path / "mine.py"))
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def test_a_torchvision_network_trains_on_small_grey_images(tmp_path):
 
 
 def test_the_example_of_data(tmp_path):
-    run(tmp_path, find(str(ROOT / "examples/own_data.py")))
+    run(tmp_path, find_sweep(str(ROOT / "examples/own_data.py")))
     hardest = scores(tmp_path).query("split == 'train'").nsmallest(50, "aum")
     assert (hardest.class_name != hardest.source_class).mean() > 0.9
 

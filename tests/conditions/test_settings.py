@@ -5,12 +5,11 @@ import pytest
 
 from helpers import call, quickly
 from pcbias import Data, Grid, InputError, Sweep
-from pcbias._conditions.naming import format_value
-from pcbias._conditions.rules import listed
-from pcbias._conditions.settings import DEFAULTS, RULES, Condition
+from pcbias._conditions.condition import DEFAULTS, SETTINGS, Condition
+from pcbias._conditions.rules import format_value, listed
 from pcbias._data.dataset import Outline
 from pcbias._models.dense import DenseCost
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 from pcbias.sweeps.loc import sweep as loc
 
 
@@ -79,7 +78,7 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
     assert pinned == DEFAULTS
 
 
-@pytest.mark.parametrize("key", [key for key in RULES if key != "transform"])
+@pytest.mark.parametrize("key", [key for key in SETTINGS if key != "transform"])
 def test_every_setting_changes_the_id_where_it_applies(key):
     dense = {
         "whiten": "zca",
@@ -89,7 +88,7 @@ def test_every_setting_changes_the_id_where_it_applies(key):
         "widths": "4x8",
     }
     bases = {}, dense, dense | {"amplify_to": 0.5}, {"model": "stvgg"}, {"model": "diagonal"}
-    base, rule = next(b for b in bases if key in Condition.of(**b).settings()), RULES[key]
+    base, rule = next(b for b in bases if key in Condition.of(**b).settings()), SETTINGS[key]
     now = getattr(Condition.of(**base), key)
     others = rule.choices or {int: [7], float: [0.7, 3], bool: [True], str: ["8x4"]}[rule.kind]
     others = [value for value in others if rule.allows(value)]
@@ -161,7 +160,7 @@ def test_widths_leave_the_depth_of_a_model_that_has_none():
     )
 
 
-@pytest.mark.parametrize("key", [key for key, rule in RULES.items() if rule.kind is float])
+@pytest.mark.parametrize("key", [key for key, rule in SETTINGS.items() if rule.kind is float])
 def test_an_extreme_number_is_refused_or_leaves_a_sound_store(key, tmp_path):
     more = {"model": "diagonal", "steps": 2} if key == "imbalance" else {}
     more |= {"model": "stvgg"} if key == "filter_scale" else {}

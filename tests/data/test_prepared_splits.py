@@ -8,7 +8,7 @@ from helpers import quickly
 from pcbias import Data, Grid, InputError, Sweep
 from pcbias._data.comparison import relative_spread, unlike
 from pcbias._data.prepare import Preparer
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(300, 6)), np.arange(300) % 3

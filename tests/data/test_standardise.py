@@ -8,7 +8,7 @@ import pytest
 from helpers import quickly
 from pcbias import Data, Grid, InputError, Sweep
 from pcbias._data.loading import load
-from pcbias._data.transforms.standardise import scales_are_a_spectrum, standardise
+from pcbias._data.standardise import scales_are_a_spectrum, standardise
 
 RNG = np.random.default_rng(0)
 SCALES = np.geomspace(8, 0.5, 30)

@@ -9,12 +9,12 @@ from sklearn.linear_model import LogisticRegression
 import helpers
 from helpers import images, save
 from pcbias import Grid, Sweep
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data import loading
 from pcbias._data.prepare import Preparer
+from pcbias._data.standardise import standardise
 from pcbias._data.transforms import inputs
-from pcbias._data.transforms.standardise import standardise
-from pcbias._sweep import plan_of
+from pcbias._sweep.sweep import plan_of
 from pcbias._theory import optimum
 
 

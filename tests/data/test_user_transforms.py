@@ -9,8 +9,8 @@ import pcbias
 from helpers import blank_figures, call, images, quickly, read, run, save
 from pcbias import Data, Grid, InputError, Results, Sweep
 from pcbias._data.prepare import Preparer
-from pcbias._data.transforms.standardise import standardise
-from pcbias._sweep import plan_of
+from pcbias._data.standardise import standardise
+from pcbias._sweep.sweep import plan_of
 
 TOY = images(90, (1, 4, 4))
 DATA = Data((TOY.x_train[:, 0], TOY.y_train), test=(TOY.x_test[:, 0], TOY.y_test))

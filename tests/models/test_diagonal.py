@@ -6,12 +6,12 @@ import torch
 from scipy.linalg import eigh
 
 from helpers import call, column, images, prepare
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
-from pcbias._models.diagonal import network
-from pcbias._models.diagonal.objective import Scatter
-from pcbias._models.diagonal.trainer import DiagonalEnsemble
+from pcbias._models.deep_lda import network
+from pcbias._models.deep_lda.objective import Scatter
+from pcbias._models.deep_lda.training import DiagonalEnsemble
 from pcbias.analysis._claims.trajectories import at_loss
 
 DATA = images(90, (1, 2, 3))

@@ -13,7 +13,7 @@ from helpers import images, quickly, read, save
 from pcbias import Grid, InputError, Sweep
 from pcbias._data.dataset import Outline
 from pcbias._models.user import torchvision_models
-from pcbias._models.user.tryout import try_out
+from pcbias._models.user_tryout import try_network
 from reference import own
 
 ROWS = np.random.default_rng(0).normal(size=(3, 16))
@@ -33,7 +33,7 @@ class Ending(nn.Linear):
 
 def tried(*endings, outputs=3, classes=3, **settings):
     c = own(lambda: Ending(*endings, outputs=outputs), **settings)
-    return try_out(c, Outline("toy", (1, 4, 4), classes, 16, 5), ROWS)
+    return try_network(c, Outline("toy", (1, 4, 4), classes, 16, 5), ROWS)
 
 
 @pytest.mark.parametrize(
@@ -128,7 +128,7 @@ def test_a_factory_that_exits_is_named():
         sys.exit(0)
 
     with pytest.raises(InputError, match=r"network leaving failed in leaving .*sys.exit\(0\)"):
-        try_out(own(leaving), Outline("toy", (1, 4, 4), 3, 16, 5), ROWS)
+        try_network(own(leaving), Outline("toy", (1, 4, 4), 3, 16, 5), ROWS)
 
 
 @pytest.fixture

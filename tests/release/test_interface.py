@@ -9,8 +9,8 @@ import pytest
 
 import released
 from pcbias import Error, Grid, InputError, Sweep
-from pcbias._cli.sweep_files import find
-from pcbias._sweep import plan_of
+from pcbias._cli.run import find_sweep
+from pcbias._sweep.sweep import plan_of
 
 RELEASES = {
     name: json.loads(Path(__file__).with_name(f"{name}.json").read_text())
@@ -81,5 +81,5 @@ def test_the_built_in_sweeps_keep_their_ids(release, run):
     name, preset = run.split()
     # The LOC presets amplify to a share of the variance, unless they are given a strength.
     strength = {"amplify_strength": 3} if (release, name) == ("d088eeb", "loc") else {}
-    found = ids_under_numerics_1(find(name), preset, dataset="digits", **strength)
+    found = ids_under_numerics_1(find_sweep(name), preset, dataset="digits", **strength)
     assert found == sorted(RELEASES[release]["sweeps"][run])

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import capture
 from pcbias._data.prepare import Prepared
 from pcbias._models import trainer_for

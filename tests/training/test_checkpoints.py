@@ -3,7 +3,7 @@
 import pytest
 
 from helpers import images, prepare
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._measurements import built_in_names
 from pcbias._models import trainer_for
 from pcbias._store.checkpoints import Checkpoints
@@ -15,7 +15,7 @@ from pcbias._training.kernels import thin
     "settings",
     [
         {"widths": "400x400", "bias": True, "weight_decay": 0.01},  # The kernels.
-        {"widths": "400x400", "weight_decay": 0.01, "compiler": False},  # Deferred updates.
+        {"widths": "400x400", "weight_decay": 0.01, "compiler": False},  # BLAS.
         {"width": 8, "bias": True, "optimizer": "adamw", "flip": True, "crop": 1},
         {"model": "stvgg", "optimizer": "adamw", "precision": "bfloat16"},
         {"width": 8, "bias": True, "momentum": 0.9, "lr_decay": 2, "lr_decay_every": 2},

@@ -5,12 +5,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._measurements import built_in
 from pcbias._models import family_of, trainer_for
 from pcbias._training.ensemble import Ensemble
-from pcbias._training.steps.replay import Replay
+from pcbias._training.steps.cuda_graphs import Replay
 from reference import final_logits, noise
 
 NARROW = {"filter_scale": 1 / 16}

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from helpers import images, train
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Preparer
 from pcbias._models import trainer_for
@@ -17,9 +17,9 @@ from pcbias._run.checks import validate
 from pcbias._store.schemas import to_array
 from pcbias._training.kernels import thin
 from pcbias._training.seeds import Seeds
-from pcbias._training.steps.autograd import BuiltinCnn
+from pcbias._training.steps.autograd import BuiltIn
 from pcbias._training.steps.conv_linear import ConvLinear
-from pcbias._training.steps.dense_layers import DeferredLayer, FusedLayer
+from pcbias._training.steps.dense_layers import FusedLayer
 from pcbias._training.steps.dense_linear import DenseLinear
 from pcbias._training.steps.side_by_side import SideBySide
 from pcbias._training.steps.stacked import Stacked
@@ -62,13 +62,12 @@ def test_dense_class_space_step(depth, loss, bias, optimiser):
 
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("decay", [{}, {"weight_decay": 0.1, "lr_decay": 2, "lr_decay_every": 9}])
-@pytest.mark.parametrize("kind", [FusedLayer, DeferredLayer])
-def test_wide_layers_with_and_without_a_compiler(loss, decay, kind, monkeypatch):
-    """Forty steps, so that the waiting updates are applied twice and some still wait."""
-    monkeypatch.setattr(thin, "_COMPILER", kind is FusedLayer)
-    settings = {"widths": "400x380", "bias": True, "loss": loss, "epochs": 10, "lr": 0.003}
+@pytest.mark.parametrize("compiler", [True, False])
+def test_wide_layers_with_and_without_a_compiler(loss, decay, compiler, monkeypatch):
+    monkeypatch.setattr(thin, "_COMPILER", compiler)
+    settings = {"widths": "400x380", "bias": True, "loss": loss, "epochs": 4, "lr": 0.003}
     ensemble = check(DenseLinear, images(), (0, 1), **settings, **decay)
-    assert type(ensemble.learner._layers[1]) is kind
+    assert type(ensemble.learner._layers[1]) is FusedLayer
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -132,13 +131,13 @@ def test_two_classes_are_recorded_as_the_plain_loop_would(bias):
 
 def test_linear_networks_with_many_classes_use_backpropagation():
     check(Stacked, images(classes=12), (0, 1), depth=3, width=9, bias=True)
-    check(BuiltinCnn, images(20, (1, 8, 8), classes=9), model="linear-stvgg", epochs=1, **NARROW)
+    check(BuiltIn, images(20, (1, 8, 8), classes=9), model="linear-stvgg", epochs=1, **NARROW)
 
 
 @pytest.mark.parametrize("model", ["stvgg", "vgg19"])
 @pytest.mark.parametrize(
     ("kind", "members", "settings"),
-    [(BuiltinCnn, [3], {}), (SideBySide, [3, 4], {"optimizer": "adamw", "lr": 1e-4, "crop": 1})],
+    [(BuiltIn, [3], {}), (SideBySide, [3, 4], {"optimizer": "adamw", "lr": 1e-4, "crop": 1})],
 )
 def test_non_linear_cnns(model, kind, members, settings):
     """Also trap 9: the loop reads its predictions in eval mode, without dropout."""

@@ -7,7 +7,7 @@ from torch import nn
 
 from helpers import column, images, prepare, quickly, train
 from pcbias import Grid, Sweep
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._models import trainer_for
 from pcbias._models.classifier import networks_of
 from pcbias._training.seeds import Seeds

@@ -5,10 +5,11 @@ import pytest
 import torch
 
 from helpers import images, prepare
-from pcbias._conditions.settings import Condition
-from pcbias._models import dense, trainer_for
+from pcbias._conditions.condition import Condition
+from pcbias._models import trainer_for
 from pcbias._training.kernels import bands, fused_kernel, vector_code
-from pcbias._training.steps.fused_linear import FusedLinear
+from pcbias._training.steps import fastest
+from pcbias._training.steps.fused import FusedLinear
 from reference import plain_loop
 
 SCHEDULE = {"weight_decay": 0.05, "lr_decay": 2, "lr_decay_every": 3}
@@ -16,7 +17,7 @@ SCHEDULE = {"weight_decay": 0.05, "lr_decay": 2, "lr_decay_every": 3}
 
 @pytest.fixture(autouse=True)
 def however_few_the_steps(monkeypatch):
-    monkeypatch.setattr(dense, "_FEWEST_FUSED_STEPS", 0)
+    monkeypatch.setattr(fastest, "_FEWEST_FUSED_STEPS", 0)
 
 
 def trainer(dataset, members=(0, 7), measure=(), **settings):

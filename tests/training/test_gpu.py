@@ -13,11 +13,11 @@ import torch
 
 from pcbias._bench.cases import CASES
 from pcbias._bench.compare import compare
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._measurements.convergence import MEASUREMENT
 from pcbias._models import trainer_for
-from pcbias._training.cards import obstacle
-from pcbias._training.steps.replay import Replay
+from pcbias._training.device import gpu_obstacle
+from pcbias._training.steps.cuda_graphs import Replay
 from reference import final_logits, noise, resumed
 
 DEVICE = os.environ.get("PCBIAS_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else None)
@@ -73,7 +73,7 @@ def test_float32_follows_float64(settings):
 
 @cuda_only
 def test_the_card_is_found_usable():
-    assert obstacle() is None
+    assert gpu_obstacle() is None
 
 
 @pytest.mark.parametrize("settings", WITHOUT_DROPOUT[:3])

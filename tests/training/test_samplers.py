@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._measurements.held_out import members_to_cover
 from pcbias._models import trainer_for
-from pcbias._training.samplers import Sampler, sampler_for
+from pcbias._training.samplers import Sampler, order_for
 from pcbias._training.seeds import Seeds
 from reference import final_logits, noise, plain_loop
 
@@ -23,7 +23,7 @@ class FirstRows(Sampler):
 
 @pytest.mark.parametrize("settings", [{"batch_size": 5, "flip": True}, {"batch_size": 20}])
 def test_a_sampler_of_some_rows_trains_as_a_loop_over_those_rows_does(settings, monkeypatch):
-    monkeypatch.setattr("pcbias._training.ensemble.sampler_for", lambda *_: FirstRows())
+    monkeypatch.setattr("pcbias._training.ensemble.order_for", lambda *_: FirstRows())
     c = Condition.of(
         width=4, epochs=3, lr=0.01, lr_decay=2, lr_decay_every=2, precision="float64", **settings
     )
@@ -39,7 +39,7 @@ def test_a_sampler_of_some_rows_trains_as_a_loop_over_those_rows_does(settings, 
 @pytest.mark.parametrize("inputs", [2, 3, 40, 101])
 def test_a_few_members_both_see_and_hold_out_every_input_with_all_its_copies(holdout, inputs):
     c, copies = Condition.of(holdout=holdout), np.minimum(np.arange(101), inputs - 1)
-    sampler = sampler_for(c, np.zeros(101, int), copies)
+    sampler = order_for(c, np.zeros(101, int), copies)
     seeds = [Seeds(1, member) for member in range(members_to_cover(c, 101))]
     seen = sampler.seen(seeds)
     assert seen.any(axis=0).all() and not seen.all(axis=0).any()
@@ -53,7 +53,7 @@ def test_a_few_members_both_see_and_hold_out_every_input_with_all_its_copies(hol
 
 def test_without_copies_the_shares_are_those_of_release_0_2():
     found = [
-        sampler_for(Condition.of(holdout=holdout), np.zeros(10, int)).rows(Seeds(1, 7), 2).tolist()
+        order_for(Condition.of(holdout=holdout), np.zeros(10, int)).rows(Seeds(1, 7), 2).tolist()
         for holdout in (0.3, 0.7)
     ]
     assert found == [[8, 3, 2, 7, 1, 9, 5], [6, 4, 0]]
@@ -65,7 +65,7 @@ def test_without_copies_the_shares_are_those_of_release_0_2():
 )
 def test_balanced_epochs_even_the_classes_and_reach_all_of_a_members_rows(holdout, sizes, power):
     labels, seeds = np.repeat([0, 1, 3], sizes), Seeds(1, 0)
-    sampler = sampler_for(Condition.of(holdout=holdout, balance=True), labels)
+    sampler = order_for(Condition.of(holdout=holdout, balance=True), labels)
     epochs = np.array([sampler.rows(seeds, epoch) for epoch in range(30)])
     own = np.flatnonzero(sampler.seen([seeds])) if holdout else np.arange(len(labels))
     shares = np.bincount(labels[own])[[0, 1, 3]] ** power

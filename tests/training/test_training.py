@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from helpers import images, scores, train
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._models.classifier import networks_of
 from pcbias._training.seeds import Seeds
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pcbias._base.errors import InputError, first_line
 from pcbias._conditions.user_code.reads import Reads
-from pcbias._conditions.user_code.variables import set_variables
+from pcbias._conditions.user_code.variables_read import set_variables
 
 if TYPE_CHECKING:
     from pcbias._conditions.user_code.fingerprint import Fingerprint

@@ -3,44 +3,47 @@
 They depend on the data and the label settings alone, so all members and a whitened twin share them.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import Condition
-from pcbias._data.dataset import Dataset
+from pcbias._conditions.rules import BELOW_ONE, WHOLE, Setting, choice
 from pcbias._data.least_squares import LeastSquares
-from pcbias._data.spectrum import Spectrum
+from pcbias._data.transforms import Labelled, too_few_pcs, transform
+from pcbias._data.transforms import of_labels as labels_key  # noqa: F401  # moved
 
 
-def labels_key(c: Condition) -> tuple[object, ...]:
-    return c.labels, c.separable, c.label_noise, c.label_seed
-
-
+@transform(
+    of_labels=True,
+    settings={
+        "labels": Setting("real", choice("real", "shuffled")),
+        "separable": Setting(0, WHOLE),
+        "label_noise": Setting(0.0, BELOW_ONE),
+        "label_seed": Setting(0, WHOLE, lambda c: c.labels == "shuffled" or c.label_noise),
+    },
+    when=lambda c: c.labels != "real" or c.separable or c.label_noise,
+    along_pcs=lambda c: c.separable,
+    check=lambda c, data, _: too_few_pcs("separable", c.separable, data),
+)
 def relabel(
-    dataset: Dataset,
-    condition: Condition,
-    inputs: tuple[np.ndarray, np.ndarray],
-    centred: Callable[[], Spectrum],
+    data: Labelled, *, labels: str, separable: int, label_noise: float, label_seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Both splits' labels, given their standardised inputs. Only `separable` changes the test's."""
-    train, test, classes = dataset.y_train, dataset.y_test, len(dataset.classes)
-    rng = np.random.default_rng([int(dataset.id, 16), condition.label_seed])
-    if condition.labels == "shuffled":
+    """Only `separable` changes the test split's labels."""
+    dataset, (train, test), classes = data.dataset, data.labels, len(data.dataset.classes)
+    rng = np.random.default_rng([int(dataset.id, 16), label_seed])
+    if labels == "shuffled":
         train = rng.permutation(train)
-    if condition.separable:
-        separator = LeastSquares.fit(inputs[0], train, classes, centred(), condition.separable)
-        train, test = map(separator.classify, inputs)
+    if separable:
+        separator = LeastSquares.fit(data.inputs[0], train, classes, data.centred(), separable)
+        train, test = map(separator.classify, data.inputs)
         if train.min() == train.max():
             raise InputError(
-                f"separable={condition.separable} leaves {dataset.name} with one class, since a "
+                f"separable={separable} leaves {dataset.name} with one class, since a "
                 f"classifier on that many PCs always answers {dataset.classes[train[0]]!r}. Raise "
                 "separable, or use classes of like sizes."
             )
-    if condition.label_noise:
+    if label_noise:
         # Drawn for every example, so that a larger share flips those of a smaller one and more.
         order, shifts = rng.permutation(len(train)), rng.integers(1, classes, len(train))
-        flipped = order < round(condition.label_noise * len(train))
+        flipped = order < round(label_noise * len(train))
         train = (train + shifts * flipped) % classes
     return train, test

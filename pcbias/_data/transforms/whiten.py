@@ -1,13 +1,51 @@
 """ZCA whitening: every PC gets a variance of one, and the axes stay the pixels'."""
 
+import math
+from collections.abc import Iterator
+
 import numpy as np
 
-from pcbias._conditions.transform import transform
-from pcbias._data.transforms.rescaling import Rescaling
-from pcbias._data.transforms.training_split import TrainingSplit, units_along_pcs
+from pcbias._conditions.condition import Condition
+from pcbias._conditions.rules import NON_NEGATIVE, UP_TO_ONE, WHOLE, Setting, Settings, choice
+from pcbias._data.dataset import Outline
+from pcbias._data.standardise import check_units
+from pcbias._data.training_split import Rescaling, TrainingSplit, units_along_pcs
+from pcbias._data.transforms import Facts, transform
 
 
-@transform
+def _is_on(c: Settings) -> bool:
+    return c.whiten != "none"
+
+
+def _check(c: Condition, data: Outline, members: int) -> Iterator[str]:
+    n, q = data.train, math.prod(data.shape)
+    keeps_few = 0 < c.whiten_rank < n - 1 or c.part("model").along_pcs(c)
+    if n <= q and not keeps_few:
+        yield (
+            f"{data.name} has {n:,} training examples in {q:,} dimensions, so whitening "
+            f"makes them nearly orthogonal. Cap the rank, say with --set whiten_rank={n // 5 + 1}."
+        )
+
+
+def _settle(c: Condition, facts: Facts) -> Condition:
+    if facts.dataset:
+        check_units(facts.dataset, c.standardise)
+    return c
+
+
+@transform(
+    settings={
+        "whiten": Setting("none", choice("none", "zca")),
+        "whiten_eps": Setting(1e-5, NON_NEGATIVE.within_float32(), _is_on),
+        "whiten_rank": Setting(0, WHOLE, _is_on),
+        "whiten_power": Setting(1.0, UP_TO_ONE, _is_on, quiet=True, implies={"whiten": "zca"}),
+    },
+    when=_is_on,
+    title="ZCA-whitened",
+    along_pcs=_is_on,
+    check=_check,
+    settle=_settle,
+)
 def whiten(
     train: TrainingSplit, *, whiten_eps: float, whiten_rank: int, whiten_power: float
 ) -> Rescaling:

@@ -1,15 +1,15 @@
-"""Autograd on one network."""
+"""Autograd on one network: the step for whatever no faster one can take."""
 
 import torch
 from torch import Tensor, nn
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.calling import seeded
-from pcbias._training.optimisers import optimiser_for
-from pcbias._training.precision import autocast, layout
+from pcbias._training.criterion import Criterion
+from pcbias._training.device import autocast, layout
+from pcbias._training.optimisers import Updater
 from pcbias._training.steps.conv_linear import Linearised
-from pcbias._training.steps.faster_layers import with_faster_layers
-from pcbias._training.steps.learner import Learner, mean_loss
+from pcbias._training.steps.learner import Learner
 
 # Rows evaluated at once: few enough for a CPU's cache, and on a GPU enough to repay a launch.
 _EVAL_ROWS = {"cpu": 100, "cuda": 500}
@@ -20,13 +20,14 @@ class Autograd(Learner):
 
     def __init__(self, network: nn.Sequential, condition: Condition) -> None:
         self._network, self._condition = network, condition
+        self._criterion = Criterion(condition)
         trained = [p for p in network.parameters() if p.requires_grad]
         kernels, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
-        self._optimiser = optimiser_for(kernels, others, condition)
+        self._optimiser = Updater(kernels, others, condition)
 
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
         logits = self._forward(self._network.train(), x[0]).T[None]
-        loss = mean_loss(logits, targets, self._condition.loss).sum()
+        loss = self._criterion.total(logits, targets)
         gradients = torch.autograd.grad(loss, self._optimiser.parameters, allow_unused=True)
         self._optimiser.step(gradients, lr)
 
@@ -67,15 +68,15 @@ def in_parts(x: Tensor) -> tuple[Tensor, ...]:
     return x.tensor_split(-(-len(x) // _EVAL_ROWS.get(x.device.type, len(x))))
 
 
-class BuiltinCnn(Autograd):
-    """A built-in convolutional network."""
+class BuiltIn(Autograd):
+    """A built-in network, which is a chain of layers that we know."""
 
     def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
         device = next(network.parameters()).device
         self.generators = [torch.Generator("cuda" if device.type == "cuda" else "cpu")]
         faster = with_faster_layers(network, self.generators[0], layout(condition, device))
         super().__init__(faster, condition)
-        if condition.model != "vgg19":  # Batch norm can't be read as a fixed linear map.
+        if condition.part("model").compact:
             self._map = Linearised(self._network, inputs)
 
     def logits(self, x: Tensor) -> Tensor:
@@ -86,3 +87,41 @@ class BuiltinCnn(Autograd):
 
     def compact(self) -> Tensor:
         return self._map.compact()
+
+    def layers(self) -> list[Tensor]:
+        dense = (layer for layer in self._network if isinstance(layer, nn.Linear))
+        return [layer.weight.detach()[None] for layer in dense]
+
+
+class Dropout(nn.Dropout):
+    """nn.Dropout with a generator of its own, and masks that don't depend on the layout."""
+
+    def __init__(self, p: float, generator: torch.Generator) -> None:
+        super().__init__(p)
+        self._generator = generator
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return input
+        kept = input.new_empty(input.shape, dtype=torch.bool)
+        kept.bernoulli_(1 - self.p, generator=self._generator)
+        return input * torch.empty_like(input).copy_(kept).div_(1 - self.p)
+
+
+def with_faster_layers(
+    network: nn.Sequential, generator: torch.Generator, layout: torch.memory_format
+) -> nn.Sequential:
+    """The same function of the same parameters."""
+    layers: list[nn.Module] = []
+    for layer in network:
+        if isinstance(layer, nn.Dropout):
+            layers.append(Dropout(layer.p, generator))
+        elif isinstance(layer, nn.MaxPool2d) and isinstance(layers[-1], nn.ELU | nn.ReLU):
+            # An activation commutes with max pooling, and after it has a quarter of the values.
+            layers.insert(-1, layer)
+        elif isinstance(layer, nn.ELU | nn.ReLU):
+            # In place, ELU's gradient comes from its output, with no exp.
+            layers.append(type(layer)(inplace=True))
+        else:
+            layers.append(layer)
+    return nn.Sequential(*layers).to(memory_format=layout)

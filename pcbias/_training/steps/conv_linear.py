@@ -4,27 +4,35 @@ It is the step of `dense_linear`, with each S and G a batch of K pseudo-images. 
 each layer's transpose, and going up applies the layer.
 """
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.grad import conv2d_input, conv2d_weight
 
-from pcbias._conditions.settings import Condition
-from pcbias._training.optimisers import optimiser_for
-from pcbias._training.steps.learner import Learner, affine, loss_gradient
+from pcbias._conditions.condition import Condition
+from pcbias._training.criterion import Criterion
+from pcbias._training.optimisers import Updater
+from pcbias._training.steps.learner import Learner, affine
 
 _Weighted = nn.Conv2d | nn.Linear
 
 
+def linear_layers(layers: Iterable[nn.Module]) -> list[nn.Module]:
+    """With no activations or dropout, and pooling by the mean."""
+    return [
+        nn.AvgPool2d(2) if isinstance(layer, nn.MaxPool2d) else layer
+        for layer in layers
+        if not isinstance(layer, nn.ELU | nn.ReLU | nn.Dropout)
+    ]
+
+
 class Linearised:
-    """A network read as a linear map: no activations or dropout, and pooling by the mean."""
+    """A network read as a linear map."""
 
     def __init__(self, network: nn.Sequential, inputs: int) -> None:
-        self.layers = [
-            nn.AvgPool2d(2) if isinstance(layer, nn.MaxPool2d) else layer
-            for layer in network
-            if not isinstance(layer, nn.ELU | nn.Dropout)
-        ]
+        self.layers = linear_layers(network)
         probe = next(network.parameters()).new_zeros(1, inputs)
         self._shapes = []  # Of each layer's input.
         with torch.no_grad():
@@ -55,14 +63,14 @@ class ConvLinear(Learner):
     def __init__(self, network: nn.Sequential, condition: Condition, inputs: int) -> None:
         self._map = Linearised(network, inputs)
         parameters = list(network.parameters())
-        self._optimiser = optimiser_for(parameters[::2], parameters[1::2], condition)
-        self._loss = condition.loss
+        self._optimiser = Updater(parameters[::2], parameters[1::2], condition)
+        self._criterion = Criterion(condition)
 
     @torch.no_grad()
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
         (weights, *above), bias = self._map.down()
         logits = affine(weights[None], bias[None, :, None], x[0])
-        delta = loss_gradient(logits, targets, self._loss)[0]
+        delta = self._criterion.gradient(logits, targets)[0]
         g, total = delta @ x[0], delta.sum(1)
         kernels, biases = [], []
         for layer, s in zip(self._map.layers, above, strict=True):

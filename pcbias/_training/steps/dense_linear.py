@@ -15,11 +15,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
+from pcbias._training.criterion import Criterion
 from pcbias._training.kernels import thin
-from pcbias._training.optimisers import optimiser_for
+from pcbias._training.optimisers import Updater
 from pcbias._training.steps.dense_layers import TopLayer, layer_for
-from pcbias._training.steps.learner import Learner, affine, loss_gradient
+from pcbias._training.steps.learner import Learner, affine
 from pcbias._training.steps.stacked import stack_layers
 
 
@@ -27,16 +28,16 @@ class DenseLinear(Learner):
     def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
         weights, self._biases = stack_layers(networks)
         members, classes, _ = weights[-1].shape
-        self._layers = [layer_for(weight, classes, condition) for weight in weights[:-1]]
+        self._layers = [layer_for(weight, condition) for weight in weights[:-1]]
         self._layers.append(TopLayer(weights[-1], condition))
-        self._bias_optimiser = optimiser_for([], self._biases, condition)
+        self._bias_optimiser = Updater([], self._biases, condition)
         self._identity = torch.eye(classes).to(weights[0]).repeat(members, 1, 1)
-        self._loss = condition.loss
+        self._criterion = Criterion(condition)
 
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
         (weights, *above), bias = self._down()
         logits = thin.times_transposed(weights, x)
-        delta = loss_gradient(logits if bias is None else logits + bias, targets, self._loss)
+        delta = self._criterion.gradient(logits if bias is None else logits + bias, targets)
         g = thin.times(delta, x)
         for i, layer in enumerate(self._layers):
             g = layer.up(above[i], g, lr)
@@ -62,7 +63,7 @@ class DenseLinear(Learner):
         return self._down()[0][0]
 
     def layers(self) -> list[Tensor]:
-        return [layer.current() for layer in self._layers]
+        return [layer.weight for layer in self._layers]
 
     def flush(self) -> list[Tensor]:
         return [t for layer in self._layers for t in layer.flush()] + self._bias_optimiser.state

@@ -1,4 +1,4 @@
-"""What every way of taking a step has in common: the interface and the losses.
+"""What every way of taking a step has in common.
 
 Shapes: M members, B examples in a batch, K classes, q inputs. Classes come before examples,
 as in [M, K, B], because reductions over a short last axis don't vectorise.
@@ -76,19 +76,6 @@ class GathersRows(ABC):
     @abstractmethod
     def take_steps(self, x: Tensor, y: Tensor, rows: np.ndarray, rates: Sequence[float]) -> None:
         """A step at each rate. Each member takes its `rows` [M, any] of x a batch at a time."""
-
-
-def mean_loss(logits: Tensor, targets: Tensor, loss: str) -> Tensor:
-    """Each member's loss [M]."""
-    if loss == "squared":
-        return 0.5 * (logits - targets).square().sum(1).mean(1)
-    return -(logits.log_softmax(1) * targets).sum(1).mean(1)
-
-
-def loss_gradient(logits: Tensor, targets: Tensor, loss: str) -> Tensor:
-    """The gradient of `mean_loss` in the logits [M, K, B]."""
-    outputs = logits if loss == "squared" else logits.softmax(1)
-    return (outputs - targets).div_(logits.shape[2])
 
 
 def affine(weights: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:

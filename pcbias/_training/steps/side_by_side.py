@@ -1,4 +1,4 @@
-"""Convolutional networks in one block. On a GPU each has a stream, so their kernels overlap.
+"""Networks that each have their own step. On a GPU each has a stream, so their kernels overlap.
 
 Unlike stacked weights, this needs no grouped convolutions, and members share no dropout or batch
 norm, because they share nothing.
@@ -11,8 +11,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from pcbias._training.steps.cuda_graphs import cuda_stream
 from pcbias._training.steps.learner import Learner
-from pcbias._training.steps.replay import cuda_stream
 
 _Result = TypeVar("_Result")
 
@@ -34,6 +34,10 @@ class SideBySide(Learner):
 
     def compact(self) -> Tensor:
         return torch.cat(self._each(lambda _, member: member.compact()))
+
+    def layers(self) -> list[Tensor]:
+        each = (member.layers() for member in self._members)
+        return [torch.cat(weights) for weights in zip(*each, strict=True)]
 
     def features(self, x: Tensor) -> Tensor:
         return torch.cat(self._each(lambda _, member: member.features(x)))

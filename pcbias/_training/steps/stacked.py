@@ -9,11 +9,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from pcbias._conditions.settings import Condition
-from pcbias._training.optimisers import is_plain_sgd, optimiser_for
-from pcbias._training.precision import autocast
-from pcbias._training.steps.dense_layers import FusedLayer, Layer
-from pcbias._training.steps.learner import Learner, affine, loss_gradient
+from pcbias._conditions.condition import Condition
+from pcbias._training.criterion import Criterion
+from pcbias._training.device import autocast
+from pcbias._training.optimisers import Updater
+from pcbias._training.steps.dense_layers import layer_for
+from pcbias._training.steps.learner import Learner, affine
 
 _EVAL_ROWS = 512
 
@@ -44,27 +45,27 @@ def _stack(parameters: Sequence[Tensor]) -> Tensor:
 class Stacked(Learner):
     def __init__(self, networks: Sequence[nn.Sequential], condition: Condition) -> None:
         self._weights, self._biases = stack_layers(networks)
-        fused = is_plain_sgd(condition) and condition.precision != "bfloat16"
-        self._layers = [(FusedLayer if fused else Layer)(w, condition) for w in self._weights]
-        self._bias_optimiser = optimiser_for([], self._biases, condition)
-        self._condition = condition
+        self._layers = [layer_for(weight, condition) for weight in self._weights]
+        self._bias_optimiser = Updater([], self._biases, condition)
+        self._condition, self._linear = condition, condition.linear
+        self._criterion = Criterion(condition)
 
     def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
         bias_gradients: list[Tensor] = []
         with autocast(self._condition, x.device):
             *inputs, logits = self._forward(x)
-            delta = loss_gradient(logits.to(x.dtype), targets, self._condition.loss)
+            delta = self._criterion.gradient(logits.to(x.dtype), targets)
             for i, layer in reversed(list(enumerate(self._layers))):
                 if self._biases:
                     bias_gradients.insert(0, delta.sum(2, keepdim=True, dtype=x.dtype))
                 below = torch.bmm(layer.weight.mT, delta) if i else delta
                 layer.update(delta.mT, inputs[i].mT, lr)
-                gated = i and not self._condition.linear
+                gated = i and not self._linear
                 delta = below.mul_(inputs[i].sign()) if gated else below
         self._bias_optimiser.step(bias_gradients, lr)
 
     def logits(self, x: Tensor) -> Tensor:
-        if self._condition.linear:
+        if self._linear:
             at_zero = self._forward(x.new_zeros(len(self._weights[0]), 1, x.shape[1]))[-1]
             return affine(self.compact(), at_zero, x)
         return self._evaluate(x, -1)
@@ -94,7 +95,7 @@ class Stacked(Learner):
         """Each layer's input [M, features, B], and then the logits."""
         hidden = [x.mT]
         for i, weight in enumerate(self._weights):
-            if i and not self._condition.linear:
+            if i and not self._linear:
                 hidden[-1].relu_()
             hidden.append(torch.bmm(weight, hidden[-1]))
             if self._biases:

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import Condition
-from pcbias._conditions.user_code.calling import blamed, seeded
+from pcbias._conditions.condition import Condition
+from pcbias._conditions.user_code.calling import blamed, seeded, watched
 from pcbias._conditions.user_code.code import short_name
-from pcbias._conditions.user_code.watch import watched
 from pcbias._data.dataset import Outline, example_shape
-from pcbias._models.user.networks import REMEDY, build
+from pcbias._models.user import REMEDY
 from pcbias._training.outputs import has_rival_logits, output_rows, sum_to_one
 
 # Autograd's names for the steps after which probabilities are still probabilities.
@@ -23,12 +22,15 @@ _KEEPING = (
 )
 
 
-def try_out(condition: Condition, data: Outline, rows: np.ndarray) -> list[str]:
+def try_network(condition: Condition, data: Outline, rows: np.ndarray) -> list[str]:
     """Raises if the network can't train on these rows [3, q], and returns any warnings."""
     name, x = short_name(condition.model), torch.tensor(rows).to(getattr(torch, condition.dtype))
     with watched(f"The network {name}"), seeded(0):
         network, other = (
-            build(condition, data.shape, data.classes, np.random.default_rng(i)) for i in (0, 1)
+            condition.part("model").build(
+                condition, data.shape, data.classes, np.random.default_rng(i)
+            )
+            for i in (0, 1)
         )
         alike = all(map(torch.equal, network.parameters(), other.parameters()))
         tryout = _Tryout(network, condition, data)
@@ -68,9 +70,9 @@ class _Tryout:
             if training:
                 self._differentiate(rows)
         # The squared loss compares outputs with one-hot labels, so probabilities suit it.
-        if self.condition.loss != "squared" and self._are_probabilities(rows, x):
+        if not self.condition.part("loss").quadratic and self._are_probabilities(rows, x):
             raise InputError(
-                "It returns probabilities, and cross-entropy would take them for logits. "
+                "It returns probabilities, and the loss would take them for logits. "
                 "Leave out its last softmax or sigmoid."
             )
         self.ambiguous |= has_rival_logits(output)
@@ -80,7 +82,9 @@ class _Tryout:
         if not rows.is_floating_point():
             raise InputError(f"It must give logits, and it gives values of type {rows.dtype}.")
         if self.network.training:
-            self.log_odds = (rows.shape[1], classes) == (1, 2) and self.condition.loss != "squared"
+            self.log_odds = (rows.shape[1], classes) == (1, 2) and not self.condition.part(
+                "loss"
+            ).quadratic
         if rows.shape[1] != (wanted := 1 if self.log_odds else classes):
             order = " In a tuple, they come first." if type(output) in (tuple, list) else ""
             raise InputError(

@@ -1,15 +1,19 @@
 """Standardisation, which comes before every other transform."""
 
+import weakref
+
 import numpy as np
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.condition import BY_CHANNEL
 from pcbias._conditions.rules import LARGEST
-from pcbias._conditions.settings import BY_CHANNEL
 from pcbias._data.dataset import Dataset, ranges
 from pcbias._data.spectrum import effective_pcs, white_pcs
 
 _SAMPLE = 2000  # Rows, which are enough to see the features' scales and whether they correlate.
 _FLATTER = 1.25  # The growth in the effective number of PCs that counts as flattening.
+# Every whitened condition asks for its data's spreads.
+_SPREADS = weakref.WeakKeyDictionary[Dataset, np.ndarray]()
 
 
 def standardise(dataset: Dataset, rule: str = BY_CHANNEL) -> tuple[np.ndarray, np.ndarray]:
@@ -79,7 +83,8 @@ def check_units(dataset: Dataset, rule: str) -> None:
     """Whitening can't bring back a feature whose variance is lost in the rounding of another's."""
     if has_unit_variance(dataset, rule) or dataset.is_image or dataset.one_scale:
         return
-    *_, spreads = _sample(dataset)
+    if (spreads := _SPREADS.get(dataset)) is None:
+        spreads = _SPREADS[dataset] = _sample(dataset)[2]
     resolved = 100 * max(dataset.x_train.shape) * np.finfo(np.float64).eps
     if len(spreads) and spreads.min() < np.sqrt(resolved) * spreads.max():
         raise InputError(

@@ -1,4 +1,7 @@
-"""Dense linear networks whose steps run in a compiled kernel, a member at a time."""
+"""The fused step: many steps of a dense linear network in one call to a compiled kernel.
+
+`kernels/fused_kernel.py` writes that kernel. It trains one member at a time.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._training.kernels import fused_kernel
 from pcbias._training.kernels.bands import HEIGHT
 from pcbias._training.steps.dense_linear import DenseLinear
@@ -19,7 +22,7 @@ class FusedLinear(DenseLinear, GathersRows):
         super().__init__(networks, condition)
         self._condition, self._weights = condition, [layer.weight for layer in self._layers]
         top, widths = self._weights[-1], tuple(weight.shape[2] for weight in self._weights)
-        squared = condition.loss == "squared"
+        squared = condition.part("loss").quadratic
         self._shape = fused_kernel.Shape(top.element_size(), widths, top.shape[1], squared)
         self._scratch = top.new_empty(self._shape.scratch)
 

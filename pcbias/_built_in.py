@@ -1,0 +1,52 @@
+"""The files that hold the built-in parts. A new part is a file, and a line here.
+
+Transforms and samplers are applied in this order, and conditions are named in it too.
+"""
+
+from pcbias._conditions.catalogue import list_parts
+from pcbias._conditions.condition import add_settings_of_parts
+
+list_parts(
+    "model",
+    "_models.user:Network",
+    [
+        "_models.dense",
+        "_models.vgg",
+        "_models.deep_lda",
+    ],
+)
+list_parts(
+    "transform",
+    "_data.transforms:Transform",
+    [
+        "_data.transforms.whiten",
+        "_data.transforms.labels",
+        "_data.transforms.amplify",
+    ],
+)
+list_parts(
+    "sampler",
+    "_training.samplers:Sampler",
+    [
+        "_training.samplers.holdout",
+        "_training.samplers.balance",
+    ],
+)
+list_parts(
+    "loss",
+    "_training.losses:Loss",
+    [
+        "_training.losses.cross_entropy",
+        "_training.losses.squared",
+    ],
+)
+list_parts(
+    "optimizer",
+    "_training.optimisers:Optimiser",
+    [
+        "_training.optimisers.sgd",
+        "_training.optimisers.adamw",
+    ],
+)
+
+add_settings_of_parts()

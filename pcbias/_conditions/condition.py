@@ -1,0 +1,344 @@
+"""A condition: its settings, the parts that they choose, and the id that they give."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import cos, pi
+from typing import Any
+
+from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.catalogue import built_in, part_named, users_class
+from pcbias._conditions.part import Call, Part
+from pcbias._conditions.rules import (
+    COUNT,
+    FACTOR,
+    FLAG,
+    NON_NEGATIVE,
+    POSITIVE,
+    WHOLE,
+    Rule,
+    Setting,
+    Value,
+    choice,
+)
+from pcbias._conditions.user_code.code import UserCode, short_name
+
+# The `data_id` of a condition that uses no data, and what tables call its dataset.
+NO_DATA_ID, NO_DATA_NAME = "e0569ce52df6aee7", "random-scatter"
+RECORDED = "recorded:"  # Starts the model of a run that pcbias didn't train.
+TORCHVISION = "torchvision:"
+FULL_BATCH = 10**9
+LEARNING_TABLES = ("accessibility", "curves", "predictions")  # Every classifier has these.
+DEFAULT_EXPERIMENT = "loc"
+BY_CHANNEL = "channel"  # The default of `standardise`, under which the data-only scores are taken.
+OUTDATED = "outdated"  # A study's mark on conditions of an earlier `numerics`. It is never stored.
+
+KINDS = ("model", "transform", "sampler", "loss", "optimizer")  # Of the parts in a condition.
+CHOOSERS = ("model", "transform", "loss", "optimizer")  # The settings whose value is a part.
+_OF_DATA = frozenset({"standardise", "transform", "batch_size"})
+# Conditions that differ only in these train the same networks, from the same seeds.
+_SAME_NETWORKS = "epochs", "precision", "convergence_every", OUTDATED
+
+SETTINGS: dict[str, Setting] = {}  # The general ones and those of the built-in parts, in order.
+
+
+def _general(default: Value, rule: Rule, **more: Any) -> Any:
+    return dataclasses.field(default=default, metadata={"is": Setting(default, rule, **more)})
+
+
+@dataclass(frozen=True, init=False)
+class Condition:
+    """Everything but the data that decides how a network is trained. Build one with `of`.
+
+    The fields are the general settings. Those that a part declares, such as `depth` and `whiten`,
+    are attributes too. An id hashes the settings that differ from their defaults, so a new setting
+    leaves old ids as they are. A better default is chosen by the plan, and stored as a setting.
+    """
+
+    model: str = _general("linear", choice())
+    init: str = _general("glorot", choice("glorot", "he", "variant"))
+    standardise: str = _general(BY_CHANNEL, choice(BY_CHANNEL, "global", "none"), quiet=True)
+    transform: str = _general("none", choice("none"), quiet=True)
+    flip: bool = _general(False, FLAG)
+    crop: int = _general(0, WHOLE)
+    loss: str = _general("cross-entropy", choice())
+    optimizer: str = _general("sgd", choice())
+    lr: float = _general(0.001, POSITIVE)
+    schedule: str = _general("steps", choice("steps", "cosine", "linear"), quiet=True)
+    warmup: int = _general(0, WHOLE)
+    lr_decay: float = _general(1.0, FACTOR, when=lambda c: c.schedule == "steps")
+    lr_decay_every: int = _general(600, COUNT, when=lambda c: c.lr_decay != 1)
+    weight_decay: float = _general(0.0, NON_NEGATIVE)
+    batch_size: int = _general(100, COUNT)
+    epochs: int = _general(10, COUNT)
+    precision: str = _general("float32", choice("float32", "float64", "tf32", "bfloat16"))
+    convergence_every: int = _general(0, WHOLE)
+    seed: int = _general(0, WHOLE)
+
+    # The settings that parts declare, where they aren't at their defaults.
+    of_parts: tuple[tuple[str, Value], ...] = ()
+    # Parts' parameters, such as `low_pass.cutoff`, and settings that a later release has stored.
+    further: tuple[tuple[str, Value], ...] = ()
+    # Raised, in `_data/choices.py`, for the conditions whose results a change to the code alters.
+    numerics: int = dataclasses.field(default=1, compare=False)
+
+    def __init__(
+        self, *, of_parts: Any = (), further: Any = (), numerics: int = 1, **settings: Any
+    ) -> None:
+        """Nothing is checked or dropped."""
+        values = dict(of_parts) | settings
+        own = [(k, v) for k, v in values.items() if k not in _GENERAL and v != SETTINGS[k].default]
+        vars(self).update(values, of_parts=tuple(sorted(own)), further=further, numerics=numerics)
+
+    def __getattr__(self, key: str) -> Any:
+        if key not in SETTINGS:
+            raise AttributeError(f"A condition has no setting {key!r}.")
+        return SETTINGS[key].default
+
+    def __getitem__(self, key: str) -> Any:
+        """A setting by its name, which may be a part's parameter."""
+        return getattr(self, key) if key in SETTINGS else dict(self.further)[key]
+
+    @classmethod
+    def of(cls, further: Mapping[str, Value] | None = None, /, **given: object) -> "Condition":
+        """Check the settings, fill in the model's own defaults, and drop those with no effect."""
+        values = {key: parse(key, value) for key, value in given.items()}
+        model: Any = part_named("model", values.get("model", cls.model))
+        draft = cls.unchecked({**(further or {}), **model.normalised({**model.recipe, **values})})
+        # Twice, because dropping one setting can take the effect from another.
+        return cls.unchecked(cls.unchecked(draft.settings()).settings())
+
+    @classmethod
+    def unchecked(cls, settings: Mapping[str, Any]) -> "Condition":
+        """The inverse of `settings`."""
+        further = sorted((key, value) for key, value in settings.items() if key not in SETTINGS)
+        return cls(**{k: v for k, v in settings.items() if k in SETTINGS}, further=tuple(further))
+
+    @classmethod
+    def stored(cls, settings: Mapping[str, Any]) -> "Condition":
+        """The same from a store, where a user's part is a label with no code."""
+        own = (k for k in CHOOSERS if k in settings and settings[k] not in SETTINGS[k].choices)
+        return cls.unchecked({**settings, **{key: UserCode(settings[key]) for key in own}})
+
+    def settings(self) -> dict[str, Any]:
+        """The settings that have an effect in this condition."""
+        chosen = {key: getattr(self, key) for key in CHOOSERS if key in self._taken}
+        offered = _offered(self._taken, *(part_named(*each) for each in chosen.items()))
+        found = {key: getattr(self, key) for key, setting in offered if setting.when(self)}
+        owners = "", *map(short_name, chosen.values())
+        return found | {k: v for k, v in self.further if k.rpartition(".")[0] in owners}
+
+    def replace(self, key: str, value: Value) -> "Condition":
+        """The condition that differs from this in one setting, and in those that depend on it."""
+        settings = self.settings() | {key: value}
+        known = {key: settings.pop(key) for key in SETTINGS if key in settings}
+        return Condition.of(settings, **known)
+
+    def changed(self) -> dict[str, Value]:
+        """The settings that apply and aren't at their defaults."""
+        found = self.settings().items()
+        return {k: v for k, v in found if k not in SETTINGS or v != SETTINGS[k].default}
+
+    def identity(self, data_id: str) -> str:
+        """The condition's id on the dataset with this fingerprint."""
+        return digest({**self.changed(), "data": data_id, "numerics": self.numerics})
+
+    def entropy(self, data_id: str) -> int:
+        """The root of its members' seeds. More epochs or another precision leave it as it is.
+
+        Under `holdout` it ignores the data, or a label would reach members that never see it.
+        """
+        return int(digest({**self.seeded_by, "data": None if self.holdout else data_id}), 16)
+
+    @property
+    def seeded_by(self) -> dict[str, Value]:
+        """Conditions on one dataset share their networks if these settings are equal."""
+        return {k: v for k, v in self.changed().items() if k not in _SAME_NETWORKS}
+
+    def part(self, kind: str) -> Any:
+        """Its model, loss or optimiser. Asking what that can do needs no torch or user's code."""
+        return part_named(kind, getattr(self, kind))
+
+    def calls(self, *kinds: str) -> tuple[Call, ...]:
+        """Its parts of these kinds, or of all, with their values and in the order of use."""
+        found = []
+        for kind in (kind for kind in kinds or KINDS if kind in self._taken):
+            label = getattr(self, kind) if kind in CHOOSERS else "none"
+            used = [] if label == "none" else [(label, part_named(kind, label))]
+            used += [(name, p) for name, p in built_in(kind).items() if p.when and p.when(self)]
+            for name, part in used:
+                prefix = f"{short_name(name)}."
+                own = {k.removeprefix(prefix): v for k, v in self.further if k.startswith(prefix)}
+                found.append(part.call_in(self, name, own))
+        return tuple(found)
+
+    def check(self, data: Any, members: int) -> list[str]:
+        """Has each part check it against the data's `Outline`. Raises, or returns warnings."""
+        found = (call.part.check(self, data, members) or () for call in self.calls())
+        return [warning for warnings in found for warning in warnings]
+
+    def check_device(self, on_gpu: bool) -> None:
+        if self.precision == "tf32" and not on_gpu:
+            raise InputError("precision=tf32 needs a GPU. On a CPU, use float32 or bfloat16.")
+
+    def lr_at(self, step: int, per_epoch: int) -> float:
+        """The learning rate once `step` steps have been taken."""
+        rate = self.lr * self.lr_decay ** -(step // self.lr_decay_every)
+        if step < self.warmup:
+            return rate * (step + 1) / self.warmup
+        if self.schedule == "steps":
+            return rate
+        passed = (step - self.warmup) / max(1, self.epochs * per_epoch - self.warmup)
+        return rate * (1 - passed if self.schedule == "linear" else (1 + cos(pi * passed)) / 2)
+
+    def rows_seen(self, examples: int) -> int:
+        """How many of the training examples each member trains on."""
+        for call in self.calls("sampler"):
+            examples = call.part.rows_seen(self, examples)
+        return examples
+
+    def fills_a_batch(self, examples: int) -> bool:
+        """Whether an epoch's rows run out part of the way through a batch."""
+        rows = self.rows_seen(examples)
+        return self.classifier and rows > self.batch_size and rows % self.batch_size > 0
+
+    @functools.cached_property
+    def _taken(self) -> frozenset[str]:
+        """The general settings and the kinds of part that its model takes."""
+        model = self.part("model")
+        return model.takes | {"model"} | (_OF_DATA if model.uses_data(self) else frozenset())
+
+    @property
+    def traits(self) -> Any:  # moved: part("model")
+        return self.part("model")
+
+    @property
+    def parameters(self) -> dict[str, Value]:  # moved: settings()
+        return {key.partition(".")[2]: value for key, value in self.further if "." in key}
+
+    @property
+    def dense(self) -> bool:
+        return self.part("model").layers == "dense"
+
+    @property
+    def convolutional(self) -> bool:
+        return self.part("model").layers == "convolutional"
+
+    @property
+    def linear(self) -> bool:
+        return self.part("model").linear
+
+    @property
+    def classifier(self) -> bool:
+        return self.part("model").classifier
+
+    @property
+    def uses_data(self) -> bool:
+        return "transform" in self._taken
+
+    @property
+    def runs_users_code(self) -> bool:
+        """As it trains. Transforms are done by then."""
+        return any(call.is_users and call.part.kind != "transform" for call in self.calls())
+
+    @property
+    def plain_descent(self) -> bool:
+        """Whether it is what the theory describes: a product of matrices, and nothing added."""
+        extras = self.bias, self.weight_decay, self.flip, self.crop, self.warmup, self.sampled
+        steady = self.part("optimizer").plain(self) and self.schedule == "steps"
+        return self.dense and self.linear and steady and not any(extras)
+
+    @property
+    def sampled(self) -> bool:
+        """Whether an epoch is anything but each training example once."""
+        return bool(self.calls("sampler"))
+
+    @property
+    def dtype(self) -> str:
+        """Of the weights and the data. Reduced precision is in the arithmetic alone."""
+        return self.part("model").dtype or ("float64" if self.precision == "float64" else "float32")
+
+    @property
+    def has_biases(self) -> bool:
+        return self.bias or not self.dense
+
+    @property
+    def hidden(self) -> tuple[int, ...]:
+        """The widths of a dense network's hidden layers."""
+        if self.widths:
+            return tuple(map(int, self.widths.split("x")))
+        return (self.width,) * (self.depth - 1)
+
+    @property
+    def whitened(self) -> bool:
+        return self.whiten != "none"
+
+    @property
+    def amplified(self) -> bool:
+        return self.amplify != "none"
+
+    @property
+    def transformed(self) -> bool:
+        """Whether anything is done to the inputs once they are standardised."""
+        return any(not call.part.of_labels for call in self.calls("transform"))
+
+    @property
+    def unaltered(self) -> bool:
+        """Whether it trains on the inputs and labels that the data-only scores describe."""
+        return self.standardise == BY_CHANNEL and not self.calls("transform")
+
+    @property
+    def along_pcs(self) -> bool:
+        """Whether a built-in part makes its inputs or labels from the centred PCs."""
+        return any(call.part.along_pcs(self) for call in self.calls("model", "transform"))
+
+
+_GENERAL: dict[str, Setting] = {
+    field.name: field.metadata["is"] for field in dataclasses.fields(Condition) if field.metadata
+}
+DEFAULTS: dict[str, Value] = {}  # moved: SETTINGS[key].default
+
+
+def add_settings_of_parts() -> None:
+    """Fills `SETTINGS`, once the built-in parts are listed."""
+    parts = [part for kind in KINDS for part in built_in(kind).values()]
+    for key, setting in _GENERAL.items():
+        for part in (part for part in parts if part.listed_before == key):
+            SETTINGS.update(part.settings)
+        if key in CHOOSERS:
+            names = (name for name, part in built_in(key).items() if not part.when)
+            setting = dataclasses.replace(setting, rule=choice(*setting.choices, *names))
+        SETTINGS[key] = setting
+    DEFAULTS.update({key: setting.default for key, setting in SETTINGS.items()})
+
+
+@functools.cache
+def _offered(taken: frozenset[str], *chosen: Part) -> list[tuple[str, Setting]]:
+    """The settings that may have an effect beside these parts."""
+    optional = (p for kind in KINDS if kind in taken for p in built_in(kind).values() if p.when)
+    keys = taken.union(*(part.settings for part in (*chosen, *optional)))
+    return [(key, setting) for key, setting in SETTINGS.items() if key in keys]
+
+
+def parse(key: str, given: object) -> Any:
+    """One setting's checked value. Where that is a user's part, it comes back as it is."""
+    if key not in SETTINGS:
+        raise unknown("setting", key, SETTINGS)
+    setting = SETTINGS[key]
+    if key not in CHOOSERS:
+        return setting.rule.parse(key, given)
+    if isinstance(given, UserCode) or (isinstance(given, str) and given in setting.choices):
+        return given
+    if (own := users_class(key).adopt(given)) is None:
+        shown = getattr(given, "__name__", given)
+        raise InputError(f"{unknown(key, shown, setting.choices)} {users_class(key).other_values}")
+    return own
+
+
+def digest(content: Mapping[str, object]) -> str:
+    """Sixteen hex digits of the SHA-256 of canonical JSON."""
+    text = json.dumps(content, sort_keys=True, separators=(",", ":"), allow_nan=False)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,34 @@
+"""Builds a member's network again, and gives it the weights that were stored."""
+
+from torch import nn
+
+from pcbias._base.errors import InputError
+from pcbias._base.words import spans
+from pcbias._conditions.condition import Condition
+from pcbias._conditions.rules import WHOLE
+from pcbias._measurements import weights
+from pcbias._models.classifier import Classifier
+from pcbias._store.store import Store
+from pcbias._training.ensemble import on_examples
+from pcbias._training.seeds import Seeds
+
+
+def trained_network(store: Store, id: str, condition: Condition, member: int) -> nn.Module:
+    member, table = WHOLE.parse("member", member), weights.MEASUREMENT.name
+    if member not in (stored := store.survey().measured(id, [table])):
+        remedy = 'Run its sweep with measure=["weights"]'
+        if stored:
+            remedy = f"They are stored for {spans(stored)}"
+        elif not weights.MEASUREMENT.suits(condition):
+            remedy = "They are kept only of classifiers that pcbias trains"
+        raise InputError(f"Member {member} of condition {id} has no stored weights. {remedy}.")
+    data_id = store.conditions([id])[id]["data_id"]
+    data = store.datasets()[data_id]
+    # From the member's own seed, so that whatever it draws and doesn't save is the same too.
+    rng = Seeds(condition.entropy(data_id), member).initialisation()
+    built = Classifier.of(condition).build(
+        condition, tuple(data["shape"]), len(data["classes"]), rng
+    )
+    network = on_examples(built).eval()
+    weights.load(network, *store.ledger.read(table, id, [member]))
+    return network

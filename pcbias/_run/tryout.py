@@ -1,0 +1,203 @@
+"""Calls the user's parts on the head, before anything is trained. It does so at three moments.
+
+`note_reads` comes before ids are made, to find the files and modules that each part reads.
+`try_out` is part of planning, so a dry run finds a faulty network or loss. `rehearse` waits for the
+stored PCs, which transforms and measurements may need.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import math
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pcbias._base.errors import InputError
+from pcbias._conditions.condition import Condition
+from pcbias._conditions.part import Call
+from pcbias._conditions.user_code.calling import seeded, watched
+from pcbias._conditions.user_code.code import Captures, short_name
+from pcbias._conditions.user_code.fingerprint import Fingerprint
+from pcbias._conditions.user_code.observer import Observer, may_read
+from pcbias._data.dataset import Dataset, Outline
+from pcbias._data.prepare import Preparer
+from pcbias._measurements._measurement import Measurement
+from pcbias._run.ensemble import PlannedEnsemble, prepared
+
+Work = Callable[[], object]
+_SAMPLE = 256  # Rows that are standardised for a network's tryout.
+
+
+def note_reads(
+    ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset], capture: Captures
+) -> bool:
+    """Give `capture` what each part reads. Returns whether any of them reads anything."""
+    observers: dict[str, Observer] = {}
+    for label, set_up in _first_calls(ensembles, datasets, capture):
+        code = capture.fingerprint(label)
+        assert code
+        if label not in observers:
+            observers[label] = Observer(code)
+        # `try_out` and `rehearse` report a fault in the user's code.
+        with watched(short_name(label)), seeded(0), _eagerly(code), contextlib.suppress(Exception):
+            observers[label].watch(set_up())
+    found = {label: reads for label, each in observers.items() if (reads := each.reads())}
+    for label, reads in found.items():
+        capture.add_reads(label, reads)
+    return bool(found)
+
+
+def try_out(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset]) -> list[str]:
+    """Raises if a network or a loss that isn't built in can't train. Returns any warnings."""
+    warnings: list[str] = []
+    losses: dict[Hashable, tuple[Condition, Outline]] = {}
+    networks: dict[Hashable, tuple[Condition, Outline, str]] = {}
+    for each in ensembles:
+        if (c := each.condition).classifier and each.data:
+            if not c.part("loss").built_in:
+                losses[c.calls("loss"), each.data.classes, c.dtype] = c, each.data
+            if not c.part("model").built_in:
+                inputs = each.data_id, c.standardise, c.transform, c.dtype, c.batch_size == 1
+                networks[c.calls("model"), c.part("loss"), inputs] = c, each.data, each.data_id
+    for c, data in losses.values():
+        with watched(f"The loss {short_name(c.loss)}"):
+            _try_loss(c, data)
+    for c, data, id in networks.values():
+        from pcbias._models.user_tryout import try_network  # Only these plans wait for torch.
+
+        warnings += try_network(c, data, _some_rows(datasets.get(id), data, c))
+    return warnings
+
+
+def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:
+    """Tries each transform at each value of its parameters, and each measurement on each model."""
+    calls = dict.fromkeys(call for each in ensembles for call in each.condition.calls("transform"))
+    repeated: set[str] = set()
+    for call in (call for call in calls if call.is_users):
+        with watched(f"The transform {call}"):
+            _try_transform(call, preparer, twice=call.label not in repeated)
+        repeated.add(call.label)
+    tried: set[Hashable] = set()
+    for each in ensembles:
+        c = each.condition
+        # Built-in measurements too may fail on a network that isn't built in.
+        own_network = not c.part("model").built_in
+        doubtful = tuple(m for m in each.measurements if m.probe and (own_network or m.code))
+        if doubtful and (key := (doubtful, c.model, c.depth, c.dtype)) not in tried:
+            tried.add(key)
+            with watched(f"A measurement of {short_name(c.model)}"), seeded(0):
+                _measuring(each, doubtful, preparer)()
+
+
+def _first_calls(
+    ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset], capture: Captures
+) -> Iterator[tuple[str, Callable[[], Work]]]:
+    """Each unpinned part at each of its values, on each dataset. A measurement, on each model.
+
+    Each comes as a function that sets the call up, so that only the call itself is observed.
+    """
+
+    @functools.lru_cache(maxsize=1)
+    def preparer(data_id: str, rule: str) -> Preparer:
+        return Preparer(datasets[data_id], rule=rule)
+
+    @functools.cache
+    def is_doubtful(label: str) -> bool:
+        return (found := capture.fingerprint(label)) is not None and may_read(found)
+
+    def set_up(part: Call | Measurement, each: PlannedEnsemble) -> Work:
+        c, data = each.condition, each.data
+        assert data
+        if not isinstance(part, Call):
+            return _measuring(each, (part,), preparer(each.data_id, c.standardise))
+        if part.part.kind == "transform":
+            inputs = preparer(each.data_id, c.standardise).untransformed()
+            return functools.partial(inputs.then, part)
+        if part.part.kind == "loss":
+            return functools.partial(_try_loss, c, data)
+        rows = _some_rows(datasets.get(each.data_id), data, c)
+        return functools.partial(_call_network, c, data, rows)
+
+    done: set[Hashable] = set()
+    for each in sorted(ensembles, key=lambda each: (each.data_id, each.condition.standardise)):
+        c, loaded = each.condition, each.data_id in datasets  # A dry run doesn't fetch them.
+        # The transform comes first, since the others' inputs go through it.
+        parts: list[tuple[str, Any, Hashable]] = [
+            (call.label, call, call)
+            for call in c.calls("transform", "model", "loss")
+            if capture.fingerprint(call.label)
+            and (call.part.kind != "transform" or (loaded and is_doubtful(call.label)))
+        ]
+        measured = (m for m in each.measurements if loaded and is_doubtful(m.code))
+        for label, part, key in parts + [(m.code, m, (m.name, c.model)) for m in measured]:
+            if (key, each.data_id) not in done:
+                done.add((key, each.data_id))
+                yield label, functools.partial(set_up, part, each)
+
+
+def _eagerly(code: Fingerprint) -> Any:
+    """`torch.compile` would trace the observer, and leave code of its own to be found."""
+    if "torch._dynamo" not in sys.modules and "compile" not in code.words:
+        return contextlib.nullcontext()
+    import torch
+
+    return torch.compiler.set_stance("force_eager")
+
+
+def _some_rows(data: Dataset | None, outline: Outline, c: Condition) -> np.ndarray:
+    """Three training rows, standardised and through the transform that the condition names."""
+    if data is None or data.one_scale:  # Not downloaded or embedded yet.
+        return np.random.default_rng(0).normal(size=(3, math.prod(outline.shape)))
+    if c.transform == "none":
+        data = data.sample(_SAMPLE)
+    inputs = Preparer(data, rule=c.standardise).untransformed()
+    if c.transform != "none":
+        inputs = inputs.then(c.calls("transform")[0])
+    return inputs.training_rows("float64", np.arange(3) % len(data.y_train))
+
+
+def _call_network(c: Condition, data: Outline, rows: np.ndarray) -> None:
+    import torch
+
+    network = c.part("model").build(c, data.shape, data.classes, np.random.default_rng(0))
+    for training in (True, False):
+        network.train(training)(torch.tensor(rows, dtype=getattr(torch, c.dtype)))
+
+
+def _try_loss(c: Condition, data: Outline) -> None:
+    from pcbias._training.criterion import Criterion  # Only these plans wait for torch.
+
+    Criterion(c).try_out(data.classes, c.dtype)
+
+
+def _measuring(
+    ensemble: PlannedEnsemble, measurements: tuple[Measurement, ...], preparer: Preparer
+) -> Work:
+    """A call of the measurements on one untrained network, on the CPU."""
+    from pcbias._training.ensemble import Ensemble  # Only these runs wait for torch.
+
+    c = dataclasses.replace(ensemble.condition, precision=ensemble.condition.dtype)
+    data = prepared(dataclasses.replace(ensemble, condition=c, measurements=measurements), preparer)
+    return Ensemble(c, data, [0], measurements=measurements).rehearse
+
+
+def _try_transform(call: Call, preparer: Preparer, twice: bool) -> None:
+    def result() -> tuple[np.ndarray, np.ndarray]:
+        return preparer.untransformed().then(call).rows("float64")
+
+    first = result()
+    if twice and not all(map(_same, first, result())):
+        raise InputError(
+            f"The transform {call} gives other values each time, so members that are trained at "
+            "different times would see different data. Give its generator a seed, as in "
+            "np.random.default_rng(0)."
+        )
+
+
+def _same(a: np.ndarray, b: np.ndarray) -> bool:
+    """To float32's rounding, since a threaded library may sum in another order."""
+    tolerance = 1e-5 * max(-a.min(), a.max())
+    return all(np.abs(x - y).max() <= tolerance for x, y in zip(a, b, strict=True))

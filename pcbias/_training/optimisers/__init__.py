@@ -1,0 +1,83 @@
+"""Optimisers: torch.optim's rules, for gradients from anywhere, with their state in tensors.
+
+An optimiser is a function that updates a list of parameters in place. It takes the gradients, the
+parameters, what it remembers of them, the learning rate and the weight decay.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from pcbias._conditions.condition import Condition
+from pcbias._conditions.part import Part
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Optimiser(Part):
+    kind = "optimizer"
+    supplied = 5
+
+    _: KW_ONLY
+    listed_before: str = "weight_decay"
+    # How many tensors of a parameter's shape it remembers, and whether it also counts the steps.
+    slots: Callable[[Condition], int] = lambda _: 0
+    counts_steps: bool = False
+    elementwise: bool = False  # Whether it can update a stack of members' weights as one tensor.
+    descends: bool = False  # Whether it is SGD, with or without momentum.
+
+    def plain(self, condition: Condition) -> bool:
+        """Whether an update is a multiple of the weights plus a multiple of the gradient."""
+        return self.descends and not self.slots(condition)
+
+
+def optimiser(**traits: Any) -> Callable[[Callable[..., Any]], Optimiser]:
+    return Optimiser.declare(None, {}, traits)
+
+
+class Updater:
+    """A condition's optimiser on some parameters. Only the kernels are decayed."""
+
+    def __init__(self, kernels: Sequence["Tensor"], others: Sequence["Tensor"], c: Condition):
+        import torch
+
+        (call,) = c.calls("optimizer")
+        self.parameters, self._update, self._no_grad = (
+            [*kernels, *others],
+            call.load(),
+            torch.no_grad,
+        )
+        self._groups = [
+            (range(len(kernels)), c.weight_decay),
+            (range(len(kernels), len(self.parameters)), 0.0),
+        ]
+        self._slots = [
+            [p, *(torch.zeros_like(p) for _ in range(call.part.slots(c)))]
+            + [p.new_zeros((), dtype=torch.float32)] * call.part.counts_steps
+            for p in self.parameters
+        ]
+
+    @property
+    def state(self) -> list["Tensor"]:
+        return [tensor for kind in zip(*self._slots, strict=True) for tensor in kind]
+
+    def step(self, gradients: Sequence["Tensor | None"], lr: float) -> None:
+        """From gradients in the order of `parameters`. One that has none is left as it is."""
+        for group, decay in self._groups:
+            if live := [(g, *self._slots[i]) for i in group if (g := gradients[i]) is not None]:
+                factors = (representable(factor, live[0][0].dtype) for factor in (lr, decay))
+                found, parameters, *memory = map(list, zip(*live, strict=True))
+                with self._no_grad():
+                    self._update(found, parameters, memory, *factors)
+
+
+@functools.lru_cache(64)
+def representable(factor: float, dtype: Any) -> float:
+    """torch raises on a factor that overflows. Such a run should diverge like any other."""
+    import torch
+
+    largest = torch.finfo(dtype).max
+    return max(-largest, min(factor, largest))

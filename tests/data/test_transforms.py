@@ -13,7 +13,7 @@ from pcbias._conditions.condition import Condition
 from pcbias._data import loading
 from pcbias._data.prepare import Preparer
 from pcbias._data.standardise import standardise
-from pcbias._data.transforms import inputs
+from pcbias._data import inputs
 from pcbias._sweep.sweep import plan_of
 from pcbias._theory import optimum
 

@@ -11,7 +11,6 @@ from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
 from pcbias._models.deep_lda import network
 from pcbias._models.deep_lda.objective import Scatter
-from pcbias._models.deep_lda.training import DiagonalEnsemble
 from pcbias.analysis._claims.trajectories import at_loss
 
 DATA = images(90, (1, 2, 3))
@@ -20,7 +19,7 @@ DATA = images(90, (1, 2, 3))
 def run(dataset=None, members=range(4), **settings):
     condition = Condition.of(model="diagonal", **settings)
     data = prepare(dataset, condition)[0] if condition.uses_data else None
-    ensemble = DiagonalEnsemble(condition, data, members)
+    ensemble = condition.part("model").trainer(condition, data, members)
     list(ensemble)
     return ensemble
 

@@ -12,7 +12,7 @@ import pcbias
 from helpers import images, quickly, read, save
 from pcbias import Grid, InputError, Sweep
 from pcbias._data.dataset import Outline
-from pcbias._models.user import torchvision_models
+from pcbias._models import torchvision_models
 from pcbias._models.user_tryout import try_network
 from reference import own
 

@@ -27,6 +27,8 @@ def pinned(kind):
 def test_a_call_that_worked_still_binds(release, name):
     found, before = pkgutil.resolve_name(name), RELEASES[release]["signatures"][name]
     now = released.parameters(found) if before else []
+    required = {key for key, _, default in before if default is None}  # These may gain a default.
+    now = [[key, kind, None if key in required else default] for key, kind, default in now]
     positional = [parameter for parameter in before if parameter[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(positional)] == positional and all(parameter in now for parameter in before)
     assert all(p in before or p[2] is not None or p[1].startswith("VAR") for p in now)

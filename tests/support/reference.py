@@ -38,7 +38,7 @@ def resumed(c, data, members, device="cpu"):
     return fresh
 
 
-def plain_loop(c, data, member):
+def plain_loop(c, data, member, own_loss=None):
     """One network's training logits [epochs + 1, n, K], sharing only its seeds with the product."""
     seeds = Seeds(c.entropy(data.data_id), member)
     network = networks_of(c).build(c, data.shape, data.classes, seeds.initialisation())
@@ -68,7 +68,9 @@ def plain_loop(c, data, member):
         for rows, labels in zip(*(t.split(c.batch_size) for t in (inputs, y[order])), strict=True):
             with torch.autocast("cpu", enabled=c.precision == "bfloat16"):
                 out = network.train()(rows.flatten(1).clone()).to(x.dtype)
-            if c.loss == "squared":
+            if own_loss:
+                loss = own_loss(out, labels).mean()
+            elif c.loss == "squared":
                 loss = ((out - functional.one_hot(labels, data.classes)) ** 2).sum(1).mean() / 2
             else:
                 loss = functional.cross_entropy(out, labels)

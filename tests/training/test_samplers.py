@@ -9,12 +9,12 @@ import torch
 from pcbias._conditions.condition import Condition
 from pcbias._measurements.held_out import members_to_cover
 from pcbias._models import trainer_for
-from pcbias._training.samplers import Sampler, order_for
+from pcbias._training.samplers import Order, order_for
 from pcbias._training.seeds import Seeds
 from reference import final_logits, noise, plain_loop
 
 
-class FirstRows(Sampler):
+class FirstRows(Order):
     size = 12
 
     def rows(self, seeds, epoch):

@@ -20,10 +20,10 @@ from pcbias._training.losses import loss
 _LAZY = {
     "Recorder": "_recorder.recorder",
     "Results": "_results",
-    "Snapshot": "_measurements._user",
+    "Snapshot": "_measurements._snapshot",
     "TrainingSplit": "_data.training_split",
     "experiment": "analysis._claims.experiment",
-    "measurement": "_measurements._user",
+    "measurement": "_measurements._declaration",
 }
 
 if TYPE_CHECKING:

@@ -48,5 +48,20 @@ list_parts(
         "_training.optimisers.adamw",
     ],
 )
+list_parts(
+    "measurement",
+    "_measurements._declaration:Measurement",
+    [
+        "_measurements.convergence",
+        "_measurements.projections",
+        "_measurements.penultimate",
+        "_measurements.weights",
+        "_measurements.held_out",
+        "_measurements.gradient_scale",
+        "_measurements.forecast",
+        "_measurements.step_residual",
+        "_measurements.evolution",
+    ],
+)
 
 add_settings_of_parts()

@@ -14,12 +14,12 @@ from pcbias._training.seeds import Seeds
 
 
 def trained_network(store: Store, id: str, condition: Condition, member: int) -> nn.Module:
-    member, table = WHOLE.parse("member", member), weights.MEASUREMENT.name
+    member, table = WHOLE.parse("member", member), "weights"
     if member not in (stored := store.survey().measured(id, [table])):
         remedy = 'Run its sweep with measure=["weights"]'
         if stored:
             remedy = f"They are stored for {spans(stored)}"
-        elif not weights.MEASUREMENT.suits(condition):
+        elif not condition.classifier:
             remedy = "They are kept only of classifiers that pcbias trains"
         raise InputError(f"Member {member} of condition {id} has no stored weights. {remedy}.")
     data_id = store.conditions([id])[id]["data_id"]

@@ -76,7 +76,7 @@ class Ensemble:
             for split, y in labels.items()
         }
         self._diverged: dict[int, str] = {}
-        setup = Setup(
+        self._setup = Setup(
             condition,
             data,
             self._x,
@@ -87,7 +87,7 @@ class Ensemble:
             self._diverged,
             seen["train"],
         )
-        self._probes = {each.name: each.probe(setup) for each in measurements if each.probe}
+        self._probes = {m.name: m.probe(self._setup) for m in measurements if m.probe}
         self._epoch = 0
         self.between_epochs = False  # Whether a checkpoint can be taken now.
 
@@ -96,16 +96,15 @@ class Ensemble:
         step = self._epoch * self._steps_per_epoch
         if step == 0:
             self._seed(0)
-            self._record_step(step)
             self._record_epoch(0)
         while self._epoch < self._condition.epochs and len(self._diverged) < len(self._members):
             self.between_epochs = False
             self._seed(self._epoch + 1)
             for step in self._train_epoch():
-                self._record_step(step)
+                if step % self._steps_per_epoch:  # The last waits until divergence is known.
+                    self._observe(step)
                 yield step / self._last_step
             self._epoch += 1
-            self.learner.flush()  # At every epoch, so that a checkpoint doesn't alter rounding.
             self._record_epoch(self._epoch)
             self.between_epochs = True
             yield step / self._last_step
@@ -158,7 +157,7 @@ class Ensemble:
             return
         rows, start = self._batches.rows(self._epoch + 1, self._seeds), 0
         for stop in range(1, self._steps_per_epoch + 1):
-            read = any(probe.reads_at(first + stop) for probe in self._probes.values())
+            read = any(p.needs(self._setup.moment(first + stop)) for p in self._probes.values())
             if read or stop in (self._steps_per_epoch, start + _MOST_STEPS):
                 own = rows[:, start * c.batch_size : stop * c.batch_size]
                 rates = [
@@ -178,9 +177,9 @@ class Ensemble:
         tables = learning_tables(self._recorders.values(), rows, keys, self._steps_per_epoch)
         return tables | {name: probe.table(rows, keys) for name, probe in self._probes.items()}
 
-    def _record_step(self, step: int) -> None:
+    def _observe(self, step: int) -> None:
         for probe in self._probes.values():
-            probe.after_step(step, self.learner)
+            probe.observe(self._setup.moment(step), self.learner)
 
     def _record_epoch(self, epoch: int) -> None:
         softmax = self._condition.part("loss").softmax
@@ -191,8 +190,7 @@ class Ensemble:
         for row in np.flatnonzero(~(np.abs(loss) < BLOW_UP * np.maximum(np.abs(first), 1.0))):
             reason = f"train loss was {loss[row]:.3g} after epoch {epoch}"
             self._diverged.setdefault(self._members[row], reason)
-        for probe in self._probes.values():
-            probe.after_epoch(epoch, self.learner)
+        self._observe(epoch * self._steps_per_epoch)
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         with warnings.catch_warnings():  # Ray's arrays are read-only, and we only read them.

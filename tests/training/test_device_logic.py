@@ -7,8 +7,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
-from pcbias._measurements import built_in
-from pcbias._models import family_of, trainer_for
+from pcbias._conditions.user_code.code import Captures
+from pcbias._measurements._declaration import resolve_measurements
+from pcbias._models import trainer_for
 from pcbias._training.ensemble import Ensemble
 from pcbias._training.steps.cuda_graphs import Replay
 from reference import final_logits, noise
@@ -86,7 +87,7 @@ def test_replayed_steps_equal_ordinary_ones(settings):
 def test_nothing_crosses_to_the_host_inside_an_epoch(settings, monkeypatch):
     """A tensor on the meta device has no values, so any attempt to read one raises."""
     c = Condition.of(**settings, batch_size=6, epochs=1)
-    measure = () if c.model == "vgg19" else (built_in("convergence"),)
+    measure = () if c.model == "vgg19" else resolve_measurements("test", ["convergence"], Captures())
     data = noise(c, 9)
     monkeypatch.setattr(Ensemble, "_record_epoch", lambda *_: None)
     ensemble = trainer_for(c, data, (0, 1), "meta", measure)
@@ -109,7 +110,7 @@ def test_no_product_on_a_gpu_needs_a_compiler():
 def test_a_card_takes_several_small_cnns_at_once():
     def cost(model):
         c = Condition(model=model)
-        return family_of(c).cost(c, Outline("", (3, 32, 32), 5, 2500, 500))
+        return c.part("model").cost(c, Outline("", (3, 32, 32), 5, 2500, 500))
 
     models = ["linear-stvgg", "stvgg", "vgg19", "own"]
     assert [cost(model).stack(on_gpu=True) for model in models] == [10, 5, 1, 1]

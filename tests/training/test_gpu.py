@@ -14,7 +14,8 @@ import torch
 from pcbias._bench.cases import CASES
 from pcbias._bench.compare import compare
 from pcbias._conditions.condition import Condition
-from pcbias._measurements.convergence import MEASUREMENT
+from pcbias._conditions.user_code.code import Captures
+from pcbias._measurements._declaration import resolve_measurements
 from pcbias._models import trainer_for
 from pcbias._training.device import gpu_obstacle
 from pcbias._training.steps.cuda_graphs import Replay
@@ -24,20 +25,23 @@ DEVICE = os.environ.get("PCBIAS_TEST_DEVICE") or ("cuda" if torch.cuda.is_availa
 pytestmark = pytest.mark.skipif(not DEVICE, reason="needs a CUDA GPU")
 cuda_only = pytest.mark.skipif(DEVICE != "cuda", reason="needs a CUDA GPU")
 
+SCALE = 1 if DEVICE == "cuda" else 0.2  # A CPU only keeps these tests in working order.
 WITHOUT_DROPOUT = [
     {"widths": "400x400", "bias": True, "weight_decay": 0.01, "flip": True, "crop": 2},
     {"width": 16, "optimizer": "adamw"},
     {"model": "mlp", "width": 16, "bias": True, "momentum": 0.9},
-    {"model": "linear-stvgg", "filter_scale": 0.25},
-    {"model": "vgg19", "filter_scale": 0.125, "lr": 1e-5},
+    {"model": "linear-stvgg", "filter_scale": 0.25 * SCALE},
+    {"model": "vgg19", "filter_scale": 0.125 * SCALE, "lr": 1e-5},
 ]
-STVGG = {"model": "stvgg", "filter_scale": 0.25}
+STVGG = {"model": "stvgg", "filter_scale": 0.25 * SCALE}
 MODELS = [*WITHOUT_DROPOUT, STVGG, {**STVGG, "optimizer": "adamw"}]
 
 
 def condition(settings, precision="float64"):
     """On 20 examples: two rates, each long enough to be captured."""
     schedule = {"lr": 0.003, "lr_decay": 2, "lr_decay_every": 15, "epochs": 10, "batch_size": 8}
+    if DEVICE != "cuda":
+        schedule |= {"lr_decay_every": 6, "epochs": 4}
     return Condition.of(**schedule | settings, precision=precision)
 
 
@@ -53,7 +57,8 @@ def assert_close(found, expected):
 def test_a_gpu_gives_the_cpus_results(settings):
     c = condition(settings)
     data = noise(c)
-    data, measure = dataclasses.replace(data, extras={"basis": np.eye(5, 768)}), [MEASUREMENT]
+    data = dataclasses.replace(data, extras={"basis": np.eye(5, 768)})
+    measure = resolve_measurements("test", ["convergence"], Captures())
     cpu, gpu = (trainer_for(c, data, (0, 1), device, measure) for device in ("cpu", DEVICE))
     assert_close(final_logits(gpu, data, DEVICE), final_logits(cpu, data))
     found, expected = gpu.results().tables, cpu.results().tables

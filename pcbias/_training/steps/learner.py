@@ -35,7 +35,7 @@ class Learner(ABC):
 
     @abstractmethod
     def flush(self) -> list[Tensor]:
-        """Finish any work that was put off, and return every tensor that later steps depend on."""
+        """Every tensor that later steps depend on."""
 
     def state(self) -> Any:
         """For a checkpoint, so tensors and plain values alone."""
@@ -62,7 +62,7 @@ class Learner(ABC):
         raise TypeError("the network has a compact matrix")
 
     def layers(self) -> list[Tensor]:
-        """A dense network's weights [M, out, in], first layer first. This flushes nothing."""
+        """A dense network's weights [M, out, in], first layer first."""
         raise TypeError("the network isn't dense")
 
     def features(self, x: Tensor) -> Tensor:

@@ -1,0 +1,1 @@
+from pcbias._data.standardise import standardise  # noqa: F401  # moved

@@ -28,7 +28,8 @@ _LAZY = {
 
 if TYPE_CHECKING:
     from pcbias._data.training_split import TrainingSplit
-    from pcbias._measurements._user import Snapshot, measurement
+    from pcbias._measurements._declaration import measurement
+    from pcbias._measurements._snapshot import Snapshot
     from pcbias._recorder.recorder import Recorder
     from pcbias._results import Results
     from pcbias.analysis._claims.experiment import experiment

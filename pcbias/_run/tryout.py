@@ -24,7 +24,7 @@ from pcbias._conditions.user_code.fingerprint import Fingerprint
 from pcbias._conditions.user_code.observer import Observer, may_read
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.prepare import Preparer
-from pcbias._measurements._measurement import Measurement
+from pcbias._measurements._declaration import PlannedMeasurement
 from pcbias._run.ensemble import PlannedEnsemble, prepared
 
 Work = Callable[[], object]
@@ -108,7 +108,7 @@ def _first_calls(
     def is_doubtful(label: str) -> bool:
         return (found := capture.fingerprint(label)) is not None and may_read(found)
 
-    def set_up(part: Call | Measurement, each: PlannedEnsemble) -> Work:
+    def set_up(part: Call | PlannedMeasurement, each: PlannedEnsemble) -> Work:
         c, data = each.condition, each.data
         assert data
         if not isinstance(part, Call):
@@ -174,7 +174,7 @@ def _try_loss(c: Condition, data: Outline) -> None:
 
 
 def _measuring(
-    ensemble: PlannedEnsemble, measurements: tuple[Measurement, ...], preparer: Preparer
+    ensemble: PlannedEnsemble, measurements: tuple[PlannedMeasurement, ...], preparer: Preparer
 ) -> Work:
     """A call of the measurements on one untrained network, on the CPU."""
     from pcbias._training.ensemble import Ensemble  # Only these runs wait for torch.

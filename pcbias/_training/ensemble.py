@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from pcbias._base.version import provenance
 from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
-from pcbias._measurements._measurement import Measurement
+from pcbias._measurements._declaration import PlannedMeasurement
 from pcbias._measurements._probe import Keys, Probe, Setup
 from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
@@ -41,7 +41,7 @@ class Ensemble:
         data: Prepared,
         members: Sequence[int],
         device: str = "cpu",
-        measurements: Sequence[Measurement] = (),
+        measurements: Sequence[PlannedMeasurement] = (),
     ) -> None:
         self._started = time.perf_counter()
         self._condition, self._id = condition, condition.identity(data.data_id)

@@ -90,7 +90,9 @@ def test_every_setting_changes_the_id_where_it_applies(key):
     bases = {}, dense, dense | {"amplify_to": 0.5}, {"model": "stvgg"}, {"model": "diagonal"}
     base, setting = next(b for b in bases if key in Condition.of(**b).settings()), SETTINGS[key]
     now = getattr(Condition.of(**base), key)
-    others = setting.choices or {int: [7], float: [0.7, 3], bool: [True], str: ["8x4"]}[setting.kind]
+    others = (
+        setting.choices or {int: [7], float: [0.7, 3], bool: [True], str: ["8x4"]}[setting.kind]
+    )
     others = [value for value in others if setting.rule.allows(value)]
     ids = {identity(**base | {key: value}) for value in {now, *others}}
     assert len(ids) == len({now, *others}) > 1

@@ -10,10 +10,9 @@ import helpers
 from helpers import images, save
 from pcbias import Grid, Sweep
 from pcbias._conditions.condition import Condition
-from pcbias._data import loading
+from pcbias._data import inputs, loading
 from pcbias._data.prepare import Preparer
 from pcbias._data.standardise import standardise
-from pcbias._data import inputs
 from pcbias._sweep.sweep import plan_of
 from pcbias._theory import optimum
 

@@ -6,8 +6,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from pcbias._conditions.condition import Condition
-from pcbias._data.dataset import Outline
 from pcbias._conditions.user_code.code import Captures
+from pcbias._data.dataset import Outline
 from pcbias._measurements._declaration import resolve_measurements
 from pcbias._models import trainer_for
 from pcbias._training.ensemble import Ensemble
@@ -87,7 +87,9 @@ def test_replayed_steps_equal_ordinary_ones(settings):
 def test_nothing_crosses_to_the_host_inside_an_epoch(settings, monkeypatch):
     """A tensor on the meta device has no values, so any attempt to read one raises."""
     c = Condition.of(**settings, batch_size=6, epochs=1)
-    measure = () if c.model == "vgg19" else resolve_measurements("test", ["convergence"], Captures())
+    measure = (
+        () if c.model == "vgg19" else resolve_measurements("test", ["convergence"], Captures())
+    )
     data = noise(c, 9)
     monkeypatch.setattr(Ensemble, "_record_epoch", lambda *_: None)
     ensemble = trainer_for(c, data, (0, 1), "meta", measure)

@@ -69,7 +69,10 @@ def test_it_equals_a_plain_loop(loss, step, members, settings):
     data = Preparer(TOY).prepare(c)
     ensemble = c.part("model").trainer(c, data, range(members))
     assert type(ensemble.learner).__name__ == step
-    logits, function = final_logits(ensemble, data), functools.partial(loss, **loss.combinations()[0])
+    logits, function = (
+        final_logits(ensemble, data),
+        functools.partial(loss, **loss.combinations()[0]),
+    )
     curves = ensemble.results().tables["curves"].to_pandas().query("split == 'train'")
     for member in {0, members - 1}:
         expected = plain_loop(c, data, member, function)

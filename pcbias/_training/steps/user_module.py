@@ -7,6 +7,7 @@ all else that the network can reach is hashed when it is built, and if a hash ha
 member gets no checkpoint.
 """
 
+import builtins
 import contextlib
 import threading
 import weakref
@@ -53,7 +54,7 @@ class UserModule(Autograd):
             return x.new_full((1, self.logits(x).shape[1], x.shape[1]), torch.nan)
 
     def flush(self) -> list[Tensor]:
-        return self._optimiser.state  # `forward` may replace the others, so they go by name.
+        return self._optimiser.state  # `state` saves the other tensors by name.
 
     def state(self) -> Any:
         """Raises `Unsaveable` if training has changed anything that this leaves out."""
@@ -131,7 +132,7 @@ class UserModule(Autograd):
             for name, value in values.items():
                 try:
                     found[path, name] = hasher.hash(value)
-                except Exception as error:  # As for an iterator, an open file or TorchScript.
+                except Exception as error:  # As for a generator, an open file or TorchScript.
                     raise self._unsaveable(f"pcbias can't tell if {name} changes") from error
         return found
 
@@ -152,9 +153,12 @@ class _StateHasher(Fingerprint):
         super().__init__("", None)
 
     def hash(self, value: object) -> str:
-        """Equal objects hash alike, since loading a measurement may replace a class's globals."""
+        """Unlike `Fingerprint`, this ignores whether two references lead to one object or to two.
+
+        Loading a measurement that names the network's class replaces its globals with equal copies.
+        """
         if isinstance(value, CodeType):  # Describing it by its source is slow.
-            return str(hash(value))
+            return str(builtins.hash(value))
         if type(value) in (dict, OrderedDict, set) and not value:  # Each module has a dozen.
             return ""
         if id(value) not in self._known:

@@ -17,7 +17,7 @@ from torch.nn.parameter import is_lazy
 
 from pcbias._base.errors import InputError, first_line
 from pcbias._conditions.models import RECORDED
-from pcbias._conditions.naming import format_value
+from pcbias._conditions.rules import format_value
 from pcbias._conditions.settings import digest
 from pcbias._training.outputs import output_rows
 

@@ -200,7 +200,10 @@ class Recorder:
         store.add("conditions", self._id, lambda: row)
         # Members may be numbered by their seeds, so the sweep asks for no particular count.
         asked = {"sweep": self._name, "condition": self._id, "members": 0}
-        asked |= {"analysis": DEFAULT_EXPERIMENT, "measurements": list(condition.traits.records)}
+        asked |= {
+            "analysis": DEFAULT_EXPERIMENT,
+            "measurements": list(condition.part("model").records),
+        }
         store.add_sweep(self._name, [asked])
 
     def _add(self, outputs: dict[str, Tensor]) -> None:

@@ -1,5 +1,10 @@
-"""A user's function as a value: named by what it does, and able to travel to workers."""
+"""A user's function as a value: a label that identifies it, and a pickle that takes it to workers.
 
+A plan captures each function, traces trial calls of it (`observer`), and captures it again with
+what those calls read. So the label's hash covers both the code and its files.
+"""
+
+import contextlib
 import functools
 import io
 import marshal
@@ -7,18 +12,42 @@ import pickle
 import pkgutil
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from types import CodeType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._conditions.user_code.reads import Reads
-from pcbias._conditions.user_code.variables_read import set_variables
+from pcbias._conditions.user_code.files_read import File, require_unchanged
+from pcbias._conditions.user_code.variables_read import Variables, set_variables
 
 if TYPE_CHECKING:
     from pcbias._conditions.user_code.fingerprint import Fingerprint
 
-_OF_THE_IMPORT = ("__builtins__", "__loader__", "__spec__")
+_SET_BY_IMPORT = ("__builtins__", "__loader__", "__spec__")
+
+
+@dataclass(frozen=True)
+class Reads:
+    """What a function takes from outside its code."""
+
+    files: Mapping[str, File] = field(default_factory=dict)  # By the path that the code gave.
+    variables: Variables = field(default_factory=dict)  # Of the environment.
+    modules: frozenset[str] = frozenset()  # Those that it imports by a computed name.
+    functions: tuple[str, ...] = ()  # Hashes of the user's code that it finds in a registry.
+
+    def __bool__(self) -> bool:
+        return bool(self.files or self.variables or self.modules or self.functions)
+
+    def content(self) -> list[object]:
+        """What to hash. It is the same for a copy of the files in another folder."""
+        files = sorted(self.files.items(), key=lambda item: (item[1].name, item[0]))
+        return [
+            [(file.name, file.digest) for _, file in files],
+            sorted(item for item in self.variables.items() if item[1] is not None),
+            [(name, sys.modules[name]) for name in sorted(self.modules)],
+            self.functions,
+        ]
 
 
 class UserCode(str):
@@ -32,12 +61,12 @@ class UserCode(str):
     reads = Reads()
 
     def load(self) -> Callable[..., Any]:
-        """The pickle was made in this run, from the user's own file. None comes from a store."""
+        """A fresh copy of the function. The pickle is from this run, and never from a store."""
         assert self.pickled is not None
-        self.reads.check_files(short_name(self))
+        require_unchanged(self.reads.files, short_name(self))
         set_variables(self.reads.variables)  # To the values that the id was made from.
         function, modules = pickle.loads(self.pickled)
-        for module in modules:  # For the function to import, where the originals are absent.
+        for module in modules:  # So that the function can import them on a worker.
             if getattr(sys.modules.get(module.__name__), "__spec__", None) is None:
                 sys.modules[module.__name__] = module
         return function
@@ -70,20 +99,21 @@ def capture(function: Callable[..., Any], version: str | None = None) -> UserCod
 
 
 class Captures:
-    """Captures each function of a run once, and sees that no two of them share a label."""
+    """Captures each function of a run once, and checks that no two of them share a label."""
 
     def __init__(self) -> None:
         self._by_function: dict[tuple[int, str | None], tuple[UserCode, object]] = {}
         self._by_label: dict[str, UserCode] = {}
+        # These are by the label that the code has before its reads are known.
         self._unpinned: dict[str, Fingerprint] = {}
-        self._reads: dict[str, Reads] = {}  # By the label that the code has without them.
-        self._revised: dict[str, UserCode] = {}
+        self._reads: dict[str, Reads] = {}
+        self._with_reads: dict[str, UserCode] = {}
 
     def __call__(self, function: Callable[..., Any], version: str | None) -> UserCode:
         key = id(function), version  # A callable object needn't be hashable.
         if key not in self._by_function:
             code, found = _captured(function, version, Reads())
-            self._by_function[key] = code, function
+            self._by_function[key] = code, function  # Held, so that its id isn't reused.
             if version is None:
                 self._unpinned[code] = found
         code = self._by_function[key][0]
@@ -92,46 +122,39 @@ class Captures:
                 f"Two different functions are both pinned as {code}. "
                 "Give one of them another name or version."
             )
-        if code in self._reads and code not in self._revised:
-            self._revised[code] = _captured(function, None, self._reads[code])[0]
-        return self._revised.get(code, code)
+        if code in self._reads and code not in self._with_reads:
+            self._with_reads[code] = _captured(function, None, self._reads[code])[0]
+        return self._with_reads.get(code, code)
 
     def fingerprint(self, label: str) -> "Fingerprint | None":
         """None if the part is built in or pinned, so that what it reads doesn't matter."""
         return self._unpinned.get(label)
 
     def add_reads(self, label: str, reads: Reads) -> None:
-        """From now on, the function is captured with them."""
+        """From now on, the function's label covers these reads too."""
         self._reads[label] = reads
 
 
 def _captured(
     function: Callable[..., Any], version: str | None, reads: Reads
 ) -> tuple[UserCode, "Fingerprint"]:
-    import cloudpickle
-
-    from pcbias._conditions.user_code.fingerprint import (
-        Fingerprint,  # Slow to import, and seldom needed.
-    )
+    # Slow to import, and only users' parts need it.
+    from pcbias._conditions.user_code.fingerprint import Fingerprint
 
     name = name_of(function)
     found = Fingerprint(name, (function, reads.content()) if reads else function)
     code = UserCode(f"{name}@{found.digest if version is None else f'v{version}'}")
-    code.digest, code.reads = found.digest, reads.for_workers()
+    code.digest, code.reads = found.digest, Reads(reads.files, reads.variables)
     imported = [m for m in found.modules if m.__name__ in {*found.imported, *reads.modules}]
-    for module in found.modules:  # Workers don't have the user's files.
-        cloudpickle.register_pickle_by_value(module)
     try:
-        code.pickled = _dumps((function, imported), found.modules)
+        code.pickled = _pickle((function, imported), found.modules)
     except Exception as error:
         raise InputError(f"{name} can't be sent to a worker: {first_line(error)}.") from error
-    finally:
-        for module in found.modules:
-            cloudpickle.unregister_pickle_by_value(module)
     return code, found
 
 
-def _dumps(root: object, modules: set[ModuleType]) -> bytes:
+def _pickle(root: object, modules: set[ModuleType]) -> bytes:
+    """The user's `modules` go by value, since workers don't have their files."""
     import cloudpickle
 
     from pcbias._conditions.user_code.fingerprint import is_cached, process_global
@@ -145,16 +168,20 @@ def _dumps(root: object, modules: set[ModuleType]) -> bytes:
             if isinstance(value, CodeType):  # cloudpickle drops the file, which errors must name.
                 return marshal.loads, (marshal.dumps(value),)
             if isinstance(value, ModuleType) and value in modules:
-                # cloudpickle's own way never ends on modules that import each other.
-                state = {k: v for k, v in vars(value).items() if k not in _OF_THE_IMPORT}
+                # cloudpickle recurses without end on modules that import each other.
+                state = {k: v for k, v in vars(value).items() if k not in _SET_BY_IMPORT}
                 return ModuleType, (value.__name__,), state
             reduced = super().reducer_override(value)
             if isinstance(value, type) and reduced is not NotImplemented and len(reduced) > 2:
-                # Under its own id, a class that is loaded in this process overwrites the original,
-                # whose methods then stop seeing the user's globals.
+                # Give the copy another id. Otherwise loading it in this process would overwrite
+                # the original class, whose methods would stop seeing the user's globals.
                 make, (*definition, tracking_id, extra), *state = reduced
                 return make, (*definition, f"{tracking_id}-copy", extra), *state
             return reduced
 
-    Pickler(buffer := io.BytesIO()).dump(root)
+    with contextlib.ExitStack() as stack:
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        Pickler(buffer := io.BytesIO()).dump(root)
     return buffer.getvalue()

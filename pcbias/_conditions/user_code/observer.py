@@ -16,10 +16,10 @@ from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.user_code.code import Reads
 from pcbias._conditions.user_code.files_read import LONGEST_PATH, FilesRead
 from pcbias._conditions.user_code.fingerprint import Fingerprint, closure_of
 from pcbias._conditions.user_code.paths_in_source import READER
-from pcbias._conditions.user_code.reads import Reads
 from pcbias._conditions.user_code.source import is_installed, is_own, is_own_frame, nested
 from pcbias._conditions.user_code.variables_read import VariablesRead, accesses_environment
 

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias._conditions.naming import format_value
+from pcbias._conditions.rules import format_value
 from pcbias._conditions.settings import DEFAULTS
 from pcbias.analysis._claims import trajectories as lda
 from pcbias.analysis._figures import plots

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from scipy.special import bdtr
 
 from pcbias._base.words import least_to_most
-from pcbias._conditions.naming import format_value
+from pcbias._conditions.rules import format_value
 from pcbias.analysis._figures import condition as panels
 from pcbias.analysis._figures.plots import grid
 from pcbias.analysis._figures.style import GREY, INK, add_key, colour, look, wrap

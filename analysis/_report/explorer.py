@@ -17,7 +17,7 @@ import numpy as np
 import pyarrow.compute as pc
 from PIL import Image
 
-from pcbias._conditions.naming import format_value
+from pcbias._conditions.rules import format_value
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._figures.condition import convergence_of, shares_of_start

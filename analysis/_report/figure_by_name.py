@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.condition import SETTINGS
 from pcbias._conditions.models import DEFAULT_EXPERIMENT
-from pcbias._conditions.settings import RULES
 from pcbias.analysis._claims.experiment import Experiment, built_in_names, find
 from pcbias.analysis._claims.outputs import Card, Picture
 from pcbias.analysis._figures.forecasts import prediction
@@ -34,7 +34,7 @@ def draw_named(
     """
     selection, rest = whole.narrowed(where)
     if rest:
-        raise unknown("setting", next(iter(rest)), ["sweep", "dataset", "condition", *RULES])
+        raise unknown("setting", next(iter(rest)), ["sweep", "dataset", "condition", *SETTINGS])
     narrowed = bool(where.keys() - {*OF_A_STUDY})
     others = [each for each in selection.evidence if each.study.analysis != DEFAULT_EXPERIMENT]
     names: dict[str, None] = {}

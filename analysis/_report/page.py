@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pcbias._base.version import VERSION
 from pcbias._base.words import count
-from pcbias._conditions.naming import format_value
+from pcbias._conditions.rules import format_value
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import Row
 from pcbias.analysis._claims.claim import tally

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from pcbias._conditions.naming import format_value
+from pcbias._conditions.rules import format_value
 from pcbias._conditions.settings import digest
 from pcbias._store.running import Activity
 from pcbias._store.schemas import Row

@@ -11,7 +11,7 @@ import pytest
 
 from helpers import ROOT, call, fill, images, read, save, snapshot
 from pcbias._data import loading
-from pcbias._data.transforms.standardise import standardise
+from pcbias._data.standardise import standardise
 from pcbias._store.schemas import to_array
 from pcbias.analysis._figures import style
 from pcbias.analysis._report.folder import write_report

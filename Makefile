@@ -1,13 +1,20 @@
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-cluster gpu-check lint
+.PHONY: demo test test-quick test-cluster gpu-check lint
 
 demo:
 	infra/install.sh .venv
 	$(BIN)/pcbias run loc --preset quick
 
+# Three workers keep two cores busy, since some tests wait on Ray and on servers.
 test: lint
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -n 3
+
+# For use while editing: the results pinned through public names, and the layers that compute them.
+test-quick:
+	infra/install.sh .venv dev
+	$(PYTEST) -n 2 $(addprefix tests/,public conditions training models measurements)
 
 # For a GPU host, with the Python that it has. DATASET is a name, or the path of a copy.
 gpu-check:

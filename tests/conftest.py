@@ -36,27 +36,12 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # The workers inherit both.
     for package in ("pcbias", "analysis", "sweeps"):
         compileall.compile_dir(Path(__file__).parents[1] / package, quiet=2)
 
-SLOWEST = [
-    f"test_{name}.py"
-    for name in (
-        "paper",
-        "live",
-        "gpu_check",
-        "manual",
-        "sweep",
-        "wheel",
-        "notebook",
-        "collect",
-        "failures",
-        "executors",
-        "report",
-    )
-]
+SLOW_FOLDERS = "e2e", "mlflow_view", "store", "run", "release", "analysis"
 
 
 def pytest_collection_modifyitems(items):
-    """The files that wait on Ray go first, so that the workers finish together."""
-    items.sort(key=lambda item: (*SLOWEST, item.path.name).index(item.path.name))
+    """The folders with long tests go first, so that the workers finish together."""
+    items.sort(key=lambda item: (*SLOW_FOLDERS, item.path.parent.name).index(item.path.parent.name))
 
 
 def pytest_collection_finish():

@@ -17,9 +17,10 @@ import pyarrow.parquet as pq
 from pcbias import Grid, Sweep
 from pcbias._cli.main import main
 from pcbias._conditions.settings import Condition
+from pcbias._conditions.user_code.code import Captures
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
-from pcbias._measurements import built_in
+from pcbias._measurements._declaration import resolve_measurements
 from pcbias._run.ensemble import PlannedEnsemble, prepared
 from pcbias._store.schemas import to_array
 from pcbias._store.store import Store
@@ -81,7 +82,8 @@ def save(path, dataset, **changes):
 
 def prepare(dataset, condition, measure=()):
     """The data as a run prepares them, and those of the measurements that suit the condition."""
-    suited = tuple(each for each in map(built_in, measure) if each.suits(condition))
+    measurements = resolve_measurements("s", measure, Captures())
+    suited = tuple(each for each in measurements if each.suits(condition))
     planned = PlannedEnsemble("", dataset.id, dataset.outline, condition, 1, suited)
     return prepared(planned, Preparer(dataset, rule=condition.standardise)), suited
 

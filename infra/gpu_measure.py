@@ -14,7 +14,7 @@ from pcbias._conditions.settings import Condition
 from pcbias._models.cnn.networks import build
 from pcbias._store.store import Store
 from pcbias._sweep.sweep import plan_of
-from pcbias._training.cards import obstacle
+from pcbias._training.device import gpu_obstacle
 from pcbias._training.precision import apply_precision, autocast
 from pcbias.sweeps.loc import sweep
 
@@ -74,7 +74,7 @@ def layouts(tiny: bool) -> dict[str, float]:
 
 if __name__ == "__main__":
     name, size, dataset, scratch = sys.argv[1:]
-    if size != "tiny" and (why := obstacle()):
+    if size != "tiny" and (why := gpu_obstacle()):
         sys.exit(f"There is no usable GPU on this host: {why}.")
     tiny = size == "tiny"
     figures = grid(tiny, dataset, Path(scratch)) if name == "grid" else layouts(tiny)

@@ -19,8 +19,7 @@ from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED
-from pcbias._data.transforms import steps_of
-from pcbias._data.transforms.labels import labels_key
+from pcbias._data.transforms import of_labels, steps_of
 from pcbias._measurements._cadence import LOG_STEPS, Cadence, Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Sizes, Stack
@@ -46,7 +45,7 @@ class Convergence(Probe):
     def extras(condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
         c, extras = condition, {"basis": preparer.spectrum(UNCENTRED).directions}
         if c.linear and covers_loss(c) and not c.sampled:
-            key = "optimum", steps_of(c), c.dtype, labels_key(c), c.loss, c.has_biases
+            key = "optimum", steps_of(c), c.dtype, of_labels(c), c.loss, c.has_biases
             extras["optimum"] = preparer.once(key, lambda: _optimum(c, preparer))
         return extras
 

@@ -7,7 +7,7 @@ from torch import nn
 
 from helpers import images, quickly
 from pcbias import Data, Grid, InputError, Results, Sweep
-from pcbias._data.transforms.standardise import standardise
+from pcbias._data.standardise import standardise
 
 TOY = images(30, (1, 8, 8))
 DATA = Data((TOY.x_train[:, 0], TOY.y_train), test=(TOY.x_test[:, 0], TOY.y_test))

@@ -9,7 +9,7 @@ from helpers import blank_figures, call, column, fill, images, read, scores, tra
 from pcbias._conditions.models import FULL_BATCH
 from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Preparer
-from pcbias._data.transforms.standardise import standardise
+from pcbias._data.standardise import standardise
 from pcbias._models.classifier import networks_of
 from pcbias._theory.closed_form import closed_form
 from pcbias._theory.scales import scales

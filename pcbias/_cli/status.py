@@ -3,17 +3,14 @@
 from argparse import Namespace
 from collections import Counter, defaultdict
 
-from pcbias._base.terminal import say
-from pcbias._cli import display
+from pcbias._base.terminal import say, say_some, table
 from pcbias._cli.watch import watch
 from pcbias._conditions.naming import describe
 from pcbias._store.conditions import condition_of
-from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 
 _STATES = ("done", "missing", "diverged", "failed")
-_MOST_NAMED = 20
 
 
 def command(options: Namespace) -> int:
@@ -28,7 +25,7 @@ def command(options: Namespace) -> int:
         counts[asked["sweep"]].update(states, conditions=1)
         if states["missing"]:
             incomplete[asked["condition"]] = states["missing"]
-    display.table(
+    table(
         ["Sweep", "Conditions", *map(str.capitalize, _STATES)],
         (
             [sweep, *(count[key] for key in ("conditions", *_STATES))]
@@ -42,8 +39,8 @@ def command(options: Namespace) -> int:
         if id in incomplete or any(row["state"] != "done" for row in rows.values())
     ]
     names = {id: _name(row) for id, row in store.conditions(troubled).items()}
-    _say_some([f"Missing: {n} members of {names.get(id, id)}" for id, n in incomplete.items()])
-    name_troubles(inventory, names)
+    say_some([f"Missing: {n} members of {names.get(id, id)}" for id, n in incomplete.items()])
+    say_some(inventory.troubles_in_words(names))
     for fault in inventory.faults:
         say(fault.in_words(store.location))
     return 0
@@ -55,13 +52,5 @@ def _name(row: Row) -> str:
     return f"{row['dataset']} {describe(condition, list(condition.changed()))}"
 
 
-def name_troubles(inventory: Inventory, names: dict[str, str]) -> None:
-    """Name the members of these conditions that diverged or failed, with a reason for each."""
-    _say_some(inventory.troubles_in_words(names))
-
-
-def _say_some(lines: list[str]) -> None:
-    for line in lines[:_MOST_NAMED]:
-        say(line)
-    if len(lines) > _MOST_NAMED:
-        say(f"... and {len(lines) - _MOST_NAMED:,} more conditions. The report lists them all.")
+def name_troubles(inventory, names):  # type: ignore[no-untyped-def]  # moved
+    say_some(inventory.troubles_in_words(names))

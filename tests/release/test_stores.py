@@ -1,20 +1,25 @@
 """Stores that a release wrote open whole. The archives are never to be rewritten."""
 
+import json
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
+import boto3
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
+from matplotlib.figure import Figure
 
 import released
 import released_0_2
-from helpers import ROOT, member_tables, read, run, snapshot
+from helpers import BLANK_FIGURES, ROOT, member_tables, python, read, run, snapshot
 from pcbias import Data, Grid, Results, Sweep
 from pcbias._cli.main import main
 from pcbias._data.selection import hold_out
@@ -32,7 +37,9 @@ def unpacked(folder, archive="d088eeb.zip"):
 @pytest.fixture(scope="module")
 def reported(tmp_path_factory):
     store = unpacked(tmp_path_factory.mktemp("released"))
-    status, output = released.printed(main, "report", store)
+    # Each figure is built from the store. Only turning it into pixels, which is slow, is left out.
+    with mock.patch.object(Figure, "savefig", lambda self, file, **_: file.write(b"A figure")):
+        status, output = released.printed(main, "report", store, "--all-figures")
     assert status == 0
     return store, output
 
@@ -112,6 +119,70 @@ def test_the_first_store_of_format_2(tmp_path):
         assert_as_released(found, expected)
 
 
+@pytest.mark.parametrize("archive", ["d088eeb.zip", "0.2.0.zip"])
+def test_a_read_only_bucket_opens_whole_and_a_writable_one_is_upgraded(aws, tmp_path, archive):
+    folder, s3, bucket = unpacked(tmp_path / "old", archive), boto3.client("s3"), archive[:3] + "x"
+    s3.create_bucket(Bucket=bucket)
+    for path, content in snapshot(folder).items():
+        s3.put_object(Bucket=bucket, Key=f"old/{path}", Body=content)
+    writes = {"Effect": "Deny", "Principal": "*", "Action": ["s3:PutObject", "s3:DeleteObject"]}
+    policy = {
+        "Version": "2012-10-17",
+        "Statement": [writes | {"Resource": f"arn:aws:s3:::{bucket}/*"}],
+    }
+    s3.put_bucket_policy(Bucket=bucket, Policy=json.dumps(policy))
+    uri = f"s3://{bucket}/old"
+    assert released.printed(main, "status", uri) == released.printed(main, "status", folder)
+    assert released.printed(main, "collect", uri, tmp_path / "copy")[0] == 0
+    expected = read(folder, "expected/scores.parquet")
+    assert_as_released(scores(tmp_path / "copy"), expected)
+
+    s3.delete_bucket_policy(Bucket=bucket)
+    released.record(uri, 1)
+    for path in folder.glob("conditions/*"):
+        stored = s3.get_object(Bucket=bucket, Key=f"old/conditions/{path.name}")["Body"].read()
+        assert "test_copies" in pq.read_schema(pa.BufferReader(stored)).names
+    after = scores(uri)
+    trained = expected.condition[~expected.model.str.startswith("recorded")]
+    pd.testing.assert_frame_equal(
+        *(rows[rows.condition.isin(trained)] for rows in (after, scores(folder)))
+    )
+    assert after[~after.condition.isin(trained)].members.max() == (3 if "d088" in archive else 2)
+
+
+def test_read_only_folders_are_read_reported_on_and_collected(tmp_path):
+    archives = {"first": "format-1.zip", "second": "0.2.0.zip"}
+    stores = [unpacked(tmp_path / "old" / name, archive) for name, archive in archives.items()]
+    before = snapshot(old := tmp_path / "old")
+    # Root may write anywhere, unless it is in a user namespace in which it is nobody.
+    drop = ["unshare", "--user"] if os.geteuid() == 0 else []
+    if drop and subprocess.run([*drop, "true"], capture_output=True).returncode:
+        pytest.skip("root needs a user namespace to be refused a write")
+    program = """
+import contextlib, pcbias
+from pcbias._cli.main import main
+print([len(pcbias.Results(f"old/{name}").table("loc")) for name in ("first", "second")])
+for command in ("report old/first", "collect old/first first", "collect old/second second"):
+    with contextlib.suppress(SystemExit):
+        main(command.split())
+"""
+    subprocess.run(["chmod", "-R", "a-w", old], check=True)
+    try:
+        environment = os.environ | {"PCBIAS_CACHE": str(tmp_path / "cache")}
+        command = [*drop, sys.executable, "-c", BLANK_FIGURES + program]
+        result = subprocess.run(
+            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+        )
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", old], check=True)
+    rows = [6, len(read(stores[1], "expected/loc.parquet"))]
+    assert not result.stderr and result.stdout.startswith(str(rows)) and snapshot(old) == before
+    (page,) = (tmp_path / "cache").rglob("index.html")
+    assert f"Report: {page}" in result.stdout
+    for store in stores:
+        pd.testing.assert_frame_equal(scores(tmp_path / store.name), scores(store))
+
+
 def test_only_changed_conditions_are_trained_again_and_they_never_pool(tmp_path):
     """Under `holdout` each member has 12 rows, which batches of 8 don't divide."""
     before = read(store := unpacked(tmp_path, "0.2.0.zip"), "members")
@@ -167,6 +238,5 @@ def test_a_run_upgrades_the_store_and_trains_nothing(tmp_path):
     ("script", "shown"), [("loc", "Sweep everything"), ("random_labels", "fig8")]
 )
 def test_an_analysis_script_prints_its_own_experiment(reported, script, shown):
-    command = [sys.executable, ROOT / f"analysis/{script}.py", reported[0]]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert shown in output and "lda-balance" not in output
+    result = python(ROOT / f"analysis/{script}.py", reported[0])
+    assert result.returncode == 0 and shown in result.stdout and "lda-balance" not in result.stdout

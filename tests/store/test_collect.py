@@ -14,7 +14,19 @@ import pytest
 from pyarrow import fs
 
 import damage
-from helpers import ROOT, assert_same_results, call, fill, pcbias, quickly, read, sets, snapshot
+from helpers import (
+    BLANK_FIGURES,
+    ROOT,
+    assert_same_results,
+    blank_figures,
+    call,
+    fill,
+    python,
+    quickly,
+    read,
+    sets,
+    snapshot,
+)
 from mlflow_runs import client, runs, ui
 from pcbias import Data, Grid, Results, Sweep, experiment, measurement, transform
 from pcbias._mlflow.backend import Backend
@@ -184,10 +196,12 @@ def test_the_order_of_collecting_never_matters(tmp_path, seed):
     play_orders(tmp_path, seed)
 
 
-def test_every_command_works_on_s3(aws, tmp_path, capsys):
+def test_every_command_works_on_s3(aws, tmp_path, capsys, monkeypatch):
+    blank_figures(monkeypatch)
     uri = "s3://lab/a study"
     one = sets(depth=2, whiten="none", labels="real", amplify="none", members=12, **TINY)
-    result = pcbias("run", "loc", "--store", uri, *one, cwd=tmp_path)
+    program = BLANK_FIGURES + "from pcbias._cli.main import main; main()"
+    result = python("-c", program, "run", "loc", "--store", uri, *one, cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     assert result.stdout.endswith(f"Report: {uri}/report/index.html\n")
     assert "12 stored, 0 to train" in call(capsys, "run", "loc", "--store", uri, *one)[1]
@@ -197,7 +211,7 @@ def test_every_command_works_on_s3(aws, tmp_path, capsys):
         (run,) = runs(address).values()
         client(address).set_tag(run.info.run_id, "note", "mine")
         url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=condition.png"
-        assert urllib.request.urlopen(url).read().startswith(b"\x89PNG")
+        assert urllib.request.urlopen(url).read() == b"PNG"
 
     shutil.rmtree(tmp_path / "cache")  # As on a new machine, which gets the notes and the figures.
     sync(store := Store(uri))

@@ -26,10 +26,12 @@ COLUMNS = {  # By condition. The second is the first file, and the rest change a
 }
 
 
-def commit(store, id, member=0):
+def commit(store, id, member=0, metadata=None):
     asked = {"condition": id, "members": 2, "measurements": [TABLE], "analysis": "loc"}
     store.add_sweep("s", [asked])
     table = pa.Table.from_pylist([{"condition": id, "member": member} | COLUMNS[id]])
+    if metadata:
+        table = table.cast(pa.schema(field.with_metadata(metadata) for field in table.schema))
     store.commit(BlockResults.of(id, [member], {}, {TABLE: table}, 1.0, {}))
 
 
@@ -88,3 +90,14 @@ def test_a_sweep_leaves_them_aligned_and_reads_only_its_own(tmp_path):
     found = pa.concat_tables(pq.ParquetFile(file).read() for file in tmp_path.glob("sizes@*/*"))
     assert [found[f"width {w}"].drop_null().to_pylist() for w in (2, 3, 4)] == [[2], [3], [4]]
     assert [key for key in first.table("sizes") if key.startswith("width ")] == ["width 2"]
+
+
+def test_a_columns_metadata_outlasts_a_change_of_its_type(tmp_path):
+    store, meaning = Store(str(tmp_path), create=True), {b"description": b"A layer."}
+    for id in ("b" * 16, "c" * 16):
+        commit(store, id, metadata=meaning)
+    store.unify_columns([TABLE])
+    stored = [pq.read_schema(file).field("layer") for file in (tmp_path / TABLE).iterdir()]
+    assert [(field.type, field.metadata) for field in stored] == [(pa.string(), meaning)] * 2
+    (own,) = store.read_members(TABLE, "b" * 16, [0])
+    assert own.field("layer").type == pa.int64() and own.field("layer").metadata == meaning

@@ -1,8 +1,7 @@
-"""The one upgrade, which adds columns to `conditions`."""
+"""Reading what earlier releases wrote, and the one upgrade, which adds columns to `conditions`."""
 
 import itertools
 import json
-import os
 import shutil
 import signal
 import subprocess
@@ -102,31 +101,30 @@ def test_a_later_releases_setting_is_read_and_kept(tmp_path):
     assert len(Results(tmp_path).table("loc", novelty=0.5)) == 2 and not store.inventory().damaged
 
 
-def test_a_read_only_store_of_format_1_is_read_reported_on_and_collected(tmp_path):
-    old = format_1(tmp_path / "old")
-    before = snapshot(old)
-    # Root may write anywhere, unless it is in a user namespace in which it is nobody.
-    drop = ["unshare", "--user"] if os.geteuid() == 0 else []
-    if drop and subprocess.run([*drop, "true"], capture_output=True).returncode:
-        pytest.skip("root needs a user namespace to be refused a write")
-    program = """
-import contextlib, pcbias
-from pcbias._cli.main import main
-print(len(pcbias.Results("old").table("loc")), "rows")
-for command in ("report old", "collect old new"):
-    with contextlib.suppress(SystemExit):
-        main(command.split())
-"""
-    subprocess.run(["chmod", "-R", "a-w", old], check=True)
-    try:
-        environment = os.environ | {"PCBIAS_CACHE": str(tmp_path / "cache")}
-        command = [*drop, sys.executable, "-c", program]
-        result = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
-        )
-    finally:
-        subprocess.run(["chmod", "-R", "u+w", old], check=True)
-    assert not result.stderr and result.stdout.startswith("6 rows") and snapshot(old) == before
-    (page,) = (tmp_path / "cache").rglob("index.html")
-    assert f"Report: {page}" in result.stdout
-    pd.testing.assert_frame_equal(Results(tmp_path / "new").scores(), Results(old).scores())
+@pytest.mark.parametrize("archive", ["d088eeb.zip", "0.2.0.zip"])
+def test_old_rows_read_as_they_do_once_the_store_is_upgraded(tmp_path, archive):
+    shutil.unpack_archive(ROOT / "tests/release" / archive, tmp_path)
+    before = Store(str(tmp_path)).conditions()
+    assert before == Store(str(tmp_path), create=True).conditions()
+    dense = [row for row in before.values() if row["model"] == "linear"]
+    assert dense and all(row["balance"] is False and row["test_copies"] is None for row in dense)
+
+
+def test_old_files_that_are_restored_into_an_upgraded_store_are_sound(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/release/d088eeb.zip", old := tmp_path / "old")
+    collect(Store(str(old)), Store(str(new := tmp_path / "new"), create=True))
+    for table in ("members", "curves", "predictions", "accessibility", "sweeps", "conditions"):
+        shutil.copytree(old / table, new / table, dirs_exist_ok=True)
+    assert not Store(str(new)).inventory(thorough=True).losses
+    pd.testing.assert_frame_equal(Results(new).scores(), Results(old).scores())
+
+
+def test_every_config_of_an_old_recorded_sweep_is_among_the_latest(tmp_path):
+    """Release 0.1.0 marked only the last."""
+    shutil.unpack_archive(ROOT / "tests/release/d088eeb.zip", tmp_path)
+    rows = pq.read_table(path := tmp_path / "sweeps/loop.parquet")
+    (last,) = rows.to_pylist()
+    both = [last | {"condition": "a" * 16, "latest": False}, last]
+    pq.write_table(pa.Table.from_pylist(both, rows.schema), path)
+    found = [row for row in Store(str(tmp_path)).sweeps() if row["sweep"] == "loop"]
+    assert found == [row | {"latest": True} for row in both]

@@ -28,6 +28,7 @@ from pcbias import Grid, InputError, Sweep
 from pcbias._data.prepare import Preparer
 from pcbias._measurements import built_in_names
 from pcbias._measurements.convergence import Convergence
+from pcbias._store.collect import collect
 from pcbias._store.commit import rows_of
 from pcbias._store.files import Files
 from pcbias._store.schemas import SCHEMAS, BlockResults
@@ -105,11 +106,18 @@ def test_racing_and_repeated_commits_never_double_a_row(tmp_path):
     )
 
 
+@pytest.fixture(scope="module")
+def begun(tmp_path_factory):
+    path = tmp_path_factory.mktemp("begun")
+    fill(path, members=3, **TINY)
+    return path
+
+
 @pytest.mark.parametrize("writes", range(11))
 def test_a_crash_between_any_two_writes_loses_and_doubles_nothing(
-    tmp_path, whole, monkeypatch, writes
+    tmp_path, begun, whole, monkeypatch, writes
 ):
-    fill(tmp_path, members=3, **TINY)
+    shutil.copytree(begun, tmp_path, dirs_exist_ok=True)
     write, allowed = Files.write, iter(range(writes))
 
     def crash(self, name, content):
@@ -178,6 +186,16 @@ def test_a_failure_is_retried_and_never_replaces_a_result(tmp_path, capsys):
     )
     assert [b.members for b in fill(tmp_path, members=3, **TINY)[1]] == [(2,)]
     assert list(read(tmp_path, "members").state) == ["done"] * 3
+
+
+def test_a_sweep_keeps_every_cadence_of_a_measurement_and_only_its_newest_version(tmp_path):
+    a, b = (Store(str(tmp_path / name), create=True) for name in "ab")
+    asked = {"condition": "a" * 16, "members": 1, "analysis": "loc"}
+    a.add_sweep("s", [asked | {"measurements": ["curves", "mine@1"]}])
+    b.add_sweep("s", [asked | {"measurements": ["held_out", "held_out@steps-5", "mine@2"]}])
+    collect(a, b)
+    (row,) = b.sweeps()
+    assert sorted(row["measurements"]) == ["curves", "held_out", "held_out@steps-5", "mine@2"]
 
 
 def test_a_newer_store_is_refused_untouched(tmp_path):

@@ -14,6 +14,7 @@ On disk, only `conditions` and `format.json` are ever upgraded. See `add_columns
 """
 
 import contextlib
+import functools
 import hashlib
 import itertools
 import json
@@ -31,6 +32,7 @@ from pcbias._store.schemas import SCHEMAS, common_schema, widened
 
 FORMAT_VERSION = 2
 MARKER = "format.json"
+_COLUMNS = SCHEMAS["conditions"].names
 _ERA = 2**63  # Nanoseconds. No time on disk is later.
 
 
@@ -76,14 +78,20 @@ def date_of(files: Files, path: str, table: pa.Table) -> int:
 def _with_newer_columns(table: pa.Table) -> pa.Table:
     """A condition's row, with the default of each newer setting that applies to it."""
     have = set(table.column_names)
-    absent = [column for column in SCHEMAS["conditions"] if column.name not in have]
+    absent = tuple(name for name in _COLUMNS if name not in have)
     if not absent or not have >= {"condition", "dataset", "data_id", "model"}:
         return table
     (row,) = table.to_pylist()
     settings = condition_of(row).settings()
-    added = [pa.array([settings.get(column.name)], column.type) for column in absent]
-    schema = pa.schema([*table.schema, *absent], table.schema.metadata)
-    return pa.table([*table.columns, *added], schema=schema)
+    added = _constant_columns(absent, tuple(map(settings.get, absent)))
+    names, metadata = [*table.column_names, *absent], table.schema.metadata
+    return pa.table([*table.columns, *added], names, metadata=metadata)
+
+
+@functools.cache  # Most of a store's conditions lack the same columns.
+def _constant_columns(names: tuple[str, ...], values: tuple[object, ...]) -> list[pa.Array]:
+    kinds = (SCHEMAS["conditions"].field(name).type for name in names)
+    return [pa.array([value], kind) for value, kind in zip(values, kinds, strict=True)]
 
 
 def _with_runs(table: pa.Table, when: int) -> pa.Table:

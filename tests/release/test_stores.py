@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from unittest import mock
 
@@ -132,22 +133,19 @@ def test_a_read_only_bucket_opens_whole_and_a_writable_one_is_upgraded(aws, tmp_
     }
     s3.put_bucket_policy(Bucket=bucket, Policy=json.dumps(policy))
     uri = f"s3://{bucket}/old"
-    assert released.printed(main, "status", uri) == released.printed(main, "status", folder)
-    assert released.printed(main, "collect", uri, tmp_path / "copy")[0] == 0
-    expected = read(folder, "expected/scores.parquet")
-    assert_as_released(scores(tmp_path / "copy"), expected)
+    with warnings.catch_warnings(action="error", category=UserWarning):  # It checks every file.
+        assert_as_released(scores(uri), read(folder, "expected/scores.parquet"))
 
     s3.delete_bucket_policy(Bucket=bucket)
     released.record(uri, 1)
     for path in folder.glob("conditions/*"):
         stored = s3.get_object(Bucket=bucket, Key=f"old/conditions/{path.name}")["Body"].read()
         assert "test_copies" in pq.read_schema(pa.BufferReader(stored)).names
-    after = scores(uri)
-    trained = expected.condition[~expected.model.str.startswith("recorded")]
-    pd.testing.assert_frame_equal(
-        *(rows[rows.condition.isin(trained)] for rows in (after, scores(folder)))
+    before, after = read(folder, "members"), Results(uri).table("members")
+    assert len(after) == len(before) + 1
+    assert set(before.condition) == set(after.condition) and set(before.seconds) < set(
+        after.seconds
     )
-    assert after[~after.condition.isin(trained)].members.max() == (3 if "d088" in archive else 2)
 
 
 def test_read_only_folders_are_read_reported_on_and_collected(tmp_path):

@@ -26,7 +26,7 @@ from helpers import (
 )
 from pcbias import Grid, InputError, Sweep
 from pcbias._data.prepare import Preparer
-from pcbias._measurements import built_in_names
+from pcbias._measurements._stored import built_in_tables
 from pcbias._measurements.convergence import Convergence
 from pcbias._store.collect import collect
 from pcbias._store.commit import rows_of
@@ -58,7 +58,10 @@ def test_each_table_opens_in_pandas_with_a_row_per_key(whole):
     }
     for table, (keys, rows) in sizes.items():
         frame = read(whole, table)
-        assert list(frame.columns) == (SCHEMAS | {"convergence": Convergence.schema})[table].names
+        assert (
+            list(frame.columns)
+            == (SCHEMAS | {"convergence": Convergence.probe.schema})[table].names
+        )
         assert len(frame) == rows and not frame.duplicated(keys).any()
     (condition,) = read(whole, "conditions").to_dict("records")
     assert (condition["dataset"], condition["width"], condition["whiten"]) == ("digits", 4, "none")
@@ -152,7 +155,10 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
         Grid(**TINY | theory, amplify="top"),  # It is forecast to diverge.
         Grid(model="diagonal", steps=3, members=2),
     ]
-    sweep, path = Sweep("all", quick=grids, measure=built_in_names()), tmp_path / "s"
+    sweep, path = (
+        Sweep("all", quick=grids, measure=[*built_in_tables(), "forecast"]),
+        tmp_path / "s",
+    )
     run(path, sweep)
     whole = shutil.copytree(path, tmp_path / "whole")
     for table in sorted(

@@ -4,12 +4,13 @@ import dataclasses
 
 import pyarrow as pa
 
+from pcbias._conditions.condition import SETTINGS
 from pcbias._conditions.models import MODELS
-from pcbias._conditions.settings import RULES, Condition
+from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.code import UserCode
 from pcbias._store.schemas import SCHEMAS, Row, from_rows
 
-_NOT_SETTINGS = set(SCHEMAS["conditions"].names) - RULES.keys()
+_NOT_SETTINGS = set(SCHEMAS["conditions"].names) - SETTINGS.keys()
 
 
 def condition_row(condition: Condition, dataset: str, data_id: str, **found: object) -> pa.Table:

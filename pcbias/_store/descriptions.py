@@ -11,7 +11,8 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from pcbias._conditions.settings import BY_CHANNEL, NO_DATA_ID, RULES
+from pcbias._conditions.condition import SETTINGS
+from pcbias._conditions.settings import BY_CHANNEL, NO_DATA_ID
 from pcbias._data.dataset import is_image
 from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
 from pcbias._store.files import Damaged, Files
@@ -27,7 +28,7 @@ ID = "[0-9a-f]{16}"
 _SWEEP = "[A-Za-z0-9][A-Za-z0-9_.-]*"
 _STEMS = {
     "sweeps": _SWEEP,
-    "spectra": f"{ID}-({CENTRED}|{UNCENTRED})(-({'|'.join(RULES['standardise'].choices)}))?",
+    "spectra": f"{ID}-({CENTRED}|{UNCENTRED})(-({'|'.join(SETTINGS['standardise'].choices)}))?",
     "assessments": f"{_SWEEP}-{ID}",
 }
 _MADE = b"made"

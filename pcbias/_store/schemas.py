@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pcbias._conditions.settings import RULES
+from pcbias._conditions.condition import SETTINGS
 
 Row = dict[str, Any]
 SPLITS = ("train", "test")
@@ -39,7 +39,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         condition=_TEXT,
         dataset=_TEXT,
         data_id=_TEXT,
-        **{key: _KINDS[rule.kind] for key, rule in RULES.items()},
+        **{key: _KINDS[rule.kind] for key, rule in SETTINGS.items()},
         amplified_variance=_DOUBLE,
         test_spread=_DOUBLE,
         test_copies=_INT,

@@ -48,6 +48,14 @@ def add_store(parser: argparse.ArgumentParser, as_option: bool = False) -> None:
         parser.add_argument("store", nargs="?", metavar="STORE", default=default, help=about)
 
 
+def add_report_options(parser: argparse.ArgumentParser) -> None:
+    """The arguments of `pcbias report` and of the analysis scripts."""
+    add_store(parser)
+    parser.add_argument(
+        "--all-figures", action="store_true", help="also draw a figure of each condition"
+    )
+
+
 def positive(text: str) -> int:
     """The type of an option that takes a count."""
     if not text.isdecimal() or int(text) < 1:

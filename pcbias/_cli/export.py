@@ -64,7 +64,7 @@ def refuse_to_overwrite(path: Path, marks: set[str]) -> None:
 
 
 def refuse_among_data(path: Path, datasets: Iterable[Data]) -> None:
-    """Refuse a path that is a dataset, even an earlier output, or that lies in a dataset's folder.
+    """Refuse a path that is a dataset, even an earlier output, or is in a dataset's folder.
 
     A new table in that folder could be read as the dataset's labels.
     """
@@ -78,7 +78,7 @@ def refuse_among_data(path: Path, datasets: Iterable[Data]) -> None:
 
 
 def export(tables: Iterable[pa.Table], path: Path) -> int:
-    """Returns the number of rows. An existing file is replaced only once the new one is complete."""
+    """Returns the number of rows. A file is replaced only once the new one is complete."""
     temporary, is_csv = path.with_name(f".{path.name}.{os.getpid()}"), path.suffix.lower() == ".csv"
     rows, writer = 0, None
     try:

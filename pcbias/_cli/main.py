@@ -5,15 +5,15 @@ import importlib
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pcbias._base.terminal import add_store, exit_after, positive
+from pcbias._base.terminal import add_report_options, add_store, exit_after, positive
 from pcbias._base.version import VERSION
 from pcbias._sweep.options import RUN_SUMMARY, TARGET, add_condition_options, add_run_options
 
 _FORMATS = "as .parquet or .csv"
 
 
-def main(argv: Sequence[str] | None = None, analysis: str | None = None) -> NoReturn:
-    options = _parser().parse_args(argv, argparse.Namespace(analysis=analysis))
+def main(argv: Sequence[str] | None = None) -> NoReturn:
+    options = _parser().parse_args(argv)
 
     def command() -> int:  # Each file is imported only for its own subcommand, to start quickly.
         return importlib.import_module(f"pcbias._cli.{options.command}").command(options)
@@ -65,10 +65,7 @@ def _parser() -> argparse.ArgumentParser:
         "--watch", action="store_true", help="follow the runs that are writing to the store"
     )
 
-    report = add("report", "write the statistics, figures and HTML report", on_store=True)
-    report.add_argument(
-        "--all-figures", action="store_true", help="draw every condition, however large the grid"
-    )
+    add_report_options(add("report", "write the statistics, figures and HTML report"))
 
     ui = add("ui", "bring MLflow up to date, and serve it on loopback", on_store=True)
     ui.add_argument("--port", type=positive, default=5000, help="default: 5000")

@@ -2,13 +2,9 @@
 
 from argparse import Namespace
 
-from pcbias.analysis._report.overview import (  # noqa: F401  # moved
-    print_report,
-    show_location,
-    show_results,
-)
+from pcbias.analysis._report.overview import print_report
 
 
 def command(options: Namespace) -> int:
-    print_report(options.store, options.all_figures, options.analysis)
+    print_report(options.store, options.all_figures)
     return 0

@@ -39,7 +39,7 @@ class Declaration:
 
     name: str
     grids: Sequence[Grid]
-    measure: Sequence[str | PlannedMeasurement]
+    measure: Sequence[str | Measurement]
     analysis: str  # A label to store with the sweep. The run doesn't read it.
     warn_of_unsuited: bool  # Whether to warn of a measurement that suits only some conditions.
 

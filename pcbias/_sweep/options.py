@@ -83,6 +83,7 @@ def _add_data_options(parser: ArgumentParser) -> None:
         help="train on the embeddings of this frozen Hugging Face model",
     )
     data.add_argument("--text-column", metavar="NAME", help="the column of texts for the encoder")
+    data.add_argument("--encoding", metavar="NAME", help="the encoding of a table that isn't UTF-8")
 
 
 def settings_of(options: Namespace) -> dict[str, object]:

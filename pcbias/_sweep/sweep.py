@@ -54,7 +54,7 @@ class Sweep:
         cpu: Grid | Sequence[Grid] = (),
         overnight: Grid | Sequence[Grid] = (),
         paper: Grid | Sequence[Grid] = (),
-        measure: "Sequence[str | UserMeasurement] | UserMeasurement" = (),
+        measure: "Sequence[str | Measurement] | Measurement" = (),
         analysis: "str | Experiment" = "loc",
     ) -> None:
         from pcbias.analysis._claims import experiment
@@ -70,7 +70,7 @@ class Sweep:
             raise InputError(f"Sweep {name!r} needs a Grid for one of {', '.join(PRESETS)}.")
 
     @functools.cached_property
-    def measure(self) -> "tuple[str | UserMeasurement, ...]":
+    def measure(self) -> "tuple[str | Measurement, ...]":
         """What it was given, and then what its experiment needs."""
         return *self._measure, *self._experiment.measure
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from helpers import SMALL, call, images, save
+from helpers import ROOT, SMALL, call, images, python, save
 from pcbias._run.ray import cluster
 
 
@@ -110,3 +110,8 @@ def test_the_environment_gives_the_defaults(capsys, tmp_path, monkeypatch, swept
 def test_a_setting_with_no_effect_is_pointed_out(capsys):
     errors = call(capsys, "run", "loc", "--dry-run", "--set", "model=stvgg", "--set", "depth=3")[2]
     assert "depth has no effect" in errors
+
+
+def test_an_analysis_script_reports_an_error_as_the_command_does():
+    result = python(ROOT / "analysis/whitening.py", "elsewhere")
+    assert result.returncode == 2 and re.fullmatch(r"Error: .*no store.*\n", result.stderr)

@@ -16,7 +16,7 @@ from pcbias._conditions.user_code.calling import out_of_memory
 from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.prepare import Prepared
 from pcbias._models import trainer_for
-from pcbias._models.base import Resumable, Trainer
+from pcbias._models.model import Resumable, Trainer
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import BlockResults

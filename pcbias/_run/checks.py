@@ -9,10 +9,11 @@ import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import size
+from pcbias._conditions.condition import SETTINGS
 from pcbias._conditions.grid import no_effect
 from pcbias._conditions.naming import describe, varying
 from pcbias._conditions.rules import listed
-from pcbias._conditions.settings import RULES, Condition
+from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data import memory
 from pcbias._data.comparison import copies_in_words
@@ -67,7 +68,7 @@ def idle_settings(
         if switch not in overridden and all(c[switch] == "none" for c in conditions)
     )
     for key in sorted({*overridden, *(key for key in given if key.startswith(off))}):
-        if key in RULES and key not in used:
+        if key in SETTINGS and key not in used:
             if len(listed(overridden.get(key))) > 1:
                 raise no_effect(key)
             yield f"{key} has no effect in any of these conditions."

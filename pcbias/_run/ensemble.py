@@ -8,7 +8,7 @@ from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._declaration import PlannedMeasurement
 from pcbias._models import family_of
-from pcbias._models.base import Cost
+from pcbias._models.model import Cost
 from pcbias._store.inventory import Inventory
 
 

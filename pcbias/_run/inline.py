@@ -13,14 +13,14 @@ from pcbias._data.prepare import Prepared
 from pcbias._run.block import Block, Message, Spacing, TrialFailure, train_block
 from pcbias._run.head import Head
 from pcbias._run.prepare import Work
-from pcbias._training.cards import obstacle
+from pcbias._training.device import gpu_obstacle
 from pcbias._training.precision import default_arithmetic
 
 _REPORT_EVERY = 0.2  # Seconds.
 
 
 def train(work: Work, head: Head, checkpoint_every: float) -> None:
-    if (on_gpu := torch.cuda.is_available()) and (why := obstacle()):
+    if (on_gpu := torch.cuda.is_available()) and (why := gpu_obstacle()):
         raise Error(
             f"This machine has a GPU, but {why}. To use its CPU, set CUDA_VISIBLE_DEVICES=."
         )

@@ -15,6 +15,7 @@ from pcbias._conditions.naming import describe, varying
 from pcbias._conditions.settings import NO_DATA_ID
 from pcbias._conditions.user_code.code import Captures
 from pcbias._data import loading
+from pcbias._data.choices import Choices
 from pcbias._data.comparison import refuse_stray_values
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.precision import without_constants
@@ -26,7 +27,6 @@ from pcbias._measurements._declaration import (
 )
 from pcbias._run import checks
 from pcbias._run.block import Block, blocks_of
-from pcbias._run.choices import Choices
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.ensemble import prepared as prepared  # moved
 from pcbias._run.first_calls import note_reads

@@ -23,7 +23,7 @@ from pcbias._data.spectrum import Spectrum, stored_name
 from pcbias._run.ensemble import PlannedEnsemble, prepared
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display
-from pcbias._run.rehearsal import rehearse
+from pcbias._run.tryout import rehearse
 from pcbias._store.conditions import condition_row
 from pcbias._store.datasets import png
 from pcbias._store.inventory import Inventory

@@ -125,9 +125,9 @@ def _local_gpus(warn: Callable[[str], object]) -> int:
         return 0
     import torch
 
-    from pcbias._training.cards import obstacle
+    from pcbias._training.device import gpu_obstacle
 
-    if why := obstacle():
+    if why := gpu_obstacle():
         warn(f"This machine has a GPU, but {why}. So the CPU will train.")
         return 0
     return torch.cuda.device_count()

@@ -79,12 +79,12 @@ def _train(job: Job) -> Iterator[Message]:
 def _device(block: Block) -> str:
     import torch
 
-    from pcbias._training.cards import obstacle
+    from pcbias._training.device import gpu_obstacle
 
     torch.set_num_threads(1)
     if not (cards := ray.get_gpu_ids()):
         return "cpu"
-    if why := obstacle():  # Hours on a rented card's CPU would be worse than an error.
+    if why := gpu_obstacle():  # Hours on a rented card's CPU would be worse than an error.
         raise _Unfit(
             f"has {block.gpus:g} of GPU {cards[0]}, but {why}. Change that node's driver or its "
             "build of torch, or start it with --num-gpus=0."

@@ -1,4 +1,8 @@
-"""What a condition takes from its data: the defaults that depend on them, and its numerics."""
+"""The defaults that depend on the data, and a condition's `numerics`.
+
+`numerics` is part of an id. It is raised for the conditions whose results a change to the code
+alters, so that those get new ids and all others keep theirs.
+"""
 
 import dataclasses
 import functools
@@ -38,8 +42,9 @@ class Choices:
             c = call.part.settle(c, facts)
         if data.train < c.batch_size < FULL_BATCH and "batch_size" in request.given:
             self._say(f"batch_size={data.train}, the whole training split, for any that is larger")
-        c = dataclasses.replace(c, batch_size=min(c.batch_size, data.train))
-        return dataclasses.replace(c, numerics=2 if self._revised(c) else 1)
+        if data.train < c.batch_size:
+            c = dataclasses.replace(c, batch_size=data.train)
+        return dataclasses.replace(c, numerics=2) if self._revised(c) else c
 
     def _say(self, choice: str) -> None:
         self.made[f"{self._outline.name}: chose {choice}."] = None

@@ -53,7 +53,7 @@ def without_constants(dataset: Dataset) -> Dataset:
 def rounding(dataset: Dataset) -> np.ndarray | None:
     """The share of each input's variance that is rounding [q]. None if it is negligible.
 
-    It is read from the values and not their type, since a dataset's id is.
+    It is read from the values and not from their type, since the dataset's id ignores the type.
     """
     if dataset.one_scale or dataset.x_train.dtype.kind != "f":
         return None
@@ -78,7 +78,7 @@ def rounding(dataset: Dataset) -> np.ndarray | None:
 def without_rounding(
     spectrum: Spectrum, shares: np.ndarray | None, x: Callable[[], np.ndarray], labels: np.ndarray
 ) -> Spectrum:
-    """The centred PCs of rows x [n, q], less those that rounding alone would explain."""
+    """The centred PCs of rows x [n, q], without those that rounding alone would explain."""
     if shares is None:
         return spectrum
     # The largest of pure noise's eigenvalues is this many times their mean (Marchenko–Pastur).

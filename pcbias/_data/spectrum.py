@@ -10,7 +10,7 @@ from pcbias._conditions.condition import BY_CHANNEL
 # Whitening and amplification use the centred basis. The dynamics of learning follow the other.
 CENTRED, UNCENTRED = "centred", "uncentred"
 _CHUNK = 2**23  # Numbers held in a scratch array at a time.
-_NEARLY = 0.9
+_NEARLY = 0.9  # Data with this share of white noise's effective PCs count as white.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Spectrum:
 
     @property
     def variances(self) -> np.ndarray:
-        """Of each input [q]."""
+        """The variance of each input [q]."""
         return np.einsum("k,kq,kq->q", self.eigenvalues, self.directions, self.directions)
 
     def along(self, variances: np.ndarray) -> np.ndarray:

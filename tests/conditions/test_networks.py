@@ -9,7 +9,8 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import ROOT, images, read, run, save
+import pcbias
+from helpers import ROOT, images, quickly, read, run, save
 from pcbias import Grid, InputError, Sweep
 from pcbias._cli.run import find_sweep
 from pcbias._sweep.sweep import plan_of
@@ -205,3 +206,32 @@ def test_the_example_of_a_loop(tmp_path, capsys, monkeypatch):
         3,
     ]
     assert read(tmp_path, "curves").query("epoch == 5").accuracy.min() > 0.8
+
+
+def sized(shape, classes, hidden=3, *, bias=True):
+    return nn.Sequential(nn.Flatten(), nn.LazyLinear(hidden, bias), nn.Linear(hidden, classes))
+
+
+def test_a_networks_parameter_is_an_axis_and_part_of_the_id(tmp_path):
+    part, tiny = pcbias.network(sized), {"subsample": 40, "epochs": 1, "members": 1}
+    sweep = pcbias.Sweep("sized", quick=pcbias.Grid(model=part(hidden=[2, 5])), measure="weights")
+    results = quickly(sweep, tmp_path, **tiny)
+    rows = results.table("conditions")
+    assert rows["sized.hidden"].tolist() == [2, 5] and "sized.bias" not in rows
+    for id, hidden in zip(rows.condition, (2, 5), strict=True):
+        assert results.network(id, 0)[1].out_features == hidden
+        assert pcbias.Results(tmp_path).network(id, 0, model=sized)[1].out_features == hidden
+    bare = pcbias.Sweep("bare", quick=pcbias.Grid(model=sized))
+    again = quickly(bare, tmp_path, **tiny, **{"sized.hidden": "5"}).table("conditions")
+    assert again.condition.tolist() == [rows.condition[1]]
+    assert isinstance(part(shape=(4,), classes=2, hidden=7), nn.Module)
+
+
+def test_two_parts_with_one_name_cannot_share_their_parameters():
+    @pcbias.transform
+    def sized(train, *, hidden=1):
+        return lambda x: x
+
+    grid = pcbias.Grid(model=globals()["sized"], transform=sized)
+    with pytest.raises(pcbias.InputError, match="Two parts of one condition are named sized"):
+        plan_of(Sweep("twins", quick=grid), "quick", {})

@@ -131,7 +131,7 @@ class Function:
         return self._code.fdiv(a, b)
 
     def larger(self, a: Value, b: Value) -> Value:
-        """`a` if either is NaN."""
+        """The larger in each lane, or `a` if either is NaN."""
         return self._code.select(self._code.fcmp_ordered("<", a, b), b, a)
 
     def equals(self, a: Value, number: float) -> Value:

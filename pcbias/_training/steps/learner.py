@@ -30,7 +30,7 @@ class Learner(ABC):
         """Every member's logits [M, K, n] in eval mode, for the same rows x [n, q]."""
 
     def shifted_logits(self, x: Tensor) -> Tensor:
-        """The same, or with a number added to all of an example's, which no softmax sees."""
+        """The logits, perhaps with a constant added to each example's, which a softmax ignores."""
         return self.logits(x)
 
     @abstractmethod

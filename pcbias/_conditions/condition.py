@@ -92,6 +92,11 @@ class Condition:
         values = dict(of_parts) | settings
         own = [(k, v) for k, v in values.items() if k not in _GENERAL and v != SETTINGS[k].default]
         vars(self).update(values, of_parts=tuple(sorted(own)), further=further, numerics=numerics)
+        vars(self)["_calls"] = {}  # By kind, as they are asked for.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker finds the parts again by their labels."""
+        return vars(self) | {"_calls": {}}
 
     def __getattr__(self, key: str) -> Any:
         if key not in SETTINGS:
@@ -109,7 +114,7 @@ class Condition:
         model: Any = part_named("model", values.get("model", cls.model))
         draft = cls.unchecked({**(further or {}), **model.normalised({**model.recipe, **values})})
         # Twice, because dropping one setting can take the effect from another.
-        return cls.unchecked(cls.unchecked(draft.settings()).settings())
+        return cls.unchecked(cls.unchecked(draft._settings)._settings)
 
     @classmethod
     def unchecked(cls, settings: Mapping[str, Any]) -> "Condition":
@@ -125,6 +130,10 @@ class Condition:
 
     def settings(self) -> dict[str, Any]:
         """The settings that have an effect in this condition."""
+        return dict(self._settings)
+
+    @functools.cached_property
+    def _settings(self) -> dict[str, Any]:
         chosen = {key: getattr(self, key) for key in CHOOSERS if key in self._taken}
         offered = _offered(self._taken, *(part_named(*each) for each in chosen.items()))
         found = {key: getattr(self, key) for key, setting in offered if setting.when(self)}
@@ -139,7 +148,7 @@ class Condition:
 
     def changed(self) -> dict[str, Value]:
         """The settings that apply and aren't at their defaults."""
-        found = self.settings().items()
+        found = self._settings.items()
         return {k: v for k, v in found if k not in SETTINGS or v != SETTINGS[k].default}
 
     def identity(self, data_id: str) -> str:
@@ -164,15 +173,20 @@ class Condition:
 
     def calls(self, *kinds: str) -> tuple[Call, ...]:
         """Its parts of these kinds, or of all, with their values and in the order of use."""
+        for kind in kinds or KINDS:
+            if kind not in self._calls:
+                self._calls[kind] = self._calls_of(kind) if kind in self._taken else ()
+        return tuple(call for kind in kinds or KINDS for call in self._calls[kind])
+
+    def _calls_of(self, kind: str) -> tuple[Call, ...]:
+        label = getattr(self, kind) if kind in CHOOSERS else "none"
+        used = [] if label == "none" else [(label, part_named(kind, label))]
+        used += [(name, p) for name, p in built_in(kind).items() if p.when and p.when(self)]
         found = []
-        for kind in (kind for kind in kinds or KINDS if kind in self._taken):
-            label = getattr(self, kind) if kind in CHOOSERS else "none"
-            used = [] if label == "none" else [(label, part_named(kind, label))]
-            used += [(name, p) for name, p in built_in(kind).items() if p.when and p.when(self)]
-            for name, part in used:
-                prefix = f"{short_name(name)}."
-                own = {k.removeprefix(prefix): v for k, v in self.further if k.startswith(prefix)}
-                found.append(part.call_in(self, name, own))
+        for name, part in used:
+            prefix = f"{short_name(name)}."
+            own = {k.removeprefix(prefix): v for k, v in self.further if k.startswith(prefix)}
+            found.append(part.call_in(self, name, own))
         return tuple(found)
 
     def check(self, data: Any, members: int) -> list[str]:

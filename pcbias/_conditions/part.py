@@ -91,7 +91,7 @@ class Part:
         Only pcbias's own files may give `traits`, since a stored condition couldn't recall them.
         """
 
-        def make(function: Callable[..., Any]) -> Self:
+        def make(function: Callable[..., Any]) -> Part:
             if traits and not getattr(function, "__module__", "").startswith("pcbias._"):
                 raise unknown("option", next(iter(traits)), options)
             return cls(function, **options, **traits)
@@ -106,7 +106,9 @@ class Part:
     @classmethod
     def unlisted(cls, label: str) -> "Part":
         """What is known of a part that isn't built in, without its code."""
-        return _with_default_traits(cls)
+        if cls not in _UNLISTED:
+            _UNLISTED[cls] = cls(_code_is_in_the_label)
+        return _UNLISTED[cls]
 
     @classmethod
     def adopt(cls, given: object) -> "Part | str | None":
@@ -233,9 +235,9 @@ class Call:
         return functools.partial(function, **dict(self.arguments))
 
 
-@functools.cache
-def _with_default_traits(kind: type[Part]) -> Part:
-    def elsewhere(a: object, b: object, c: object, d: object, e: object, /) -> None:
-        raise AssertionError("The code of a user's part is in its label.")
+_UNLISTED: dict[type, Part] = {}
 
-    return kind(elsewhere)
+
+def _code_is_in_the_label(a: object, b: object, c: object, d: object, e: object, /) -> None:
+    """Stands for a user's function of any kind. `Call.load` gives the real one."""
+    raise NotImplementedError

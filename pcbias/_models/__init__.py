@@ -21,12 +21,15 @@ class _Family:  # moved
         return [warning for c in conditions for warning in c.check(data, 10**9)]
 
     def try_out(self, conditions: Any, data: Any, rows: Any) -> Any:
-        from pcbias._models.user_tryout import try_network
         from pcbias._run.tryout import _try_loss
 
         for c in (c for c in conditions if c.classifier and not c.part("loss").built_in):
             _try_loss(c, data)
         own = {(c.model, c.transform, c.loss): c for c in conditions if not self.model.built_in}
+        if not own:
+            return []
+        from pcbias._models.user_tryout import try_network
+
         return [warning for c in own.values() for warning in try_network(c, data, rows(c))]
 
 

@@ -50,7 +50,3 @@ def _name(row: Row) -> str:
     """A condition by its dataset and the settings that aren't at their defaults."""
     condition = condition_of(row)
     return f"{row['dataset']} {describe(condition, list(condition.changed()))}"
-
-
-def name_troubles(inventory, names):  # type: ignore[no-untyped-def]  # moved
-    say_some(inventory.troubles_in_words(names))

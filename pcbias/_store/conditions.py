@@ -4,17 +4,14 @@ import dataclasses
 
 import pyarrow as pa
 
-from pcbias._conditions.condition import SETTINGS
-from pcbias._conditions.models import MODELS
-from pcbias._conditions.settings import Condition
-from pcbias._conditions.user_code.code import UserCode
+from pcbias._conditions.condition import SETTINGS, Condition
 from pcbias._store.schemas import SCHEMAS, Row, from_rows
 
 _NOT_SETTINGS = set(SCHEMAS["conditions"].names) - SETTINGS.keys()
 
 
 def condition_row(condition: Condition, dataset: str, data_id: str, **found: object) -> pa.Table:
-    """`found` has the columns that describe its prepared data."""
+    """`found` describes its prepared data. Each parameter of a user's part adds a column."""
     row = {"condition": condition.identity(data_id), "dataset": dataset, "data_id": data_id}
     more = found | {"numerics": condition.numerics}
     table = from_rows("conditions", [row | condition.settings() | more])
@@ -26,7 +23,4 @@ def condition_row(condition: Condition, dataset: str, data_id: str, **found: obj
 def condition_of(row: Row) -> Condition:
     """A setting that is null or absent has its default."""
     settings = {k: v for k, v in row.items() if v is not None and k not in _NOT_SETTINGS}
-    for key, built_in in (("model", MODELS), ("transform", ["none"])):
-        if key in settings and settings[key] not in built_in:
-            settings[key] = UserCode(settings[key])
-    return dataclasses.replace(Condition.unchecked(settings), numerics=row["numerics"])
+    return dataclasses.replace(Condition.stored(settings), numerics=row["numerics"])

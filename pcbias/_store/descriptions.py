@@ -15,6 +15,8 @@ from pcbias._conditions.condition import SETTINGS
 from pcbias._conditions.settings import BY_CHANNEL, NO_DATA_ID
 from pcbias._data.dataset import is_image
 from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
+from pcbias._data.transforms import of_inputs
+from pcbias._store.conditions import condition_of
 from pcbias._store.files import Damaged, Files
 from pcbias._store.schemas import SCHEMAS, Row
 
@@ -74,7 +76,8 @@ def ids_for(table: str, conditions: Iterable[Row]) -> list[str]:
 def needed_by(condition: Row, dataset: Row | None) -> Iterator[str]:
     """The files that are written before a condition's own."""
     tables = ["datasets", "examples", "spectra"] if condition["data_id"] != NO_DATA_ID else []
-    if condition["amplify"] not in (None, "none") and dataset and is_image(tuple(dataset["shape"])):
+    images = dataset and is_image(tuple(dataset["shape"]))
+    if images and any(call.part.pictured for call in of_inputs(condition_of(condition))):
         tables.append("samples")
     return (path_of(table, id) for table in tables for id in ids_for(table, [condition]))
 

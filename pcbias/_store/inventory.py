@@ -10,7 +10,7 @@ from functools import cached_property
 
 from pcbias._base.words import spans
 from pcbias._store.descriptions import path_of
-from pcbias._store.schemas import Row  # moved
+from pcbias._store.schemas import Row
 
 
 @dataclass(frozen=True)

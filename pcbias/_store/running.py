@@ -34,9 +34,6 @@ class Activity:
     def has_started(self, id: str) -> bool:
         return bool(self.conditions.get(id) or id in self.commits or id in self.workers.values())
 
-    def publish(self, files: Files) -> None:  # moved
-        Running(files).publish(self)
-
 
 class Running:
     """The notes of a store's runs. No result depends on one, so a failed write is ignored."""

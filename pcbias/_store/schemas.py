@@ -39,7 +39,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         condition=_TEXT,
         dataset=_TEXT,
         data_id=_TEXT,
-        **{key: _KINDS[rule.kind] for key, rule in SETTINGS.items()},
+        **{key: _KINDS[setting.kind] for key, setting in SETTINGS.items()},
         amplified_variance=_DOUBLE,
         test_spread=_DOUBLE,
         test_copies=_INT,

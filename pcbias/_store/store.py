@@ -271,7 +271,7 @@ class Store:
         """Its rows of `assessments`. Empty if the file is missing or damaged."""
         id = assessment_id(sweep, data_id)
         with contextlib.suppress(Damaged):
-            return self._frozen_assessments.get(id) or self.described("assessments", id).to_pylist()
+            return self._frozen_assessments.get(id) or self.table("assessments", id).to_pylist()
         return []
 
     def set_assessment(self, sweep: str, data_id: str, rows: list[Row]) -> None:
@@ -344,21 +344,7 @@ class Store:
     def ledger(self) -> "Store":
         return self
 
-    read, add_recorded, align, add_scores = (
-        read_members,
-        commit_recorded,
-        unify_columns,
-        update_examples,
-    )
-
-    def described(self, table: str, id: str, columns: list[str] | None = None) -> pa.Table:
-        return self.table(table, id, columns)
-
-    def survey(self, repair: bool = False, thorough: bool = False, within: Any = None) -> Inventory:
-        return self.repair(within) if repair else self.inventory(thorough, within)
-
-    def assessments(self) -> list[str]:
-        return [id for id in stored_ids(self.files, "assessments") if self.has("assessments", id)]
+    read, survey = read_members, inventory  # moved
 
 
 def is_reserved(name: str) -> bool:

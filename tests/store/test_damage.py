@@ -12,11 +12,9 @@ import pytest
 import damage
 from helpers import ROOT, blank_figures, call, quickly, read, snapshot
 from pcbias import Grid, Results, Sweep
-from pcbias._mlflow.run_contents import run_contents
-from pcbias._mlflow.runs import TABLES
+from pcbias._mlflow.run_contents import reported_contents
 from pcbias._store import parquet
 from pcbias._store.store import Store
-from pcbias.analysis._report.folder import read_table
 from pcbias.analysis._tables.study import find_studies
 
 
@@ -159,8 +157,7 @@ def test_nan_or_infinity_among_old_settings_stops_no_command(tmp_path, capsys, m
     for arguments in (["status"], ["report"], ["scores", "--out", tmp_path / "scores.csv"]):
         assert call(capsys, arguments[0], old, *arguments[1:])[0] == 0
     opened = Store(str(old))
-    tables = {name: read_table(opened, name) for name in TABLES}
-    assert len({view.stamp for view in run_contents(find_studies(opened), tables, [])}) > 1
+    assert len({each.stamp for each in reported_contents(opened, find_studies(opened))}) > 1
     assert call(capsys, "collect", old, tmp_path / "new")[0] == 0
     damage.train(old)
     assert math.inf in list(read(old, "conditions").amplify_strength)

@@ -1,2 +1,0 @@
-# fmt: off
-from pcbias._store.commit import fingerprint  # noqa: F401  # moved

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from pcbias._base.defaults import cache_folder
+from pcbias._base.environment import cache_folder
 from pcbias._base.errors import Error
 from pcbias._base.version import VERSION
 from pcbias._store.files import Folder

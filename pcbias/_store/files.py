@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from pcbias._base.defaults import cache_folder
+from pcbias._base.environment import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._conditions.settings import digest
 from pcbias._store import parquet

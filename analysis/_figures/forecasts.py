@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias._conditions.models import LEARNING_TABLES
+from pcbias._conditions.condition import LEARNING_TABLES
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store

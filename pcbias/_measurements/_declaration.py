@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,12 +10,12 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.catalogue import built_in
+from pcbias._conditions.condition import Condition, digest
+from pcbias._conditions.part import Part
 from pcbias._conditions.rules import listed
-from pcbias._conditions.settings import Condition, digest
 from pcbias._conditions.user_code.code import Captures, short_name
-from pcbias._conditions.user_code.part import Part
 from pcbias._data.prepare import Preparer
-from pcbias._measurements import built_in_names
 from pcbias._measurements._cadence import EVERY_EPOCH, Cadence
 from pcbias._measurements._probe import OnHead, Probe, Setup, Sizes
 from pcbias._measurements._snapshot import KEYS, SnapshotProbe
@@ -46,17 +45,10 @@ class Measurement(Part):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.probe is self.function:  # The class HeldOut is the measurement held_out.
+            object.__setattr__(self, "name", re.sub(r"\B([A-Z])", r"_\1", self.name).lower())
         if taken := [name for name in (*self.by, *self.parameters) if name in KEYS]:
             raise InputError(f"{self.name} can't use the name {taken[0]}: pcbias adds that column.")
-
-    @property
-    def built_in(self) -> bool:
-        return self.probe is self.function
-
-    @property
-    def name(self) -> str:
-        name = super().name
-        return re.sub(r"\B([A-Z])", r"_\1", name).lower() if self.built_in else name
 
     @property
     def schema(self) -> Any:  # moved
@@ -74,7 +66,7 @@ class Measurement(Part):
             usual = cadence == find_measurement(self.name).cadence
             table, code, given = self.name if usual else f"{self.name}@{cadence}", "", []
         else:
-            code, values = capture(self.function, self.version), self.combinations()
+            code, values = self.label(capture), self.combinations()
             options = {cadence.option: cadence.spacing, "by": self.by, "parameters": values}
             table = f"{code}-{digest(options)[:6]}"
             if self.version is None:
@@ -133,20 +125,13 @@ def measurement(
     }
     options = {key: value for key, value in given.items() if value is not None}
     if not isinstance(function, str | Measurement):
-        make = functools.partial(Measurement, **options)
-        return make if function is None else make(function)
+        return Measurement.declare(function, options, {})
     found = find_measurement(function)
     if found.probe.on_head and options:
         raise InputError(f"{found.name} is computed once, before training. It takes no options.")
     if found.built_in and options.keys() - {"cadence"}:
         raise InputError(f"{found.name} is built in, so it takes only `every` or `steps`.")
     return dataclasses.replace(found, **options)
-
-
-@functools.cache
-def built_in(kind: str) -> dict[str, Measurement]:  # moved
-    modules = (importlib.import_module(f"pcbias._measurements.{n}") for n in built_in_names())
-    return {v.name: v for m in modules for v in vars(m).values() if isinstance(v, Measurement)}
 
 
 def find_measurement(given: object) -> Measurement:

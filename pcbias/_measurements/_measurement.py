@@ -1,4 +1,3 @@
-from pcbias._measurements._declaration import PlannedMeasurement as Measurement  # noqa: F401, I001  # moved
 from pcbias._measurements import _stored
 
 Tidy = object  # moved

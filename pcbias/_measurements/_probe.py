@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 import pyarrow as pa
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.calling import seeded
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared, Preparer
@@ -165,16 +165,6 @@ class Probe:
             with self._leaving_training_alone(moment):
                 when = {"epoch": moment.epoch, "step": moment.step}
                 self._records += [when | row for row in self.read(moment, stack)]
-
-    def reads_at(self, step: int) -> bool:  # moved
-        return self.needs(self._setup.moment(step))
-
-    def after_step(self, step: int, stack: Stack) -> None:  # moved
-        if step % self._setup.steps_per_epoch:
-            self.observe(self._setup.moment(step), stack)
-
-    def after_epoch(self, epoch: int, stack: Stack) -> None:  # moved
-        self.observe(self._setup.moment(epoch * self._setup.steps_per_epoch), stack)
 
     def state(self) -> Any:
         """For a checkpoint, so tensors and plain values alone."""

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.condition import Condition, digest
 from pcbias._conditions.rules import Value
-from pcbias._conditions.settings import Condition, digest
 from pcbias._conditions.user_code.calling import blamed, seeded
 from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.dataset import example_shape

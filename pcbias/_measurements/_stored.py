@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.catalogue import built_in
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import short_name
-from pcbias._measurements._declaration import Measurement, built_in, find_measurement
+from pcbias._measurements._declaration import Measurement, find_measurement
 from pcbias._measurements._snapshot import LABELS
 
 

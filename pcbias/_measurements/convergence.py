@@ -15,16 +15,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED
-from pcbias._data.transforms import of_labels, steps_of
 from pcbias._measurements._cadence import LOG_STEPS, Cadence, Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Sizes, Stack
 from pcbias._store.schemas import per_step, to_array
-from pcbias._theory.scope import covers_loss, is_softmax
+from pcbias._theory.scope import covers_loss
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -45,7 +44,7 @@ class Convergence(Probe):
     def extras(condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
         c, extras = condition, {"basis": preparer.spectrum(UNCENTRED).directions}
         if c.linear and covers_loss(c) and not c.sampled:
-            key = "optimum", steps_of(c), c.dtype, of_labels(c), c.loss, c.has_biases
+            key = "optimum", c.calls("transform", "loss"), c.dtype, c.has_biases
             extras["optimum"] = preparer.once(key, lambda: _optimum(c, preparer))
         return extras
 
@@ -80,8 +79,7 @@ class Convergence(Probe):
 
     def _matrix(self, stack: Stack) -> "Tensor":
         c, x = self._setup.condition, self._setup.x["train"]
-        # Batch norm makes VGG-19's linear approximation depend on the batch.
-        if c.dense or c.model in ("stvgg", "linear-stvgg"):
+        if c.part("model").compact:
             return stack.compact()
         return stack.jacobian(x[np.unique(np.linspace(0, len(x) - 1, _EXAMPLES).astype(int))])
 
@@ -105,7 +103,7 @@ def _optimum(c: Condition, preparer: Preparer) -> np.ndarray:
 
 def trained_part(weights: np.ndarray, condition: Condition) -> np.ndarray:
     """From weights [..., K, PCs]. Cross-entropy never trains their mean over the classes."""
-    if covers_loss(condition) and is_softmax(condition):
+    if condition.part("loss").softmax:
         return weights - weights.mean(axis=-2, keepdims=True)
     return weights
 
@@ -137,9 +135,3 @@ class AlongPcs:
                 distance = distance + each.reshape(-1, len(steps), each.shape[1]).sum(axis=0)
         variance = np.maximum(squares - sums**2 / m, 0).mean(axis=1) / (m - 1 or np.nan)
         return cls(m, epochs, steps, np.sqrt(variance), distance / m if distance.ndim else None)
-
-
-def __getattr__(name: str) -> object:  # moved
-    if name != "MEASUREMENT":
-        raise AttributeError(name)
-    return Convergence.resolve(None)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import UNCENTRED
 from pcbias._measurements._cadence import Cadence, Moment

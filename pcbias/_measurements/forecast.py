@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Probe

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import log_spaced
 from pcbias._measurements._cadence import Cadence, Moment

@@ -78,6 +78,3 @@ def _tensors(network: "nn.Module") -> dict[str, "Tensor"]:
     import torch
 
     return {name: v for name, v in network.state_dict().items() if isinstance(v, torch.Tensor)}
-
-
-MEASUREMENT = __import__("types").SimpleNamespace(name="weights", suits=Probe.suits)  # moved

@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from pcbias._base import cpus
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
 from pcbias._measurements.forecast import store_closed_form
-from pcbias._models.classifier import networks_of
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
 from pcbias._run.prepare import Preparers, register_condition, register_data
@@ -66,7 +65,7 @@ def _tangent_kernel(
 ) -> Tangent:
     from pcbias._training.tangent import tangent_kernel  # Only kernel forecasts need torch.
 
-    return tangent_kernel(networks_of(c), c, data, networks, rng)
+    return tangent_kernel(c, data, networks, rng)
 
 
 @dataclass(frozen=True)
@@ -81,8 +80,8 @@ class Prediction:
 def require_closed_form(plan: Plan) -> None:
     if not all(scope.follows_eq4(ensemble.condition) for ensemble in plan.ensembles):
         raise InputError(
-            "With no sweep, `predict` covers only model=linear under plain SGD. "
-            "Leave out bias, momentum, weight_decay, optimizer, schedule, warmup, holdout, "
+            "With no sweep, `predict` covers only model=linear under plain SGD and a built-in "
+            "loss. Leave out bias, momentum, weight_decay, optimizer, schedule, warmup, holdout, "
             "balance, flip and crop, or name a sweep to forecast."
         )
 

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtr, roots_hermitenorm
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import chunk_rows
 from pcbias._theory.scales import scales

@@ -11,16 +11,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._data.spectrum import chunk_rows
-from pcbias._data.transforms import steps_of
+from pcbias._data.transforms import of_inputs, of_labels
 from pcbias._theory import scope
 from pcbias._theory.imagined import Imagined, Mobility, Problem, follow
 from pcbias._theory.scales import scales
 
 # Each initialisation is followed with its negation, which takes most of the noise out of the mean.
 _INITIALISATIONS = 8
+# Conditions that differ only in these settings, or in their labels, share a tangent kernel.
+_NOT_IN_KERNEL = frozenset(
+    {"loss", "lr", "lr_decay", "lr_decay_every", "schedule", "warmup", "momentum", "weight_decay"}
+    | {"batch_size", "epochs", "convergence_every", "seed"}
+)
 _Cached = TypeVar("_Cached")
 
 
@@ -85,7 +90,7 @@ class Forecaster:
         yield from _forecasts(c, self._from_spectrum(c, rng), rng)
 
     def _from_spectrum(self, c: Condition, rng: np.random.Generator) -> _Start:
-        features = self._cached("features", (steps_of(c), c.dtype), lambda: self._along_pcs(c))
+        features = self._cached("features", (of_inputs(c), c.dtype), lambda: self._along_pcs(c))
         labels, inputs = self._preparer.labels(c), self._preparer.rows(c)[0].shape[1]
         problem = Problem(features, np.concatenate(labels), len(labels[0]), self._classes)
         expected = scales(c, inputs, self._classes)
@@ -99,7 +104,8 @@ class Forecaster:
         return _Start(scope.SPECTRUM, problem, weights, mobility, expected.gain)
 
     def _from_kernel(self, c: Condition) -> _Start:
-        key = steps_of(c), c.dtype, c.model, c.hidden, c.bias, c.init, c.filter_scale
+        unread = _NOT_IN_KERNEL.union(*(call.part.settings for call in of_labels(c)))
+        key = frozenset(item for item in c.changed().items() if item[0] not in unread)
         features, logits, batch_norm = self._cached("kernel", key, lambda: self._kernel_features(c))
         labels, basis = self._preparer.labels(c)[0], scope.class_basis(c, self._classes)
         problem = Problem(features, labels, len(labels), self._classes)

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._theory.scales import initial_variance, scales
 from pcbias._theory.scope import class_basis, is_softmax
 

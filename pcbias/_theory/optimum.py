@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import minimize
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.spectrum import Spectrum
 from pcbias._theory.scope import class_basis, is_softmax
 

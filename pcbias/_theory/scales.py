@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 
 
 def initial_variance(scheme: str, fan_in: int, fan_out: int, first: bool, last: bool) -> float:

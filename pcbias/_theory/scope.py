@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 
 SPECTRUM, KERNEL = "spectrum", "kernel"  # The two methods of forecasting.
@@ -17,14 +17,14 @@ _MOST_DECAY = 0.1  # The share that weight decay may take off the weights, over 
 
 def covers_loss(c: Condition) -> bool:
     """The theory has formulas for softmax cross-entropy and the squared loss, and no others."""
-    return c.loss in ("cross-entropy", "squared")
+    return bool(c.part("loss").softmax or c.part("loss").quadratic)
 
 
 def is_softmax(c: Condition) -> bool:
     """Which of those two it is. Ask `covers_loss` first."""
     if not covers_loss(c):
         raise ValueError(f"The theory has no formula for the loss {c.loss}.")
-    return c.loss == "cross-entropy"
+    return bool(c.part("loss").softmax)
 
 
 def class_basis(c: Condition, classes: int) -> np.ndarray:
@@ -36,7 +36,9 @@ def class_basis(c: Condition, classes: int) -> np.ndarray:
 
 def follows_eq4(c: Condition) -> bool:
     """Whether it is a product of matrices under plain SGD, as Hacohen and Weinshall assume."""
-    return c.plain_descent and covers_loss(c)
+    extras = c.bias, c.weight_decay, c.flip, c.crop, c.warmup, c.sampled
+    steady = c.part("optimizer").plain(c) and c.schedule == "steps"
+    return c.dense and c.linear and steady and not any(extras) and covers_loss(c)
 
 
 def follows_eq4_unlinearised(c: Condition) -> bool:
@@ -53,7 +55,7 @@ def why_no_forecast(c: Condition, data: Outline | None) -> str | None:
         return "the theory covers only classifiers"
     if not covers_loss(c):
         return "the theory covers only cross-entropy and the squared loss"
-    if c.optimizer != "sgd":
+    if not c.part("optimizer").descends:
         return "the theory covers only SGD"
     if c.flip or c.crop or c.sampled:
         return "the theory assumes that all networks see the same examples"

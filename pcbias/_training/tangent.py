@@ -5,12 +5,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.calling import blamed, seeded
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data.prepare import Prepared
 from pcbias._theory.forecast import Tangent
-from pcbias._training.networks import Networks
 from pcbias._training.outputs import by_class, output_rows
 from pcbias._training.steps.autograd import in_parts
 
@@ -20,15 +19,13 @@ _AVERAGED = 3  # The kernel is a mean over this many initialisations.
 _FOLDED = 2**14
 
 
-def tangent_kernel(
-    family: Networks, c: Condition, data: Prepared, members: int, rng: np.random.Generator
-) -> Tangent:
+def tangent_kernel(c: Condition, data: Prepared, members: int, rng: np.random.Generator) -> Tangent:
     """The kernel over the training examples, and the logits of `members` networks on them."""
     x = torch.tensor(data.x_train)
     kernel, logits = torch.zeros(len(x), len(x)), []
     with blamed(f"The kernel of {short_name(c.model)}"), seeded(int(rng.integers(2**63))):
         for member in range(members):
-            network = family.build(c, data.shape, data.classes, rng)
+            network = c.part("model").build(c, data.shape, data.classes, rng)
             with torch.no_grad():
                 batch_norm = _fit_batch_norm(network, x)
                 network.eval()

@@ -10,11 +10,9 @@ from torch import nn
 import pcbias
 from helpers import assert_same_results, images, member_tables, quickly, read, run
 from pcbias import Data, Error, Grid, InputError, Results, Sweep
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import Captures
 from pcbias._data.prepare import Preparer
-from pcbias._models import trainer_for
-from pcbias._training.kernels import thin
 from reference import noise, plain_loop
 
 TOY = images(30, (1, 4, 4))
@@ -39,18 +37,17 @@ def logits(snapshot):
     "settings",
     [
         {"width": 5, "depth": 3, "bias": True},
-        {"widths": "400x400", "weight_decay": 0.01},  # Its updates are deferred.
+        {"widths": "400x400", "weight_decay": 0.01},
         {"model": "mlp", "width": 5, "momentum": 0.9},
         {"model": "linear-stvgg"},
         {"model": "stvgg"},
     ],
 )
-def test_it_sees_the_network_of_a_plain_loop_and_survives_a_checkpoint(settings, monkeypatch):
-    monkeypatch.setattr(thin, "_COMPILER", False)
+def test_it_sees_the_network_of_a_plain_loop_and_survives_a_checkpoint(settings):
     common = {"filter_scale": 1 / 16, "epochs": 2, "batch_size": 8, "precision": "float64"}
     c = Condition.of(**common, lr=0.01, **settings)
     data, measured = noise(c), [logits.resolve(Captures())]
-    stopped, resumed = (trainer_for(c, data, [3, 4], "cpu", measured) for _ in range(2))
+    stopped, resumed = (c.part("model").trainer(c, data, [3, 4], "cpu", measured) for _ in range(2))
     resumed.restore(next(stopped.checkpoint() for _ in stopped if stopped.between_epochs))
     list(resumed)
     rows = resumed.results().tables[measured[0].name].to_pylist()

@@ -6,12 +6,11 @@ import torch
 from scipy.spatial.distance import cdist
 
 from helpers import column, images, prepare
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data import spectrum
 from pcbias._data.dataset import Dataset
 from pcbias._data.loading import load
 from pcbias._data.prepare import Preparer
-from pcbias._models import trainer_for
 from pcbias._theory import example_scores as scores
 from pcbias._theory import neighbours
 
@@ -113,7 +112,7 @@ def test_the_probes_of_a_trained_network():
     dataset = images(150, (3, 6, 6))
     condition = Condition.of(model="mlp", width=12, lr=0.1, epochs=3, precision="float64")
     data, probes = prepare(dataset, condition, ["penultimate", "projections"])
-    ensemble = trainer_for(condition, data, [0, 1], "cpu", probes)
+    ensemble = condition.part("model").trainer(condition, data, [0, 1], "cpu", probes)
     list(ensemble)
     tables, mean = ensemble.results().tables, data.x_train.mean(axis=0)
     first, last = (layer[1].numpy() for layer in ensemble.learner.layers())

@@ -6,10 +6,10 @@ import pytest
 import torch
 from scipy import integrate, linalg, stats
 
+import pcbias
 from helpers import blank_figures, call, quickly, read, sets
 from pcbias import Data, Grid, Results, Sweep
-from pcbias._conditions.settings import Condition
-from pcbias._models.classifier import networks_of
+from pcbias._conditions.condition import Condition
 from pcbias._theory.imagined import Mobility, Problem, follow
 from pcbias._training import tangent
 from pcbias.analysis._stats.account import explained
@@ -76,7 +76,7 @@ def test_the_forecast_follows_a_deep_narrow_network_on_whitened_data(tmp_path):
 def test_a_linear_layers_tangent_kernel_is_the_datas_gram_matrix(folded, monkeypatch):
     monkeypatch.setattr(tangent, "_FOLDED", folded)
     c = Condition.of(depth=1, bias=True)
-    kernel, logits, _ = tangent.tangent_kernel(networks_of(c), c, data := noise(c), 4, RNG)
+    kernel, logits, _ = tangent.tangent_kernel(c, data := noise(c), 4, RNG)
     error = np.abs(kernel - data.x_train @ data.x_train.T - 1).max() / 768
     assert error < (0.1 if folded < 2307 else 1e-5) and logits.shape == (4, 3, 20)
 
@@ -88,7 +88,7 @@ def test_batch_norm_standardises_in_the_kernel_and_gets_a_mark(tmp_path):
 
     data = noise(c := own(network))
     x = stats.zscore(data.x_train, ddof=1)
-    found = tangent.tangent_kernel(networks_of(c), c, data, 1, RNG)
+    found = tangent.tangent_kernel(c, data, 1, RNG)
     np.testing.assert_allclose(found.kernel, x @ x.T + 1, atol=0.05)
     sweep = Sweep("s", quick=Grid(model=network, epochs=1))
     assert "batch norm" in sweep.predict(store=tmp_path, progress=False, subsample=50).outside[0]
@@ -133,6 +133,42 @@ def test_a_condition_that_the_pcs_rule_out_gets_a_warning_and_no_forecast(
     assert status == 0 and "amplify_to=0.01 can't amplify them" in errors
     assert not [each for each in recwarn if "amplify" in str(each.message)]
     assert list(read(tmp_path, "conditions").amplify_to) == [0.9]
+
+
+@pcbias.loss
+def own_cross_entropy(logits, labels):
+    return torch.nn.functional.cross_entropy(logits, labels, reduction="none")
+
+
+def test_a_users_loss_is_outside_the_theory_and_has_no_optimum(tmp_path):
+    grid = Grid(loss=["squared", own_cross_entropy], width=4, epochs=1, members=4)
+    sweep = Sweep("s", quick=grid, measure=["convergence", "forecast", "evolution"])
+    known, *_, own = sweep.predict(store=tmp_path, progress=False, subsample=50).itertuples()
+    assert known.r_forecast >= 0 and np.isnan(own.r_forecast)
+    assert own.outside == "the theory covers only cross-entropy and the squared loss"
+    with pytest.warns(match="doesn't suit 1 of the 2"):
+        results = quickly(sweep, tmp_path, subsample=50)
+    for name in ("forecasts", "evolution"):
+        assert set(results.table(name).condition) == {known.condition}
+    along = results.table("convergence")
+    assert (along.distance.isna() == (along.condition == own.condition)).all()
+    assert along.spread.notna().all()
+
+
+def test_a_networks_parameter_gives_it_another_kernel(tmp_path):
+    @pcbias.network
+    def scaled(shape, classes, *, gain=1.0):
+        first = torch.nn.Linear(np.prod(shape), 8)
+        first.weight.data *= gain
+        return torch.nn.Sequential(
+            torch.nn.Flatten(), first, torch.nn.Tanh(), torch.nn.Linear(8, classes)
+        )
+
+    def predict(gain, store):
+        sweep = Sweep("s", quick=Grid(model=scaled(gain=gain), lr=0.02, epochs=2))
+        return sweep.predict(store=tmp_path / store, progress=False, subsample=30).accessibility
+
+    np.testing.assert_array_equal(predict([0.1, 3], "both")[1], predict(3, "alone")[0])
 
 
 def test_forecasts_come_before_training_and_meet_its_results(tmp_path):

@@ -6,11 +6,9 @@ import numpy as np
 import pytest
 
 from helpers import blank_figures, call, column, fill, images, read, scores, train
-from pcbias._conditions.models import FULL_BATCH
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import FULL_BATCH, Condition
 from pcbias._data.prepare import Preparer
 from pcbias._data.standardise import standardise
-from pcbias._models.classifier import networks_of
 from pcbias._theory.closed_form import closed_form
 from pcbias._theory.scales import scales
 from pcbias._training.seeds import Seeds
@@ -26,7 +24,7 @@ def measured(name, members=1, **settings):
 
 def first_layers(**settings):
     c = Condition.of(**THEORY | settings)
-    network = networks_of(c).build(c, DATA.shape, 3, Seeds(c.entropy(DATA.id), 0).initialisation())
+    network = c.part("model").build(c, DATA.shape, 3, Seeds(c.entropy(DATA.id), 0).initialisation())
     return [layer.weight.detach().numpy() for layer in network]
 
 

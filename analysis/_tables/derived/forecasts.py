@@ -12,10 +12,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow.compute as pc
 
-from pcbias._conditions.models import DEFAULT_EXPERIMENT, LEARNING_TABLES
+from pcbias._conditions.condition import DEFAULT_EXPERIMENT, LEARNING_TABLES, Condition
 from pcbias._conditions.naming import describe, varying
-from pcbias._conditions.settings import Condition
-from pcbias._data.transforms import of_labels, steps_of
 from pcbias._store.conditions import condition_of
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import Row
@@ -172,7 +170,7 @@ def comparisons(
 
     def problem(id: str) -> Hashable:
         c = conditions[id]
-        return described[id]["data_id"], c.standardise, steps_of(c), of_labels(c), c.loss
+        return described[id]["data_id"], c.standardise, c.calls("transform", "loss")
 
     trained = defaultdict(list)
     for id in described:

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pcbias._conditions.condition import digest
 from pcbias._conditions.rules import format_value
-from pcbias._conditions.settings import digest
 from pcbias._conditions.user_code.code import short_name
 from pcbias._measurements._stored import has_labels, row_labels
 from pcbias._store.schemas import Row, stacked

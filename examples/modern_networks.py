@@ -1,4 +1,4 @@
-"""Do a residual network and a vision transformer have the PC bias?
+"""Do a residual network and a transformer learn the top principal components first?
 
 Run `python examples/modern_networks.py`, on digits, or add `--preset cpu` for cats and dogs.
 """
@@ -45,7 +45,10 @@ class Vit(nn.Module):
 
 
 def lead_of_top_pcs(jacobians: np.ndarray) -> float:
-    """From [members, classes, PCs]. Agreement is the mean cosine between two members."""
+    """How much better members agree on the top PCs than on the lower half, by their mean cosine.
+
+    `jacobians` is [members, classes, PCs].
+    """
 
     def agreement(part: np.ndarray) -> float:
         rows = (part - part.mean(axis=1, keepdims=True)).reshape(len(part), -1)

@@ -1,6 +1,6 @@
 """Score your own data: `python examples/own_data.py`, or add `--dataset PATH` for your files.
 
-Here the data are arrays, and a tenth of the training labels is flipped for the scores to find.
+Here the data are arrays, and a tenth of the training labels are flipped for the scores to find.
 Afterwards, `pcbias scores --out scores.csv` writes a row for each example.
 """
 

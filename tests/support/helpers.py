@@ -1,6 +1,5 @@
 """Small datasets, and short ways to train and to run the command line."""
 
-import contextlib
 import os
 import socket
 import subprocess
@@ -124,7 +123,7 @@ def run(location, sweep, **settings):
         return Store(str(location)), [call.args[0] for call in spy.call_args_list]
 
 
-def blank_figures(monkeypatch, drawers=("assessment", "cards")):
+def blank_figures(monkeypatch):
     """Figures take seconds to draw. Returns a list that grows by one with each blank."""
     drawn = []
 
@@ -132,9 +131,6 @@ def blank_figures(monkeypatch, drawers=("assessment", "cards")):
         drawn.append(draw)
         return {"png": b"PNG"} | ({"pdf": b"PDF"} if pdf else {})
 
-    for module in drawers:  # moved
-        with contextlib.suppress(ImportError, AttributeError):
-            monkeypatch.setattr(f"pcbias.analysis._report.{module}.render", blank)
     monkeypatch.setattr("pcbias.analysis._figures.style.render", blank)
     return drawn
 

@@ -313,6 +313,22 @@ def test_a_changed_checkpoint_gives_the_results_of_a_fresh_store():
     assert loss(1.0, "a", pinned) == loss(9.0, "a", pinned)
 
 
+def test_a_network_may_read_another_file_at_each_value_of_a_parameter():
+    @pcbias.network
+    def tuned(classes, start="a"):
+        torch.load(f"{start}.PT".lower())  # The source alone doesn't show this path.
+        return nn.Sequential(nn.Flatten(), nn.Linear(4, classes))
+
+    def ids(a, b):
+        write("a.pt", a)
+        write("b.pt", b)
+        sweep = Sweep("s", quick=Grid(**TINY, model=tuned(start=["a", "b"])))
+        return tuple(each.id for each in plan_of(sweep, "quick", {}).ensembles)
+
+    assert ids(1, 1) == ids(1, 1)
+    assert ids(1, 1)[0] != ids(2, 1)[0] and ids(1, 1)[1] != ids(1, 2)[1]
+
+
 def test_code_that_is_found_in_a_registry_counts(monkeypatch):
     def registered(width):
         text = f"import copyreg\ndef layer():\n    return {width}\ncopyreg.lab = layer"

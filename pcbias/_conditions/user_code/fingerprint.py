@@ -158,7 +158,7 @@ class Fingerprint:
 
     def _ours(self, value: Any) -> list[object]:
         """One of pcbias's objects. Fields at their defaults are left out, so we can add more."""
-        if callable(function := getattr(value, "function", getattr(value, "factory", None))):
+        if callable(function := getattr(value, "function", None)):
             return ["part", function]
         if dataclasses.is_dataclass(value):
             given = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))

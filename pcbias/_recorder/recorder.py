@@ -14,7 +14,7 @@ from torch import Tensor, distributed, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader
 
-from pcbias._base.defaults import location_or_default
+from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._base.version import provenance
 from pcbias._conditions.data import Data

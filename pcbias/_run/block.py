@@ -13,10 +13,8 @@ from dataclasses import dataclass, field
 
 from pcbias._base.errors import Error, Unsaveable, first_line
 from pcbias._conditions.user_code.calling import out_of_memory
-from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.prepare import Prepared
-from pcbias._models import trainer_for
-from pcbias._models.model import Resumable, Trainer
+from pcbias._models.model import Model, Resumable, Trainer
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import BlockResults
@@ -44,7 +42,7 @@ class Block:
     @property
     def runs_users_code(self) -> bool:
         measured = any(each.code for each in self.ensemble.measurements)
-        return measured or isinstance(self.ensemble.condition.model, UserCode)
+        return measured or self.ensemble.condition.runs_users_code
 
     def with_more_room(self) -> list["Block"]:
         """The same work as two halves, or on a GPU of its own. Empty if neither is possible."""
@@ -119,10 +117,10 @@ def train_block(
     report_every: float,
 ) -> Iterator[Message]:
     """`report_every` is in seconds. The last message has the results."""
-    ensemble = block.ensemble
+    condition, measurements = block.ensemble.condition, block.ensemble.measurements
 
     def build() -> Trainer:
-        return trainer_for(ensemble.condition, data, block.members, device, ensemble.measurements)
+        return Model.of(condition).trainer(condition, data, block.members, device, measurements)
 
     if block.runs_users_code:
         yield Message(0.0)  # Starts the head's timer for hangs.
@@ -136,7 +134,8 @@ def train_block(
     for share in trainer:
         if trainer.between_epochs and time.monotonic() - saved > every:
             assert isinstance(trainer, Resumable)
-            message = _checkpoint(trainer, share, short_name(ensemble.condition.model))
+            message = _checkpoint(trainer, share)
+            # A network that couldn't be saved once isn't asked again.
             every = spacing.seconds(len(message.checkpoint)) if message.checkpoint else math.inf
             yield message
             del message  # It may be as large as the networks.
@@ -160,16 +159,8 @@ def _restore(trainer: Resumable, checkpoint: bytes) -> str | None:
     return None
 
 
-def _checkpoint(trainer: Resumable, share: float, model: str) -> Message:
-    from pcbias._training.reachable import Unsaveable as Old  # moved
-
+def _checkpoint(trainer: Resumable, share: float) -> Message:
     try:
         return Message(share, checkpoint=trainer.checkpoint())
     except Unsaveable as why:
         return Message(share, warning=str(why))
-    except Old as obstacle:  # moved
-        return Message(
-            share,
-            warning=f"The network {model} gets no checkpoints, since it keeps {obstacle}. An "
-            "interrupted member will start again. Numbers, tensors, lists and dicts can be saved.",
-        )

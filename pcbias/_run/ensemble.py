@@ -7,8 +7,7 @@ from pcbias._conditions.settings import NO_DATA_NAME, Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._declaration import PlannedMeasurement
-from pcbias._models import family_of
-from pcbias._models.model import Cost
+from pcbias._models.model import Cost, Model
 from pcbias._store.inventory import Inventory
 
 
@@ -31,11 +30,11 @@ class PlannedEnsemble:
     def tables(self) -> tuple[str, ...]:
         """The tables in which each member must have rows."""
         further = (each.name for each in self.measurements if each.probe)
-        return tuple(sorted({*self.condition.traits.records, *further}))
+        return tuple(sorted({*Model.of(self.condition).records, *further}))
 
     @property
     def cost(self) -> Cost:
-        return family_of(self.condition).cost(self.condition, self.data)
+        return Model.of(self.condition).cost(self.condition, self.data)
 
     @property
     def disk(self) -> float:
@@ -62,7 +61,7 @@ def prepared(ensemble: PlannedEnsemble, preparer: Preparer) -> Prepared:
     It uses no plan or store, so it can run wherever the dataset and its spectra are.
     """
     condition = ensemble.condition
-    extras = family_of(condition).extras(condition, preparer)
+    extras = Model.of(condition).extras(condition, preparer)
     for measurement in ensemble.measurements:
         extras |= measurement.extras(condition, preparer)
     return preparer.prepare(condition, extras)

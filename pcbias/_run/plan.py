@@ -4,19 +4,19 @@ Planning loads the datasets. It writes nothing and starts nothing.
 """
 
 import dataclasses
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
 from pcbias._conditions.data import Data
-from pcbias._conditions.grid import Changes, Grid, Request, expand
+from pcbias._conditions.grid import Changes, Grid, Request, expand, idle_settings
 from pcbias._conditions.naming import describe, varying
 from pcbias._conditions.settings import NO_DATA_ID
-from pcbias._conditions.user_code.code import Captures
+from pcbias._conditions.user_code.code import Captures, short_name
 from pcbias._data import loading
 from pcbias._data.choices import Choices
-from pcbias._data.comparison import refuse_stray_values
+from pcbias._data.comparison import copies_in_words, refuse_stray_values
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.precision import without_constants
 from pcbias._measurements._declaration import (
@@ -25,12 +25,12 @@ from pcbias._measurements._declaration import (
     find_measurement,
     resolve_measurements,
 )
-from pcbias._run import checks
 from pcbias._run.block import Block, blocks_of
 from pcbias._run.ensemble import PlannedEnsemble
-from pcbias._run.ensemble import prepared as prepared  # moved
-from pcbias._run.first_calls import note_reads
+from pcbias._run.tryout import note_reads, try_out
 from pcbias._store.inventory import Inventory
+
+MAX_STEPS = 10**9  # Of one member.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +102,10 @@ def make_plan(
     """
     planner = _Planner(dataclasses.replace(changes, keep_synthetic=len(sweeps) > 1), fetch)
     plan = planner.plan(name, sweeps)
-    if note_reads(plan.ensembles, plan.datasets, prepared, planner.capture):
+    if note_reads(plan.ensembles, plan.datasets, planner.capture):
         plan = planner.plan(name, sweeps)  # The files that a user's code reads are part of its id.
-    about_data = dict.fromkeys(checks.of_data(plan.ensembles, plan.datasets))
-    return dataclasses.replace(plan, warnings=[*plan.warnings, *about_data])
+    warnings = dict.fromkeys([*plan.warnings, *try_out(plan.ensembles, plan.datasets)])
+    return dataclasses.replace(plan, warnings=list(warnings))
 
 
 class _Planner:
@@ -132,24 +132,23 @@ class _Planner:
             measurements = resolve_measurements(sweep.name, sweep.measure, self.capture)
             kept = [request for request in own if not (self._fetch and request.data in missing)]
             along_pcs = {request.data for request in kept if request.condition.along_pcs}
-            asked[sweep] = _joined(
-                self._ensemble(each, measurements, each.data in along_pcs) for each in kept
-            )
-            warnings += checks.unsuited_measurements(
-                sweep.name, measurements, list(asked[sweep].values()), sweep.warn_of_unsuited
-            )
+            planned = [self._ensemble(each, measurements, each.data in along_pcs) for each in kept]
+            warnings += [warning for each in planned for warning in _checked(each)]
+            asked[sweep] = _joined(planned)
+            warnings += _unsuited(sweep, measurements, list(asked[sweep].values()))
         ensembles = list(_joined(each for own in asked.values() for each in own.values()).values())
 
-        datasets, given = self._datasets.values(), {key for r in everything for key in r.given}
-        warnings += [note for dataset in datasets for note in dataset.notes]
-        warnings += checks.idle_settings(ensembles, given, self._changes.settings)
+        conditions, datasets = [each.condition for each in ensembles], self._datasets.values()
+        given = {key for request in everything for key in request.given}
+        warnings += idle_settings(conditions, given, self._changes.settings)
+        warnings += [warning for dataset in datasets for warning in _about_data(dataset)]
         remarks = [line for dataset in datasets for line in dataset.summary]
         remarks += [line for choices in self._choices.values() for line in choices.made]
         return Plan(
             name=name,
             asked=asked,
             ensembles=ensembles,
-            axes=varying([ensemble.condition for ensemble in ensembles]),
+            axes=varying(conditions),
             sources=[data for data in sources if data],
             datasets=dict(self._datasets),
             remarks=remarks,
@@ -167,7 +166,6 @@ class _Planner:
             if data_id not in self._choices:
                 self._choices[data_id] = Choices(outline, self._datasets.get(data_id))
             condition = self._choices[data_id].condition(request, about_spectrum)
-        checks.validate(condition, outline, request.members)
         wanted = dict.fromkeys([*measurements, self._held_out])
         suited = tuple(each for each in wanted if each.suits(condition))
         id = condition.identity(data_id)
@@ -190,3 +188,39 @@ def _joined(ensembles: Iterable[PlannedEnsemble]) -> dict[str, PlannedEnsemble]:
     for ensemble in ensembles:
         by_id[ensemble.id] = by_id.get(ensemble.id, ensemble).joined(ensemble)
     return by_id
+
+
+def _checked(ensemble: PlannedEnsemble) -> list[str]:
+    """Raises if the condition doesn't suit its data. Returns any warnings."""
+    warnings = ensemble.condition.check(ensemble.data, ensemble.members)
+    if (steps := ensemble.cost.steps) > MAX_STEPS:
+        raise InputError(
+            f"A member would take {steps:,} steps, and the limit is {MAX_STEPS:,}. "
+            f"Lower {'epochs' if ensemble.condition.classifier else 'steps'}."
+        )
+    return warnings
+
+
+def _about_data(dataset: Dataset) -> Iterator[str]:
+    yield from dataset.notes
+    if dataset.test_copies is not None:
+        yield f"{dataset.name}: {copies_in_words(dataset.shared_examples, len(dataset.y_test))}"
+
+
+def _unsuited(
+    sweep: Declaration,
+    measurements: Sequence[PlannedMeasurement],
+    ensembles: Sequence[PlannedEnsemble],
+) -> Iterator[str]:
+    """Warns of the measurements that can't be taken in every condition of the sweep."""
+    for each in measurements if ensembles else ():
+        left_out = [e.condition for e in ensembles if each not in e.measurements]
+        subject = f"The measurement {short_name(each.name)}"
+        if len(left_out) == len(ensembles):
+            yield f"{subject} suits none of the conditions of {sweep.name}, so it isn't recorded."
+        elif left_out and sweep.warn_of_unsuited:
+            example = describe(left_out[0], varying([e.condition for e in ensembles]))
+            yield (
+                f"{subject} doesn't suit {len(left_out):,} of the {len(ensembles):,} conditions of "
+                f"{sweep.name}, such as {example}, so it isn't recorded there."
+            )

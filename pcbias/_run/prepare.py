@@ -140,19 +140,14 @@ def register_data(
                 preparers.store.add_dataset(preparer)
         if other:
             other.result()
-    ruled_out = {}
-    for preparer, ensembles in preparers.groups(plan.ensembles):
-        for each in (each for each in ensembles if each.condition.amplify_to):
-            assert preparer
-            held = preparer.amplified_variance(each.condition, before=True)
-            if held >= each.condition.amplify_to:
-                ruled_out[each.id] = (
-                    f"The {each.condition.amplify} PCs of {each.dataset} hold {held:.3g} of "
-                    f"the variance under {plan.describe(each)}, so amplify_to="
-                    f"{each.condition.amplify_to:g} can't amplify them."
-                )
+    ruled_out = {
+        each.id: obstacle
+        for preparer, ensembles in preparers.groups(plan.ensembles)
+        for each in ensembles
+        if preparer and (obstacle := preparer.obstacle(each.condition, plan.describe(each)))
+    }
     if ruled_out:
-        why, remedy = next(iter(ruled_out.values())), "Raise amplify_to, or give amplify_strength."
+        why, remedy = next(iter(ruled_out.values()))
         if len(ruled_out) == len(plan.ensembles):
             raise InputError(f"{why} {remedy}")
         warn(f"{why} That leaves out {count(len(ruled_out), 'condition')}. {remedy}")
@@ -164,16 +159,10 @@ def register_condition(store: Store, preparer: Preparer | None, ensemble: Planne
     condition = ensemble.condition
 
     def row() -> pa.Table:
-        found: dict[str, object] = {}
-        if preparer and condition.uses_data:
-            preparer.labels(condition)  # Raises now, if these labels can't be made.
-            found["test_spread"] = preparer.test_spread(condition)
-            found["test_copies"] = preparer.dataset.shared_examples
-            if condition.amplified:
-                found["amplified_variance"] = preparer.amplified_variance(condition)
+        found = preparer.describe(condition) if preparer and condition.uses_data else {}
         return condition_row(condition, ensemble.dataset, ensemble.data_id, **found)
 
-    if preparer and condition.amplified and preparer.dataset.is_image:
+    if preparer and preparer.pictured(condition):
         store.add("samples", ensemble.id, lambda: _samples(ensemble, preparer))
     store.add("conditions", ensemble.id, row)
 

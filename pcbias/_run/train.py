@@ -4,7 +4,11 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pcbias._run import checks
+from pcbias._base.errors import InputError
+from pcbias._base.words import size
+from pcbias._conditions.naming import describe
+from pcbias._data import memory
+from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.head import Head
 from pcbias._run.plan import Plan
 from pcbias._run.prepare import Work
@@ -31,10 +35,10 @@ class Executor:
 
     @classmethod
     def of(cls, plan: Plan, how: Execution) -> "Executor":
-        """With no cluster to join, the plan must fit this machine."""
+        """Raises if there is no cluster to join, and the plan doesn't fit this machine."""
         address = None if how.inline else cluster.cluster_address()
         if address is None:
-            checks.fit_this_machine(plan.ensembles, cluster.may_have_gpu())
+            _fit_this_machine(plan)
         return cls(how, address)
 
     @property
@@ -59,3 +63,19 @@ class Executor:
                 from pcbias._run.ray import executor  # Only now are Ray's switches set.
 
                 executor.train(work, head, bool(address), how.checkpoint_every, how.patience, score)
+
+
+def _fit_this_machine(plan: Plan) -> None:
+    def needed(ensemble: PlannedEnsemble) -> float:
+        return ensemble.cost.memory + ensemble.cost.shared_memory
+
+    largest, limit = max(plan.ensembles, key=needed), memory.limit()
+    if needed(largest) > limit:
+        name = describe(largest.condition, plan.axes)
+        raise InputError(
+            f"One member of {name} needs {size(needed(largest))}, and this machine has "
+            f"{size(limit)}. Lower width, depth, batch_size or epochs, or use --subsample."
+        )
+    on_gpu = cluster.may_have_gpu()
+    for ensemble in plan.ensembles:
+        ensemble.condition.check_device(on_gpu)

@@ -21,7 +21,7 @@ from helpers import PYTHON, assert_same_results, call, images, quickly, save, wa
 from pcbias import Error, Grid, Sweep, network
 from pcbias._base import cpus, scratch
 from pcbias._base.termination import terminable
-from pcbias._conditions.user_code import watch
+from pcbias._conditions.user_code import calling
 from pcbias._data import memory
 from pcbias._run.ray import cluster, node
 
@@ -222,7 +222,7 @@ def test_a_hung_network_is_shown_with_its_line(stalling, tmp_path, monkeypatch):
             os.environ["STALL"] = ""
 
     monkeypatch.setenv("STALL", "hang")
-    monkeypatch.setattr(watch, "QUIET", 0.2)
+    monkeypatch.setattr(calling, "QUIET", 0.2)
     with warnings.catch_warnings(action="always"):
         warnings.showwarning = show
         quickly(stalling, tmp_path / "s")
@@ -236,7 +236,7 @@ from unittest.mock import patch
 from torch import nn
 from pcbias import Data, Grid, Sweep
 from pcbias._run.ray import cluster
-from pcbias._conditions.user_code import watch
+from pcbias._conditions.user_code import calling
 
 class Hanging(nn.Linear):
     def forward(self, x):
@@ -260,7 +260,7 @@ def time_out_once(node):
 cluster.load_ray(None)
 from ray._private.node import Node
 start, Node.start_ray_processes = Node.start_ray_processes, time_out_once
-watch.QUIET = 0.5
+calling.QUIET = 0.5
 grid = Grid(dataset=Data("digits", subsample=20), model=lambda: Hanging(64, 10), members=1)
 Sweep("s", quick=grid).main()
 """

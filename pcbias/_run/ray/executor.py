@@ -53,7 +53,7 @@ def train(
         supply = stack.enter_context(contextlib.closing(Supply()))
         prepared = work.arrays()
         # A user's transform may draw from the global generators, so nothing may run beside it.
-        if own := [i for i, each in enumerate(order, 1) if each.condition.transform != "none"]:
+        if own := [i for i, each in enumerate(order, 1) if _has_users_transform(each)]:
             head.meter.stage("Preparing the data")
             supply.fill(prepared, own[-1])
 
@@ -78,6 +78,10 @@ def train(
                 tune_pass(jobs, slots, patience, receive, preparing)
             blocks = head.take_retries()
         preparing.result()
+
+
+def _has_users_transform(ensemble: PlannedEnsemble) -> bool:
+    return any(call.is_users for call in ensemble.condition.calls("transform"))
 
 
 def _as_ready(blocks: list[Block], order: Sequence[PlannedEnsemble], slots: int) -> list[Block]:

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import NoReturn
 
-from pcbias._base.defaults import location_or_default
+from pcbias._base.environment import location_or_default
 from pcbias._base.errors import Error, refuse_windows
-from pcbias._base.termination import terminable
+from pcbias._base.interruption import terminable
 
 _MOST_LINES = 20
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from pcbias._base.background import in_background
 from pcbias._base.errors import InputError
+from pcbias._base.interruption import in_background
 from pcbias._base.version import code_hash
 from pcbias._base.words import count
 from pcbias._data.comparison import unlike_splits

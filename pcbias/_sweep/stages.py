@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from pcbias._base import cpus
 from pcbias._base.errors import Error, InputError, first_line
-from pcbias._base.termination import terminable
+from pcbias._base.interruption import terminable
 from pcbias._conditions.grid import Changes
 from pcbias._mlflow.live import LiveTracking
 from pcbias._run.head import Committed, committing

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from pcbias._base.defaults import location_or_default, preset_or_default
+from pcbias._base.environment import location_or_default, preset_or_default
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.terminal import exit_after
 from pcbias._conditions.data import OPTIONS

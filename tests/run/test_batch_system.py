@@ -20,7 +20,7 @@ from torch import nn
 from helpers import PYTHON, assert_same_results, call, images, quickly, save, wait_until
 from pcbias import Error, Grid, Sweep, network
 from pcbias._base import cpus, scratch
-from pcbias._base.termination import terminable
+from pcbias._base.interruption import terminable
 from pcbias._conditions.user_code import calling
 from pcbias._data import memory
 from pcbias._run.ray import cluster, node

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from pcbias._base.environment import quieten
 from pcbias._base.errors import Error, InputError, first_line
-from pcbias._base.quiet import quieten
 
 _PACKAGE = Path(__file__).parents[2]
 

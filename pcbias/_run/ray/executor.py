@@ -18,8 +18,8 @@ from ray import tune
 from ray.air._internal import usage
 from threadpoolctl import threadpool_limits
 
-from pcbias._base.background import in_background
 from pcbias._base.errors import Error, first_line
+from pcbias._base.interruption import in_background
 from pcbias._base.scratch import scratch_folder
 from pcbias._base.version import code_hash
 from pcbias._run.block import Block, Message, Spacing, TrialFailure

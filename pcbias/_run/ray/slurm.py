@@ -8,8 +8,8 @@ import os
 import signal
 import sys
 
+from pcbias._base.environment import quieten
 from pcbias._base.errors import Error
-from pcbias._base.quiet import quieten
 
 _ENDINGS = signal.SIGHUP, signal.SIGTERM
 

@@ -31,7 +31,7 @@ def ray_must_not_start(monkeypatch, tmp_path):
         ("run loc --set momentum=1", "momentum must be"),
         ("run loc --set members=0", "members must be"),
         ("run loc --set members=2,4", "one value"),
-        ("run loc --set width=64x32", "use widths=64x32"),
+        ("run loc --set width=64x32", "widths=512x256 gives one for each layer"),
         ("run loc --set widths=64x0", "such as 512x256"),
         ("run loc --set model=mlp --set depth=1", "needs a hidden layer"),
         ("run loc --set width=1e9", "needs .* GB"),

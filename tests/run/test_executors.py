@@ -173,6 +173,6 @@ def test_a_card_with_no_kernels_stops_an_inline_run_at_once(tmp_path, monkeypatc
     if torch.cuda.is_available():
         pytest.skip("needs a torch that can't run CUDA kernels")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr("pcbias._run.inline.obstacle", gpu_obstacle.__wrapped__)
+    monkeypatch.setattr("pcbias._run.inline.gpu_obstacle", gpu_obstacle.__wrapped__)
     with pytest.raises(Error, match="can't run its kernels"):
         quickly(TINY, tmp_path, subsample=50)

@@ -1,6 +1,7 @@
 """The built wheel and the examples, outside the checkout and beside a researcher's own folders."""
 
 import ast
+import functools
 import ipaddress
 import os
 import re
@@ -14,7 +15,7 @@ import pytest
 
 import pcbias
 import pcbias.analysis
-from helpers import ROOT, python, read, sets, without_figures
+from helpers import ROOT, assert_same_results, python, read, sets, without_figures
 from mlflow_runs import client, runs
 
 EXAMPLES = "own_transform", "own_measurement", "own_experiment"
@@ -89,16 +90,17 @@ def test_a_local_run_addresses_nothing_beyond_loopback(first_run):
     assert not (first_run / "ray_bootstrap_config.yaml").exists()
 
 
+def run_in(folder, site, *arguments):
+    result = python(*arguments, cwd=folder, env=os.environ | {"PYTHONPATH": str(site)})
+    assert result.returncode == 0 and not result.stderr, result.stderr
+    return result.stdout
+
+
 @pytest.fixture(scope="module")
 def store(site, tmp_path_factory):
     """All three are run into one store. The report is drawn when two of their files are gone."""
     folder = tmp_path_factory.mktemp("examples")
-
-    def run(*arguments):
-        result = python(*arguments, cwd=folder, env=os.environ | {"PYTHONPATH": str(site)})
-        assert result.returncode == 0 and not result.stderr, result.stderr
-        return result.stdout
-
+    run = functools.partial(run_in, folder, site)
     assert str(site) in run("-c", "import pcbias.sweeps as s; print(s.__file__)")
     for name in EXAMPLES:
         path = shutil.copy(ROOT / f"examples/{name}.py", folder)
@@ -109,7 +111,7 @@ def store(site, tmp_path_factory):
     return folder / "results"
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize("name", [*EXAMPLES, "own_loss"])
 def test_an_example_uses_public_names_only(name):
     for node in ast.walk(ast.parse((ROOT / f"examples/{name}.py").read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("pcbias"):
@@ -148,3 +150,16 @@ def test_the_claim_and_the_figure_reach_the_report(store):
     assert page.index("Scoreboard") < page.index("Wrong labels slow") < page.index("-noise.pdf")
     run = runs(store, "label-noise")["label_noise=0.5 on digits (1,438 of 8×8)"]
     assert list(store.glob(f"mlflow/artifacts/label-noise/{run.info.run_id}/artifacts/noise.png"))
+
+
+def test_the_loss_gives_the_same_tables_inline_and_under_ray(site, tmp_path):
+    shutil.copy(ROOT / "examples/own_loss.py", tmp_path)
+    for store, inline in ("inline", True), ("ray", False):
+        options = f"store={store!r}, inline={inline}, report=False, members=2, epochs=2"
+        run_in(tmp_path, site, "-c", f"from own_loss import sweep; sweep.run({options})")
+    assert_same_results(tmp_path / "inline", tmp_path / "ray")
+    curves = pcbias.Results(tmp_path / "ray").table("curves", split="train", epoch=2)
+    losses = curves.groupby(["model", curves["focal.gamma"].fillna(0)]).loss.mean().unstack()
+    assert (
+        losses.shape == (2, 3) and (losses[0] > losses[1]).all() and (losses[1] > losses[3]).all()
+    )

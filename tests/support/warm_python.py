@@ -20,7 +20,7 @@ import sys
 # Not pcbias, which a test may take from a wheel, nor Ray, which reads its environment on import.
 _LIBRARIES = """
     boto3 llvmlite.binding matplotlib.pyplot mlflow.db mlflow.store.tracking.sqlalchemy_store
-    pandas pyarrow.dataset pyarrow.parquet scipy.stats sklearn.datasets torch
+    pandas pyarrow.dataset pyarrow.parquet scipy.stats sklearn.datasets torch torch._dynamo
 """.split()  # noqa: SIM905
 _SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _FLAGS = {"-B": "PYTHONDONTWRITEBYTECODE", "-P": "PYTHONSAFEPATH", "-u": "PYTHONUNBUFFERED"}

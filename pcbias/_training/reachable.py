@@ -1,1 +1,0 @@
-from pcbias._base.errors import Unsaveable  # noqa: F401  # moved

@@ -18,7 +18,7 @@ from pcbias.analysis._tables.evidence import Evidence
 
 
 def _outputs(evidence: Evidence) -> Iterator[Output]:
-    from pcbias.analysis._figures import forecasts
+    from pcbias.analysis._figures import condition, forecasts
 
     yield Rows("findings", [evidence.study.keys | each._asdict() for each in findings(evidence)])
     central = central_scores(evidence)
@@ -26,14 +26,15 @@ def _outputs(evidence: Evidence) -> Iterator[Output]:
         yield from _of_conditions(evidence)
         yield from _of_examples(evidence, *central)
     yield from forecasts.pictures(evidence)
+    for id in evidence.summaries:
+        yield Card(id, partial(condition.card, evidence, id))
     yield Layout("loc.html", {"central": central and central[0]})
 
 
 def _of_conditions(evidence: Evidence) -> Iterator[Output]:
     from pcbias.analysis._figures import condition, study
 
-    ids = list(evidence.summaries)
-    focus = evidence.study.focus(ids)
+    focus = evidence.study.focus(list(evidence.summaries))
     yield Picture(
         "loc",
         "LOC along each axis. A point is a condition, on the training split. Grey lines join "
@@ -80,7 +81,7 @@ def _of_conditions(evidence: Evidence) -> Iterator[Output]:
             "components are pooled. Under cross-entropy the mean over classes is removed first.",
             partial(study.convergence, evidence, focus),
         )
-    if 1 < len(ids) <= MOST_CORRELATED:
+    if 1 < len(evidence.summaries) <= MOST_CORRELATED:
         yield Picture(
             "correlations",
             "The order that conditions share. These are correlations between the ensembles' mean "
@@ -89,8 +90,6 @@ def _of_conditions(evidence: Evidence) -> Iterator[Output]:
             "brackets. correlations.parquet has these ceilings, and the intervals.",
             partial(study.correlations, evidence),
         )
-    for id in ids:
-        yield Card(id, partial(condition.card, evidence, id))
 
 
 def _of_examples(evidence: Evidence, id: str, scores: pa.Table) -> Iterator[Output]:

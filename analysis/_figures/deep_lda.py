@@ -3,26 +3,23 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from pcbias._conditions.condition import SETTINGS
 from pcbias._conditions.rules import format_value
-from pcbias._conditions.settings import DEFAULTS
 from pcbias.analysis._claims import trajectories as lda
 from pcbias.analysis._figures import plots
-from pcbias.analysis._figures.style import GREEN, GREY, INK, RED
+from pcbias.analysis._figures.style import GREEN, GREY, INK, RED, colour_label
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._tables.evidence import StoredEnsemble
 
 _FLOOR = 1e-16  # A drift of zero is drawn here.
+_ALWAYS_SHOWN = "depth", "lr", "steps"  # In a label, even at their defaults.
 
 
 def label(ensemble: StoredEnsemble) -> str:
-    """Depth, and what else sets a condition apart from the plainest."""
+    """Its depth, and any other setting that varies and isn't at its default."""
     c, axes = ensemble.condition, ensemble.study.axes
-    plain = DEFAULTS | {
-        "batch_size": ensemble.study.data.get("train"),
-        "depth": None,
-        "lr": None,
-        "steps": None,
-    }
+    plain = {key: each.default for key, each in SETTINGS.items() if key not in _ALWAYS_SHOWN}
+    plain["batch_size"] = ensemble.study.data.get("train")
     hidden = {"features", *(["lr", "steps"] if c.solver == "flow" else [])}
     shown = {k: v for k, v in c.settings().items() if k == "depth" or k in {*axes} - hidden}
     return " ".join(
@@ -96,8 +93,8 @@ def kept_pcs(groups: list[list[StoredEnsemble]], kept: list[list[np.ndarray]]) -
         for ensemble, own, shade in zip(group, by_depth, plots.shades(len(group)), strict=True):
             pcs, name = np.arange(1, own.shape[1] + 1), f"L = {ensemble.condition.depth}"
             plots.band(ax, pcs, own.astype(float), color=shade, marker=".", label=name)
-        title = "ZCA-whitened" if group[0].condition.whitened else "Raw"
-        ax.set(xlabel="PC", title=title, ylim=(0, 1.03))
+        inputs = colour_label(group[0].condition)
+        ax.set(xlabel="PC", title=inputs[0].upper() + inputs[1:], ylim=(0, 1.03))
     axes[0].set_ylabel("Share of members that keep it")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
     return plots.titled(figure, [ensemble for group in groups for ensemble in group])

@@ -42,6 +42,12 @@ def colour(condition: Condition) -> str:
     return WHITENED if condition.whitened else RAW
 
 
+def colour_label(condition: Condition) -> str:
+    """What its colour means, for a legend or a title."""
+    titles = (call.part.title for call in condition.calls("transform"))
+    return ", ".join(filter(None, titles)) if condition.whitened else "raw"
+
+
 def look(condition: Condition) -> dict[str, Any]:
     """Colour shows whitening, dashes and open markers shuffled labels, triangles amplified PCs."""
     shuffled = condition.labels == "shuffled"
@@ -57,7 +63,7 @@ def add_key(figure: Figure, conditions: Iterable[Condition]) -> None:
     """A legend for the parts of `look` that these conditions use."""
     entries: dict[str, dict[str, Any]] = {}
     for c in sorted(conditions, key=lambda c: (c.amplified, c.labels, c.whitened)):
-        entries["ZCA-whitened" if c.whitened else "raw"] = {"color": colour(c), "marker": "o"}
+        entries[colour_label(c)] = {"color": colour(c), "marker": "o"}
         if c.labels == "shuffled":
             entries["shuffled labels"] = {"color": INK, "ls": "", "marker": "o", "mfc": "white"}
         if c.amplified:

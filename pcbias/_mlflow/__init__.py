@@ -1,5 +1,5 @@
 """Mirrors the store in MLflow. This is the only package that imports MLflow."""
 
-from pcbias._base.quiet import quieten
+from pcbias._base.environment import quieten
 
 quieten()

@@ -74,10 +74,12 @@ class RunWriter:
                 run = self.client.get_run(run.info.run_id)
             has_numbers = with_numbers is None or content.condition in with_numbers
             changed = [k for k, v in content.params.items() if run.data.params.get(k, v) != v]
+            tags = {}
             if has_numbers and (changed or run.data.tags.get(_NUMBERS) != content.stamp):
                 run = self._cleared(run, changed)
-                self._log_numbers(run, content)
-            self._log_state(run, content)
+                # The stamp goes last, so that an interrupted update is done again.
+                tags = {_NUMBERS: content.stamp} if self._log_numbers(run, content) else {}
+            self._log_state(run, content, tags)
             yield Written(experiment, run, content, earlier)
 
     def inherit(self, written: Written) -> None:
@@ -149,20 +151,21 @@ class RunWriter:
         tags[_INHERITS] = f"{tags.get(_INHERITS, '')} {id}".strip()
         return self.client.create_run(info.experiment_id, info.start_time, tags, info.run_name)
 
-    def _log_numbers(self, run: Run, content: RunContent) -> None:
+    def _log_numbers(self, run: Run, content: RunContent) -> bool:
+        """Returns whether the metrics were logged, as well as the parameters."""
         id, time = run.info.run_id, run.info.start_time
         # Logging the zeros of a run that has just started would only force a replacement later.
         trained = content.status in _ENDED or any(value for _, value, _ in content.metrics)
         metrics = [Metric(k, value, time, step) for k, value, step in content.metrics if trained]
         self.client.log_batch(id, metrics, [Param(*item) for item in content.params.items()])
-        if trained:  # The stamp goes last, so that an interrupted update is done again.
-            self._set_tags(run, {_NUMBERS: content.stamp})
+        return trained
 
-    def _log_state(self, run: Run, content: RunContent) -> None:
-        id, info, tags = run.info.run_id, run.info, {_PROGRESS: content.progress}
+    def _log_state(self, run: Run, content: RunContent, tags: dict[str, str]) -> None:
+        """Its progress, name and status. `tags` go in the same request."""
+        id, info, state = run.info.run_id, run.info, {_PROGRESS: content.progress}
         if info.run_name == run.data.tags[_NAME]:  # Our name changes when the grid gains an axis.
-            tags |= {_NAME: content.name, "mlflow.runName": content.name}
-        self._set_tags(run, dict(tags.items() - run.data.tags.items()))
+            state |= {_NAME: content.name, "mlflow.runName": content.name}
+        self._set_tags(run, tags | dict(state.items() - run.data.tags.items()))
         if info.status != content.status and content.status in _ENDED:
             self.client.set_terminated(id, content.status)
         elif info.status != content.status:

@@ -29,9 +29,11 @@ import pcbias
 @pcbias.measurement
 def gate(snapshot):
     lr = snapshot.condition.lr
-    while snapshot.epoch == 3 and pathlib.Path(f"hold-{lr}").exists():
+    hold = pathlib.Path(f"hold-{lr}")
+    if snapshot.member == 0 and hold.exists():
+        time.sleep(0.25)  # So that the block reports its progress before it waits.
+    while snapshot.epoch == 3 and hold.exists():
         time.sleep(0.05)
-    time.sleep(0.25 * (snapshot.member == 0))  # So that the block reports its progress.
     assert lr != 0.02 or not snapshot.epoch, "planted"
     return 0
 

@@ -11,7 +11,19 @@ import urllib.request
 
 import pytest
 
-from helpers import SMALL, answers, blank_figures, call, fill, free_port, read, snapshot, wait_until
+from helpers import (
+    BLANK_FIGURES,
+    PYTHON,
+    SMALL,
+    answers,
+    blank_figures,
+    call,
+    fill,
+    free_port,
+    read,
+    snapshot,
+    wait_until,
+)
 from mlflow_runs import client, runs
 from pcbias._mlflow.live import update_mlflow
 from pcbias._mlflow.sync import sync
@@ -151,7 +163,18 @@ def test_the_ui_shows_a_read_only_store_and_frees_its_port_when_it_is_killed(swe
     drop = ["unshare", "--user"] if os.geteuid() == 0 else []
     if drop and subprocess.run([*drop, "true"], capture_output=True).returncode:
         pytest.skip("root needs a user namespace to be refused a write")
-    command = [*drop, sys.executable, "-m", "pcbias", "ui", store, "--port", str(port)]
+    # The command needs a new interpreter to be in that namespace. MLflow's server can start warm.
+    script = f"import sys; sys.executable = {PYTHON!r}\nfrom pcbias._cli.main import main; main()"
+    command = [
+        *drop,
+        sys.executable,
+        "-c",
+        BLANK_FIGURES + script,
+        "ui",
+        store,
+        "--port",
+        str(port),
+    ]
     environment = os.environ | {"PCBIAS_CACHE": str(tmp_path / "cache")}
     subprocess.run(["chmod", "-R", "a-w", store], check=True)
     with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True) as process:

@@ -1,1 +1,0 @@
-from pcbias.analysis._report.user_experiments import assess_and_keep  # noqa: F401  # moved

@@ -22,10 +22,8 @@ from pcbias._mlflow.attachments import FIGURES_TAG, our_artifacts
 from pcbias._mlflow.backend import Backend
 from pcbias._mlflow.experiments import every_page, is_active
 from pcbias._mlflow.run_contents import RunContent
-from pcbias._mlflow.run_contents import run_contents as views  # noqa: F401  # moved
 from pcbias._store.migrate import mlflow_tags
 
-TABLES = "loc", "progress", "series", "counts"  # moved
 _CONDITION, _PROGRESS = "pcbias.condition", "progress"
 _NAME = "pcbias.name"  # The name that pcbias gave the run. Any other name is the user's.
 _NUMBERS = "pcbias.numbers"  # The `stamp` of the metrics and parameters that the run holds.

@@ -259,13 +259,6 @@ class Condition:
         return any(call.is_users and call.part.kind != "transform" for call in self.calls())
 
     @property
-    def plain_descent(self) -> bool:
-        """Whether it is what the theory describes: a product of matrices, and nothing added."""
-        extras = self.bias, self.weight_decay, self.flip, self.crop, self.warmup, self.sampled
-        steady = self.part("optimizer").plain(self) and self.schedule == "steps"
-        return self.dense and self.linear and steady and not any(extras)
-
-    @property
     def sampled(self) -> bool:
         """Whether an epoch is anything but each training example once."""
         return bool(self.calls("sampler"))

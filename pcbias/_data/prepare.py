@@ -166,12 +166,6 @@ class Preparer:
         """Whether a few of its images are worth storing."""
         return self.dataset.is_image and any(call.part.pictured for call in of_inputs(condition))
 
-    def amplified_variance(self, condition: Condition, before: bool = False) -> float:  # moved
-        from pcbias._data.transforms.amplify import _share_of_variance
-
-        calls = of_inputs(condition)
-        return _share_of_variance(condition, self._eigenvalues(calls[:-1] if before else calls))
-
     def test_spread(self, condition: Condition) -> float | None:
         """Its `relative_spread`, before any transform that is meant to make the splits differ."""
         calls = tuple(itertools.takewhile(lambda c: not c.part.training_only, of_inputs(condition)))

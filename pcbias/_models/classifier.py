@@ -181,6 +181,3 @@ class ClassifierCost(Cost):
 
 def largest_stack(most: float) -> int:
     return max(size for size in _STACK_SIZES if size == 1 or size <= most)
-
-
-networks_of = Classifier.of  # moved

@@ -15,7 +15,7 @@ from pcbias._training.seeds import Seeds
 
 def trained_network(store: Store, id: str, condition: Condition, member: int) -> nn.Module:
     member, table = WHOLE.parse("member", member), "weights"
-    if member not in (stored := store.survey().measured(id, [table])):
+    if member not in (stored := store.inventory().measured(id, [table])):
         remedy = 'Run its sweep with measure=["weights"]'
         if stored:
             remedy = f"They are stored for {spans(stored)}"
@@ -30,5 +30,5 @@ def trained_network(store: Store, id: str, condition: Condition, member: int) ->
         condition, tuple(data["shape"]), len(data["classes"]), rng
     )
     network = on_examples(built).eval()
-    weights.load(network, *store.ledger.read(table, id, [member]))
+    weights.load(network, *store.read_members(table, id, [member]))
     return network

@@ -13,9 +13,9 @@ from pcbias._bench import compare, floor, scaling, sides
 from pcbias._bench.cases import CASES, Case
 from pcbias._bench.clock import Clock
 from pcbias._conditions.condition import Condition
-from pcbias._models import trainer_for
 from pcbias._store.schemas import to_array
 from pcbias._training import record
+from reference import trainer_for
 
 TINY = Case("Tiny", Condition.of(width=4, epochs=4), 3, target=1, examples=400, shape=(1, 3, 3))
 

@@ -5,7 +5,7 @@ import pytest
 
 from helpers import call, quickly
 from pcbias import Data, Grid, InputError, Sweep
-from pcbias._conditions.condition import DEFAULTS, SETTINGS, Condition
+from pcbias._conditions.condition import SETTINGS, Condition
 from pcbias._conditions.rules import format_value, listed
 from pcbias._data.dataset import Outline
 from pcbias._models.dense import DenseCost
@@ -75,7 +75,7 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "solver": "descent",
         "steps": 2000,
     }
-    assert pinned == DEFAULTS
+    assert pinned == {key: setting.default for key, setting in SETTINGS.items()}
 
 
 @pytest.mark.parametrize("key", [key for key in SETTINGS if key != "transform"])

@@ -103,9 +103,9 @@ def test_the_band_is_counted_within_the_rank(whiten, amplify, share, band):
         variances / variances_along(before.x_train, spectrum.directions), expected
     )
     np.testing.assert_array_equal(after.x_test, before.x_test)
-    assert Preparer(dataset).amplified_variance(Condition.of(**settings)) == pytest.approx(
-        variances[band].sum() / after.x_train.var(axis=0).sum()
-    )
+    assert Preparer(dataset).describe(Condition.of(**settings))[
+        "amplified_variance"
+    ] == pytest.approx(variances[band].sum() / after.x_train.var(axis=0).sum())
 
 
 def test_shuffled_labels_belong_to_the_dataset():
@@ -174,7 +174,7 @@ def test_a_band_is_amplified_to_its_share_and_the_rest_is_left(whiten, end, shar
     old, new = ((each.x_train @ directions.T).var(axis=0) for each in (before, after))
     inside = np.arange(48) < 5 if end == "top" else np.arange(48) >= 43
     assert new[inside].sum() / new.sum() == pytest.approx(share)
-    assert preparer.amplified_variance(c) == pytest.approx(share)
+    assert preparer.describe(c)["amplified_variance"] == pytest.approx(share)
     np.testing.assert_allclose(new[~inside], old[~inside])
     np.testing.assert_array_equal(after.x_test, before.x_test)
 

@@ -8,8 +8,7 @@ import torch
 from torch import nn
 
 from pcbias._base.errors import InputError
-from pcbias._models import trainer_for
-from reference import final_logits, noise, own, plain_loop, resumed
+from reference import final_logits, noise, own, plain_loop, resumed, trainer_for
 
 SHAPE = (2, 4, 4)
 

@@ -7,8 +7,6 @@ from torch.nn import functional
 from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import capture
 from pcbias._data.prepare import Prepared
-from pcbias._models import trainer_for
-from pcbias._models.classifier import networks_of
 from pcbias._training.seeds import Seeds
 
 
@@ -23,6 +21,10 @@ def noise(c, n=20, shape=(3, 16, 16), classes=3):
     x, y = rng.standard_normal((n + 5, np.prod(shape))), rng.integers(classes, size=n + 5)
     x = x.astype(c.dtype)
     return Prepared("noise", shape, classes, x[:n], y[:n], x[n:], y[n:])
+
+
+def trainer_for(c, data, members, device="cpu", measurements=()):
+    return c.part("model").trainer(c, data, members, device, measurements)
 
 
 def final_logits(ensemble, data, device="cpu"):
@@ -41,7 +43,7 @@ def resumed(c, data, members, device="cpu"):
 def plain_loop(c, data, member, own_loss=None):
     """One network's training logits [epochs + 1, n, K], sharing only its seeds with the product."""
     seeds = Seeds(c.entropy(data.data_id), member)
-    network = networks_of(c).build(c, data.shape, data.classes, seeds.initialisation())
+    network = c.part("model").build(c, data.shape, data.classes, seeds.initialisation())
     groups = [
         {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": c.weight_decay},
         {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0},

@@ -3,12 +3,12 @@
 import pytest
 
 from helpers import images, prepare
+from pcbias._conditions.catalogue import built_in
 from pcbias._conditions.condition import Condition
-from pcbias._measurements import built_in_names
-from pcbias._models import trainer_for
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
 from pcbias._training.kernels import thin
+from reference import trainer_for
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ from pcbias._training.kernels import thin
 def test_resuming_is_bit_identical(settings, monkeypatch):
     monkeypatch.setattr(thin, "_COMPILER", (settings := dict(settings)).pop("compiler", True))
     c = Condition.of(**{"filter_scale": 1 / 8, "epochs": 3, "batch_size": 6, "lr": 0.01} | settings)
-    data, measurements = prepare(images(10, (1, 8, 8)), c, built_in_names())
+    data, measurements = prepare(images(10, (1, 8, 8)), c, built_in("measurement"))
     members = (3, 4)
     whole, stopped, resumed = (trainer_for(c, data, members, "cpu", measurements) for _ in range(3))
     steps = len(list(whole))

@@ -9,10 +9,9 @@ from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import Captures
 from pcbias._data.dataset import Outline
 from pcbias._measurements._declaration import resolve_measurements
-from pcbias._models import trainer_for
 from pcbias._training.ensemble import Ensemble
 from pcbias._training.steps.cuda_graphs import Replay
-from reference import final_logits, noise
+from reference import final_logits, noise, trainer_for
 
 NARROW = {"filter_scale": 1 / 16}
 MODELS = [

@@ -12,8 +12,6 @@ from pcbias._base.errors import InputError
 from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Preparer
-from pcbias._models import trainer_for
-from pcbias._run.checks import validate
 from pcbias._store.schemas import to_array
 from pcbias._training.kernels import thin
 from pcbias._training.seeds import Seeds
@@ -23,7 +21,7 @@ from pcbias._training.steps.dense_layers import FusedLayer
 from pcbias._training.steps.dense_linear import DenseLinear
 from pcbias._training.steps.side_by_side import SideBySide
 from pcbias._training.steps.stacked import Stacked
-from reference import final_logits, noise, plain_loop
+from reference import final_logits, noise, plain_loop, trainer_for
 
 LOSSES = ["cross-entropy", "squared"]
 OPTIMISERS = [
@@ -191,7 +189,7 @@ def test_bfloat16_is_autocast(model, monkeypatch):
 def test_a_setting_that_cannot_take_effect_is_refused(settings, shape, message):
     c = Condition.of(width=4, **settings)
     with pytest.raises(InputError, match=message):
-        validate(c, Outline("", shape, 3, 20, 5), 1)
+        c.check(Outline("", shape, 3, 20, 5), 1)
         trainer_for(c, noise(c, shape=shape), [0])
 
 

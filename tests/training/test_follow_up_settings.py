@@ -8,10 +8,8 @@ from torch import nn
 from helpers import column, images, prepare, quickly, train
 from pcbias import Grid, Sweep
 from pcbias._conditions.condition import Condition
-from pcbias._models import trainer_for
-from pcbias._models.classifier import networks_of
 from pcbias._training.seeds import Seeds
-from reference import final_logits, noise, own, plain_loop
+from reference import final_logits, noise, own, plain_loop, trainer_for
 
 STEPS = {
     "fused": {"width": 8, "epochs": 40},
@@ -56,7 +54,7 @@ def test_the_jacobian_of_a_linear_module_is_the_built_in_networks_matrix(monkeyp
     settings = {"lr": 0.05, "epochs": 3, "batch_size": 20, "precision": "float64"}
     monkeypatch.setattr(Condition, "entropy", lambda *_: 7)  # The same batches for both.
     c = Condition.of(depth=3, width=6, **settings)
-    start = networks_of(c).build(c, data.shape, 3, Seeds(7, 0).initialisation()).state_dict()
+    start = c.part("model").build(c, data.shape, 3, Seeds(7, 0).initialisation()).state_dict()
 
     def linear():
         sizes = (48, 6), (6, 6), (6, 3)

@@ -6,11 +6,10 @@ import torch
 
 from helpers import images, prepare
 from pcbias._conditions.condition import Condition
-from pcbias._models import trainer_for
 from pcbias._training.kernels import bands, fused_kernel, vector_code
 from pcbias._training.steps import fastest
 from pcbias._training.steps.fused import FusedLinear
-from reference import plain_loop
+from reference import plain_loop, trainer_for
 
 SCHEDULE = {"weight_decay": 0.05, "lr_decay": 2, "lr_decay_every": 3}
 

@@ -16,10 +16,9 @@ from pcbias._bench.compare import compare
 from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import Captures
 from pcbias._measurements._declaration import resolve_measurements
-from pcbias._models import trainer_for
 from pcbias._training.device import gpu_obstacle
 from pcbias._training.steps.cuda_graphs import Replay
-from reference import final_logits, noise, resumed
+from reference import final_logits, noise, resumed, trainer_for
 
 DEVICE = os.environ.get("PCBIAS_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else None)
 pytestmark = pytest.mark.skipif(not DEVICE, reason="needs a CUDA GPU")

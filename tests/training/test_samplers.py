@@ -7,11 +7,10 @@ import pytest
 import torch
 
 from pcbias._conditions.condition import Condition
-from pcbias._measurements.held_out import members_to_cover
-from pcbias._models import trainer_for
 from pcbias._training.samplers import Order, order_for
+from pcbias._training.samplers.holdout import members_to_cover
 from pcbias._training.seeds import Seeds
-from reference import final_logits, noise, plain_loop
+from reference import final_logits, noise, plain_loop, trainer_for
 
 
 class FirstRows(Order):
@@ -40,7 +39,7 @@ def test_a_sampler_of_some_rows_trains_as_a_loop_over_those_rows_does(settings, 
 def test_a_few_members_both_see_and_hold_out_every_input_with_all_its_copies(holdout, inputs):
     c, copies = Condition.of(holdout=holdout), np.minimum(np.arange(101), inputs - 1)
     sampler = order_for(c, np.zeros(101, int), copies)
-    seeds = [Seeds(1, member) for member in range(members_to_cover(c, 101))]
+    seeds = [Seeds(1, member) for member in range(members_to_cover(c.holdout, 101))]
     seen = sampler.seen(seeds)
     assert seen.any(axis=0).all() and not seen.all(axis=0).any()
     assert (seen == seen[:, copies]).all()

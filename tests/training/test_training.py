@@ -9,13 +9,12 @@ import torch
 
 from helpers import images, scores, train
 from pcbias._conditions.condition import Condition
-from pcbias._models.classifier import networks_of
 from pcbias._training.seeds import Seeds
 
 
 def build(shape=(3, 32, 32), classes=5, **settings):
     c = Condition.of(**settings)
-    return networks_of(c).build(c, shape, classes, np.random.default_rng(0))
+    return c.part("model").build(c, shape, classes, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize("model", ["stvgg", "linear-stvgg"])

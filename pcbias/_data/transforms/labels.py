@@ -9,7 +9,6 @@ from pcbias._base.errors import InputError
 from pcbias._conditions.rules import BELOW_ONE, WHOLE, Setting, choice
 from pcbias._data.least_squares import LeastSquares
 from pcbias._data.transforms import Labelled, too_few_pcs, transform
-from pcbias._data.transforms import of_labels as labels_key  # noqa: F401  # moved
 
 
 @transform(

@@ -1,1 +1,0 @@
-from pcbias._base.interruption import terminable  # noqa: F401  # moved

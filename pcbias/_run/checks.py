@@ -1,2 +1,0 @@
-def validate(condition, data, members):  # moved
-    condition.check(data, members)

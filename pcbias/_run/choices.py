@@ -1,1 +1,0 @@
-from pcbias._data.choices import Choices  # noqa: F401  # moved

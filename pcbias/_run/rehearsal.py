@@ -1,1 +1,0 @@
-from pcbias._run.tryout import rehearse  # noqa: F401  # moved

@@ -3,7 +3,7 @@
 from typing import Any
 
 from pcbias import Data
-from pcbias._conditions.models import FULL_BATCH
+from pcbias._conditions.condition import FULL_BATCH
 
 Settings = dict[str, Any]
 

@@ -15,7 +15,7 @@ from pcbias._bench import scaling
 from pcbias._bench.cases import CASES, Case
 from pcbias._bench.compare import Comparison, compare
 from pcbias._cli.export import refuse_to_overwrite
-from pcbias._training.ensemble import device_name
+from pcbias._training.device import device_name
 from pcbias._training.kernels import thin
 
 

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 
-from pcbias._conditions.settings import NO_DATA_NAME, Condition
+from pcbias._conditions.condition import NO_DATA_NAME, Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._declaration import PlannedMeasurement

@@ -13,8 +13,7 @@ from pcbias._data.prepare import Prepared
 from pcbias._run.block import Block, Message, Spacing, TrialFailure, train_block
 from pcbias._run.head import Head
 from pcbias._run.prepare import Work
-from pcbias._training.device import gpu_obstacle
-from pcbias._training.precision import default_arithmetic
+from pcbias._training.device import default_arithmetic, gpu_obstacle
 
 _REPORT_EVERY = 0.2  # Seconds.
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
+from pcbias._conditions.condition import NO_DATA_ID
 from pcbias._conditions.data import Data
 from pcbias._conditions.grid import Changes, Grid, Request, expand, idle_settings
 from pcbias._conditions.naming import describe, varying
-from pcbias._conditions.settings import NO_DATA_ID
 from pcbias._conditions.user_code.code import Captures, short_name
 from pcbias._data import loading
 from pcbias._data.choices import Choices

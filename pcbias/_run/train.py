@@ -23,7 +23,6 @@ class Execution:
     checkpoint_every: float  # Seconds.
     patience: float  # Seconds to wait when no worker takes a trial.
     neighbours: bool = True
-    report: bool = True
 
 
 @dataclass(frozen=True)
@@ -67,14 +66,18 @@ class Executor:
 
 def _fit_this_machine(plan: Plan) -> None:
     def needed(ensemble: PlannedEnsemble) -> float:
-        return ensemble.cost.memory + ensemble.cost.shared_memory
+        cost = ensemble.cost
+        # A member's measurements stay in memory until it is committed.
+        measured = sum(each.disk(cost) for each in ensemble.measurements)
+        return cost.memory + cost.shared_memory + measured
 
     largest, limit = max(plan.ensembles, key=needed), memory.limit()
     if needed(largest) > limit:
         name = describe(largest.condition, plan.axes)
         raise InputError(
             f"One member of {name} needs {size(needed(largest))}, and this machine has "
-            f"{size(limit)}. Lower width, depth, batch_size or epochs, or use --subsample."
+            f"{size(limit)}. Lower width, depth, batch_size or epochs, measure at fewer steps, or "
+            "use --subsample."
         )
     on_gpu = cluster.may_have_gpu()
     for ensemble in plan.ensembles:

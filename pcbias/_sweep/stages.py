@@ -45,19 +45,22 @@ class Outcome:
     error: Error | None  # For the caller to raise, once it has shown the rest.
 
 
-def run_stages(preset: Preset, location: str, how: Execution, display: Display) -> Outcome:
+def run_stages(
+    preset: Preset, location: str, how: Execution, display: Display, report: bool = True
+) -> Outcome:
+    """With `report` off, the report and MLflow are left as they are."""
     plan = plan_preset(preset)
     with (
         terminable("Run the same sweep again to resume."),
         cpus.limited_threads(),
-        contextlib.closing(LiveTracking(location, how.report, display.warn)) as mlflow,
+        contextlib.closing(LiveTracking(location, report, display.warn)) as mlflow,
     ):
         plan.announce(display.say, display.warn)
         executor = Executor.of(plan, how)
         work = prepare(plan, _open_store(location, plan), display, executor.warm_up)
         with committing(work, display, mlflow) as head:
             executor.train(work, head)
-        return _analyse(head.finish(work), preset, how.report, display, mlflow)
+        return _analyse(head.finish(work), preset, report, display, mlflow)
 
 
 def plan_preset(preset: Preset, fetch: bool = True) -> Plan:

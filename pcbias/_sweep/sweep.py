@@ -103,9 +103,10 @@ class Sweep:
 
         limits = {"checkpoint_every": checkpoint_every, "patience": patience}
         checkpoint_every, patience = (POSITIVE.parse(*limit) for limit in limits.items())
-        how = Execution(inline, checkpoint_every, patience, neighbours, report)
+        how = Execution(inline, checkpoint_every, patience, neighbours)
         chosen = _preset_of(self, preset, *_split(settings))
-        outcome = run_stages(chosen, location_or_default(store), how, python_display(progress))
+        display = python_display(progress)
+        outcome = run_stages(chosen, location_or_default(store), how, display, report)
         if outcome.error:
             raise outcome.error
         ids = {sweep.name: list(own) for sweep, own in outcome.plan.asked.items()}
@@ -153,7 +154,7 @@ class Sweep:
         return find(self.analysis) if isinstance(self.analysis, str) else self.analysis
 
     @property
-    def _parts(self) -> Sequence["Sweep"]:
+    def _sweeps(self) -> Sequence["Sweep"]:
         return [self]
 
 
@@ -164,7 +165,7 @@ class Suite(Sweep):
         self.name, self.analysis, self.measure, self.sweeps = name, "", (), sweeps
 
     @property
-    def _parts(self) -> Sequence[Sweep]:
+    def _sweeps(self) -> Sequence[Sweep]:
         return self.sweeps
 
 
@@ -199,15 +200,15 @@ def _preset_of(
     from pcbias.analysis._claims.experiment import PAPERS
 
     preset, experiments = preset_or_default(preset), {}
-    for part in sweep._parts:
+    for each in sweep._sweeps:
         # In a suite, a sweep with no `overnight` preset needs no more than its `cpu` one.
-        decided = preset == "overnight" and part is not sweep and preset not in part._presets
-        if (grids := part._presets.get("cpu" if decided else preset)) is None:
-            raise unknown(f"preset of {part.name}", preset, part._presets)
-        label = part._experiment.label
-        warn = part.name not in PAPERS  # Those sweeps mean to measure only some conditions.
-        declaration = Declaration(part.name, grids, part.measure, label, warn_of_unsuited=warn)
-        experiments[declaration] = part._experiment
+        cpu_will_do = preset == "overnight" and each is not sweep and preset not in each._presets
+        if (grids := each._presets.get("cpu" if cpu_will_do else preset)) is None:
+            raise unknown(f"preset of {each.name}", preset, each._presets)
+        label = each._experiment.label
+        warn = each.name not in PAPERS  # Those sweeps mean to measure only some conditions.
+        declaration = Declaration(each.name, grids, each.measure, label, warn_of_unsuited=warn)
+        experiments[declaration] = each._experiment
     return Preset(sweep.name, experiments, Changes(settings, data))
 
 

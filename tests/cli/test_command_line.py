@@ -5,6 +5,7 @@ import re
 import pytest
 
 from helpers import ROOT, SMALL, call, images, python, save
+from pcbias import Grid, InputError, Sweep, measurement
 from pcbias._run.ray import cluster
 
 
@@ -67,6 +68,14 @@ def test_a_member_must_fit_in_the_memory_that_the_process_may_use(capsys, tmp_pa
     options = "--store", tmp_path / "store", "--set", "width=4000"
     status, _, errors = call(capsys, "run", "loc", *options)
     assert status == 2 and "has 100.0 MB" in errors and not (tmp_path / "store").exists()
+
+
+def test_so_must_its_measurements(monkeypatch):
+    monkeypatch.setattr("pcbias._data.memory.limit", lambda: 10**9)
+    grid = Grid(width=1000, epochs=1000, members=4)
+    sweep = Sweep("s", quick=grid, measure=measurement("weights", steps=1))
+    with pytest.raises(InputError, match="measure at fewer steps"):
+        sweep.run(progress=False)
 
 
 def test_an_unwritable_store(capsys, tmp_path):

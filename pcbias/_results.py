@@ -12,7 +12,6 @@ from pcbias._base.defaults import location_or_default
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import count
 from pcbias._conditions.models import TORCHVISION
-from pcbias._conditions.naming import varying
 from pcbias._conditions.network import Network
 from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.code import UserCode, capture, short_name
@@ -30,7 +29,6 @@ from pcbias.analysis._tables.data_frames import (
     stored_table,
 )
 from pcbias.analysis._tables.derived import derived_tables
-from pcbias.analysis._tables.derived.forecasts import before_training
 from pcbias.analysis._tables.derived.scores import all_scores
 from pcbias.analysis._tables.selection import Scope, Selection, latest_run
 from pcbias.analysis._tables.summary import Summary
@@ -40,14 +38,13 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from torch import nn
 
-    from pcbias._run.plan import Plan
-
 
 class Results:
     """Reads a store, and never writes to it. It needs neither the data, nor torch, nor Ray.
 
     `store` defaults to `$PCBIAS_STORE`, else `./results`. `sweep` keeps only the conditions and
-    measurements of that sweep's latest run so far. What `Sweep.run` returns keeps those of its run.
+    measurements of that sweep's latest run. The results that `Sweep.run` returns keep those of
+    that run, even if the sweep is run again.
     """
 
     def __init__(
@@ -59,15 +56,15 @@ class Results:
             self._store.freeze([sweep])
             self._scope = latest_run(self._store, sweep)
         self._summaries: dict[str, Summary] = {}
-        # The user's code, where a run has left it at hand.
+        # The user's code, which only the results of a run have.
         self._experiments: dict[str, Experiment] = {}
         self._models: dict[str, str] = {}
 
     def table(self, name: str, /, **where: object) -> "pd.DataFrame":
-        """Any table of the store or the report, as tidy rows joined to their settings.
+        """Any stored or derived table, as tidy rows joined to their settings.
 
-        Keywords keep the rows with that value, or one of a list: of a setting, of `sweep`,
-        `dataset` or `condition`, or of the table's own columns, which come first.
+        A keyword keeps the rows that have its value, or any of a list of values. It may name one of
+        the table's columns, a setting, `sweep`, `dataset` or `condition`.
         """
         return self._store.despite_damage(lambda: self._table(name, where))
 
@@ -78,11 +75,9 @@ class Results:
         """
         from pcbias.analysis._report.figure_by_name import draw_named  # It imports Matplotlib.
 
-        def draw() -> "Figure":
-            selection = self._selection()
-            return draw_named(name, selection, where, self._experiments)
-
-        return self._store.despite_damage(draw)
+        return self._store.despite_damage(
+            lambda: draw_named(name, self._selection(), where, self._experiments)
+        )
 
     def scores(self, *, neighbours: int = NEIGHBOURS) -> "pd.DataFrame":
         """A row for each condition and example, as `pcbias.analysis.scores` gives them."""
@@ -165,26 +160,12 @@ def results_of_run(
     return results
 
 
-def forecasts_of(plan: "Plan", store: Store, target: float) -> "pd.DataFrame":
-    import pandas as pd
-
-    axes = varying([each.condition for each in plan.ensembles])
-    return pd.DataFrame(
-        {"condition": each.id, "dataset": each.dataset}
-        | {axis: each.condition.settings().get(axis) for axis in axes}
-        | row
-        for each in plan.ensembles
-        for row in before_training(store, each.id, each.members, target)
-    )
-
-
 def _of_experiments(name: str, selection: Selection) -> pa.Table:
     """A table that experiments fill: from a current report, or else by running them."""
     if (table := current_table(name, selection)) is not None:
         return table
     if name not in (tables := Content(selection).experiment_tables):
         stored = {*DESCRIPTIONS, "members", *map(short_name, selection.inventory.tables)}
-        raise unknown(
-            "table", name, sorted({*tables, *derived_tables(), *stored} - {"assessments"})
-        )
+        known = {*tables, *derived_tables(), *stored} - {"assessments"}
+        raise unknown("table", name, sorted(known))
     return tables[name]

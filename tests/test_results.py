@@ -15,7 +15,7 @@ from helpers import images, quickly, read, snapshot
 from pcbias import Data, Grid, InputError, Results, Sweep
 from pcbias._store.schemas import DESCRIPTIONS
 from pcbias.analysis import Table, loc_between_halves, scores
-from pcbias.analysis._report.schemas import SCHEMAS
+from pcbias.analysis._tables.derived import derived_tables
 
 TOY = images(40, (1, 3, 3))
 DATA = Data((TOY.x_train[:, 0], TOY.y_train), test=(TOY.x_test[:, 0], TOY.y_test), name="<toy>")
@@ -74,7 +74,7 @@ def test_predictions_have_a_row_for_each_example(store):
 
 def test_every_table_and_figure_can_be_had_and_nothing_is_written(store):
     before, results = snapshot(store), Results(store, sweep="a")
-    for name in {*SCHEMAS, *DESCRIPTIONS, "members"} - {
+    for name in {*derived_tables(), *DESCRIPTIONS, "members"} - {
         "assessments",
         "samples",
         "claims",

@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from pcbias._base.errors import InputError
 from pcbias.analysis._stats.groups import Groups
-from pcbias.analysis._stats.interval import TIED, Estimate, Interval, critical_t  # moved
+from pcbias.analysis._stats.interval import TIED, Estimate, Interval, critical_t
 
 FASTEST_SHARE = 0.2
 _DIVISIONS = 200  # Random divisions of the networks into two sides.

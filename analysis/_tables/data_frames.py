@@ -11,9 +11,8 @@ from pcbias._base.words import size
 from pcbias._conditions.naming import in_order, varying
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data import memory
-from pcbias._measurements import built_in, built_in_names
-from pcbias._measurements._measurement import Tidy, exploded
 from pcbias._measurements._snapshot import KEYS
+from pcbias._measurements._stored import built_in_tables, exploded, tidy
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
 from pcbias.analysis._tables.matching import rows_with
 from pcbias.analysis._tables.selection import OF_A_STUDY, Selection
@@ -26,9 +25,8 @@ _BYTES_A_CELL = 24  # In Arrow, in pandas, and in the copy between them.
 
 def is_stored(name: str, selection: Selection) -> bool:
     """Whether it is one of the store's tables, and not a derived one or an experiment's."""
-    ours = name in built_in_names() and built_in(name).probe
     described = name in (*DESCRIPTIONS, "members") and name != "assessments"
-    return bool(ours or described or _versions(name, selection))
+    return name in built_in_tables() or described or bool(_versions(name, selection))
 
 
 def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
@@ -55,8 +53,12 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
 
 
 def _versions(name: str, selection: Selection) -> list[str]:
-    """A user's measurement has a table for each version of its code."""
-    return [table for table in selection.inventory.tables if name in (table, short_name(table))]
+    """A measurement has a table for each version of its code, and for each cadence.
+
+    `NAME@default` means a built-in measurement's table at its usual cadence.
+    """
+    tables = selection.inventory.tables
+    return [table for table in tables if name in (table, short_name(table), f"{table}@default")]
 
 
 def _version(name: str, selection: Selection) -> str:
@@ -69,20 +71,24 @@ def _version(name: str, selection: Selection) -> str:
             stored = asked
             break
     if len(stored) > 1:
+        names = ", ".join(table if "@" in table else f"{table}@default" for table in stored)
         raise InputError(
-            f"The store has several versions of {name}: {', '.join(stored)}. "
+            f"The store has several versions of {name}: {names}. "
             "Give one by its full name, or choose a sweep with sweep=."
         )
     return stored[0]
 
 
 def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:
-    reshape: Tidy = exploded(["correct"], example=0) if table == "predictions" else lambda f, _: f
-    if table in built_in_names():
-        reshape = built_in(table).tidy
     for id, condition in selection.conditions.items():
         if members := selection.inventory.measured(id, [table]):
-            for rows in reshape(selection.store.read_members(table, id, members), condition):
+            files = selection.store.read_members(table, id, members)
+            by_example = table == "predictions"
+            for rows in (
+                exploded(files, ["correct"], example=0)
+                if by_example
+                else tidy(table, files, condition)
+            ):
                 if "condition" not in rows.column_names:
                     rows = rows.add_column(0, "condition", pa.repeat(id, len(rows)))
                 yield rows

@@ -1,7 +1,6 @@
 """What experiments and derived tables read: the stored ensembles of one sweep on one dataset."""
 
 import functools
-import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ from pcbias._conditions.models import LEARNING_TABLES
 from pcbias._conditions.naming import format_value
 from pcbias._conditions.settings import DEFAULTS, RULES, Condition
 from pcbias._conditions.user_code.code import short_name
-from pcbias._measurements._snapshot import LABELS
+from pcbias._measurements._stored import has_labels, row_labels
 from pcbias._store.datasets import is_filled
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import SPLITS, stacked, to_array
@@ -81,18 +80,22 @@ class StoredEnsemble:
 
     def read(self, table: str, column: str, /, **where: object) -> np.ndarray:
         """A column as [members, rows of a member, ...], from the rows that have these values."""
-        asked = {short_name(name): name for name in self.study.rows[self.id]["measurements"]}
+        tables = self.study.rows[self.id]["measurements"]
+        # A built-in measurement's plain name means its default cadence, if that was asked for.
+        asked = {short_name(name): name for name in tables} | {name: name for name in tables}
         if (table := getattr(table, "name", table)) not in asked:
             raise unknown("table of this ensemble", table, asked)
         parts, by = [], list[str]()
-        names = None if "@" in asked[table] else list(dict.fromkeys(["member", column, *where]))
+        names = (
+            None if has_labels(asked[table]) else list(dict.fromkeys(["member", column, *where]))
+        )
         for rows in self.store.read_members(asked[table], self.id, self.members, names):
             if absent := [name for name in (column, *where) if name not in rows.column_names]:
                 (whole,) = self.store.read_members(asked[table], self.id, self.members[:1])
                 raise unknown(f"column of {table}", absent[0], whole.column_names)
             if len(rows := rows_with(table, rows, where)):
                 # The columns that tell a member's rows apart, in a measurement of the user's.
-                by = [] if names else ["epoch", *json.loads(rows.schema.metadata[LABELS])]
+                by = [] if names else ["epoch", *row_labels(asked[table], rows.schema)]
                 parts.append(rows.select(list(dict.fromkeys(["member", column, *by]))))
         counts = Counter(member for rows in parts for member in rows["member"].to_pylist())
         if len(counts) != len(self.members) or len(set(counts.values())) != 1:
@@ -189,12 +192,6 @@ class Evidence:
     @property
     def dataset(self) -> str:
         return self.study.dataset
-
-    @functools.cached_property
-    def statistics(self) -> Any:  # moved
-        from pcbias.analysis._tables.statistics import Statistics
-
-        return Statistics(self)
 
     @functools.cached_property
     def summaries(self) -> dict[str, Summary]:

@@ -17,12 +17,6 @@ from pcbias.analysis._stats.interval import Estimate, half_width
 from pcbias.analysis._stats.loc import fastest_of, loc_of, reliability
 from pcbias.analysis._tables.members import each_member, each_seen, read_curves, read_labels
 
-# isort: off
-from pcbias.analysis._tables.members import agreement  # noqa: F401  # moved
-from pcbias.analysis._tables.members import grouped_accessibility  # noqa: F401  # moved
-from pcbias.analysis._tables.members import read_convergence  # noqa: F401  # moved
-# isort: on
-
 _MOST_EPOCHS = 24  # LOC so far is computed at this many epochs at most.
 
 
@@ -57,7 +51,7 @@ class Summary:
 
 
 def summarise(
-    store: Store, id: str, members: list[int], condition: Condition, stamp: int = 0
+    store: Store, id: str, members: list[int], condition: Condition, stamp: int
 ) -> Summary:
     epochs = condition.epochs
     sampled = np.arange(1, epochs + 1)

@@ -12,14 +12,13 @@ from torch import nn
 
 from helpers import fill, images, quickly, read, save
 from pcbias import Data, Grid, Results, Sweep, experiment
-from pcbias._mlflow.run_contents import run_contents
-from pcbias._mlflow.runs import TABLES
+from pcbias._mlflow.run_contents import reported_contents
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 from pcbias.analysis import Claim, Estimate, Interval, above, loc_between_halves
 from pcbias.analysis._claims.findings import agreement_in_words, change_in_words
 from pcbias.analysis._figures.examples import _of_the_hardest
-from pcbias.analysis._report.folder import read_table, write_report
+from pcbias.analysis._report.folder import write_report
 from pcbias.analysis._stats.health import caveat
 from pcbias.analysis._stats.loc import Change, ceiling, reliability
 
@@ -192,8 +191,7 @@ def test_variants_of_a_dataset_have_headings_and_runs_of_their_own(tmp_path):
     data = [Data("digits", **options) for options in variants]
     store, _ = fill(tmp_path, measure=(), dataset=data, width=2, members=1, epochs=1, lr=1e30)
     studies = write_report(store).studies
-    tables = {name: read_table(store, name) for name in TABLES}
-    titles, runs = [study.title for study in studies], list(run_contents(studies, tables, []))
+    titles, runs = [study.title for study in studies], list(reported_contents(store, studies))
     assert titles[:2] == ["test on digits (50 of 8×8)", "test on digits (50 of 4×4)"]
     assert len(set(titles)) == len({run.name for run in runs}) == 5
     assert all(title in (tmp_path / "report/index.html").read_text() for title in titles)

@@ -40,7 +40,6 @@ def one_new_file(tmp_path, monkeypatch):
     sys.modules.pop(f"{derived.__name__}.gap", None)
 
 
-@pytest.mark.skip("moved: until the report reads the declarations")
 def test_one_new_file_reaches_results_the_report_and_mlflow(one_new_file, tmp_path, monkeypatch):
     blank_figures(monkeypatch)
     store, _ = fill(path := tmp_path / "s", measure=(), **SMALL, lr=[0.01, 0.1])
@@ -97,7 +96,6 @@ def test_a_column_that_is_not_declared_is_an_error(store):
         misspelt.compute(Selection.of(Store(str(store)), None))
 
 
-@pytest.mark.skip("moved: until the report reads the declarations")
 def test_only_the_conditions_asked_about_are_summarised_and_only_once(store):
     results = Results(store)
     with mock.patch.object(evidence, "summarise", wraps=evidence.summarise) as summarise:

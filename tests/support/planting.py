@@ -18,13 +18,12 @@ from helpers import images
 from pcbias._base.version import provenance
 from pcbias._conditions.settings import NO_DATA_ID, NO_DATA_NAME, Condition
 from pcbias._data.prepare import Preparer
-from pcbias._measurements import built_in
-from pcbias._run.datasets import register_dataset, score_examples
+from pcbias._measurements._declaration import find_measurement
 from pcbias._store.conditions import condition_row
 from pcbias._store.schemas import SPLITS, BlockResults, build
 from pcbias._store.store import Store
 from pcbias.analysis._claims.experiment import find
-from pcbias.analysis._report.assessment import Drawing, assess
+from pcbias.analysis._report.assessment import assess
 from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.study import find_studies
 
@@ -55,8 +54,8 @@ class Planted:
                 y_test=np.arange(len(data.y_test)) % classes,
                 classes=tuple(map(str, range(classes))),
             )
-        register_dataset(self.store, preparer := Preparer(self.data))
-        score_examples(self.store, preparer)
+        self.store.add_dataset(preparer := Preparer(self.data))
+        self.store.score_examples(preparer)
         if columns:
             table = self.store.table("examples", self.data.id)
             for key, values in columns.items():
@@ -111,7 +110,7 @@ class Planted:
         ]
         tables = {name: pa.concat_tables(split[name] for split in splits) for name in splits[0]}
         for name, columns in (measured or {}).items():
-            tables[name] = member_rows(built_in(name).probe.schema, id, **columns)
+            tables[name] = member_rows(find_measurement(name).probe.schema, id, **columns)
         return self.commit(condition, members, tables, amplified_variance)
 
     def commit(self, condition, members, tables, amplified_variance=None):
@@ -137,7 +136,7 @@ class Planted:
         inventory = store.inventory()
         assert not inventory.damaged
         found = (
-            assess(find(study.analysis), Evidence(store, study, inventory), Drawing.NONE)
+            assess(find(study.analysis), Evidence(store, study, inventory))
             for study in find_studies(store)
         )
         return [row for assessment in found for row in assessment.claims if row["conditions"]]

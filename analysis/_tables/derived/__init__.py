@@ -9,7 +9,7 @@ import pkgutil
 
 from pcbias._base.errors import InputError
 from pcbias._conditions.models import MODELS
-from pcbias._measurements import built_in_names
+from pcbias._measurements._stored import built_in_tables
 from pcbias._store.schemas import SCHEMAS
 from pcbias.analysis._tables.declaration import DerivedTable
 
@@ -27,5 +27,5 @@ def derived_tables() -> dict[str, DerivedTable]:
 def refuse_our_table_names(what: str, name: str) -> None:
     """`Results.table` finds a table by its name alone, so a user's can't share one of ours."""
     recorded = (table for traits in MODELS.values() for table in traits.records)
-    if name.lower() in (*derived_tables(), *SCHEMAS, *built_in_names(), *recorded):
+    if name.lower() in (*derived_tables(), *SCHEMAS, *built_in_tables(), *recorded):
         raise InputError(f"{what} can't be named {name}, as one of pcbias's tables is. Rename it.")

@@ -1,1 +1,0 @@
-from pcbias.analysis._tables.members import REPEATED, without_repeats  # noqa: F401  # moved

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from pcbias._base.defaults import location_or_default
+from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import count
 from pcbias._conditions.models import TORCHVISION
@@ -91,7 +91,7 @@ class Results:
         `condition` is an id, as tables give it. A store holds no code, so a network of your own
         needs its function as `model`, unless these results came from `Sweep.run`.
         """
-        from pcbias._run.trained import trained_network
+        from pcbias._models.trained import trained_network
 
         found = self._selection().condition(condition)
         return trained_network(self._store, condition, self._with_code(found, model), member)

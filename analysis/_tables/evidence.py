@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import least_to_most
+from pcbias._conditions.condition import SETTINGS
 from pcbias._conditions.models import LEARNING_TABLES
-from pcbias._conditions.naming import format_value
-from pcbias._conditions.settings import DEFAULTS, RULES, Condition
+from pcbias._conditions.rules import format_value
+from pcbias._conditions.settings import DEFAULTS, Condition
 from pcbias._conditions.user_code.code import short_name
 from pcbias._measurements._stored import has_labels, row_labels
 from pcbias._store.datasets import is_filled
@@ -264,7 +265,7 @@ class Evidence:
 
     def _check(self, *keys: str) -> None:
         further = (key for c in self.study.conditions.values() for key, _ in c.further)
-        known = dict.fromkeys([*RULES, *further])
+        known = dict.fromkeys([*SETTINGS, *further])
         for key in keys:
             if key not in known and "." not in key:  # --set may have taken a transform away.
                 raise unknown("setting", key, known)

@@ -13,9 +13,8 @@ import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._conditions.data import Data
-from pcbias._conditions.naming import format_value
 from pcbias._conditions.network import Network
-from pcbias._conditions.rules import listed, plain
+from pcbias._conditions.rules import format_value, listed, plain
 from pcbias._conditions.settings import DEFAULTS, Condition
 from pcbias._conditions.transform import Transform
 from pcbias._conditions.user_code.code import capture, name_of, short_name

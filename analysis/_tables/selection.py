@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._conditions.naming import format_value
-from pcbias._conditions.rules import listed
-from pcbias._conditions.settings import RULES, Condition
+from pcbias._conditions.condition import SETTINGS
+from pcbias._conditions.rules import format_value, listed
+from pcbias._conditions.settings import Condition
 from pcbias._store.conditions import condition_of
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import Row
@@ -108,7 +108,7 @@ class Selection:
         """
         theirs = {c.name for c in columns if c.name in where and fits(c.type, where[c.name])}
         keys = {
-            *RULES,
+            *SETTINGS,
             *OF_A_STUDY,
             "condition",
             *(k for row in self.rows.values() for k in row),

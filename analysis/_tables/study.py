@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
 from pcbias._conditions.models import DEFAULT_EXPERIMENT
-from pcbias._conditions.naming import choices, describe, format_value, shared, varying
-from pcbias._conditions.rules import Value
+from pcbias._conditions.naming import choices, describe, shared, varying
+from pcbias._conditions.rules import Value, format_value
 from pcbias._conditions.settings import NO_DATA_ID, OUTDATED, Condition
 from pcbias._data.dataset import is_image
 from pcbias._store.conditions import condition_of

@@ -4,7 +4,7 @@ import numpy as np
 
 from pcbias._conditions.models import FULL_BATCH
 from pcbias._conditions.settings import NO_DATA_ID, Condition
-from pcbias._models.diagonal.trainer import _SCHEMA as TRAJECTORY
+from pcbias._models.deep_lda.training import _SCHEMA as TRAJECTORY
 from planted_truth import Expected
 from planting import EPOCHS, MEMBERS, member_rows
 

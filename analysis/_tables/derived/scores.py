@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._base.defaults import location_or_default
+from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._conditions.models import DEFAULT_EXPERIMENT, LEARNING_TABLES
 from pcbias._store.schemas import SPLITS, Row, stacked, to_array, widened

@@ -7,6 +7,7 @@ The files that start with an underscore are what they share with users' measurem
 import functools
 import importlib
 import pkgutil
+import types
 
 
 @functools.cache
@@ -17,8 +18,6 @@ def built_in_names():  # moved
 def built_in(name):  # moved
     declaration = importlib.import_module(f"{__name__}._declaration")
     part = declaration.find_measurement(name)
-    found = part.resolve(None)
-    object.__setattr__(found, "tidy", part.probe.tidy)
-    if found.probe:
-        found.probe.schema = part.probe.schema
-    return found
+    return types.SimpleNamespace(
+        tidy=part.probe.tidy, probe=None if part.probe.on_head else part.probe
+    )

@@ -23,15 +23,38 @@ from pcbias._measurements._snapshot import KEYS, SnapshotProbe
 
 @dataclass(frozen=True)
 class PlannedMeasurement:
-    """A measurement as a run holds it, ready to send to workers. `Probe` explains the functions."""
+    """A measurement as a run holds it: plain values, which can be sent to workers."""
 
     name: str  # Of its table. This alone identifies it.
-    code: str = field(compare=False)  # The label of a user's function, or empty.
-    probe: Callable[[Setup], Probe] | None = field(compare=False)  # None if it has `on_head`.
-    on_head: OnHead | None = field(compare=False)
-    suits: Callable[[Condition], bool] = field(compare=False)
-    extras: Callable[[Condition, Preparer], dict[str, np.ndarray]] = field(compare=False)
-    disk: Callable[[Sizes], float] = field(compare=False)
+    cadence: Cadence = field(compare=False)
+    code: str = field(default="", compare=False)  # A user's function, as its `UserCode`.
+    arguments: tuple[Any, ...] = field(default=(), compare=False)  # Of its `SnapshotProbe`.
+
+    @property
+    def probe(self) -> Callable[[Setup], Probe] | None:
+        """Starts it on a block of networks. None if it needs no network, and so has `on_head`."""
+        start = functools.partial(self._class, *self.arguments, cadence=self.cadence)
+        return None if self.on_head else start
+
+    @property
+    def on_head(self) -> OnHead | None:
+        return self._class.on_head
+
+    def suits(self, condition: Condition) -> bool:
+        return self._class.suits(condition)
+
+    def extras(self, condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
+        return self._class.extras(condition, preparer)
+
+    def disk(self, sizes: Sizes) -> float:
+        """Bytes for one member, over the whole run."""
+        c, probe = sizes.condition, self._class
+        readings = probe.cadence_under(c, self.cadence).count(c.epochs, sizes.steps)
+        return readings * probe.bytes_per_reading(sizes)
+
+    @property
+    def _class(self) -> type[Probe]:
+        return SnapshotProbe if self.code else find_measurement(short_name(self.name)).probe
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -61,22 +84,17 @@ class Measurement(Part):
 
     def resolve(self, capture: Captures) -> PlannedMeasurement:
         """The table's name covers all that decides its rows, so rows that differ never mix."""
-        probe, cadence = self.probe, self.cadence
+        cadence = self.cadence
         if self.built_in:
             usual = cadence == find_measurement(self.name).cadence
-            table, code, given = self.name if usual else f"{self.name}@{cadence}", "", []
+            return PlannedMeasurement(self.name if usual else f"{self.name}@{cadence}", cadence)
+        code, values = self.label(capture), self.combinations()
+        options = {cadence.option: cadence.spacing, "by": self.by, "parameters": values}
+        if self.version is None:
+            table = f"{self.name}@{digest(options | {'code': code})[:12]}"
         else:
-            code, values = self.label(capture), self.combinations()
-            options = {cadence.option: cadence.spacing, "by": self.by, "parameters": values}
             table = f"{code}-{digest(options)[:6]}"
-            if self.version is None:
-                table = f"{self.name}@{digest(options | {'code': code})[:12]}"
-            given = [code, self.by, values]
-        start = None if probe.on_head else functools.partial(probe, *given, cadence=cadence)
-        disk = functools.partial(probe.disk, cadence)
-        return PlannedMeasurement(
-            table, code, start, probe.on_head, probe.suits, probe.extras, disk
-        )
+        return PlannedMeasurement(table, cadence, code, (code, self.by, values))
 
 
 @overload

@@ -129,13 +129,6 @@ class Probe:
         """For one member. Small tables leave it at 0."""
         return 0.0
 
-    @classmethod
-    def disk(cls, cadence: Cadence, sizes: Sizes) -> float:
-        """Bytes for one member, over the whole run."""
-        c = sizes.condition
-        readings = cls.cadence_under(c, cadence).count(c.epochs, sizes.steps)
-        return readings * cls.bytes_per_reading(sizes)
-
     @staticmethod
     def tidy(files: Iterable[pa.Table], condition: Condition) -> Iterable[pa.Table]:
         """From a condition's stored files to the rows that `Results.table` gives."""

@@ -149,11 +149,11 @@ class Probe:
         """Called on the head, on an untrained network, so that a fault shows before training."""
 
     def needs(self, moment: Moment) -> bool:
-        """Whether training must stop for `observe`. The fused step otherwise runs on."""
+        """Whether to call `observe` then. Otherwise the fused kernel takes many steps in a call."""
         return self._cadence.includes(moment)
 
     def observe(self, moment: Moment, stack: Stack) -> None:
-        """Called once at each moment that the probe `needs` or that ends an epoch, or oftener."""
+        """Called at least at each moment that it `needs`, and at the end of each epoch."""
         if self._cadence.includes(moment):
             with self._leaving_training_alone(moment):
                 when = {"epoch": moment.epoch, "step": moment.step}

@@ -1,5 +1,6 @@
 """Says which data to use, and loads none of it."""
 
+import codecs
 import numbers
 import os
 from collections.abc import Sequence
@@ -8,17 +9,18 @@ from typing import Any
 
 from pcbias._base.errors import InputError
 
-TABLE_OPTIONS = ("label_column", "columns", "leave_out", "drop_incomplete", "text_column")
-NAMED_COLUMNS = ("label_column", "text_column")  # The options that only a table takes.
+NAMED_COLUMNS = ("label_column", "text_column", "encoding")  # The options that only a table takes.
 ANY_COLUMNS = (*NAMED_COLUMNS, "columns", "leave_out")  # With those that rows of features take.
+TABLE_OPTIONS = (*ANY_COLUMNS, "drop_incomplete")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Data:
     """A dataset, and the part of it to use.
 
-    `source` is a built-in name, a path, an `(inputs, labels)` pair of arrays or tensors, or a torch
-    `Dataset` of (image, label) items. Data in memory is compared by identity.
+    `source` is a built-in name, a path, an `(inputs, labels)` pair of arrays or tensors, a torch
+    `Dataset` of (image, label) items, or a Hugging Face `Dataset` or `DatasetDict`. Data in memory
+    is compared by identity.
     """
 
     source: Any
@@ -33,7 +35,8 @@ class Data:
     leave_out: Sequence[str] = ()  # The columns to ignore.
     drop_incomplete: bool = False  # Whether to drop rows that lack a value, a label or an image.
     encoder: str | os.PathLike[str] | None = None  # A frozen model whose embeddings are the inputs.
-    text_column: str | None = None  # The table's column of texts for it.
+    text_column: str | None = None  # The table's column of texts, for the encoder.
+    encoding: str | None = None  # That of a table's text, where it isn't UTF-8.
 
     def __post_init__(self) -> None:
         checked = {
@@ -49,6 +52,7 @@ class Data:
             "drop_incomplete": _switch("drop_incomplete", self.drop_incomplete),
             "encoder": _text("encoder", _spelled(self.encoder)),
             "text_column": _text("text_column", self.text_column),
+            "encoding": _encoding(self.encoding),
         }
         for key, value in checked.items():
             object.__setattr__(self, key, value)
@@ -82,6 +86,12 @@ def refuse_table_options(origin: str, data: Data, keys: Sequence[str] = ANY_COLU
             raise InputError(f"{origin} is not a table, so leave --{key.replace('_', '-')} out.")
 
 
+def is_hugging_face(source: object) -> bool:
+    """Whether it is a `Dataset` or a `DatasetDict`. Their library is never imported here."""
+    modules = ("datasets.arrow_dataset", "datasets.dataset_dict")
+    return any(kind.__module__ in modules for kind in type(source).__mro__)
+
+
 def _identity(source: object) -> object:
     if isinstance(source, tuple):
         return tuple(map(id, source))
@@ -95,6 +105,15 @@ def _show(source: object) -> str:
 
 
 def _source(key: str, value: Any) -> object:
+    if type(value).__name__.startswith("Iterable") and type(value).__module__.startswith(
+        "datasets."
+    ):
+        raise InputError(
+            f"A dataset's {key} can't be streamed. Load it without streaming=True, or keep some of "
+            "its rows with datasets.Dataset.from_list(list(stream.take(N)))."
+        )
+    if is_hugging_face(value):
+        return value
     if isinstance(value, str | os.PathLike):
         if path := os.fsdecode(value):
             return path
@@ -108,7 +127,7 @@ def _source(key: str, value: Any) -> object:
     given = repr(value) if isinstance(value, str) else f"this {type(value).__name__}"
     raise InputError(
         f"A dataset's {key} can't be {given}. Give a built-in name, a path, an (inputs, labels) "
-        "pair, or a torch Dataset that has a length."
+        "pair, a torch Dataset that has a length, or a Hugging Face Dataset."
     )
 
 
@@ -124,6 +143,19 @@ def _text(key: str, value: object) -> str | None:
     if value is None or (isinstance(value, str) and value.strip()):
         return value
     raise InputError(f"{key} must be some text, not {value!r}.")
+
+
+def _encoding(value: object) -> str | None:
+    """Python's own name for it."""
+    if (name := _text("encoding", value)) is None:
+        return None
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError) as error:
+        raise InputError(
+            f"encoding (--encoding) must be one such as cp1251 or shift_jis, not {name!r}."
+        ) from error
+    return codecs.lookup(name).name
 
 
 def _names(key: str, value: Any) -> tuple[str, ...]:

@@ -1,19 +1,22 @@
-"""Finds a dataset by its built-in name, its path or its place in memory."""
+"""Loads the dataset that a `Data` describes: a built-in name, a path or a source in memory."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.data import TABLE_OPTIONS, Data, refuse_table_options
+from pcbias._conditions.data import TABLE_OPTIONS, Data, is_hugging_face, refuse_table_options
 from pcbias._data import built_in
+from pcbias._data.assemble import assemble
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.encoders import files
 from pcbias._data.readers import features
-from pcbias._data.readers.assemble import assemble
-from pcbias._data.readers.in_memory import label_column, read_in_memory, title
-from pcbias._data.readers.listing import printable
+from pcbias._data.readers.files import printable
+from pcbias._data.readers.formats.arrays import label_column, read_pair
+from pcbias._data.readers.formats.torch_datasets import read_torch_dataset
 from pcbias._data.readers.part import Part
 from pcbias._data.readers.paths import read_path
+from pcbias._data.readers.tables import read_hugging_face
 
 BUILT_IN = built_in.NAMES
 
@@ -26,14 +29,14 @@ def load(data: Data | str, as_given: bool = False) -> Dataset:
     parts = _read(data.source, data, None if data.test is None else "train", as_given)
     if data.test is not None:
         tests = _read(data.test, data, "test", as_given)
-        own = parts + tests if isinstance(data.test, str) else parts
+        own = parts if isinstance(data.test, tuple) else parts + tests
         if split := [part for part in own if part.test.any()]:
             raise InputError(
                 f"{split[0].origin} has a test split of its own. Leave `test` out, "
                 "or give a source and a test that hold one split each."
             )
         parts += [part.as_test() for part in tests]
-    return assemble(data.name or _name(data.source), parts, data, as_given)
+    return assemble(data.name or default_name(data.source), parts, data, as_given)
 
 
 def outline(data: Data | str) -> Outline:
@@ -53,9 +56,17 @@ def encoder_at_hand(data: Data) -> bool:
 
 
 def missing(data: Data | str) -> str | None:
-    """Why it can't be had even by a download, with the remedy."""
+    """Why it can't be loaded even with a download, and the remedy. None if it can."""
     data = _described(data)
     return built_in.missing(data.source) if _is_built_in(data) else None
+
+
+def default_name(source: Any) -> str:
+    """What tables and figures call a dataset that has no `name`."""
+    if isinstance(source, str):
+        path = Path(os.path.abspath(os.path.expanduser(source)))
+        return printable(path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem)
+    return "arrays" if isinstance(source, tuple) else type(source).__name__
 
 
 def _described(data: Data | str) -> Data:
@@ -66,25 +77,23 @@ def _is_built_in(data: Data) -> bool:
     return isinstance(data.source, str) and data.source in BUILT_IN
 
 
-def _name(source: object) -> str:
-    if not isinstance(source, str):
-        return title(source)
-    path = Path(os.path.abspath(os.path.expanduser(source)))
-    return printable(path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem)
-
-
-def _read(source: object, data: Data, split: str | None, as_given: bool) -> list[Part]:
-    if not isinstance(source, str):
-        part = read_in_memory(source, split)
-        if as_given:
-            refuse_table_options(part.origin, data, TABLE_OPTIONS)
-            return [part]
-        part = features.choose(part, data, check=split != "test")
-        return [part if data.columns else features.without_named(part, label_column(source))]
-    path = Path(os.path.expanduser(source))
-    if not os.path.exists(path):
-        raise InputError(
-            f"Dataset {source!r} is neither a file nor a built-in name. Give the path of a folder, "
-            f"a table or an .npz file, or one of: {', '.join(BUILT_IN)}."
-        )
-    return read_path(path, data, split)
+def _read(source: Any, data: Data, split: str | None, as_given: bool) -> list[Part]:
+    if isinstance(source, str):
+        if not os.path.exists(path := Path(os.path.expanduser(source))):
+            raise InputError(
+                f"Dataset {source!r} is neither a file nor a built-in name. Give the path of a "
+                f"folder, a table or an .npz file, or one of: {', '.join(BUILT_IN)}."
+            )
+        return read_path(path, data, split)
+    origin = default_name(source)
+    if is_hugging_face(source) and not as_given:
+        return read_hugging_face(origin, split, source, data)
+    if isinstance(source, tuple):
+        part, label = read_pair(origin, split, *source), label_column(*source)
+    else:
+        part, label = read_torch_dataset(origin, split, source), None
+    if as_given:
+        refuse_table_options(origin, data, TABLE_OPTIONS)
+        return [part]
+    part = features.choose(part, data, check=split != "test")
+    return [part if data.columns else features.without_bookkeeping(part, label)]

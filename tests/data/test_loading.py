@@ -16,7 +16,7 @@ from torchvision import datasets
 from helpers import call, images, save
 from pcbias import InputError
 from pcbias._conditions.data import Data
-from pcbias._data import downloads, loading
+from pcbias._data import built_in, loading
 from pcbias._data.dataset import Outline
 
 TOY = images()
@@ -240,7 +240,7 @@ def test_cifar_is_downloaded_once_and_cut_to_its_classes(mirror, name, kept):
     assert list(dataset.y_train) == list(range(len(kept))) * 2
     assert list(dataset.x_train[:, 0, 5, 9]) == kept * 2 and (dataset.x_test[:, 1:] == 200).all()
     mirror.clear()
-    downloads._download.cache_clear()
+    built_in._download.cache_clear()
     assert loading.at_hand(name)
     assert loading.load(name).id == dataset.id and not mirror
 
@@ -250,7 +250,7 @@ def test_a_damaged_download_is_unpacked_again(mirror, tmp_path, file):
     first = loading.load("cifar10")
     path = tmp_path / "cache" / datasets.CIFAR10.base_folder / file
     path.write_bytes(path.read_bytes()[:-9] + b"\xff" + path.read_bytes()[-8:])
-    downloads._download.cache_clear()
+    built_in._download.cache_clear()
     again = loading.load("cifar10")
     assert (again.id, again.classes) == (first.id, first.classes)
 

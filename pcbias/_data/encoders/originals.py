@@ -10,9 +10,9 @@ import numpy as np
 from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
 from pcbias._data.encoders.files import IMAGES, TEXT, EncoderFiles, find
-from pcbias._data.readers.gather import Chosen, as_pictures, gather
+from pcbias._data.gather import Chosen, as_pictures, gather
+from pcbias._data.readers.formats.images import square
 from pcbias._data.readers.part import Numbers, Texts
-from pcbias._data.readers.resize import square
 
 _THUMBNAIL = 64
 _DECODED = 128  # A large JPEG is decoded at no less than four times this.

@@ -1,18 +1,20 @@
 """Gives a table's columns their roles, so that every format is read alike."""
 
+import abc
+import enum
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
-from pcbias._data.readers.listing import some
+from pcbias._data.readers.files import some
 from pcbias._data.readers.numerals import looks_numeric
-from pcbias._data.readers.part import Unlabelled
-from pcbias._data.readers.table import Kind, Table
+from pcbias._data.readers.part import Numbers, Pictures, Unlabelled
 
 # A later group counts only where no earlier one is found: `y` is often a coordinate.
 _LABELS = (("label", "labels", "class", "target"), ("fine_label", "class_name", "category"), ("y",))
@@ -29,17 +31,79 @@ _IDENTIFIERS = (
     re.compile(r"(.+_)?(id|uid|uuid)|identifier|name"),
     re.compile(r"row_?(names?|id)"),
 )
+_MAYBE_A_COUNT = re.compile(r".+_(path|url)")  # Such as `shortest_path` and `has_url`.
+
+
+class Kind(enum.Enum):
+    NUMBER = enum.auto()  # Or a list of numbers.
+    INDEX = enum.auto()  # The file records that it is pandas' index.
+    IMAGE = enum.auto()
+    OTHER = enum.auto()
+
+
+@dataclass(frozen=True)
+class Labels:
+    values: np.ndarray  # Whole numbers or strings, for the rows that have a label.
+    missing: np.ndarray  # Whether each row lacks one.
+
+
+class Table(abc.ABC):
+    """A table of any format. Columns are given by position, and rows count from 0."""
+
+    path: Path
+    names: list[str]
+    kinds: list[Kind]
+    classes: Mapping[int, Mapping[int, str]] = {}  # By column, the names of its numbers.
+    notes: tuple[str, ...] = ()
+    summary: tuple[str, ...] = ()
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def place(self, row: int) -> str:
+        """Where the user will find a row, such as "line 17"."""
+
+    @abc.abstractmethod
+    def text(self, column: int) -> list[str]:
+        """Every cell, with an empty string for none."""
+
+    @abc.abstractmethod
+    def whole_numbers(self, column: int) -> np.ndarray | None:
+        """The first rows' cells, if they are all whole numbers."""
+
+    @abc.abstractmethod
+    def has_fractions(self, column: int) -> bool:
+        """Whether some of its numbers aren't whole."""
+
+    @abc.abstractmethod
+    def labels(self, column: int, inputs: list[int]) -> Labels:
+        """`inputs` are the columns of features, which show how the file writes numbers."""
+
+    @abc.abstractmethod
+    def inputs(self, columns: list[int], label: int) -> Numbers | Pictures:
+        """NaN stands for a missing number."""
+
+    def image_names(self, column: int) -> list[str]:
+        """The names of the files that a column of images was made from, if they are recorded."""
+        return []
+
+    def where(self, row: int) -> str:
+        return f"{self.path}: {self.place(row)}"
+
+    def title(self, column: int) -> str:
+        return self.names[column] or f"column {column + 1}"
 
 
 @dataclass(frozen=True)
 class Roles:
-    """Positions of columns."""
+    """The position of each column that has a role."""
 
     label: int | None
-    inputs: list[int]  # Of numbers, or one of images.
-    others: list[int]  # Neither of those nor the split, and not left out by the user.
+    inputs: list[int]  # Columns of numbers, or one column of images or texts.
+    others: list[int]  # Those that go unused, though the user didn't leave them out.
     split: int | None
-    identifiers: list[int]
+    identifiers: list[int]  # Those that may name the examples, the likeliest first.
 
 
 def key(name: str) -> str:
@@ -48,7 +112,13 @@ def key(name: str) -> str:
     return re.sub(r"[\W_]+", "_", spaced.casefold()).strip("_")
 
 
+def positions(count: int) -> list[str]:
+    """The names of columns that have no header."""
+    return [f"column{number + 1}" for number in range(count)]
+
+
 def label_candidates(names: Sequence[str], asked: str | None) -> list[int]:
+    """The columns that could be the label. `asked` is the user's name for it, if any."""
     if asked:
         return _matches(names, asked)
     keys = list(map(key, names))
@@ -56,26 +126,30 @@ def label_candidates(names: Sequence[str], asked: str | None) -> list[int]:
     return next(filter(None, found), [])
 
 
-def names_no_number(name: str) -> bool:
-    """Whether it is that of an id, an index, a label or a fold."""
+def is_bookkeeping_name(name: str) -> bool:
+    """Whether it is the name of an id, an index, a label or a fold."""
     rules = (*_IDENTIFIERS[1:], _INDEX, _OTHER_LABEL, _BOOKKEEPING)
     return any(rule.fullmatch(key(name)) for rule in rules)
 
 
-def assign(table: Table, data: Data) -> Roles:
+def assign_roles(table: Table, data: Data) -> Roles:
     """The roles by name and content, unless `data` gives them."""
+    if not len(table):
+        raise InputError(f"{table.path}: has no rows under its header. Give a row per example.")
     left_out = named(table.names, data.leave_out)
     free = [column for column in range(len(table.names)) if column not in left_out]
     chosen = named(table.names, [data.text_column] if data.text_column else data.columns)
     label = _find_label(table, data.label_column, [c for c in free if c not in chosen])
     keys = {column: key(table.names[column]) for column in free if column != label}
     split = next((column for column, name in keys.items() if name == "split"), None)
-    identifiers = [c for rule in _IDENTIFIERS for c, name in keys.items() if rule.fullmatch(name)]
+    named_as_ids = [c for rule in _IDENTIFIERS for c, name in keys.items() if rule.fullmatch(name)]
+    identifiers = [column for column in named_as_ids if not _is_measurement(table, column)]
     offered = [column for column in keys if column in chosen or not data.columns]
     inputs = [column for column in offered if table.kinds[column] is Kind.IMAGE][:1] or [
         column
         for column in offered
-        if table.kinds[column] is Kind.NUMBER and (data.columns or _is_feature(table, column))
+        if table.kinds[column] is Kind.NUMBER
+        and (data.columns or (column not in identifiers and _is_feature(table, column)))
     ]
     if label is not None and not data.columns:
         inputs = [column for column in inputs if not _is_other_label(table, column, label)]
@@ -100,6 +174,7 @@ def named(names: Sequence[str], asked: Sequence[str]) -> set[int]:
 
 
 def check_names(origin: object, names: Sequence[str], data: Data) -> None:
+    """Refuses an option that names a column which isn't there."""
     given = {"--columns": data.columns, "--leave-out": data.leave_out}
     given["--text-column"] = [data.text_column] if data.text_column else []
     for option, asked in given.items():
@@ -130,7 +205,7 @@ def check_same_label(table: Table, roles: Roles, training: Table, trained: Roles
 
 
 def check_label(table: Table, roles: Roles, data: Data) -> None:
-    """A `y` is as likely a label as a `category` is, unless an `x` makes it a coordinate."""
+    """Refuses `y` beside `category`, since either may be the label. Beside `x`, `y` is an input."""
     assert roles.label is not None
     keys = list(map(key, table.names))
     if data.label_column or data.columns or keys[roles.label] not in _LABELS[1] or "x" in keys:
@@ -158,9 +233,14 @@ def check_inputs(table: Table, roles: Roles, data: Data) -> None:
         raise InputError(f"{table.path}: two columns are named {twice[0]!r}. Rename or drop one.")
 
 
+def holds_images(table: Table, roles: Roles) -> bool:
+    """Whether its inputs are images that are embedded in its cells."""
+    return any(table.kinds[column] is Kind.IMAGE for column in roles.inputs)
+
+
 def is_bookkeeping(table: Table, column: int) -> bool:
-    """Whether nobody would miss it among the inputs."""
-    return table.kinds[column] is Kind.INDEX or names_no_number(table.names[column])
+    """Whether it is so plainly no input that leaving it out needs no warning."""
+    return table.kinds[column] is Kind.INDEX or is_bookkeeping_name(table.names[column])
 
 
 def not_inputs(names: Sequence[str]) -> str:
@@ -183,6 +263,8 @@ def _listed(names: Sequence[str]) -> str:
 def _find_label(table: Table, asked: str | None, free: list[int]) -> int | None:
     among = range(len(table.names)) if asked else free
     found = [among[i] for i in label_candidates([table.names[c] for c in among], asked)]
+    if not found and not asked:
+        found = [column for column in free if column in table.classes]
     if len(found) > 1:
         raise _two_labels(table, found)
     return found[0] if found else None
@@ -196,7 +278,7 @@ def _two_labels(table: Table, found: list[int]) -> InputError:
 
 
 def _is_other_label(table: Table, column: int, label: int) -> bool:
-    """Such as `y`, with the numbers of the classes that `category` names."""
+    """Whether it repeats the label, as `y` may number the classes that `category` names."""
     rival = any(key(table.names[column]) in group for group in _LABELS)
     return rival and _same_classes(table, column, label)
 
@@ -207,9 +289,22 @@ def _same_classes(table: Table, one: int, other: int) -> bool:
     return 1 < len(pairs) == len(firsts) == len(seconds) < len(table)
 
 
+def _is_measurement(table: Table, column: int) -> bool:
+    """Whether the values of a column that is named like an identifier show that it is none."""
+    if table.kinds[column] is not Kind.NUMBER:
+        return False
+    if table.has_fractions(column):
+        return True
+    if not _MAYBE_A_COUNT.fullmatch(key(table.names[column])):
+        return False
+    values = table.whole_numbers(column)
+    return values is None or 2 * len(np.unique(values)) <= len(values)
+
+
 def _is_feature(table: Table, column: int) -> bool:
+    """Whether a column of numbers is an input, and not an index, a date, a fold or a label."""
     name = table.names[column]
-    if names_no_number(name) or _IDENTIFIERS[0].fullmatch(key(name)):
+    if any(rule.fullmatch(key(name)) for rule in (_INDEX, _OTHER_LABEL, _BOOKKEEPING)):
         return False
     if (values := table.whole_numbers(column)) is None:
         return True

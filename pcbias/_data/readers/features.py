@@ -1,6 +1,7 @@
-"""Lines up the splits' columns of features, and leaves out those that are no inputs."""
+"""Chooses among columns of features once they are arrays, and orders them alike in each split."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,17 +9,16 @@ import numpy as np
 from pcbias._base.errors import InputError
 from pcbias._conditions.data import ANY_COLUMNS, NAMED_COLUMNS, Data, refuse_table_options
 from pcbias._data.readers import columns
-from pcbias._data.readers.header import positions
-from pcbias._data.readers.listing import natural, some
+from pcbias._data.readers.files import natural, some
 from pcbias._data.readers.part import Numbers, Part, block_rows
-from pcbias._data.readers.unflatten import are_pixels
 
-_PROBED = 1000  # Rows that are looked at first, which clears nearly every column.
+_PIXEL = re.compile(r"(pixel|pixels|pix|px|image|img)[ _.\[]?\d+(_\d+)*\]?|\d+x\d+", re.I)
+_PROBED = 1000  # The first rows show that nearly every column is no row number.
 _CHANCE = 30  # In fewer rows than this, measurements may be dense and distinct by chance.
 
 
 def choose(part: Part, data: Data, check: bool = True) -> Part:
-    """The columns of an array or a data frame that `data` asks for. `check` that they exist."""
+    """The columns of an array or a frame that `data` asks for. With `check`, all must exist."""
     plain = _plain(part)
     refuse_table_options(part.origin, data, NAMED_COLUMNS if plain else ANY_COLUMNS)
     if not plain or not (data.columns or data.leave_out):
@@ -32,12 +32,12 @@ def choose(part: Part, data: Data, check: bool = True) -> Part:
     return dataclasses.replace(part, inputs=plain.picked(sorted(wanted)))
 
 
-def without_named(part: Part, label: str | None) -> Part:
-    """A data frame, less its ids, indices and labels. `label` is a column of the labels."""
+def without_bookkeeping(part: Part, label: str | None) -> Part:
+    """A data frame, less its ids, indices and labels. `label` is the column that `y` came from."""
     if not (plain := _plain(part)):
         return part
     names = enumerate(plain.features)
-    named = [column for column, name in names if name == label or columns.names_no_number(name)]
+    named = [column for column, name in names if name == label or columns.is_bookkeeping_name(name)]
     if not named:
         return part
     # A feature may have such a name too, so the values must bear it out.
@@ -49,11 +49,11 @@ def without_named(part: Part, label: str | None) -> Part:
     if not 0 < len(found) < len(plain.features):
         return part
     note = columns.not_inputs([plain.features[column] for column in found])
-    return _without(part, found).noting(note)
+    return _without(part, found).with_notes(note)
 
 
 def lined_up(parts: Sequence[Part]) -> list[Part]:
-    """With the columns in the order of the first part's, or of their pixels."""
+    """The parts, with their columns in the first part's order, or in the order of their pixels."""
     if not (first := _plain(parts[0])) or not first.features:
         return list(parts)
     order = list(first.features)
@@ -63,7 +63,7 @@ def lined_up(parts: Sequence[Part]) -> list[Part]:
 
 
 def without_row_numbers(parts: Sequence[Part]) -> list[Part]:
-    """Rows are often sorted by class, so their numbers give the label away."""
+    """Drops a column that counts the rows. Rows are often sorted by class, so it would leak."""
     if not (first := _plain(parts[0])) or len(parts[0]) < 10:
         return list(parts)
     alike = {part: own for part in parts if (own := _plain(part)) and own.shape == first.shape}
@@ -87,16 +87,23 @@ def without_row_numbers(parts: Sequence[Part]) -> list[Part]:
             f"rows, add --leave-out {name}. If they are an input, list it in --columns A,B."
         )
     kept = [_without(part, found[counts]) if part in alike else part for part in parts]
-    return [kept[0].noting(columns.not_inputs(names[found[counts]].tolist())), *kept[1:]]
+    return [kept[0].with_notes(columns.not_inputs(names[found[counts]].tolist())), *kept[1:]]
+
+
+def are_pixels(inputs: Numbers) -> bool:
+    """Whether a table's columns are named like `pixel0` or `28x28`."""
+    names = () if inputs.frame else inputs.features
+    return bool(names) and all(map(_PIXEL.fullmatch, names))
 
 
 def _plain(part: Part) -> Numbers | None:
+    """Its inputs, if they are rows of features."""
     x = part.inputs
     return x if isinstance(x, Numbers) and x.shape[1:] == (1, 1) else None
 
 
 def _names(inputs: Numbers) -> list[str]:
-    return list(inputs.features) or positions(inputs.shape[0])
+    return list(inputs.features) or columns.positions(inputs.shape[0])
 
 
 def _without(part: Part, unwanted: Sequence[int] | np.ndarray) -> Part:

@@ -2,14 +2,15 @@
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.readers.classes import no_labels
-from pcbias._data.readers.listing import some
+from pcbias._data.readers.files import some
+from pcbias._data.readers.labels import no_labels
 from pcbias._data.readers.part import Part, Unlabelled
 
 TRAIN, TEST, VALIDATION = "train", "test", "validation"
@@ -31,20 +32,35 @@ def split_in_name(name: str) -> str | None:
     return split_of(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name))
 
 
+def numbered_splits(cells: Sequence[str]) -> dict[str, str]:
+    """The splits that 0, 1 and 2, or 1, 2 and 3, stand for, as in CelebA. Otherwise it is empty.
+
+    Three groups of about one size may be folds, and 0 and 1 alone may be in either order.
+    """
+    sizes = Counter(cells)
+    numbers = sorted(sizes)
+    spelled = [cell.removesuffix(".0") for cell in numbers]
+    if spelled not in (["0", "1", "2"], ["1", "2", "3"]):
+        return {}
+    if max(sizes.values()) <= 1 + 1.1 * min(sizes.values()):
+        return {}
+    return dict(zip(numbers, (TRAIN, VALIDATION, TEST), strict=True))
+
+
 def split_by_row(part: Part, splits: Sequence[str | None]) -> Part:
-    """A part whose rows each belong to a split."""
+    """Marks the test rows, given each row's split. Validation rows serve if there are none."""
     found = np.array(splits)
-    if TRAIN not in found:  # One split's own file.
+    if TRAIN not in found:  # The file holds a single split.
         return part
     part = dataclasses.replace(part, test=found == (TEST if TEST in found else VALIDATION))
     if (used := part.test | (found == TRAIN)).all():
         return part
     line = f"{(~used).sum():,} validation rows were left out, since there is a test split."
-    return part.only(np.flatnonzero(used)).telling(line)
+    return part.only(np.flatnonzero(used)).with_summary(line)
 
 
-def _labelled(part: Part, training: Part) -> Part:
-    """Benchmarks hide their test labels behind one mark, such as -1."""
+def _with_labels(part: Part, training: Part) -> Part:
+    """Raises `Unlabelled` for a test split whose labels are hidden behind one mark, such as -1."""
     if not part.classes and len(own := np.unique(part.labels)) == 1:
         known = set(map(str, np.unique(training.labels)))
         if (mark := str(own[0])) not in known and mark in no_labels({mark, *known}):
@@ -68,7 +84,7 @@ def read_splits(
     for wanted in (TEST, VALIDATION):
         paths = [path for path, split in splits.items() if split == wanted]
         try:
-            parts += [_labelled(read(path), parts[0]).as_test() for path in paths]
+            parts += [_with_labels(read(path), parts[0]).as_test() for path in paths]
         except Unlabelled:
             notes.append(f"{some([path.name for path in paths])} has no labels, so was left out.")
         used += paths
@@ -76,4 +92,4 @@ def read_splits(
             break
     if others := [path.relative_to(root) for path in splits if path not in used]:
         summary.append(f"only one training and one test split are used. Left out: {some(others)}.")
-    return [parts[0].noting(*notes).telling(*summary), *parts[1:]]
+    return [parts[0].with_notes(*notes).with_summary(*summary), *parts[1:]]

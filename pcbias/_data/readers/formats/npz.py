@@ -14,13 +14,13 @@ from typing import IO
 import numpy as np
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._data.readers import arrays
-from pcbias._data.readers.classes import no_labels
-from pcbias._data.readers.listing import some
-from pcbias._data.readers.part import Numbers, Part, block_rows
+from pcbias._data.readers.files import some
+from pcbias._data.readers.formats.arrays import labelled_part
+from pcbias._data.readers.labels import as_text, no_labels
+from pcbias._data.readers.part import Numbers, Part, block_rows, channels_first, check_inputs
 from pcbias._data.readers.splits import SPLIT_WORDS, TEST, TRAIN, split_of
 
-# The usual names of inputs and labels. Those of a split end or begin with its name.
+# The usual keys of inputs and labels. A split's name may come before or after them.
 _INPUTS = ("x", "images", "inputs", "features", "data")
 _LABELS = ("y", "labels", "targets", "label", "target")
 _CLASSES = ("classes", "class_names", "target_names")
@@ -51,14 +51,14 @@ def _read_arrays(path: Path, files: Mapping[str, Path]) -> list[Part]:
     keys = list(files)
     splits, notes, summary = _splits(path, keys)
     parts = [
-        arrays.numbers_part(str(path), split, (x, y), *_inputs(files[x], x), _whole(files[y], y))
+        labelled_part(str(path), split, (x, y), *_inputs(files[x], x), _whole(files[y], y))
         for split, (x, y) in splits.items()
     ]
     key = _find(keys, _CLASSES)
     named = key and all(part.labels.dtype.kind != "U" for part in parts)
     classes = _class_names(path, parts, _whole(files[key], key)) if key and named else None
     return [
-        dataclasses.replace(part, classes=classes).noting(*notes).telling(*summary)
+        dataclasses.replace(part, classes=classes).with_notes(*notes).with_summary(*summary)
         for part in parts
     ]
 
@@ -111,11 +111,11 @@ def _splits(
 
 def _inputs(path: Path, key: str) -> tuple[Numbers, int]:
     with _array(path, key) as (_, shape, by_column, dtype):
-        arrays.check_inputs(f"{path}: {key}", shape, dtype)
+        check_inputs(f"{path}: {key}", shape, dtype)
 
     def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
         if by_column:  # Its rows are interleaved, so they can't be read apart.
-            yield arrays.channels_first(_whole(path, key)[rows])
+            yield channels_first(_whole(path, key)[rows])
             return
         step = block_rows(shape[1:])
         with _array(path, key) as (file, *_):
@@ -123,10 +123,10 @@ def _inputs(path: Path, key: str) -> tuple[Numbers, int]:
                 x = _read(file, (min(step, shape[0] - start), *shape[1:]), dtype)
                 low, high = np.searchsorted(rows, (start, start + step))
                 if low < high:
-                    yield arrays.channels_first(x[rows[low:high] - start])
+                    yield channels_first(x[rows[low:high] - start])
             _finish(file)
 
-    one = arrays.channels_first(np.empty((0, *shape[1:])))
+    one = channels_first(np.empty((0, *shape[1:])))
     return Numbers(one.shape[1:], dtype, blocks), shape[0]
 
 
@@ -142,7 +142,7 @@ def _read(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype) -> np.ndarra
 
 
 def _finish(file: IO[bytes]) -> None:
-    """Reaching the end is what checks the checksum."""
+    """`zipfile` verifies a checksum only when it reaches the end of the member."""
     if file.read(1):
         raise ValueError("an array is longer than its header says")
 
@@ -186,7 +186,7 @@ def _explained(path: Path) -> Iterator[None]:
 
 
 def _class_names(path: Path, parts: list[Part], array: np.ndarray) -> dict[int, str]:
-    names = arrays.text(array.reshape(-1)).tolist()
+    names = as_text(array.reshape(-1)).tolist()
     values = np.unique(np.delete(parts[0].labels, list(parts[0].gaps))).tolist()
     if len(names) != len(values):
         marks = no_labels(list(map(str, values)))

@@ -1,4 +1,4 @@
-"""Decodes pictures of any mode into grey or RGB arrays, on the scale of bytes."""
+"""Decodes images of any mode into grey or RGB arrays from 0 to 255, and resizes them."""
 
 import contextlib
 import io
@@ -10,35 +10,16 @@ from typing import IO, TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._data.readers.arrays import channels_first
-from pcbias._data.readers.part import Header, Pictures
+from pcbias._data.readers.files import IMAGES
+from pcbias._data.readers.part import PictureHeader, Pictures, channels_first
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 Picture: TypeAlias = "Path | IO[bytes] | Image | np.ndarray"
 
-# Pillow would also try formats that run other programs, such as PostScript.
-_FORMATS = {
-    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
-    "PNG": (".png",),
-    "BMP": (".bmp",),
-    "GIF": (".gif",),
-    "TIFF": (".tif", ".tiff"),
-    "WEBP": (".webp",),
-    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
-}
-_SUFFIXES = {suffix for suffixes in _FORMATS.values() for suffix in suffixes}
 # Tags of TIFF and EXIF. An extra sample of 1 is an opacity that the colours are multiplied by.
 _BITS, _ORIENTATION, _PLANAR, _EXTRA = 258, 274, 284, 338
-
-
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
-
-
-def names_an_image(cell: str) -> bool:
-    return f".{cell.rpartition('.')[2].lower()}" in _SUFFIXES and "." in cell[1:]
 
 
 def pictures(
@@ -46,14 +27,14 @@ def pictures(
 ) -> Pictures:
     """`fetch(rows)` yields those rows' pictures, which need not be open yet."""
 
-    def headers(rows: np.ndarray) -> Iterator[Header]:
+    def headers(rows: np.ndarray) -> Iterator[PictureHeader]:
         for row, picture in zip(rows, fetch(rows), strict=True):
             if isinstance(picture, np.ndarray):
-                yield Header(channels_first(picture[None]).shape[1:], maybe_grey=False)
+                yield PictureHeader(channels_first(picture[None]).shape[1:], maybe_grey=False)
                 continue
             with _opened(picture, where(row)) as image:
                 shape = (1 if _is_grey(image) else 3, image.height, image.width)
-                header = Header(shape, maybe_grey=image.mode != "RGB")
+                header = PictureHeader(shape, maybe_grey=image.mode != "RGB")
             yield header
 
     def decode(rows: np.ndarray, size: int | None) -> Iterator[np.ndarray]:
@@ -72,24 +53,47 @@ def pictures(
     return Pictures(headers, decode)
 
 
+def square(image: np.ndarray, size: int) -> np.ndarray:
+    """The central square of [channels, height, width], resized with an antialiased linear filter.
+
+    Every format is resized here. Nothing is rounded, so bytes and floats give the same values.
+    """
+    from PIL import Image
+
+    side = min(image.shape[1:])
+    top, left = ((length - side) // 2 for length in image.shape[1:])
+    image = image[:, top : top + side, left : left + side]
+    if side == size:
+        return image.copy()
+    image = image.astype(np.result_type(image, np.float32))
+    # Pillow works in float32, which would lose the detail of values far from zero.
+    offset = np.trunc(image.mean() / 1024) * 1024
+    planes = [
+        np.asarray(Image.fromarray(plane).resize((size, size), Image.Resampling.BILINEAR))
+        for plane in (image - offset).astype(np.float32)
+    ]
+    return np.stack(planes).astype(image.dtype) + offset
+
+
 @contextlib.contextmanager
 def _opened(picture: "Path | IO[bytes] | Image", where: str) -> Iterator["Image"]:
     from PIL import Image, UnidentifiedImageError
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # Of odd metadata, which isn't used.
+        with warnings.catch_warnings(action="ignore"):  # About odd metadata, which isn't used.
             if isinstance(picture, Image.Image):
                 yield picture
                 return
             # Given a path, Pillow maps a plain TIFF into memory and scrambles a turned one.
             file = picture.open("rb") if isinstance(picture, Path) else picture
-            with file, Image.open(file, formats=list(_FORMATS)) as image:
+            # Without `formats`, it would try some that run other programs, such as PostScript.
+            with file, Image.open(file, formats=list(IMAGES)) as image:
                 _refuse_stack(image)
                 yield image
     except Exception as error:  # Pillow's decoders raise many kinds for a damaged file.
         cause = getattr(error, "strerror", None) or first_line(error)
         if isinstance(error, UnidentifiedImageError):
-            cause = f"it is damaged, or none of {', '.join(_FORMATS)}"
+            cause = f"it is damaged, or none of {', '.join(IMAGES)}"
         raise InputError(
             f"{where} can't be read as an image ({cause}). Replace it, or remove it."
         ) from error

@@ -1,24 +1,62 @@
-"""Numbers the classes from 0, however the source spelled its labels."""
+"""Checks labels, finds those that mean "no label" or are misspelled, and numbers the classes."""
 
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.readers.listing import some
+from pcbias._data.readers.files import some
 from pcbias._data.readers.numerals import FAILED, MISSING
-from pcbias._data.readers.part import Part
+from pcbias._data.readers.part import Gaps, Part
 
 _NO_LABEL = MISSING | FAILED | {"??", "???", "--", "---", "–", "—"}
 _UNLABELLED = re.compile(r"_?(un_?label+ed|no[ _]label)", re.I)
 _NEGATIVE = {"-9", "-99", "-100", "-999", "-9999"}
 _LARGE = {"99", "255", "999", "9999"}
-# A spelling is a slip if another is 50 times as common, or 4 times if it occurs at most twice.
+# A spelling is a typo if another is 50 times as common, or 4 times if it occurs at most twice.
 _STRAY, _FEW, _STRAY_IF_FEW = 50, 2, 4
 _ALPHABET = 10  # With this many letters in both cases, the cases are classes.
+
+
+def check_labels(y: np.ndarray, where: Callable[[int], str]) -> np.ndarray:
+    """Labels as whole numbers or strings. `where` names a row, for a message."""
+    if y.dtype.kind in "USb":  # Booleans are named False and True, as in a CSV file.
+        y = as_text(y)
+        if len(empty := np.flatnonzero(np.strings.strip(y) == "")):
+            raise InputError(f"{where(empty[0])} has an empty label. Fill it in, or drop the row.")
+        return y
+    if y.dtype.kind not in "iuf" and len(y):
+        raise InputError(f"{where(0)} holds {y.dtype}. Labels must be whole numbers or strings.")
+    exact = y.astype(float)
+    if len(bad := np.flatnonzero(~(np.abs(exact) < 2**63) | (exact != np.round(exact)))):
+        raise InputError(
+            f"{where(bad[0])} has the label {y[bad[0]]}. Labels must be whole numbers or strings."
+        )
+    return y.astype(np.int64)
+
+
+def with_gaps(y: np.ndarray, where: Callable[[int], str]) -> tuple[np.ndarray, Gaps]:
+    """Checked labels, and the rows whose label is empty, NaN or masked. Those hold a filler."""
+    missing, y = np.ma.getmaskarray(y), np.ma.getdata(y)
+    missing = missing | (np.strings.strip(as_text(y)) == "" if y.dtype.kind in "US" else y != y)
+    rows = np.flatnonzero(~missing)
+    return with_fillers(check_labels(y[rows], lambda index: where(rows[index])), missing)
+
+
+def with_fillers(labels: np.ndarray, missing: np.ndarray) -> tuple[np.ndarray, Gaps]:
+    """A label for every row, with a filler where one is `missing`, and those rows as gaps."""
+    every = np.zeros(len(missing), labels.dtype)
+    every[~missing] = labels
+    return every, dict.fromkeys(np.flatnonzero(missing).tolist(), "has an empty label")
+
+
+def as_text(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind == "S":
+        return np.strings.decode(array, "utf-8", "backslashreplace")
+    return array.astype(str)
 
 
 def number_classes(parts: Sequence[Part]) -> tuple[np.ndarray, list[str]]:
@@ -49,8 +87,8 @@ def number_classes(parts: Sequence[Part]) -> tuple[np.ndarray, list[str]]:
 def check_numbering(origin: str, sources: Sequence[tuple[Mapping[int, str], np.ndarray]]) -> None:
     """Refuses labels without names whose numbers may not mean what the named ones do.
 
-    Each source has the names of its numbers, if any, and its labels. One that lacks a class may
-    have numbered the others from 0, unless it skips a number.
+    Each source is its numbers' names, if it has any, and its labels. A source that lacks a class
+    may have renumbered the rest from 0. One that skips a number can't have done so.
     """
     named = [(names, labels) for names, labels in sources if names]
     unnamed = [labels for names, labels in sources if not names]
@@ -87,10 +125,12 @@ def no_labels(classes: Collection[str]) -> list[str]:
     return [name for name in classes if name in marks]
 
 
-def slips(classes: Sequence[str], sizes: np.ndarray) -> tuple[dict[int, int], list[list[str]]]:
-    """Each rare spelling of a class with its usual one, and the spellings that are all common.
+def misspellings(
+    classes: Sequence[str], sizes: np.ndarray
+) -> tuple[dict[int, int], list[list[str]]]:
+    """Classes whose names differ only in case or punctuation. `sizes` counts training examples.
 
-    `sizes` counts each class's training examples.
+    Returns each rare one with the class that it should join, and the groups that are all common.
     """
     groups = defaultdict(list)
     for label, name in enumerate(classes):

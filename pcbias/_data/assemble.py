@@ -1,4 +1,4 @@
-"""Makes a dataset from what a reader found. Examples are chosen first, and only those are read."""
+"""Makes a `Dataset` from a reader's parts. Only the examples that it chooses are decoded."""
 
 from collections.abc import Sequence
 
@@ -11,28 +11,30 @@ from pcbias._data import selection
 from pcbias._data.dataset import Dataset
 from pcbias._data.encoders.dataset import EncodedDataset
 from pcbias._data.encoders.originals import read_originals
-from pcbias._data.readers.classes import no_labels, number_classes, slips
+from pcbias._data.gather import Chosen, gather
 from pcbias._data.readers.features import lined_up, without_row_numbers
-from pcbias._data.readers.gather import Chosen, gather
-from pcbias._data.readers.incomplete import complete
-from pcbias._data.readers.listing import some
-from pcbias._data.readers.part import Numbers, Part
+from pcbias._data.readers.files import some
+from pcbias._data.readers.labels import misspellings, no_labels, number_classes
+from pcbias._data.readers.part import Numbers, Part, complete
 
 Splits = list[np.ndarray]  # The training and the test rows, of all the parts end to end.
 
 
 def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = False) -> Dataset:
-    """With `as_given`, every label is a class and every column an input."""
+    """Chooses the classes, the test split and the subsample.
+
+    With `as_given`, every label is a class and every column an input, as in a recorded loop.
+    """
     parts = lined_up(parts)
     parts = parts if as_given or data.columns else without_row_numbers(parts)
     parts = [complete(part, data.drop_incomplete)[0] for part in parts]
-    parts = parts if as_given or data.classes else _labelled(parts, data.drop_incomplete)
+    parts = parts if as_given or data.classes else _without_unlabelled(parts, data.drop_incomplete)
     notes = [note for part in parts for note in part.notes]
     summary = [*_described(parts[0]), *(line for part in parts for line in part.summary)]
     labels, classes = number_classes(parts)
     test = np.concatenate([part.test for part in parts])
     if not as_given:
-        labels, classes = _respelled(parts, labels, classes, test, data, notes)
+        labels, classes = _without_typos(parts, labels, classes, test, data, notes)
     kept = selection.find_classes(_wanted(data, parts, classes), classes)
     rows = np.flatnonzero(np.isin(labels, kept))
     if len(kept) < 2:
@@ -84,8 +86,8 @@ def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = Fals
     return read([rows[places] for places in moved], [x[places] for places in moved])
 
 
-def _labelled(parts: Sequence[Part], drop: bool) -> list[Part]:
-    """Without the rows whose label is a mark for none. They are refused unless `drop`."""
+def _without_unlabelled(parts: Sequence[Part], drop: bool) -> list[Part]:
+    """Drops the rows whose label means "no label", such as `?`. They are refused unless `drop`."""
     labels, classes = number_classes(parts)
     if not (marks := no_labels(classes)):
         return list(parts)
@@ -105,10 +107,10 @@ def _labelled(parts: Sequence[Part], drop: bool) -> list[Part]:
         )
     first, *rest = (part.only(rows) for part, rows in _by_part(parts, np.flatnonzero(~marked)))
     note = f"{count(int(marked.sum()), 'row')} labelled {some(marks)} went unused, having no label."
-    return [first.noting(note), *rest]
+    return [first.with_notes(note), *rest]
 
 
-def _respelled(
+def _without_typos(
     parts: Sequence[Part],
     labels: np.ndarray,
     classes: list[str],
@@ -116,8 +118,8 @@ def _respelled(
     data: Data,
     notes: list[str],
 ) -> tuple[np.ndarray, list[str]]:
-    """With a rare spelling joined to its class. Doubtful classes are refused unless listed."""
-    rare, common = slips(classes, np.bincount(labels[~test], minlength=len(classes)))
+    """Joins rare spellings to their classes. Refuses doubtful classes, unless they are listed."""
+    rare, common = misspellings(classes, np.bincount(labels[~test], minlength=len(classes)))
     doubts = [doubt for part in parts for doubt in part.doubts]
     doubts += [f"{some(names)} may be one class. If so, spell them alike." for names in common]
     lists = all(name[:1] + name[-1:] == "[]" for name in classes)
@@ -125,9 +127,9 @@ def _respelled(
         doubts.append(f"its labels are lists, such as {some(classes)}. Give each example one.")
     if doubts and not data.classes:
         raise InputError(f"{parts[0].origin}: {doubts[0]} Or list the classes with --classes A,B.")
-    rare = {slip: usual for slip, usual in rare.items() if classes[slip] not in data.classes}
+    rare = {typo: usual for typo, usual in rare.items() if classes[typo] not in data.classes}
     if rare:
-        joined = [f"{classes[slip]} → {classes[usual]}" for slip, usual in rare.items()]
+        joined = [f"{classes[typo]} → {classes[usual]}" for typo, usual in rare.items()]
         notes.append(f"rare spellings were joined to their classes: {some(joined)}.")
     used, into = np.unique([rare.get(i, i) for i in range(len(classes))], return_inverse=True)
     return into[labels], [classes[label] for label in used]
@@ -162,7 +164,7 @@ def _check_splits(
 def _copies_together(
     dataset: Dataset, labels: np.ndarray, splits: Splits, origin: str
 ) -> Splits | None:
-    """If an input is in both splits, the places among the dataset's examples of two new splits."""
+    """New splits, as positions among the dataset's examples, if an input is in both of `splits`."""
     rows = np.concatenate(splits)
     order = np.argsort(rows)
     before = order >= len(splits[0])

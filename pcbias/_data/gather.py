@@ -1,16 +1,16 @@
-"""Reads the chosen examples into arrays of one shape."""
+"""Decodes the chosen examples into arrays of one shape, and folds flat pixels into images."""
 
 import math
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._data import memory
-from pcbias._data.readers.incomplete import refusal
-from pcbias._data.readers.part import Header, Numbers, Part, Pictures, Shape
-from pcbias._data.readers.resize import square
-from pcbias._data.readers.unflatten import as_images
+from pcbias._data.readers.features import are_pixels
+from pcbias._data.readers.formats.images import square
+from pcbias._data.readers.part import Numbers, Part, PictureHeader, Pictures, Shape, incomplete_rows
 
 Chosen = list[tuple[Part, np.ndarray]]  # Parts, each with some of its rows in ascending order.
 
@@ -18,6 +18,7 @@ _LARGEST_VALUE = 1e140
 _LARGEST_SIDE = 128  # Pictures of one size are left as they are up to this.
 _MANY = 5000  # Past this many training images, decomposing 64×64 pixels takes many minutes.
 _PROBES = 32
+_NUMBERED = re.compile(r"[a-z_]*\[?\d+\]?", re.I)
 
 
 def gather(
@@ -39,7 +40,7 @@ def _numbers(
 ) -> tuple[np.ndarray, np.ndarray]:
     raw = {part: part.inputs for part, _ in train + test if isinstance(part.inputs, Numbers)}
     first, rows = train[0]
-    folded = as_images(first.origin, list(raw.values()), rows, size, summary)
+    folded = _unflattened(first.origin, list(raw.values()), rows, size, summary)
     found = dict(zip(raw, folded, strict=True))
     shapes = {part: (x.shape[0], size, size) if size else x.shape for part, x in found.items()}
     for part, shape in shapes.items():
@@ -72,7 +73,7 @@ def _check_values(x: np.ndarray, part: Part, rows: np.ndarray) -> None:
         return
     largest = np.abs(x).max(axis=(1, 2, 3)).astype(np.float64)
     if isinstance(part.inputs, Numbers) and np.isnan(largest).any():
-        raise refusal(part)
+        raise incomplete_rows(part)
     if len(bad := np.flatnonzero(~np.isfinite(largest))):
         raise InputError(
             f"{part.where(rows[bad[0]])} is not finite: it has NaN or infinity. "
@@ -131,7 +132,7 @@ def as_pictures(part: Part) -> Pictures:
             "Give both splits the same way."
         )
     return Pictures(
-        lambda rows: [Header(x.shape, maybe_grey=False)] * len(rows),
+        lambda rows: [PictureHeader(x.shape, maybe_grey=False)] * len(rows),
         lambda rows, _: (image for block in x.blocks(rows) for image in block),
     )
 
@@ -143,3 +144,63 @@ def _default_size(shapes: list[Shape], train: int) -> int | None:
         return None
     usual = sorted(short for short, _ in sides)[len(sides) // 2]
     return max(2, min(usual, 64 if train <= _MANY else 32))
+
+
+def _unflattened(
+    origin: str, found: list[Numbers], rows: np.ndarray, size: int | None, summary: list[str]
+) -> list[Numbers]:
+    """Rows of features as images, if `size` or the columns' names say that they are pixels.
+
+    Images are standardised by channel and plain features one by one, so the spectrum depends on
+    this. `rows` are the training rows of the first of `found`.
+    """
+    first = found[0]
+    if first.shape[1:] != (1, 1):
+        return found
+    count = first.shape[0]
+    channels = 1 if math.isqrt(count) ** 2 == count else 3
+    side = math.isqrt(count // channels)
+    fits = side > 1 and channels * side**2 == count
+    if not (fits and (size == side or are_pixels(first))):
+        if size:
+            raise InputError(
+                f"{origin}: its rows have {count:,} features, and an image of side {size} has "
+                f"{size**2:,} values, or {3 * size**2:,} in colour. Give --image-size the side of "
+                "the images that were flattened, or leave it out."
+            )
+        if fits and side >= 4 and first.features and all(map(_NUMBERED.fullmatch, first.features)):
+            summary.append(
+                f"its {count:,} columns were read as separate features. "
+                f"If they are the pixels of {side}×{side} images, add --image-size {side}."
+            )
+        return found
+
+    planar = channels == 1 or _is_planar(first.take(rows[:64]), side)
+    order = "a channel at a time" if planar else "a pixel at a time"
+    kind = "grey images" if channels == 1 else f"colour images, stored {order}"
+    if size != side or channels > 1:
+        summary.append(f"its rows were read as {side}×{side} {kind}.")
+
+    def images(inputs: Numbers) -> Numbers:
+        def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
+            return (_fold(x, side, planar) for x in inputs.blocks(rows))
+
+        return Numbers((channels, side, side), inputs.dtype, blocks)
+
+    return [images(inputs) if inputs.shape == first.shape else inputs for inputs in found]
+
+
+def _fold(x: np.ndarray, side: int, planar: bool) -> np.ndarray:
+    if planar:
+        return x.reshape(len(x), -1, side, side)
+    return x.reshape(len(x), side, side, -1).transpose(0, 3, 1, 2)
+
+
+def _is_planar(x: np.ndarray, side: int) -> bool:
+    """Pictures are much smoother when folded the right way. Noise is taken as interleaved."""
+
+    def roughness(planar: bool) -> float:
+        images = _fold(x.astype(np.float64), side, planar)
+        return sum(np.abs(np.diff(images, axis=axis)).mean() for axis in (2, 3))
+
+    return roughness(True) < 0.85 * roughness(False)

@@ -1,4 +1,4 @@
-"""A table whose cells are all text, as in a CSV file: reads them as numbers and labels."""
+"""Reads cells of text, as CSV, Excel and JSON Lines give them, as labels and inputs."""
 
 import contextlib
 import functools
@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._data.readers.arrays import check_labels
+from pcbias._data.readers.columns import Kind, Labels, Table
+from pcbias._data.readers.labels import check_labels
 from pcbias._data.readers.numerals import (
     FAILED,
     MISSING,
@@ -22,7 +23,6 @@ from pcbias._data.readers.numerals import (
     reads_two_ways,
 )
 from pcbias._data.readers.part import Numbers, block_rows
-from pcbias._data.readers.table import Kind, Labels, Table
 
 _SAMPLE_CELLS = 200_000  # The first rows say what each column holds.
 _CODE = re.compile(r"[A-Z0-9]{1,3}")
@@ -44,8 +44,20 @@ class Cells:
         low, high = (rows.min(), rows.max() + 1) if len(rows) else (0, 0)
         return [self.table[column][low:high].take(rows - low) for column in columns]
 
+    def only(self, which: np.ndarray | slice) -> "Cells":
+        return Cells(self.table, self.rows[which], self.lines[which])
+
+    def with_first_row(self, row: list[str], line: int) -> "Cells":
+        import pyarrow as pa
+
+        added = pa.table([[cell] for cell in row], self.table.column_names)
+        rows, lines = np.r_[len(self.table), self.rows], np.r_[line, self.lines]
+        return Cells(pa.concat_tables([self.table, added]), rows, lines)
+
 
 class TextTable(Table):
+    """`semicolons` says that they lie between its cells, so a point may group thousands."""
+
     def __init__(
         self,
         path: Path,
@@ -75,6 +87,10 @@ class TextTable(Table):
         cells = self._sample[column]
         return np.array(cells, float) if all(map(str.isdecimal, cells)) else None
 
+    def has_fractions(self, column: int) -> bool:
+        numbers = map(self._notation(column).number, set(self._sample[column]))
+        return any(number and number % 1 > 0 for number in numbers)
+
     def labels(self, column: int, inputs: list[int]) -> Labels:
         """Numbers if all of them are, so that 1 and 1.0 are one class. Else the text."""
         cells, notation = self.text(column), self._notation(*inputs, column)
@@ -88,7 +104,9 @@ class TextTable(Table):
         numeric = None not in spellings and not codes and not all(map(str.isalpha, numbers))
 
         gaps = values & (MISSING | FAILED)
-        if numbers and not numeric:  # These may be classes, which only all the splits can tell.
+        if (
+            numbers and not numeric
+        ):  # These may be classes. `no_labels` sees every split, and decides.
             gaps -= {"-", "?", *["NA"] * all(map(_CODE.fullmatch, numbers))}
 
         rows = [row for row, cell in enumerate(cells) if cell not in gaps]
@@ -108,7 +126,7 @@ class TextTable(Table):
         import pyarrow as pa
 
         notation, shape = self._notation(*columns, label), (len(columns), 1, 1)
-        if self._semicolons and not notation.certain:  # There, a point may group thousands.
+        if self._semicolons and not notation.certain:
             for column in columns:
                 for row, cell in enumerate(self._sample[column]):
                     if reads_two_ways(cell):
@@ -149,9 +167,9 @@ def _is_digits(cell: str) -> bool:
 
 
 def _kind(cells: list[str]) -> Kind:
-    """A column is of numbers if most of it is, so that a stray word is refused with its line.
+    """A column holds numbers if most of its cells do, so a stray word is refused with its line.
 
-    Many different words among the numbers make it a column of codes.
+    If it has many different words, it holds codes.
     """
     values = set(cells) - MISSING
     words = {cell for cell in values if not looks_numeric(cell)}

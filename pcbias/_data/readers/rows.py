@@ -1,4 +1,4 @@
-"""Makes examples from a table's rows, less any that are incomplete."""
+"""Makes examples of a table's rows, given the roles of its columns."""
 
 from collections.abc import Sequence
 
@@ -8,17 +8,24 @@ from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
 from pcbias._data import memory
 from pcbias._data.readers import columns
-from pcbias._data.readers.arrays import filled
-from pcbias._data.readers.columns import Roles
-from pcbias._data.readers.incomplete import complete
-from pcbias._data.readers.listing import printable, some
-from pcbias._data.readers.part import Gaps, Inputs, Numbers, Part, Pictures, Texts, Unlabelled
-from pcbias._data.readers.splits import split_by_row, split_of
-from pcbias._data.readers.table import Kind, Table
+from pcbias._data.readers.columns import Kind, Roles, Table
+from pcbias._data.readers.files import printable, some
+from pcbias._data.readers.labels import with_fillers
+from pcbias._data.readers.part import (
+    Gaps,
+    Inputs,
+    Numbers,
+    Part,
+    Pictures,
+    Texts,
+    Unlabelled,
+    complete,
+)
+from pcbias._data.readers.splits import numbered_splits, split_by_row, split_of
 
 
-def feature_part(table: Table, roles: Roles, data: Data) -> Part:
-    """A table that holds its inputs."""
+def table_part(table: Table, roles: Roles, data: Data) -> Part:
+    """The examples of a table whose cells are the inputs: numbers, texts or embedded images."""
     if roles.label is None:
         raise columns.no_label(table, data.label_column)
     columns.check_inputs(table, roles, data)
@@ -39,16 +46,16 @@ def feature_part(table: Table, roles: Roles, data: Data) -> Part:
             shown, ids = f"the images in {names[0]!r}", table.image_names(roles.inputs[0])
     offered = (cells for found in ([ids], map(table.text, roles.identifiers)) for cells in found)
     ids = next((cells for cells in offered if len(set(cells) - {""}) == len(table)), [])
-    part, rows = labelled(table, roles, data, inputs, shown, ids, empty)
+    part, rows = labelled_rows(table, roles, data, inputs, shown, ids, empty)
     expected = [c for c in roles.others if columns.is_bookkeeping(table, c)]
     if unused := [table.title(c) for c in roles.others if c not in expected]:
-        part = part.noting(columns.not_inputs(unused))
+        part = part.with_notes(columns.not_inputs(unused))
     if expected:
-        part = part.telling(columns.not_inputs(list(map(table.title, expected))))
-    return part if roles.split is None else split_by_row(part, row_splits(table, roles.split, rows))
+        part = part.with_summary(columns.not_inputs(list(map(table.title, expected))))
+    return part if roles.split is None else split_by_column(part, table, roles.split, rows)
 
 
-def labelled(
+def labelled_rows(
     table: Table,
     roles: Roles,
     data: Data,
@@ -63,7 +70,7 @@ def labelled(
     labels = table.labels(roles.label, [] if isinstance(inputs, Texts) else roles.inputs)
     if labels.missing.all():
         raise Unlabelled(f"{table.path}: its labels are all missing. Give every row a label.")
-    values, unlabelled = filled(labels.values, labels.missing)
+    values, unlabelled = with_fillers(labels.values, labels.missing)
     part = Part(
         str(table.path),
         inputs,
@@ -71,7 +78,7 @@ def labelled(
         test=np.zeros(len(table), bool),
         name=names.__getitem__ if names else "row {}".format,
         where=table.where,
-        classes=labels.classes,
+        classes=table.classes.get(roles.label),
         notes=table.notes,
         summary=table.summary,
         gaps={**(lacking or {}), **unlabelled},
@@ -82,16 +89,23 @@ def labelled(
     return complete(part, data.drop_incomplete)
 
 
-def row_splits(table: Table, column: int, rows: np.ndarray) -> list[str | None]:
-    cells = table.text(column)
-    known = {cell: split_of(cell) for cell in set(cells)}
+def split_by_column(part: Part, table: Table, column: int, rows: np.ndarray) -> Part:
+    """Marks the test examples. `rows` are the table's rows that `part` holds."""
+    cells, names = table.text(column), table.classes.get(column, {})
+    spelled = {str(number): name for number, name in names.items()}
+    known = {cell: split_of(spelled.get(cell, cell)) for cell in set(cells)}
+    if not names and (numbered := numbered_splits([cells[row] for row in rows])):
+        known |= numbered
+        part = part.with_summary(
+            f"the splits {', '.join(numbered)} were taken as training, validation and test."
+        )
     for row in rows:
         if not known[cells[row]]:
             raise InputError(
-                f"{table.where(row)} has the split {cells[row]!r}. Write train, test or val there, "
-                f"or add --leave-out {table.names[column]}."
+                f"{table.where(row)} has the split {cells[row]!r}, which doesn't say what it is "
+                f"for. Write train, test or val there, or add --leave-out {table.names[column]}."
             )
-    return [known[cells[row]] for row in rows]
+    return split_by_row(part, [known[cells[row]] for row in rows])
 
 
 def _check_size(table: Table, inputs: Numbers | Pictures, data: Data) -> None:

@@ -1,0 +1,1 @@
+"""One file for each format. Each gives a `Table`, or the inputs and labels of a `Part`."""

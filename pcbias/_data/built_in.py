@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pcbias._base.defaults import cache_folder
+from pcbias._base.environment import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._conditions.data import TABLE_OPTIONS, Data
 from pcbias._data.assemble import assemble

@@ -26,7 +26,7 @@ from pcbias import Data, InputError
 from pcbias._data.encoders import files, model
 from pcbias._data.encoders.cache import Cache
 from pcbias._data.loading import load
-from pcbias._data.transforms.standardise import standardise
+from pcbias._data.standardise import standardise
 from pcbias._store import cache as computed
 from pcbias.sweeps.audit import sweep as audit
 

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
-from pcbias._base.defaults import cache_folder
+from pcbias._base.environment import cache_folder
 from pcbias._base.errors import Error
 
 T = TypeVar("T")

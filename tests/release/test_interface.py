@@ -29,6 +29,9 @@ def test_a_call_that_worked_still_binds(release, name):
     now = released.parameters(found) if before else []
     required = {key for key, _, default in before if default is None}  # These may gain a default.
     now = [[key, kind, None if key in required else default] for key, kind, default in now]
+    if name == "pcbias.measurement":  # `every` is unset by default, which must still mean 1.
+        assert found(lambda snapshot: 0).cadence == found(lambda snapshot: 0, every=1).cadence
+        now = [[key, kind, "1" if key == "every" else default] for key, kind, default in now]
     positional = [parameter for parameter in before if parameter[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(positional)] == positional and all(parameter in now for parameter in before)
     assert all(p in before or p[2] is not None or p[1].startswith("VAR") for p in now)

@@ -155,7 +155,7 @@ def test_the_claim_and_the_figure_reach_the_report(store):
 def test_the_loss_gives_the_same_tables_inline_and_under_ray(site, tmp_path):
     shutil.copy(ROOT / "examples/own_loss.py", tmp_path)
     for store, inline in ("inline", True), ("ray", False):
-        options = f"store={store!r}, inline={inline}, report=False, members=2, epochs=2"
+        options = f"store={store!r}, inline={inline}, report=False, members=6, epochs=2"
         run_in(tmp_path, site, "-c", f"from own_loss import sweep; sweep.run({options})")
     assert_same_results(tmp_path / "inline", tmp_path / "ray")
     curves = pcbias.Results(tmp_path / "ray").table("curves", split="train", epoch=2)

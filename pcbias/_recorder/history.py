@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Dataset
 from pcbias._measurements._probe import Keys
 from pcbias._training.outputs import by_class, sum_to_one

@@ -16,9 +16,8 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._conditions.models import RECORDED
+from pcbias._conditions.condition import RECORDED, digest
 from pcbias._conditions.rules import format_value
-from pcbias._conditions.settings import digest
 from pcbias._training.outputs import output_rows
 
 Inputs = dict[str, Tensor]  # By the name of the model's argument. "" is its one positional input.

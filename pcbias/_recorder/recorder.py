@@ -17,11 +17,10 @@ from torch.utils.data import DataLoader
 from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._base.version import provenance
+from pcbias._conditions.condition import DEFAULT_EXPERIMENT, Condition
 from pcbias._conditions.data import Data
 from pcbias._conditions.grid import MAX_MEMBERS, checked_name
-from pcbias._conditions.models import DEFAULT_EXPERIMENT
 from pcbias._conditions.rules import COUNT, WHOLE
-from pcbias._conditions.settings import Condition
 from pcbias._data.prepare import Preparer
 from pcbias._recorder.dataset import as_dataset, checked_data, class_order, sources_by_split
 from pcbias._recorder.history import History, readings_of

@@ -13,7 +13,6 @@ from torch import nn
 from torch.nn.utils import prune
 
 from pcbias._base.errors import Unsaveable
-from pcbias._models import trainer_for
 from pcbias._run.block import Block, Spacing, train_block
 from pcbias._run.ensemble import PlannedEnsemble
 from reference import final_logits, noise, own
@@ -121,20 +120,20 @@ def closure():
 
 
 def first_checkpoint(c, data):
-    ensemble = trainer_for(c, data, [0])
+    ensemble = c.part("model").trainer(c, data, [0])
     return next(ensemble.checkpoint() for _ in ensemble if ensemble.between_epochs)
 
 
 def assert_resumes(factory):
     c = own(factory, epochs=3, momentum=0.5)
     data = noise(c, 20, SHAPE)
-    expected = final_logits(trainer_for(c, data, [0]), data)
+    expected = final_logits(c.part("model").trainer(c, data, [0]), data)
     checkpoint = first_checkpoint(c, data)
     random.seed(), np.random.seed()  # As in another process.
-    resumed = trainer_for(c, data, [0])
+    resumed = c.part("model").trainer(c, data, [0])
     resumed.restore(checkpoint)
     again = next(resumed.checkpoint() for _ in resumed if resumed.between_epochs)
-    resumed = trainer_for(c, data, [0])
+    resumed = c.part("model").trainer(c, data, [0])
     resumed.restore(again)
     assert torch.equal(final_logits(resumed, data), expected)
 
@@ -199,7 +198,7 @@ def test_loading_its_class_again_changes_nothing():
             return super().forward(x.flatten(1)) * self.options["gain"]
 
     c = own(Scaled)
-    ensemble = trainer_for(c, noise(c, 8, SHAPE), [0])
+    ensemble = c.part("model").trainer(c, noise(c, 8, SHAPE), [0])
     c.model.load()
     assert next(ensemble.checkpoint() for _ in ensemble if ensemble.between_epochs)
 

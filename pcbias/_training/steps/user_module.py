@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 
 from pcbias._base.errors import InputError, Unsaveable
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.calling import blamed, seed_python_and_numpy
 from pcbias._conditions.user_code.code import short_name
 from pcbias._conditions.user_code.fingerprint import Fingerprint

@@ -12,7 +12,7 @@ from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
 from pcbias._data import loading
 from pcbias._data.dataset import Dataset
-from pcbias._data.readers.in_memory import title
+from pcbias._data.loading import default_name
 from pcbias._recorder.model import main_input
 from pcbias._recorder.split import Split
 
@@ -50,7 +50,7 @@ def as_dataset(data: Data, splits: dict[str, Split]) -> Dataset:
         whole = isinstance(source, tuple) or len(split.rows) == len(source)
         kept.append(source if whole else Subset(source, split.rows))
     given = data.source.dataset if isinstance(data.source, DataLoader) else data.source
-    name = data.name or title(given)
+    name = data.name or default_name(given)
     data = dataclasses.replace(data, source=kept[0], test=kept[-1], name=name)
     found = loading.load(data, as_given=True)
     if "test" in splits:

@@ -96,8 +96,9 @@ def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> 
     """`spread` or `distance` along the spectrum, as a share of its start, at a few steps."""
     values = getattr(found, what, None)
     if found is None or values is None or np.isnan(values).all():
+        no_optimum = found and values is None
         _blank(
-            ax, "Linear networks only" if found and values is None else "Convergence not recorded"
+            ax, "No optimum for this\nmodel and loss" if no_optimum else "Convergence not recorded"
         )
         return
     centres, rows, shares = shares_of_start(values)

@@ -1,5 +1,6 @@
 """The figures that compare the conditions of a study. analysis/loc.py has their captions."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable
@@ -26,6 +27,7 @@ _MOST_ERROR_BARS = 60
 _MOST_LABELS = 40
 _MOST_PANELS = 4
 _FADED = 0.25
+_LINE_HEIGHT = 0.05  # Of a label's text, in LOC.
 
 
 def loc_by_axis(evidence: Evidence, fastest: bool) -> Figure:
@@ -64,6 +66,7 @@ def _axis_panel(ax: Axes, evidence: Evidence, axis: str, estimates: dict[str, Es
         chains = {id: chain for id, chain in chains.items() if len(chain) > 1}
     spread = min(0.2, 0.03 * (len(chains) - 1))
     lines, groups, crowded = [], defaultdict(list), len(estimates) > _MOST_ERROR_BARS
+    ends = []
     for shift, chain in zip(
         np.linspace(-spread, spread, len(chains)), chains.values(), strict=True
     ):
@@ -73,15 +76,12 @@ def _axis_panel(ax: Axes, evidence: Evidence, axis: str, estimates: dict[str, Es
             alpha = _FADED if evidence.summaries[id].caveat else 0.6 if crowded else 1
             own = look(study.conditions[id]) | {"linestyle": "", "alpha": alpha}
             groups[tuple(own.items())].append((x, id))
-        # A line that changes colour can't be told from the others by the key, so it gets a label.
-        recoloured = len({colour(study.conditions[id]) for _, id in points}) > 1
-        if recoloured and len(study.axes) > 1 and len(chains) <= 4:
-            x, id = points[-1]
-            if (r := estimates[id].r) is not None:
-                label = study.name(id, without=axis).replace(" ", "\n")
-                ax.annotate(
-                    label, (x, r), (7, 0), textcoords="offset points", va="center", size=7.5
-                )
+        # The key can't identify a line that changes colour, so it gets a label.
+        (x, id), colours = points[-1], {colour(study.conditions[each]) for _, each in points}
+        if len(colours) > 1 and (r := estimates[id].r) is not None:
+            ends.append((r, x, study.name(id, without=axis).split()))
+    if len(study.axes) > 1 and len(chains) <= 4:
+        _label_lines(ax, sorted(ends))
     ax.add_collection(LineCollection(lines, color=GREY, lw=0.7, alpha=0.2 if crowded else 0.6))
     for style, points in groups.items():
         xs = [x for x, _ in points]
@@ -94,6 +94,14 @@ def _axis_panel(ax: Axes, evidence: Evidence, axis: str, estimates: dict[str, Es
     ax.set_xticks([places[value] for value in shown], [_short(value) for value in shown])
     ax.set(xlabel=axis, xlim=(-0.5, len(places) - 0.4))
     ax.grid(axis="y", color="#EEEEEE")
+
+
+def _label_lines(ax: Axes, ends: list[tuple[float, float, list[str]]]) -> None:
+    """From each line's last LOC, place and settings. Labels that would overlap are all left out."""
+    if all(b[0] - a[0] >= _LINE_HEIGHT * len(a[2]) for a, b in itertools.pairwise(ends)):
+        for r, x, settings in ends:
+            label = "\n".join(settings)
+            ax.annotate(label, (x, r), (7, 0), textcoords="offset points", va="center", size=7.5)
 
 
 def progress(evidence: Evidence, focus: list[str]) -> Figure:

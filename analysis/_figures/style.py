@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 
 RAW, WHITENED = "#E69F00", "#0072B2"  # As in the paper's Fig. 6.
 GREEN, PURPLE, RED = "#009E73", "#CC79A7", "#D55E00"  # For contrasts within one figure.

@@ -8,8 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import imread
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._conditions.condition import SETTINGS
-from pcbias._conditions.models import DEFAULT_EXPERIMENT
+from pcbias._conditions.condition import DEFAULT_EXPERIMENT, SETTINGS
 from pcbias.analysis._claims.experiment import Experiment, built_in_names, find
 from pcbias.analysis._claims.outputs import Card, Picture
 from pcbias.analysis._figures.forecasts import prediction

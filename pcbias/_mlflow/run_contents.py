@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from pcbias._conditions.condition import digest
 from pcbias._conditions.rules import format_value
-from pcbias._conditions.settings import digest
 from pcbias._store.running import Activity
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.spectrum import log_spaced
 from pcbias._measurements.convergence import trained_part
 from pcbias.analysis._claims.claim import Claim, Result, above, near

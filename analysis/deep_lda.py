@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._store.schemas import Row
 from pcbias.analysis._claims import trajectories as lda
 from pcbias.analysis._claims.claim import Claim, Result, above, below, near

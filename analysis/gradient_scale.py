@@ -76,7 +76,7 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         caption = "The variance of the entries about a multiple of I. The grey line falls as 1/m."
         yield Picture("thm2", caption, partial(_draw_variances, ensembles))
     for ensemble in evidence.ensembles(
-        lambda c: c.depth > 1 and c.loss != "squared", "gradient_scale"
+        lambda c: c.depth > 1 and not c.part("loss").quadratic, "gradient_scale"
     ):
         yield FIG1.judge([ensemble], _drift(ensemble, "a"), _drift(ensemble, "b"))
         caption = (

@@ -11,10 +11,9 @@ import pyarrow as pa
 from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import count
-from pcbias._conditions.models import TORCHVISION
-from pcbias._conditions.network import Network
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import TORCHVISION, Condition
 from pcbias._conditions.user_code.code import UserCode, capture, short_name
+from pcbias._models.user import Network
 from pcbias._store.schemas import DESCRIPTIONS
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOURS
@@ -142,7 +141,7 @@ class Results:
             )
         code = self._models.get(label, label)
         if model is not None:
-            code = capture(Network.of(model).factory)
+            code = capture((model if isinstance(model, Network) else Network(model)).function)
         # The label stays the stored one, since the member's seeds come from it.
         loaded = UserCode(label)
         loaded.pickled = getattr(code, "pickled", None)

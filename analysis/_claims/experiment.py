@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.rules import listed
-from pcbias._conditions.settings import Condition
 from pcbias._conditions.user_code.code import name_of
 from pcbias.analysis._claims.claim import Claim
 from pcbias.analysis._tables.evidence import Evidence

@@ -12,9 +12,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pcbias._base.words import count, least_to_most
+from pcbias._conditions.condition import BY_CHANNEL, Condition
 from pcbias._conditions.naming import choices, describe
 from pcbias._conditions.rules import Value, format_value
-from pcbias._conditions.settings import BY_CHANNEL, Condition
 from pcbias._data.comparison import copies_in_words, unlike_splits
 from pcbias._data.spectrum import CENTRED, effective_pcs, is_white, stored_name
 from pcbias.analysis._stats.health import LEAST_GAIN, UNSTABLE, WEAK

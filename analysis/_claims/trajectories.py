@@ -4,10 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from pcbias._conditions.settings import BY_CHANNEL
+from pcbias._conditions.condition import BY_CHANNEL
+from pcbias._data.inputs import rescaled_spectrum
 from pcbias._data.spectrum import CENTRED, stored_name
-from pcbias._data.transforms import steps_of
-from pcbias._data.transforms.inputs import rescaled_spectrum
+from pcbias._data.transforms import of_inputs
 from pcbias.analysis._tables.evidence import StoredEnsemble
 
 WEAK = 0.05  # A feature is weak below this share of the strongest.
@@ -70,4 +70,4 @@ def _spreads(ensemble: StoredEnsemble, features: int) -> np.ndarray:
     standard = c.standardise == BY_CHANNEL
     basis = stored_name(CENTRED, c.standardise)
     spectrum = ensemble.store.spectrum(ensemble.study.data_id, basis, directions=not standard)
-    return np.sqrt(rescaled_spectrum(steps_of(c), spectrum, standard).eigenvalues[:features])
+    return np.sqrt(rescaled_spectrum(of_inputs(c), spectrum, standard).eigenvalues[:features])

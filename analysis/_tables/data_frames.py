@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import size
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.naming import in_order, varying
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data import memory
@@ -169,7 +170,7 @@ def data_frame(
         raise refusal or InputError(f"None of these conditions has a member with rows in {name}.")
     table = stacked(kept).replace_schema_metadata()
     if joins:
-        table = _joined(table, settings, varying(list(selection.conditions.values())))
+        table = _joined(table, settings, list(selection.conditions.values()))
     return table.to_pandas()
 
 
@@ -183,12 +184,14 @@ def _settings(selection: Selection) -> pa.Table:
     return stacked(rows) if rows else SCHEMAS["conditions"].empty_table().select([0, 1])
 
 
-def _joined(table: pa.Table, settings: pa.Table, axes: list[str]) -> pa.Table:
+def _joined(table: pa.Table, settings: pa.Table, conditions: list[Condition]) -> pa.Table:
     """The settings that vary come first, where a notebook shows them, and the others come last."""
+    axes = varying(conditions)
     if len(pc.unique(settings["dataset"])) > 1:
         axes = ["dataset", *axes]
     places = pc.index_in(table["condition"], settings["condition"].combine_chunks())
-    others = [key for key in ("dataset", *in_order(settings.column_names[2:])) if key not in axes]
+    keys = "dataset", *in_order(settings.column_names[2:], conditions)
+    others = [key for key in keys if key not in axes]
 
     def columns(keys: list[str]) -> dict[str, pa.ChunkedArray]:
         return {

@@ -10,7 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import pyarrow as pa
 
-from pcbias._conditions.models import LEARNING_TABLES
+from pcbias._conditions.condition import LEARNING_TABLES
 from pcbias._store.schemas import Row
 from pcbias.analysis._stats.interval import Interval, as_columns
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble

@@ -12,10 +12,8 @@ import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import least_to_most
-from pcbias._conditions.condition import SETTINGS
-from pcbias._conditions.models import LEARNING_TABLES
+from pcbias._conditions.condition import CHOOSERS, LEARNING_TABLES, SETTINGS, Condition
 from pcbias._conditions.rules import format_value
-from pcbias._conditions.settings import DEFAULTS, Condition
 from pcbias._conditions.user_code.code import short_name
 from pcbias._measurements._stored import has_labels, row_labels
 from pcbias._store.datasets import is_filled
@@ -129,7 +127,7 @@ class StoredEnsemble:
 
     @functools.cached_property
     def unstable(self) -> bool:
-        if "curves" not in self.condition.traits.records:
+        if "curves" not in self.condition.part("model").records:
             return False
         where = self.store, self.id, self.members
         loss, _ = read_curves(*where)["train"]
@@ -171,7 +169,7 @@ def scale_of(ensembles: Sequence[StoredEnsemble]) -> str:
     settings = [ensemble.condition.settings() for ensemble in ensembles]
     for key in _SIZES:
         values = sorted({s[key] for s in settings if key in s})
-        if values and (key != "filter_scale" or values != [DEFAULTS[key]]):
+        if values and (key != "filter_scale" or values != [SETTINGS[key].default]):
             parts.append(f"{key}={','.join(map(format_value, values))}")
     return ", ".join(parts)
 
@@ -240,7 +238,9 @@ class Evidence:
         groups = defaultdict(list)
         for ensemble in self.ensembles(where, needs, **settings):
             changed = ensemble.condition.changed()
-            varied = [*keys, *(key for key in changed if "." in key and "transform" in keys)]
+            # A part's parameters, such as `focal.gamma`, vary along with the part.
+            parts = [short_name(ensemble.condition[key]) for key in keys if key in CHOOSERS]
+            varied = [*keys, *(key for key in changed if key.rpartition(".")[0] in parts)]
             if first in ensemble.condition.settings():
                 groups[tuple(i for i in changed.items() if i[0] not in varied)].append(ensemble)
         order = self.study.values(first)
@@ -267,7 +267,7 @@ class Evidence:
         further = (key for c in self.study.conditions.values() for key, _ in c.further)
         known = dict.fromkeys([*SETTINGS, *further])
         for key in keys:
-            if key not in known and "." not in key:  # --set may have taken a transform away.
+            if key not in known and "." not in key:  # --set may have taken a part away.
                 raise unknown("setting", key, known)
 
     def example(self, column: str) -> np.ndarray:

@@ -12,11 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.condition import SETTINGS, Condition
 from pcbias._conditions.data import Data
-from pcbias._conditions.network import Network
+from pcbias._conditions.part import Part
 from pcbias._conditions.rules import format_value, listed, plain
-from pcbias._conditions.settings import DEFAULTS, Condition
-from pcbias._conditions.transform import Transform
 from pcbias._conditions.user_code.code import capture, name_of, short_name
 from pcbias._store.schemas import Row
 from pcbias.analysis._tables.study import Study
@@ -61,29 +60,31 @@ def _became(key: str, given: Any, condition: Condition, examples: int | None) ->
     """Whether this condition has the given value in the other form in which it is stored."""
     if key == "batch_size":  # Every size from the number of examples up is a full batch.
         return condition.batch_size == examples and (_number(given) or 0) >= condition.batch_size
-    if key == "widths" and key in condition.traits.settings:  # Equal ones are `width` and `depth`.
+    if key == "widths" and key in condition.part("model").settings:  # Equal ones become `width`.
         return given in (condition.widths, "x".join(map(str, condition.hidden)))
-    if key == "amplify_to":  # Zero leaves it to the strength.
-        return _number(given) == DEFAULTS[key] and "amplify_strength" in condition.settings()
-    return False
+    # A setting that stands in for another is at its default wherever that other one applies.
+    setting = SETTINGS.get(key)
+    return bool(
+        setting and setting.instead_of in condition.settings() and is_value(setting.default, given)
+    )
 
 
 def _with_part(
-    part: Any, labels: Mapping[str, object], conditions: Mapping[str, Condition]
+    given: Any, labels: Mapping[str, object], conditions: Mapping[str, Condition]
 ) -> set[str]:
     """Match a user's part by its hash, or else by its name, and then by its parameters."""
-    if isinstance(part, Transform):
-        function, version, axes = part.function, part.version, part.axes
-    else:
-        function, version, axes = Network.of(part).factory, Network.of(part).version, {}
+    function, version, axes = given, None, {}  # A network needs no decorator.
+    if isinstance(given, Part):
+        function, version, axes = given.function, given.version, dict(given.axes)
     name = name_of(function)
     label = label if (label := capture(function, version)) in labels.values() else name
-    return {
-        id
-        for id, c in conditions.items()
-        if is_value(labels[id], label)
-        and all(any(is_value(c.parameters.get(k), v) for v in axis) for k, axis in axes.items())
-    }
+
+    def has_parameters(condition: Condition) -> bool:
+        settings = condition.settings()
+        found = ((settings.get(f"{name}.{key}"), wanted) for key, wanted in axes.items())
+        return all(any(is_value(value, each) for each in wanted) for value, wanted in found)
+
+    return {id for id, c in conditions.items() if is_value(labels[id], label) and has_parameters(c)}
 
 
 def _with_dataset(given: Any, rows: Mapping[str, Row]) -> set[str]:

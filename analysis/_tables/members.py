@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._conditions.models import LEARNING_TABLES, MODELS
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.catalogue import built_in
+from pcbias._conditions.condition import LEARNING_TABLES, Condition
 from pcbias._measurements.convergence import AlongPcs
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import SPLITS, Row, to_array
@@ -102,7 +102,7 @@ def without_repeats(store: Store, inventory: Inventory, rows: Mapping[str, Row])
     `rows` are from `conditions`. pcbias seeds the built-in models itself, so they have no copies.
     """
     members = {}
-    for id in (id for id, row in rows.items() if row["model"] not in MODELS):
+    for id in (id for id, row in rows.items() if row["model"] not in built_in("model")):
         members[id] = own = dict(inventory.members[id])
         for member, first in _repeats(store, id, inventory.measured(id, LEARNING_TABLES)):
             reason = f"its loss is that of member {first} at every epoch"

@@ -9,9 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._conditions.condition import SETTINGS
+from pcbias._conditions.condition import SETTINGS, Condition
 from pcbias._conditions.rules import format_value, listed
-from pcbias._conditions.settings import Condition
 from pcbias._store.conditions import condition_of
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import Row

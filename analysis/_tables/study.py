@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import count
-from pcbias._conditions.models import DEFAULT_EXPERIMENT
+from pcbias._conditions.condition import DEFAULT_EXPERIMENT, NO_DATA_ID, OUTDATED, Condition
 from pcbias._conditions.naming import choices, describe, shared, varying
 from pcbias._conditions.rules import Value, format_value
-from pcbias._conditions.settings import NO_DATA_ID, OUTDATED, Condition
 from pcbias._data.dataset import is_image
 from pcbias._store.conditions import condition_of
 from pcbias._store.schemas import Row
@@ -157,7 +156,7 @@ def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[
         conditions = _marked(conditions, datasets[data_id])
         analysis = first["analysis"]
         # If the sweep names no experiment, its model's own is used, as for Deep LDA.
-        own = {condition.traits.experiment for condition in conditions.values()}
+        own = {condition.part("model").experiment for condition in conditions.values()}
         if analysis == DEFAULT_EXPERIMENT and len(own) == 1:
             analysis = own.pop()
         dataset = first["dataset"]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._data.spectrum import log_spaced
 from pcbias._store.schemas import SPLITS
 from pcbias._store.store import Store
@@ -94,7 +94,12 @@ def summarise(
 
 
 def loss_of_a_guess(condition: Condition, loss: np.ndarray, labels: np.ndarray) -> float:
-    return 0.5 if condition.loss == "squared" else float(np.log(max(labels.max() + 1, 2)))
+    """The loss of logits that are all zero, given curves [members, epochs + 1] and the labels.
+
+    A store has no code for a user's loss, so there the untrained networks' loss stands in.
+    """
+    exact = condition.part("loss").at_zero(max(int(labels.max()) + 1, 2))
+    return float(np.median(loss[:, 0])) if exact is None else exact
 
 
 def _of_split(

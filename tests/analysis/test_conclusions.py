@@ -11,11 +11,11 @@ import torch
 from torch import nn
 
 from helpers import fill, images, quickly, read, save
-from pcbias import Data, Grid, Results, Sweep, experiment
+from pcbias import Data, Grid, Results, Sweep, experiment, loss
 from pcbias._mlflow.run_contents import reported_contents
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
-from pcbias.analysis import Claim, Estimate, Interval, above, loc_between_halves
+from pcbias.analysis import Claim, Estimate, Interval, Table, above, loc_between_halves
 from pcbias.analysis._claims.findings import agreement_in_words, change_in_words
 from pcbias.analysis._figures.examples import _of_the_hardest
 from pcbias.analysis._report.folder import write_report
@@ -117,6 +117,31 @@ def test_weak_and_unstable_conditions_supply_no_headline_or_verdict(tmp_path):
     assert "Changing lr" not in leads(tmp_path / "s") and "unstable in 1" in leads(tmp_path / "s")
     claims = quickly(Sweep("t", quick=grid, analysis=learns), tmp_path / "s").table("claims")
     assert list(claims.verdict) == ["reproduced", "undecided"] and "unstable" in claims.note[1]
+
+
+@loss
+def scaled(logits, labels, *, factor=1.0):
+    return factor * nn.functional.cross_entropy(logits, labels, reduction="none")
+
+
+@experiment
+def by_loss(evidence):
+    pairs = evidence.pairs("loss")
+    yield Table("pairs", "", [{"factor": own.condition["scaled.factor"]} for _, own in pairs])
+
+
+def test_a_users_loss_is_paired_found_and_judged_on_its_own_scale(tmp_path):
+    """Each condition's steps are as large as those of cross-entropy at lr × factor."""
+    data, losses = save(tmp_path / "toy.npz", images(300)), scaled(factor=[10, 6000])
+    small = {"depth": 1, "lr": 0.005, "batch_size": 30, "epochs": 8, "members": 8}
+    grid = Grid(**small, dataset=data, loss=["cross-entropy", losses])
+    found = quickly(Sweep("s", quick=grid), tmp_path / "s")
+    caveats = [found.table("loc", loss=scaled(factor=f)).caveat.fillna("")[0] for f in (10, 6000)]
+    assert caveats == ["", "unstable"]
+    assert sorted(found.table("effects").axis) == ["loss", "loss", "scaled.factor"]
+    assert "Changing loss from cross-entropy to scaled" in leads(tmp_path / "s")
+    pairs = quickly(Sweep("t", quick=grid, analysis=by_loss), tmp_path / "s").table("pairs")
+    assert list(pairs.factor) == [10, 6000]
 
 
 def test_the_ceiling_is_what_two_ensembles_of_one_order_reach():

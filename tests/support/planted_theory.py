@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from pcbias._conditions.models import FULL_BATCH
-from pcbias._conditions.settings import NO_DATA_ID, Condition
+from pcbias._conditions.condition import FULL_BATCH, NO_DATA_ID, Condition
 from pcbias._models.deep_lda.training import _SCHEMA as TRAJECTORY
 from planted_truth import Expected
 from planting import EPOCHS, MEMBERS, member_rows

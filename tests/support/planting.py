@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from helpers import images
 from pcbias._base.version import provenance
-from pcbias._conditions.settings import NO_DATA_ID, NO_DATA_NAME, Condition
+from pcbias._conditions.condition import NO_DATA_ID, NO_DATA_NAME, Condition
 from pcbias._data.prepare import Preparer
 from pcbias._measurements._declaration import find_measurement
 from pcbias._store.conditions import condition_row

@@ -6,9 +6,11 @@ These files are imported by every reader of a store, so they must not import Mat
 import functools
 import importlib
 import pkgutil
+from collections.abc import Iterable
+from typing import Any
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.models import MODELS
+from pcbias._conditions.catalogue import built_in
 from pcbias._measurements._stored import built_in_tables
 from pcbias._store.schemas import SCHEMAS
 from pcbias.analysis._tables.declaration import DerivedTable
@@ -26,6 +28,7 @@ def derived_tables() -> dict[str, DerivedTable]:
 
 def refuse_our_table_names(what: str, name: str) -> None:
     """`Results.table` finds a table by its name alone, so a user's can't share one of ours."""
-    recorded = (table for traits in MODELS.values() for table in traits.records)
+    models: Iterable[Any] = built_in("model").values()
+    recorded = (table for model in models for table in model.records)
     if name.lower() in (*derived_tables(), *SCHEMAS, *built_in_tables(), *recorded):
         raise InputError(f"{what} can't be named {name}, as one of pcbias's tables is. Rename it.")

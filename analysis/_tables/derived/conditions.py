@@ -140,7 +140,7 @@ def counts(evidence: Evidence) -> dict[str, Row]:
         asked = inventory.counts(study.rows[id])
         found[id] = {
             "condition": id,
-            "members": len(inventory.measured(id, condition.traits.records)),
+            "members": len(inventory.measured(id, condition.part("model").records)),
             "diverged": len(inventory.in_state(id, "diverged")),
             "failed": asked["failed"],
             "missing": asked["missing"],

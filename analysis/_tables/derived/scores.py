@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError
-from pcbias._conditions.models import DEFAULT_EXPERIMENT, LEARNING_TABLES
+from pcbias._conditions.condition import DEFAULT_EXPERIMENT, LEARNING_TABLES
 from pcbias._store.schemas import SPLITS, Row, stacked, to_array, widened
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS

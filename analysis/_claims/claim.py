@@ -15,7 +15,7 @@ from typing import Any
 
 from pcbias._base.errors import InputError
 from pcbias._conditions.rules import WHOLE
-from pcbias._data.outlines import OUTLINES
+from pcbias._data.dataset import OUTLINES
 from pcbias._store.schemas import Row
 from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns
 from pcbias.analysis._tables.evidence import StoredEnsemble, scale_of

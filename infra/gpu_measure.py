@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._models.classifier import Classifier
 from pcbias._store.store import Store
 from pcbias._sweep.sweep import plan_of
-from pcbias._training.device import gpu_obstacle
-from pcbias._training.precision import apply_precision, autocast
+from pcbias._training.device import apply_precision, autocast, gpu_obstacle
 from pcbias.sweeps.loc import sweep
 
 

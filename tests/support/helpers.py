@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from pcbias import Grid, Sweep
 from pcbias._cli.main import main
-from pcbias._conditions.settings import Condition
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import Captures
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer

@@ -15,13 +15,11 @@ from pyarrow import fs
 
 import damage
 from helpers import (
-    BLANK_FIGURES,
     ROOT,
     assert_same_results,
     blank_figures,
     call,
     fill,
-    python,
     quickly,
     read,
     sets,
@@ -200,10 +198,9 @@ def test_every_command_works_on_s3(aws, tmp_path, capsys, monkeypatch):
     blank_figures(monkeypatch)
     uri = "s3://lab/a study"
     one = sets(depth=2, whiten="none", labels="real", amplify="none", members=12, **TINY)
-    program = BLANK_FIGURES + "from pcbias._cli.main import main; main()"
-    result = python("-c", program, "run", "loc", "--store", uri, *one, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert result.stdout.endswith(f"Report: {uri}/report/index.html\n")
+    status, output, errors = call(capsys, "run", "loc", "--inline", "--store", uri, *one)
+    assert status == 0, errors
+    assert output.endswith(f"Report: {uri}/report/index.html\n")
     assert "12 stored, 0 to train" in call(capsys, "run", "loc", "--store", uri, *one)[1]
     assert len(pd.read_parquet("lab/a study/curves", filesystem=s3_filesystem())) == 12 * 6
 

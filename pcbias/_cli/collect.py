@@ -15,9 +15,8 @@ def command(options: Namespace) -> int:
     for fault in collected.losses:
         warn(f"Not copied. {fault.in_words(source.location)}")
     if collected.duplicates:
-        say(
-            f"The store has {count(collected.duplicates, 'recorded run')} already, under other numbers."
-        )
+        runs = count(collected.duplicates, "recorded run")
+        say(f"The store has {runs} already, under other numbers.")
     if collected.renumbered:
         runs = count(collected.renumbered, "recorded run")
         say(f"Gave {runs} the next free numbers, since other runs had theirs.")

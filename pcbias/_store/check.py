@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from pcbias._base.words import spans
-from pcbias._conditions.models import LEARNING_TABLES, RECORDED
+from pcbias._conditions.condition import LEARNING_TABLES, RECORDED
 from pcbias._store import checkpoints, descriptions
 from pcbias._store.commit import FILE_NAME, TABLE_NAME, CommitRecord, by_file, repair_trained
 from pcbias._store.descriptions import ID, assessment_id, path_of

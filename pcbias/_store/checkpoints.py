@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 
 from pcbias._base.version import code_hash
-from pcbias._conditions.settings import digest
+from pcbias._conditions.condition import digest
 from pcbias._store.files import Files
 
 FOLDER = "checkpoints"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pcbias._conditions.models import LEARNING_TABLES, RECORDED
+from pcbias._conditions.condition import LEARNING_TABLES, RECORDED
 from pcbias._store import migrate
 from pcbias._store.commit import by_file
 from pcbias._store.datasets import CRITICAL, NAMING, NEIGHBOURLY

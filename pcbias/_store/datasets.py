@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-from pcbias._conditions.settings import BY_CHANNEL, digest
+from pcbias._conditions.condition import BY_CHANNEL, digest
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED, Gram, Spectrum, stored_name

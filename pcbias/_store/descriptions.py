@@ -11,8 +11,7 @@ from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 
-from pcbias._conditions.condition import SETTINGS
-from pcbias._conditions.settings import BY_CHANNEL, NO_DATA_ID
+from pcbias._conditions.condition import BY_CHANNEL, NO_DATA_ID, SETTINGS
 from pcbias._data.dataset import is_image
 from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
 from pcbias._data.transforms import of_inputs

@@ -17,7 +17,7 @@ from filelock import FileLock
 
 from pcbias._base.environment import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
-from pcbias._conditions.settings import digest
+from pcbias._conditions.condition import digest
 from pcbias._store import parquet
 
 T = TypeVar("T")

@@ -24,7 +24,7 @@ from typing import Any
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.settings import digest
+from pcbias._conditions.condition import digest
 from pcbias._store import descriptions, parquet, sweeps
 from pcbias._store.conditions import condition_of
 from pcbias._store.files import Files

@@ -16,9 +16,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.condition import LEARNING_TABLES, digest
 from pcbias._conditions.grid import MAX_MEMBERS
-from pcbias._conditions.models import LEARNING_TABLES
-from pcbias._conditions.settings import digest
 from pcbias._store.commit import FILE_NAME, PER_FILE, CommitRecord, file_name, fingerprint, rows_of
 from pcbias._store.files import Files
 from pcbias._store.inventory import has

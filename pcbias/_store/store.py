@@ -13,7 +13,7 @@ from typing import Any
 import pyarrow as pa
 
 from pcbias._base.errors import Error, InputError
-from pcbias._conditions.settings import BY_CHANNEL, digest
+from pcbias._conditions.condition import BY_CHANNEL, digest
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, Spectrum
 from pcbias._store import checkpoints, columns, datasets, descriptions, migrate, running

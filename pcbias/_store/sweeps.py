@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from pcbias._conditions.settings import digest
+from pcbias._conditions.condition import digest
 from pcbias._conditions.user_code.code import short_name
 from pcbias._store.descriptions import now_after, path_of, read_small
 from pcbias._store.files import Damaged, Files

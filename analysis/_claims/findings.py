@@ -40,9 +40,8 @@ _SLIGHT = 0.05  # A smaller change in LOC is called slight.
 _NEGLIGIBLE_VARIANCE = 0.01
 _UNSOUND = {
     UNSTABLE: "The loss has risen, and ends above that of a guess. Try a lower lr.",
-    WEAK: f"Training accuracy gains under {LEAST_GAIN} on its start or on giving one answer, over "
-    "examples and over classes alike. So there is little learning to put in order. Try more "
-    "epochs or a higher lr.",
+    WEAK: f"Training accuracy is never {LEAST_GAIN} above both its start and that of a constant "
+    "answer, so there is too little learning to have an order. Try more epochs or a higher lr.",
 }
 _LEFT_OUT = (
     ("diverged", "diverged", "They are left out of the statistics. Try a lower lr."),
@@ -212,19 +211,19 @@ def _caveats(evidence: Evidence) -> Iterator[Finding]:
     for kind, why in _UNSOUND.items():
         if ids := [id for id, summary in summaries.items() if summary.caveat == kind]:
             yield Finding(
-                f"Training is {kind} in {count(len(ids), 'condition')}, which no finding rests on.",
+                f"Training is {kind} in {count(len(ids), 'condition')}, which the findings leave out.",
                 f"{why} The first is {study.name(ids[0])}.",
             )
     if shared := sum(summary.shared_start for summary in summaries.values()):
         yield Finding(
             f"The networks share their initial weights in {count(shared, 'condition')}.",
-            "LOC there includes what a common start gives them. Unless the start is pretrained, "
+            "A shared initialisation raises LOC. Unless the weights are pretrained, "
             "look for a fixed seed in the code that builds the network.",
         )
     if study.outdated:
         yield Finding(
             f"An earlier release trained {count(len(study.outdated), 'condition')} in another way.",
-            "They are listed as outdated=true, and no setting's effect rests on them.",
+            "They are listed as outdated=true, and are left out of the settings' effects.",
         )
     odd, why = unlike_splits(study.conditions, study.rows)
     if odd:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import size
-from pcbias._conditions.condition import Condition
+from pcbias._conditions.condition import SETTINGS, Condition
 from pcbias._conditions.naming import in_order, varying
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data import memory
@@ -34,14 +34,8 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
     """A table's rows, a file at a time."""
     store, ids = selection.store, list(selection.rows)
     if name == "conditions":
-        keys = (
-            "condition",
-            "data_id",
-            "amplified_variance",
-            "test_spread",
-            "test_copies",
-            "numerics",
-        )
+        # Its settings and its dataset are joined to it, as they are to any other table.
+        keys = [key for key in SCHEMAS[name].names if key not in (*SETTINGS, "dataset")]
         return [from_rows(name, list(selection.rows.values())).select(keys)]
     if name == "sweeps":
         return [selection.matching_rows(from_rows(name, store.sweeps()))]
@@ -84,12 +78,9 @@ def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:
     for id, condition in selection.conditions.items():
         if members := selection.inventory.measured(id, [table]):
             files = selection.store.read_members(table, id, members)
-            by_example = table == "predictions"
-            for rows in (
-                exploded(files, ["correct"], example=0)
-                if by_example
-                else tidy(table, files, condition)
-            ):
+            if table == "predictions":
+                files = exploded(files, ["correct"], example=0)
+            for rows in tidy(table, files, condition):
                 if "condition" not in rows.column_names:
                     rows = rows.add_column(0, "condition", pa.repeat(id, len(rows)))
                 yield rows

@@ -7,6 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -16,7 +17,7 @@ from pcbias.analysis._stats.interval import Interval, as_columns
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._tables.selection import Selection
 
-Given = Iterable[Row] | pa.Table  # Rows as dicts, or as an Arrow table if they are many.
+Given: TypeAlias = Iterable[Row] | pa.Table  # Rows as dicts, or an Arrow table if they are many.
 
 
 def column(kind: pa.DataType, name: str, meaning: str) -> pa.Field:
@@ -50,7 +51,7 @@ MEMBERS = whole("members", "The number of members that the statistics use")
 
 @dataclass(frozen=True, eq=False)
 class DerivedTable:
-    """A table that is computed from the store, by at most one of three functions.
+    """A table that is computed from the store, by one of three kinds of function.
 
     `per_condition` is called once for each condition, on the members that have the stored tables in
     `needs`. `per_study` is called for each sweep and dataset, and `per_store` once. The first two
@@ -100,10 +101,10 @@ class DerivedTable:
         if self.per_condition:
             for ensemble in selection.ensembles(self.needs):
                 yield self._part(self.per_condition(ensemble), {"condition": ensemble.id})
-        elif self.per_study:
+        if self.per_study:
             for evidence in selection.evidence:
                 yield self._part(self.per_study(evidence), evidence.study.keys)
-        elif self.per_store:
+        if self.per_store:
             yield self._part(self.per_store(selection), {})
 
     def metrics_of(self, row: Row) -> list[tuple[str, float, int]]:

@@ -28,12 +28,12 @@ class PlannedMeasurement:
     name: str  # Of its table. This alone identifies it.
     cadence: Cadence = field(compare=False)
     code: str = field(default="", compare=False)  # A user's function, as its `UserCode`.
-    arguments: tuple[Any, ...] = field(default=(), compare=False)  # Of its `SnapshotProbe`.
+    arguments: dict[str, Any] = field(default_factory=dict, compare=False)  # Of a `SnapshotProbe`.
 
     @property
     def probe(self) -> Callable[[Setup], Probe] | None:
         """Starts it on a block of networks. None if it needs no network, and so has `on_head`."""
-        start = functools.partial(self._class, *self.arguments, cadence=self.cadence)
+        start = functools.partial(self._class, cadence=self.cadence, **self.arguments)
         return None if self.on_head else start
 
     @property
@@ -74,10 +74,6 @@ class Measurement(Part):
             raise InputError(f"{self.name} can't use the name {taken[0]}: pcbias adds that column.")
 
     @property
-    def schema(self) -> Any:  # moved
-        return self.probe.schema
-
-    @property
     def probe(self) -> type[Probe]:
         given = self.function
         return given if isinstance(given, type) and issubclass(given, Probe) else SnapshotProbe
@@ -94,7 +90,8 @@ class Measurement(Part):
             table = f"{self.name}@{digest(options | {'code': code})[:12]}"
         else:
             table = f"{code}-{digest(options)[:6]}"
-        return PlannedMeasurement(table, cadence, code, (code, self.by, values))
+        arguments = {"code": code, "by": self.by, "combinations": values}
+        return PlannedMeasurement(table, cadence, code, arguments)
 
 
 @overload

@@ -81,11 +81,11 @@ class SnapshotProbe(Probe):
 
     def __init__(
         self,
+        setup: Setup,
+        cadence: Cadence,
         code: UserCode,
         by: Sequence[str],
         combinations: list[dict[str, Value]],
-        setup: Setup,
-        cadence: Cadence,
     ) -> None:
         super().__init__(setup, cadence)
         self._code, self._by, self._combinations = code, by, combinations

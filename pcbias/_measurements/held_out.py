@@ -1,6 +1,5 @@
 """Each member's predictions on the examples that it never saw. `holdout` asks for it."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,12 +12,6 @@ from pcbias._measurements._probe import Columns, Keys, Probe, Sizes, Stack
 from pcbias._store.schemas import SPLITS, build, per_member
 
 _BY_EXAMPLE = "confidence", "predicted", "predicted_confidence"
-
-
-def members_to_cover(condition: Condition, examples: int) -> int:
-    """The fewest members among which every example is both seen and held out."""
-    seen = condition.rows_seen(examples)
-    return math.ceil(examples / min(seen, examples - seen))
 
 
 @measurement(every="last")

@@ -86,7 +86,8 @@ class Forecaster:
         rng = np.random.default_rng([c.entropy(self._preparer.dataset.id), *b"forecast"])
         if scope.method_for(c) == scope.KERNEL:
             yield from _forecasts(c, self._from_kernel(c), rng)
-            c = dataclasses.replace(c, model="linear", depth=c.depth if c.dense else 1)
+            linear: dict[str, Any] = {"model": "linear", "depth": c.depth if c.dense else 1}
+            c = dataclasses.replace(c, **linear)
         yield from _forecasts(c, self._from_spectrum(c, rng), rng)
 
     def _from_spectrum(self, c: Condition, rng: np.random.Generator) -> _Start:

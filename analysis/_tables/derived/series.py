@@ -27,7 +27,7 @@ def _measured(evidence: Evidence) -> Iterator[Row]:
     """The mean over members of each column of numbers, in each measurement."""
     store, inventory = evidence.store, evidence.inventory
     for id, asked in evidence.study.rows.items():
-        points = {}  # Two cadences of one measurement may share a point.
+        points: dict[tuple[str, int], float] = {}  # Two cadences may share a point.
         for table in filter(has_labels, asked["measurements"]):
             if kept := inventory.measured(id, [table]):
                 rows = stacked([_scalars(file) for file in store.read_members(table, id, kept)])

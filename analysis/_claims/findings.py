@@ -211,7 +211,7 @@ def _caveats(evidence: Evidence) -> Iterator[Finding]:
     for kind, why in _UNSOUND.items():
         if ids := [id for id, summary in summaries.items() if summary.caveat == kind]:
             yield Finding(
-                f"Training is {kind} in {count(len(ids), 'condition')}, which the findings leave out.",
+                f"Training is {kind} in {count(len(ids), 'condition')}, which no finding uses.",
                 f"{why} The first is {study.name(ids[0])}.",
             )
     if shared := sum(summary.shared_start for summary in summaries.values()):

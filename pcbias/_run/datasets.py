@@ -1,3 +1,0 @@
-from pcbias._store.store import Store
-
-register_dataset, score_examples = Store.add_dataset, Store.score_examples  # moved

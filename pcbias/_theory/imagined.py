@@ -129,7 +129,7 @@ def follow(
             gain = mobility.at(_squared_row(w))[0][:, None]
             noise = (errors**2).mean(axis=(1, 2)) / curvature / c.batch_size
             pace = sum(rates) * gain * curvature[:, None] * spectrum
-            # Shuffling cancels the batches' noise by the epoch's end, but for the quickest PCs.
+            # Shuffling cancels the batches' noise by the epoch's end, except on the fastest PCs.
             uncancelled = 1 - np.tanh(pace / 2 + 1e-6) / (pace / 2 + 1e-6)
             spread = np.sqrt(rates[-1] * gain * noise[:, None] / 2 * np.maximum(uncancelled, 0))
             read = logits_of(

@@ -30,7 +30,7 @@ os.environ.update(
     RAY_worker_niceness="0",  # Or the other tests would starve Ray's workers.
     MLFLOW_LOGGING_LEVEL="ERROR",  # As pcbias sets it, but the warm server imports MLflow first.
 )
-if "PYTEST_XDIST_WORKER" not in os.environ:  # The workers inherit both.
+if "PYTEST_XDIST_WORKER" not in os.environ:  # Once, and not again in each worker.
     os.environ["WARM_PYTHON"] = warm_python.start()
     # Under PYTHONDONTWRITEBYTECODE, every process would compile the source again.
     for package in ("pcbias", "analysis", "sweeps"):

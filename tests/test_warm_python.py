@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from fcntl import F_DUPFD, fcntl
 
 import pytest
 
@@ -31,6 +32,13 @@ def test_a_program_sees_and_gives_the_same(arguments, tmp_path):
     )
     assert real.returncode == warm.returncode == 3
     assert (real.stdout, real.stderr) == (warm.stdout, warm.stderr)
+
+
+def test_it_gets_the_files_that_are_passed_to_it(tmp_path):
+    with open(tmp_path / "passed", "w") as file, open(fcntl(file, F_DUPFD, 300), "w") as high:
+        program = f"import os; os.write({high.fileno()}, b'written')"
+        subprocess.run([PYTHON, "-c", program], pass_fds=[high.fileno()], check=True)
+    assert (tmp_path / "passed").read_text() == "written"
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

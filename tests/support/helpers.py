@@ -88,11 +88,9 @@ def prepare(dataset, condition, measure=()):
 
 
 def train(dataset, members=(0,), measure=(), device="cpu", **settings):
-    from pcbias._models import trainer_for  # Here, so that importing this file loads no torch.
-
     condition = Condition.of(**settings)
     data, measurements = prepare(dataset, condition, measure)
-    ensemble = trainer_for(condition, data, members, device, measurements)
+    ensemble = condition.part("model").trainer(condition, data, members, device, measurements)
     for _ in ensemble:
         pass
     return ensemble.results()

@@ -24,7 +24,7 @@ _LIBRARIES = """
 """.split()  # noqa: SIM905
 _SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2
 _FLAGS = {"-B": "PYTHONDONTWRITEBYTECODE", "-P": "PYTHONSAFEPATH", "-u": "PYTHONUNBUFFERED"}
-_MOST_FILES = 64
+_MOST_FILES = 253  # The most that one message can carry.
 
 
 def start() -> str:
@@ -60,7 +60,7 @@ def _call(address: str, command: list[str]) -> None:
         switches[_FLAGS[arguments.pop(0)]] = "1"
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-c", "-m")):
         os.execv(sys.executable, [sys.executable, *command[1:]])
-    files = [number for number in range(_MOST_FILES) if _is_inherited(number)]
+    files = list(filter(_is_inherited, map(int, os.listdir("/dev/fd"))))
     with socket.socket(socket.AF_UNIX) as server, server.makefile("rb") as replies:
         server.connect(address)
         socket.send_fds(server, [b"."], files)
@@ -173,7 +173,7 @@ def _take_files(received: list[int], numbers: list[int], buffered: bool) -> None
     import fcntl
     import io
 
-    spares = [fcntl.fcntl(each, fcntl.F_DUPFD, _MOST_FILES) for each in received]
+    spares = [fcntl.fcntl(each, fcntl.F_DUPFD, max(numbers) + 1) for each in received]
     for each in received:
         os.close(each)
     for spare, number in zip(spares, numbers, strict=True):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from pcbias._conditions.condition import CHOOSERS, SETTINGS, Condition
-from pcbias._conditions.rules import format_value  # noqa  # moved
+from pcbias._conditions.rules import format_value
 from pcbias._conditions.user_code.code import short_name
 
 

@@ -47,7 +47,7 @@ class TapedGraphs:
 
     def capture(self, work, generators):
         self.captures += 1
-        tensors = [(tensor, tensor.clone()) for tensor in self.learner.flush()]
+        tensors = [(tensor, tensor.clone()) for tensor in self.learner.tensors()]
         states = [(generator, generator.get_state()) for generator in generators]
         with Tape() as tape:
             work()

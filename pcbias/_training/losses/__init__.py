@@ -39,7 +39,7 @@ def loss(function: Any = None, /, *, version: Any = None, **traits: Any) -> Any:
     """Make a function into a value for the setting `loss`.
 
     The function takes a batch's logits [n, classes], its labels [n] and its own parameters. It
-    returns a loss for each example, and a step descends their mean.
+    returns a loss for each example, and training minimises their mean.
 
     `version` names the code in ids, in place of its hash, so that results are retrained only when
     the version changes.

@@ -46,7 +46,7 @@ class Autograd(Learner):
                 rows[k] = rows[k] if found is None else found.mean(0)
         return rows[None]
 
-    def flush(self) -> list[Tensor]:
+    def tensors(self) -> list[Tensor]:
         frozen = (p for p in self._network.parameters() if not p.requires_grad)
         return [*self._optimiser.state, *self._network.buffers(), *frozen]
 

@@ -92,7 +92,7 @@ class ConvLinear(Learner):
     def logits(self, x: Tensor) -> Tensor:
         return self._map.logits(x)
 
-    def flush(self) -> list[Tensor]:
+    def tensors(self) -> list[Tensor]:
         return self._optimiser.state
 
     def compact(self) -> Tensor:

@@ -16,7 +16,7 @@ class Layer:
         self._decay = condition.weight_decay
         self._optimiser = Updater([weight], [], condition)
 
-    def flush(self) -> list[Tensor]:
+    def tensors(self) -> list[Tensor]:
         return self._optimiser.state
 
     def down(self, s: Tensor) -> Tensor:

@@ -65,8 +65,8 @@ class DenseLinear(Learner):
     def layers(self) -> list[Tensor]:
         return [layer.weight for layer in self._layers]
 
-    def flush(self) -> list[Tensor]:
-        return [t for layer in self._layers for t in layer.flush()] + self._bias_optimiser.state
+    def tensors(self) -> list[Tensor]:
+        return [t for layer in self._layers for t in layer.tensors()] + self._bias_optimiser.state
 
     def _down(self) -> tuple[list[Tensor], Tensor | None]:
         """S_1 to S_{L+1}, which is the identity, and the network's overall bias [M, K, 1]."""

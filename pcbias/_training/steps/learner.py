@@ -34,16 +34,16 @@ class Learner(ABC):
         return self.logits(x)
 
     @abstractmethod
-    def flush(self) -> list[Tensor]:
+    def tensors(self) -> list[Tensor]:
         """Every tensor that later steps depend on."""
 
     def state(self) -> Any:
         """For a checkpoint, so tensors and plain values alone."""
-        return [tensor.detach() for tensor in self.flush()]
+        return [tensor.detach() for tensor in self.tensors()]
 
     @torch.no_grad()
     def restore(self, state: Any) -> None:
-        for tensor, saved in zip(self.flush(), state, strict=True):
+        for tensor, saved in zip(self.tensors(), state, strict=True):
             if tensor.shape != saved.shape:  # `copy_` would broadcast it.
                 raise ValueError("a tensor has another shape")
             tensor.copy_(saved)

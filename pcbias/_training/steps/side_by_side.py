@@ -42,8 +42,8 @@ class SideBySide(Learner):
     def features(self, x: Tensor) -> Tensor:
         return torch.cat(self._each(lambda _, member: member.features(x)))
 
-    def flush(self) -> list[Tensor]:
-        return [tensor for member in self._members for tensor in member.flush()]
+    def tensors(self) -> list[Tensor]:
+        return [tensor for member in self._members for tensor in member.tensors()]
 
     def _each(self, work: Callable[[int, Learner], _Result]) -> list[_Result]:
         """Fork from the current stream and join it again, which a CUDA graph can capture.

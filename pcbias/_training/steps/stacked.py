@@ -79,8 +79,8 @@ class Stacked(Learner):
     def features(self, x: Tensor) -> Tensor:
         return self._evaluate(x, -2).mT
 
-    def flush(self) -> list[Tensor]:
-        return [t for layer in self._layers for t in layer.flush()] + self._bias_optimiser.state
+    def tensors(self) -> list[Tensor]:
+        return [t for layer in self._layers for t in layer.tensors()] + self._bias_optimiser.state
 
     def _evaluate(self, x: Tensor, layer: int) -> Tensor:
         # Small results that are kept among large temporary ones would fragment the heap.

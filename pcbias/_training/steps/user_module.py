@@ -53,7 +53,7 @@ class UserModule(Autograd):
         except InputError:  # It may hand its input to numpy, which a gradient forbids.
             return x.new_full((1, self.logits(x).shape[1], x.shape[1]), torch.nan)
 
-    def flush(self) -> list[Tensor]:
+    def tensors(self) -> list[Tensor]:
         return self._optimiser.state  # `state` saves the other tensors by name.
 
     def state(self) -> Any:

@@ -1,1 +1,0 @@
-from pcbias._base.environment import quieten  # noqa: F401  # moved

@@ -1,4 +1,0 @@
-from pcbias._models.user import (
-    Network,  # noqa: F401  # moved
-    network,  # noqa: F401  # moved
-)

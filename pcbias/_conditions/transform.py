@@ -1,4 +1,0 @@
-from pcbias._data.transforms import (
-    Transform,  # noqa: F401  # moved
-    transform,  # noqa: F401  # moved
-)

@@ -1,1 +1,0 @@
-from pcbias._data.standardise import standardise  # noqa: F401  # moved

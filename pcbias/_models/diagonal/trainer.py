@@ -1,1 +1,0 @@
-from pcbias._models.deep_lda.training import _SCHEMA  # noqa: F401  # moved

@@ -1,1 +1,0 @@
-from pcbias._models.trained import trained_network  # noqa: F401  # moved

@@ -226,14 +226,6 @@ class Condition:
         return model.takes | {"model"} | (_OF_DATA if model.uses_data(self) else frozenset())
 
     @property
-    def traits(self) -> Any:  # moved: part("model")
-        return self.part("model")
-
-    @property
-    def parameters(self) -> dict[str, Value]:  # moved: settings()
-        return {key.partition(".")[2]: value for key, value in self.further if "." in key}
-
-    @property
     def dense(self) -> bool:
         return self.part("model").layers == "dense"
 
@@ -306,7 +298,6 @@ class Condition:
 _GENERAL: dict[str, Setting] = {
     field.name: field.metadata["is"] for field in dataclasses.fields(Condition) if field.metadata
 }
-DEFAULTS: dict[str, Value] = {}  # moved: SETTINGS[key].default
 
 
 def add_settings_of_parts() -> None:
@@ -319,7 +310,6 @@ def add_settings_of_parts() -> None:
             names = (name for name, part in built_in(key).items() if not part.when)
             setting = dataclasses.replace(setting, rule=choice(*setting.choices, *names))
         SETTINGS[key] = setting
-    DEFAULTS.update({key: setting.default for key, setting in SETTINGS.items()})
 
 
 @functools.cache

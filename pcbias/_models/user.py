@@ -69,14 +69,6 @@ class Network(Classifier):
     def unlisted(cls, label: str) -> Part:
         return _RECORDED if label.startswith(RECORDED) else super().unlisted(label)
 
-    @classmethod
-    def of(cls, model: Any) -> "Network":  # moved
-        return model if isinstance(model, cls) else cls(model)
-
-    @property
-    def factory(self) -> Callable[..., Any]:  # moved
-        return self.function
-
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """With its parameters alone, the same part with those values. Otherwise a network."""
         needs_more = self._signature.parameters.keys() - self.parameters.keys() & _needed(

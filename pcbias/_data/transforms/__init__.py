@@ -95,6 +95,3 @@ def of_labels(condition: Condition) -> tuple[Call, ...]:
 def too_few_pcs(key: str, wanted: int, data: Outline) -> Iterator[str]:
     if wanted > min(data.train - 1, math.prod(data.shape)) > 0:
         yield f"{data.name} has fewer PCs than {key}={wanted}, so all of them are used."
-
-
-steps_of, Step = of_inputs, Call  # moved

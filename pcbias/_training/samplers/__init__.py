@@ -70,6 +70,3 @@ def order_for(condition: Condition, labels: np.ndarray, copies: np.ndarray | Non
     for call in condition.calls("sampler"):
         order = call.load()(order, Examples(labels, copies))
     return order
-
-
-sampler_for = order_for  # moved

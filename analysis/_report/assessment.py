@@ -176,7 +176,3 @@ def _claim_rows(experiment: Experiment, results: list[Result], sweep: str) -> It
     for place, claim in enumerate(claims.values()):
         own = [result for result in results if result.claim is claim] or [claim.unmeasured()]
         yield from (result.row(sweep) | {"place": place} for result in own)
-
-
-class Drawing:  # moved
-    NONE = None

@@ -120,8 +120,7 @@ def show_findings(client: MlflowClient, run: Run, findings: str) -> None:
 
 def _changed_tags(run: Run, findings: str) -> set[tuple[str, str]]:
     before = {key: run.data.tags.get(key, "") for key in (_DESCRIPTION, _OUR_LINES)}
-    lines, hashes = before[_DESCRIPTION].split("\n"), before[_OUR_LINES].split()
-    users = "\n".join(line for line in lines if text_hash(line.strip()) not in hashes).strip("\r\n")
+    users = _users_text(before[_DESCRIPTION], before[_OUR_LINES].split())
     room = max(0, _LONGEST_DESCRIPTION - len(users) - 2)
     ours = f"{findings}\n"[: room + 1].rpartition("\n")[0].strip()
     after = {
@@ -129,6 +128,14 @@ def _changed_tags(run: Run, findings: str) -> set[tuple[str, str]]:
         _OUR_LINES: " ".join(text_hash(line.strip()) for line in ours.split("\n") if line),
     }
     return after.items() - before.items()
+
+
+def _users_text(description: str, hashes: list[str]) -> str:
+    """Without the lines that have these hashes, or a blank line between two of them."""
+    lines = description.split("\n")
+    ours = {i for i, line in enumerate(lines) if text_hash(line.strip()) in hashes}
+    ours |= {i + 1 for i in ours if i + 2 in ours and not lines[i + 1].strip()}
+    return "\n".join(line for i, line in enumerate(lines) if i not in ours).strip("\r\n")
 
 
 def _by_study(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:

@@ -101,7 +101,7 @@ def test_names_tags_and_numbers_stay_and_findings_follow_a_note(tracked):
     findings = other.data.tags[NOTE]
     assert findings.split("<img")[0] != stale.split("<img")[0]
     users, found, rest = edited.data.tags[NOTE].partition(findings)
-    assert users.split() == ["Above", "-", "Below"] and found and not rest
+    assert users == "Above\n\n\n- Below\n\n" and found and not rest
 
 
 def test_what_is_deleted_stays_so_and_is_caught_up_once_it_is_restored(tracked):

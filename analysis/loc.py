@@ -111,7 +111,8 @@ def _of_examples(evidence: Evidence, id: str, scores: pa.Table) -> Iterator[Outp
         lambda: examples.correlation_matrix(score_correlations(scores), title),
     )
     test = summary.splits.get("test")
-    yield from examples.galleries(evidence.store, study.data_id, scores, test and test.accuracy[-1])
+    accuracy = test.accuracy[-1] if test else None
+    yield from examples.galleries(evidence.store, study.data_id, scores, accuracy)
 
 
 def _caution(members: int) -> str | None:

@@ -19,7 +19,7 @@ def label(ensemble: StoredEnsemble) -> str:
     """Its depth, and any other setting that varies and isn't at its default."""
     c, axes = ensemble.condition, ensemble.study.axes
     plain = {key: each.default for key, each in SETTINGS.items() if key not in _ALWAYS_SHOWN}
-    plain["batch_size"] = ensemble.study.data.get("train")
+    plain["batch_size"] = ensemble.study.data.get("train", 0)  # A full batch.
     hidden = {"features", *(["lr", "steps"] if c.solver == "flow" else [])}
     shown = {k: v for k, v in c.settings().items() if k == "depth" or k in {*axes} - hidden}
     return " ".join(

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pyarrow as pa
 
 from pcbias._store.files import Damaged
-from pcbias._store.schemas import stacked
+from pcbias._store.schemas import Row, stacked
 from pcbias.analysis._claims.experiment import PAPERS, built_in_names, find
 from pcbias.analysis._report.assessment import Assessment, Chapter, OnFigure, assess
 from pcbias.analysis._report.user_experiments import stored_assessment
@@ -43,7 +43,7 @@ class Content:
     @functools.cached_property
     def experiment_tables(self) -> dict[str, pa.Table]:
         """The experiments' own tables, and the derived tables to which they add rows."""
-        rows, own = defaultdict(list), defaultdict(list)
+        rows, own = defaultdict[str, list[Row]](list), defaultdict(list)
         for each in self.assessments:
             rows["figures"] += [each.study.keys | vars(figure) for figure in each.figures]
             for name, given in each.rows.items():

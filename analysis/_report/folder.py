@@ -76,12 +76,12 @@ def _write(writer: ReportWriter, selection: Selection, stamps: Stamps, all_figur
     from pcbias.analysis._report.page import render_page
 
     def draw(shown: str, figure: ListedFigure, drawing: Any) -> None:
-        """`shown` is the stamp of its study. A condition's own figure is a smaller PNG."""
+        """`shown` is the stamp of its results. A single condition's figure is a small PNG."""
         stamp = stamps.of(shown, figure.path, figure.caption)
         done = writer.has(f"{figure.path}.png") or writer.keep(stamp)  # Sweeps share conditions.
         if not done and (figure.main or all_figures):
-            small = {"dpi": 100, "pdf": False} if figure.condition else {}
-            files = style.render(drawing, **small)
+            small = bool(figure.condition)
+            files = style.render(drawing, dpi=100 if small else style.DPI, pdf=not small)
             writer.write({f"{figure.path}.{suffix}": files[suffix] for suffix in files}, stamp)
 
     content = Content(selection, lambda study: functools.partial(draw, stamps.of_study(study)))

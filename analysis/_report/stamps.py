@@ -75,7 +75,7 @@ class ReportWriter:
         return same and last["files"] == self._found
 
     def keep(self, stamp: str) -> bool:
-        """Keep the files with this stamp, if they are all intact. Else they must be written."""
+        """Keep the last version's files with this stamp. False if they must be written again."""
         if stamp not in self._stamps:
             paths = self._last.get("stamps", {}).get(stamp)
             if not (paths and all(path in self._intact for path in paths)):

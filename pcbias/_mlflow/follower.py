@@ -17,6 +17,7 @@ from pcbias._mlflow.backend import Backend
 from pcbias._mlflow.live import DONE, WARNING
 from pcbias._mlflow.run_contents import progress_tag, run_contents, tables_with_metrics
 from pcbias._store.running import Activity
+from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._tables.derived.conditions import COUNTS
 from pcbias.analysis._tables.selection import Selection
@@ -63,7 +64,7 @@ class Follower:
             return
         store = self._store
         self._studies = self._studies or find_studies(store)
-        tables, members = defaultdict(list), {}
+        tables, members = defaultdict[str, list[Row]](list), {}
         for study in self._studies:
             for id in ids & study.conditions.keys():
                 one = study.only([id])

@@ -18,7 +18,8 @@ from pcbias.analysis._tables.derived import derived_tables
 from pcbias.analysis._tables.derived.conditions import COUNTS
 from pcbias.analysis._tables.study import Study
 
-_LONGEST_NAME, _LONGEST_PARAM = 230, 6000
+Point = tuple[str, float, int]  # A metric's name, value and step.
+_LONGEST_NAME, _LONGEST_PARAM = 230, 6000  # Characters, within MLflow's limits.
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class RunContent:
     condition: str
     name: str
     params: dict[str, str]
-    metrics: list[tuple[str, float, int]]  # Key, value and step.
+    metrics: list[Point]
     status: str
     progress: str
 
@@ -54,7 +55,8 @@ def run_contents(
     studies: list[Study], tables: Mapping[str, list[Row]], running: Sequence[Activity]
 ) -> Iterator[RunContent]:
     """`tables` has the rows of derived tables, by name. A condition with no counts has no run."""
-    points = defaultdict(list)  # By sweep and condition. With no sweep, they go to every sweep.
+    # By sweep and condition. Those of a row with no sweep go to the condition's run in every sweep.
+    points: dict[tuple[str | None, str], list[Point]] = defaultdict(list)
     for name, rows in tables.items():
         for row in rows:
             points[row.get("sweep"), row["condition"]] += derived_tables()[name].metrics_of(row)

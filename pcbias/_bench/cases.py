@@ -8,7 +8,6 @@ import numpy as np
 from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._models.classifier import Classifier
 from pcbias._models.model import Cost
 
 
@@ -33,7 +32,7 @@ class Case:
     @property
     def cost(self) -> Cost:
         outline = Outline(self.name, self.shape, self.classes, *self._sizes(self.examples))
-        return Classifier.of(self.condition).cost(self.condition, outline)
+        return self.condition.part("model").cost(self.condition, outline)
 
     def part(self, share: float) -> int:
         """The training examples in a share of an epoch, which is a whole number of batches."""

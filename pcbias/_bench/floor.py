@@ -12,7 +12,6 @@ from torch import nn
 
 from pcbias._bench.cases import Case
 from pcbias._bench.clock import Clock
-from pcbias._models.classifier import Classifier
 from pcbias._training.steps.fastest import fuses
 
 
@@ -55,7 +54,7 @@ def floor(case: Case) -> Floor:
 def _sizes(case: Case) -> tuple[int, int, int]:
     """Weights, and an example's multiply-adds in all the layers and in the first."""
     c = case.condition
-    network = Classifier.of(c).build(c, case.shape, case.classes, np.random.default_rng(0))
+    network = c.part("model").build(c, case.shape, case.classes, np.random.default_rng(0))
     x, weights, work = torch.zeros(1, math.prod(case.shape)), 0, []
     for layer in network.eval():
         x = layer(x)

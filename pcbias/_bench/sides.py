@@ -13,7 +13,6 @@ from pcbias._bench.clock import Clock
 from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._models.classifier import Classifier
 from pcbias._training.device import autocast
 from pcbias._training.ensemble import Ensemble
 
@@ -29,7 +28,7 @@ def ours(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
                 super()._record_epoch(epoch)
 
     outline = Outline("", data.shape, data.classes, len(data.y_train), len(data.y_test))
-    size = Classifier.of(c).cost(c, outline).stack(device == "cuda")
+    size = c.part("model").cost(c, outline).stack(device == "cuda")
     for first in range(0, members, size):
         with clock.phase("build"):
             ensemble = Timed(c, data, range(members)[first : first + size], device)
@@ -104,9 +103,7 @@ def _splits(data: Prepared, device: str) -> list[Tensor]:
 
 def _network(c: Condition, data: Prepared, member: int, device: str) -> nn.Module:
     return (
-        Classifier.of(c)
-        .build(c, data.shape, data.classes, np.random.default_rng(member))
-        .to(device)
+        c.part("model").build(c, data.shape, data.classes, np.random.default_rng(member)).to(device)
     )
 
 

@@ -49,7 +49,7 @@ def _general(default: Value, rule: Rule, **more: Any) -> Any:
     return dataclasses.field(default=default, metadata={"is": Setting(default, rule, **more)})
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True, init=False, repr=False)
 class Condition:
     """Everything but the data that decides how a network is trained. Build one with `of`.
 
@@ -94,6 +94,9 @@ class Condition:
         vars(self).update(values, of_parts=tuple(sorted(own)), further=further, numerics=numerics)
         vars(self)["_calls"] = {}  # By kind, as they are asked for.
 
+    def __repr__(self) -> str:
+        return f"Condition({', '.join(f'{key}={v!r}' for key, v in self.settings().items())})"
+
     def __getstate__(self) -> dict[str, Any]:
         """A worker finds the parts again by their labels."""
         return vars(self) | {"_calls": {}}
@@ -137,8 +140,13 @@ class Condition:
         chosen = {key: getattr(self, key) for key in CHOOSERS if key in self._taken}
         offered = _offered(self._taken, *(part_named(*each) for each in chosen.items()))
         found = {key: getattr(self, key) for key, setting in offered if setting.when(self)}
-        owners = "", *map(short_name, chosen.values())
-        return found | {k: v for k, v in self.further if k.rpartition(".")[0] in owners}
+        return found | {k: v for k, v in self.further if "." not in k or self.kind_with(k)}
+
+    def kind_with(self, parameter: str) -> str | None:
+        """The kind of its part that a key such as `focal.gamma` belongs to, if it has that part."""
+        name, _, key = parameter.partition(".")
+        named = (k for k in CHOOSERS[::-1] if k in self._taken and short_name(self[k]) == name)
+        return next((kind for kind in named if self.part(kind).may_take(key)), None)
 
     def replace(self, key: str, value: Value) -> "Condition":
         """The condition that differs from this in one setting, and in those that depend on it."""
@@ -186,6 +194,7 @@ class Condition:
         for name, part in used:
             prefix = f"{short_name(name)}."
             own = {k.removeprefix(prefix): v for k, v in self.further if k.startswith(prefix)}
+            own = {key: value for key, value in own.items() if part.may_take(key)}
             found.append(part.call_in(self, name, own))
         return tuple(found)
 

@@ -18,7 +18,7 @@ from pcbias._conditions.condition import CHOOSERS, KINDS, SETTINGS, Condition, p
 from pcbias._conditions.data import Data
 from pcbias._conditions.part import Part
 from pcbias._conditions.rules import COUNT, MAX_CONDITIONS, Value, listed
-from pcbias._conditions.user_code.code import Captures, short_name
+from pcbias._conditions.user_code.code import Captures
 
 PRESETS = ("quick", "cpu", "overnight", "paper")
 MAX_MEMBERS = 100_000
@@ -64,14 +64,7 @@ def expand(grids: Sequence[Grid], changes: Changes, capture: Captures) -> list[R
     if idle:
         raise no_effect(min(idle))
     everything = [given, *(grid._axes for grid in grids)]
-    known = {
-        f"{part.name}.{key}"
-        for axes in everything
-        for kind in CHOOSERS
-        for part in _parts(kind, axes)
-        if isinstance(part, Part)
-        for key in part.parameters
-    }
+    known = {key for axes in everything for key in _parameters(axes)}
     for key in (key for axes in everything for key in axes if "." in key and key not in known):
         raise unknown("setting", key, [*sorted(known), *SETTINGS])
     return requests
@@ -98,10 +91,10 @@ def idle_settings(
         if name in SETTINGS and name not in overridden  # The setting that turns it on.
         if part.when and not any(map(part.when, conditions))
         for key in part.settings
-        if key != name and key.startswith(name)
+        if key.startswith(f"{name}_")  # As `whiten_rank` is named for `whiten`.
     }
     for key in sorted({*overridden, *(given & off)}):
-        if key in SETTINGS and key not in used:
+        if (key in SETTINGS or "." in key) and key not in used:
             if len(listed(overridden.get(key))) > 1:
                 raise no_effect(key)
             yield f"{key} has no effect in any of these conditions."
@@ -155,8 +148,6 @@ def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
             point[kind], own = point[kind]
             parameters |= own
     condition = Condition.of(parameters, **point)
-    if parameters:
-        _refuse_namesakes(condition, parameters)
     for first, second in _exclusive():
         if first in point and second in point and second in condition.changed():
             raise InputError(
@@ -166,17 +157,6 @@ def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
     if options:
         data = dataclasses.replace(data, **options)
     return Request(data if condition.uses_data else None, condition, members, frozenset(point))
-
-
-def _refuse_namesakes(condition: Condition, parameters: Mapping[str, Value]) -> None:
-    """A parameter is stored under its part's name, so that name must be the part's alone."""
-    names = [short_name(call.label) for call in condition.calls() if call.is_users]
-    for name in (key.partition(".")[0] for key in parameters):
-        if names.count(name) > 1:
-            raise InputError(
-                f"Two parts of one condition are named {name}, so their parameters can't be told "
-                "apart. Rename one."
-            )
 
 
 @functools.cache
@@ -199,6 +179,7 @@ def _resolved(given: dict[str, list[Any]], capture: Captures) -> dict[str, list[
     for key in given.keys() & SETTINGS.keys():
         for implied, value in SETTINGS[key].implies.items():
             axes.setdefault(implied, [value])
+    kinds = _parameters(given)
     for kind in (kind for kind in CHOOSERS if kind in axes):
         axes[kind] = []
         for part in _parts(kind, given):
@@ -206,13 +187,32 @@ def _resolved(given: dict[str, list[Any]], capture: Captures) -> dict[str, list[
                 axes[kind].append((part, {}))
                 continue
             prefix = f"{part.name}."
-            own = {key.removeprefix(prefix): given[key] for key in given if key.startswith(prefix)}
+            # A key that no part has is this one's error, unless it is built in.
+            own = {
+                name: given[key]
+                for key in given
+                if (name := key.removeprefix(prefix)) != key
+                and (name in part.parameters or not (part.built_in or key in kinds))
+            }
             label = part.label(capture)
             axes[kind] += [
                 (label, {prefix + key: value for key, value in parameters.items()})
                 for parameters in part.with_axes(own).combinations()
             ]
     return axes
+
+
+def _parameters(axes: Mapping[str, list[Any]]) -> dict[str, str]:
+    """The key of each parameter of a grid's parts, such as `focal.gamma`, and its part's kind."""
+    kinds: dict[str, str] = {}
+    for kind in CHOOSERS:
+        for part in (part for part in _parts(kind, axes) if isinstance(part, Part)):
+            for key in (f"{part.name}.{parameter}" for parameter in part.parameters):
+                if kinds.setdefault(key, kind) != kind:
+                    raise InputError(
+                        f"{key} is a parameter of both a {kinds[key]} and a {kind}. Rename one."
+                    )
+    return kinds
 
 
 def _parts(kind: str, axes: Mapping[str, list[Any]]) -> list[Part | str]:

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pcbias._conditions.condition import CHOOSERS, SETTINGS, Condition
+from pcbias._conditions.condition import SETTINGS, Condition
 from pcbias._conditions.rules import format_value
-from pcbias._conditions.user_code.code import short_name
 
 
 def choices(key: str) -> tuple[str, ...]:
@@ -16,10 +15,11 @@ def choices(key: str) -> tuple[str, ...]:
 def in_order(keys: Iterable[str], conditions: Iterable[Condition] = ()) -> list[str]:
     """In the order of `SETTINGS`. A parameter follows the setting that chooses its part."""
     places = {key: i for i, key in enumerate(SETTINGS)}
-    kinds = {short_name(c[kind]): kind for c in conditions if c.further for kind in CHOOSERS}
+    with_parameters = [condition for condition in conditions if condition.further]
 
     def place(key: str) -> int:
-        return places[key if key in places else kinds.get(key.partition(".")[0], "transform")]
+        kinds = filter(None, (condition.kind_with(key) for condition in with_parameters))
+        return places[key if key in places else next(kinds, "transform")]
 
     return sorted(keys, key=lambda key: (place(key), key not in places, key))
 
@@ -36,8 +36,7 @@ def varying(conditions: Sequence[Condition]) -> list[str]:
             values[key].add(None)
             values[setting.instead_of].add(None)
     for key in (key for key in values if "." in key):  # A parameter may be left at None.
-        name = key.partition(".")[0]
-        own = (s for s in each if any(short_name(s.get(kind, "")) == name for kind in CHOOSERS))
+        own = (s for c, s in zip(conditions, each, strict=True) if c.kind_with(key))
         values[key].update(settings.get(key) for settings in own)
     return in_order((key for key in values if len(values[key]) > 1), conditions)
 

@@ -35,6 +35,7 @@ from pcbias._conditions.user_code.code import (
     short_name,
 )
 
+_UNLISTED: dict[type, "Part"] = {}
 _BY_TYPE = {
     "bool": FLAG,
     "int": Rule(int, "a whole number"),
@@ -45,9 +46,7 @@ _BY_TYPE = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Part:
-    kind: ClassVar[
-        str
-    ]  # Also the name of the setting that chooses one, if there is such a setting.
+    kind: ClassVar[str]  # Also the name of the setting that chooses one, if any does.
     supplied: ClassVar[int] = 1  # How many of the function's first arguments pcbias gives.
     # Options of the decorator that change a user's results. They are stored as parameters.
     stored_options: ClassVar[tuple[str, ...]] = ()
@@ -72,7 +71,7 @@ class Part:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "version", checked_version(self.version))
-        if not callable(self.function) or len(self._signature.parameters) < self.supplied:
+        if not callable(self.function) or not self._takes_what_is_supplied():
             wanted = "one argument" if self.supplied == 1 else f"{self.supplied} arguments"
             raise InputError(
                 f"Put the decorator on a function of {wanted} or more, not {self.function!r}."
@@ -99,15 +98,10 @@ class Part:
         return make if function is None else make(function)
 
     @classmethod
-    def of(cls, condition: Settings) -> Self:
-        """The part of this kind that a condition has chosen."""
-        return condition.part(cls.kind)
-
-    @classmethod
     def unlisted(cls, label: str) -> "Part":
         """What is known of a part that isn't built in, without its code."""
         if cls not in _UNLISTED:
-            _UNLISTED[cls] = cls(_code_is_in_the_label)
+            _UNLISTED[cls] = cls(lambda *_: NotImplemented)  # `Call.load` gives the real function.
         return _UNLISTED[cls]
 
     @classmethod
@@ -168,23 +162,34 @@ class Part:
         rows = (zip(axes, row, strict=True) for row in itertools.product(*axes.values()))
         return [{key: value for key, value in row if value is not None} for row in rows]
 
+    def may_take(self, parameter: str) -> bool:
+        """A user's part may take any, as far as can be told without its code."""
+        return not self.built_in or parameter in self.parameters
+
     def call_in(self, condition: Settings, label: str, parameters: dict[str, Value]) -> "Call":
         options = {key: parameters.pop(key) for key in self.stored_options if key in parameters}
-        if self.built_in:  # The others belong to a user's part of the same name.
-            parameters = {key: value for key, value in parameters.items() if key in self.parameters}
         own = {key: condition[key] for key in self.settings if key in self._keywords}
         part = dataclasses.replace(self, **options) if options else self  # type: ignore[arg-type]
         return Call(label, tuple((own | parameters).items()), tuple(options.items()), part)
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+        try:
+            return inspect.signature(self.function)
+        except ValueError as error:  # It is compiled code.
+            raise InputError(
+                f"The arguments of {self.function!r} can't be read. Wrap it in a function."
+            ) from error
 
     @functools.cached_property
     def _keywords(self) -> dict[str, inspect.Parameter]:
         """The function's arguments that pcbias doesn't give."""
         rest = list(self._signature.parameters.values())[self.supplied :]
         return {p.name: p for p in rest if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)}
+
+    def _takes_what_is_supplied(self) -> bool:
+        given = self._signature.parameters.values()
+        return len(given) >= self.supplied or any(p.kind is p.VAR_POSITIONAL for p in given)
 
     def _shows(self, default: object) -> bool:
         """Whether a parameter that is left at this default is stored."""
@@ -231,13 +236,9 @@ class Call:
 
     def load(self) -> "functools.partial[Any]":
         """The function, with its parameters bound. A user's is a fresh copy, globals and all."""
-        function = self.label.load() if isinstance(self.label, UserCode) else self.part.function
-        return functools.partial(function, **dict(self.arguments))
-
-
-_UNLISTED: dict[type, Part] = {}
-
-
-def _code_is_in_the_label(a: object, b: object, c: object, d: object, e: object, /) -> None:
-    """Stands for a user's function of any kind. `Call.load` gives the real one."""
-    raise NotImplementedError
+        if not isinstance(self.label, UserCode):
+            return functools.partial(self.part.function, **dict(self.arguments))
+        function = self.label.load()
+        # Any other argument is for a part of another kind with the same name, as two lambdas have.
+        own = inspect.signature(function).parameters
+        return functools.partial(function, **{k: v for k, v in self.arguments if k in own})

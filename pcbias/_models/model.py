@@ -107,9 +107,8 @@ class Model(Part):
 
     _: KW_ONLY
     listed_before: str = "init"
-    takes: frozenset[str] = (
-        frozenset()
-    )  # The general settings and the kinds of part, but the data's.
+    # The general settings and the kinds of part that apply to it, besides those of the data.
+    takes: frozenset[str] = frozenset()
     recipe: Mapping[str, Value] = field(default_factory=dict)  # Defaults of its own.
     # Its settings in their stored form, where they can be given in several.
     normalised: Callable[[dict[str, Any]], dict[str, Any]] = lambda settings: settings

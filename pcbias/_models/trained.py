@@ -7,7 +7,6 @@ from pcbias._base.words import spans
 from pcbias._conditions.condition import Condition
 from pcbias._conditions.rules import WHOLE
 from pcbias._measurements import weights
-from pcbias._models.classifier import Classifier
 from pcbias._store.store import Store
 from pcbias._training.ensemble import on_examples
 from pcbias._training.seeds import Seeds
@@ -26,7 +25,7 @@ def trained_network(store: Store, id: str, condition: Condition, member: int) ->
     data = store.datasets()[data_id]
     # From the member's own seed, so that whatever it draws and doesn't save is the same too.
     rng = Seeds(condition.entropy(data_id), member).initialisation()
-    built = Classifier.of(condition).build(
+    built = condition.part("model").build(
         condition, tuple(data["shape"]), len(data["classes"]), rng
     )
     network = on_examples(built).eval()

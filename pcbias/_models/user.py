@@ -53,7 +53,8 @@ class Network(Classifier):
         if hasattr(self.function, "state_dict") and not isinstance(self.function, type):
             raise InputError(
                 "model is a network that has been built already, and every member needs its own. "
-                "Give its class, or a function of (shape, classes) that builds one."
+                "Give its class, or a function of (shape, classes) that builds one. To "
+                "sweep one of its arguments, use the setting NAME.ARGUMENT."
             )
         super().__post_init__()
 
@@ -70,13 +71,12 @@ class Network(Classifier):
         return _RECORDED if label.startswith(RECORDED) else super().unlisted(label)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        """With its parameters alone, the same part with those values. Otherwise a network."""
-        needs_more = self._signature.parameters.keys() - self.parameters.keys() & _needed(
-            self.function
-        )
-        lists = any(isinstance(value, list) for value in keywords.values())
-        sweeps = keywords and keywords.keys() <= self.parameters.keys() and (needs_more or lists)
-        if sweeps and not arguments:
+        """With parameters alone, the same part with those values. Otherwise it builds a network.
+
+        A function that needs no shape or classes always builds one, since any call could mean that.
+        """
+        lacking = _needed(self.function) - self.parameters.keys()
+        if lacking and keywords and not arguments and keywords.keys() <= self.parameters.keys():
             return self.with_axes(keywords)
         return self.function(*arguments, **keywords)
 
@@ -103,11 +103,13 @@ class Network(Classifier):
 
     @functools.cached_property
     def _keywords(self) -> dict[str, inspect.Parameter]:
-        """Those with defaults, and those that can only be given by name."""
+        """Two arguments with no default are the shape and the classes, whatever their names."""
+        needed = _needed(self.function)
+        supplied = {*_OFFERED, *(needed if len(needed & {*_OFFERED}) < 2 else ())}
         return {
             key: p
             for key, p in self._signature.parameters.items()
-            if key not in _OFFERED and (p.kind is p.KEYWORD_ONLY or p.default is not p.empty)
+            if key not in supplied and p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
         }
 
     def _shows(self, default: object) -> bool:

@@ -81,10 +81,8 @@ class _Tryout:
         examples, classes = len(rows), self.data.classes
         if not rows.is_floating_point():
             raise InputError(f"It must give logits, and it gives values of type {rows.dtype}.")
-        if self.network.training:
-            self.log_odds = (rows.shape[1], classes) == (1, 2) and not self.condition.part(
-                "loss"
-            ).quadratic
+        if self.network.training and not self.condition.part("loss").quadratic:
+            self.log_odds = (rows.shape[1], classes) == (1, 2)
         if rows.shape[1] != (wanted := 1 if self.log_odds else classes):
             order = " In a tuple, they come first." if type(output) in (tuple, list) else ""
             raise InputError(

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pcbias._base.errors import Error, Unsaveable, first_line
 from pcbias._conditions.user_code.calling import out_of_memory
 from pcbias._data.prepare import Prepared
-from pcbias._models.model import Model, Resumable, Trainer
+from pcbias._models.model import Resumable, Trainer
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import BlockResults
@@ -120,7 +120,7 @@ def train_block(
     condition, measurements = block.ensemble.condition, block.ensemble.measurements
 
     def build() -> Trainer:
-        return Model.of(condition).trainer(condition, data, block.members, device, measurements)
+        return condition.part("model").trainer(condition, data, block.members, device, measurements)
 
     if block.runs_users_code:
         yield Message(0.0)  # Starts the head's timer for hangs.

@@ -7,7 +7,7 @@ from pcbias._conditions.condition import NO_DATA_NAME, Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._declaration import PlannedMeasurement
-from pcbias._models.model import Cost, Model
+from pcbias._models.model import Cost
 from pcbias._store.inventory import Inventory
 
 
@@ -30,11 +30,11 @@ class PlannedEnsemble:
     def tables(self) -> tuple[str, ...]:
         """The tables in which each member must have rows."""
         further = (each.name for each in self.measurements if each.probe)
-        return tuple(sorted({*Model.of(self.condition).records, *further}))
+        return tuple(sorted({*self.condition.part("model").records, *further}))
 
     @property
     def cost(self) -> Cost:
-        return Model.of(self.condition).cost(self.condition, self.data)
+        return self.condition.part("model").cost(self.condition, self.data)
 
     @property
     def disk(self) -> float:
@@ -61,7 +61,7 @@ def prepared(ensemble: PlannedEnsemble, preparer: Preparer) -> Prepared:
     It uses no plan or store, so it can run wherever the dataset and its spectra are.
     """
     condition = ensemble.condition
-    extras = Model.of(condition).extras(condition, preparer)
+    extras = condition.part("model").extras(condition, preparer)
     for measurement in ensemble.measurements:
         extras |= measurement.extras(condition, preparer)
     return preparer.prepare(condition, extras)

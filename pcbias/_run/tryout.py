@@ -58,7 +58,7 @@ def try_out(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset
     for each in ensembles:
         if (c := each.condition).classifier and each.data:
             if not c.part("loss").built_in:
-                losses[c.calls("loss"), each.data.classes, c.dtype] = c, each.data
+                losses[c.calls("loss"), each.data, c.dtype, c.batch_size] = c, each.data
             if not c.part("model").built_in:
                 inputs = each.data_id, c.standardise, c.transform, c.dtype, c.batch_size == 1
                 networks[c.calls("model"), c.part("loss"), inputs] = c, each.data, each.data_id
@@ -170,7 +170,8 @@ def _call_network(c: Condition, data: Outline, rows: np.ndarray) -> None:
 def _try_loss(c: Condition, data: Outline) -> None:
     from pcbias._training.criterion import Criterion  # Only these plans wait for torch.
 
-    Criterion(c).try_out(data.classes, c.dtype)
+    splits = c.rows_seen(data.train), data.test
+    Criterion(c).try_out(data.classes, c.dtype, min(c.batch_size, splits[0]), splits)
 
 
 def _measuring(

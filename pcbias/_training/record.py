@@ -33,9 +33,10 @@ class SplitRecorder:
     ) -> None:
         """With `seen` [M, n], a member's curves and statistics are of its own rows alone."""
         self._seen = seen
-        self._unseen = None if seen is None else torch.from_numpy(~seen).to(y.device)
+        self._seen_rows = None if seen is None else torch.from_numpy(seen).to(y.device)
         self._split, self._y, self._targets = split, y, targets  # [n], and one-hot [K, n]
         self._condition = condition
+        # Cross-entropy needs no call, since the confidence is made from it.
         self._criterion = None if condition.part("loss").softmax else Criterion(condition)
         # Flat indices are several times quicker than gather and scatter along the classes.
         self._own_places = y * len(y) + torch.arange(len(y), device=y.device)
@@ -59,14 +60,12 @@ class SplitRecorder:
         correct = (margin > 0).cpu().numpy()  # A tie is not a correct answer.
         self._correct[epoch] = np.packbits(correct, axis=1)
         log_p = self._own(logits.log_softmax(1))
-        each = -log_p
         if self._criterion:
-            with torch.no_grad():
-                each = self._criterion.each(logits, self._y.expand(len(logits), -1))
-        if self._unseen is None:
-            loss = each.mean(1)
+            loss = self._criterion.mean(logits, self._y, self._seen_rows)
+        elif self._seen_rows is None:
+            loss = -log_p.mean(1)
         else:
-            loss = each.masked_fill(self._unseen, 0).sum(1) / (~self._unseen).sum(1)
+            loss = -log_p.masked_fill(~self._seen_rows, 0).sum(1) / self._seen_rows.sum(1)
         self._losses[epoch] = loss.cpu().numpy()
         if epoch == 0:
             self._sums = logits.new_zeros(3, *margin.shape, dtype=torch.float64)

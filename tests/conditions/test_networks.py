@@ -13,6 +13,7 @@ import pcbias
 from helpers import ROOT, images, quickly, read, run, save
 from pcbias import Grid, InputError, Sweep
 from pcbias._cli.run import find_sweep
+from pcbias._conditions.naming import varying
 from pcbias._sweep.sweep import plan_of
 from pcbias.analysis import scores
 
@@ -227,11 +228,37 @@ def test_a_networks_parameter_is_an_axis_and_part_of_the_id(tmp_path):
     assert isinstance(part(shape=(4,), classes=2, hidden=7), nn.Module)
 
 
-def test_two_parts_with_one_name_cannot_share_their_parameters():
-    @pcbias.transform
-    def sized(train, *, hidden=1):
-        return lambda x: x
+def test_a_call_that_could_build_a_network_builds_it():
+    @pcbias.network(version=1)
+    def body(hidden=(4,)):
+        return nn.Linear(*hidden)
 
-    grid = pcbias.Grid(model=globals()["sized"], transform=sized)
-    with pytest.raises(pcbias.InputError, match="Two parts of one condition are named sized"):
-        plan_of(Sweep("twins", quick=grid), "quick", {})
+    assert isinstance(body(hidden=[4, 4]), nn.Module)
+    needing = pcbias.network(lambda shape, classes, hidden: nn.Linear(hidden, classes))
+    assert needing(hidden=range(2, 4)).axes == {"hidden": [2, 3]}
+
+
+def test_parts_may_share_a_name_but_not_a_parameter(tmp_path):
+    @pcbias.transform
+    def linear(train, *, k=2.0):
+        return lambda x: k * x
+
+    grid = Grid(model="linear", transform=[None, linear], flip=[False, True], **{"linear.k": 3})
+    conditions = [each.condition for each in plan_of(Sweep("s", quick=grid), "quick", {}).ensembles]
+    assert [c.settings().get("linear.k") for c in conditions] == [None, None, 3, 3]
+    assert varying(conditions) == ["transform", "flip"]
+
+    scaled = pcbias.transform(lambda train, k=2: lambda x: k * x)
+    grid = Grid(model=lambda shape, classes: sized(shape, classes), transform=scaled)
+    results = quickly(Sweep("s", quick=grid), tmp_path, subsample=40, epochs=1, members=1)
+    assert results.table("members").state.tolist() == ["done"]
+
+    grid = Grid(model=lambda shape, classes, k=1: sized(shape, classes), transform=scaled)
+    with pytest.raises(InputError, match=r"lambda\.k is a parameter of both a model and a transf"):
+        plan_of(Sweep("s", quick=grid), "quick", {})
+
+
+def test_a_parameter_that_no_condition_has_is_no_axis():
+    sweep = Sweep("s", quick=Grid(model=sized))
+    with pytest.raises(InputError, match=r"sized\.hidden has several values, and no effect"):
+        plan_of(sweep, "quick", {"model": "mlp", "sized.hidden": [1, 2]})

@@ -131,6 +131,61 @@ def test_its_parameter_is_an_axis_and_part_of_the_id(tmp_path):
         assert (id in set(rows.condition)) == known
 
 
+def test_held_out_labels_do_not_reach_the_recorded_loss():
+    c = condition(softmax_weighted, holdout=0.3)
+    data = Preparer(TOY).prepare(c)
+    ensemble = c.part("model").trainer(c, data, range(4))
+    logits, labels = final_logits(ensemble, data), torch.tensor(data.y_train)
+    tables = ensemble.results().tables
+    seen = tables["accessibility"].to_pandas().query("split == 'train'").margin.notna()
+    seen = torch.tensor(seen.to_numpy()).view(4, -1)
+    expected = [softmax_weighted(z[s], labels[s]).mean() for z, s in zip(logits, seen, strict=True)]
+    found = tables["curves"].to_pandas().query("split == 'train' and epoch == 2").loss
+    np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("settings", [{}, {"model": capture(own_network)}])
+def test_a_batch_that_the_loss_ignores_changes_nothing(settings):
+    @pcbias.loss
+    def nothing(logits, labels):
+        return torch.zeros(len(labels))
+
+    c = condition(nothing, **settings)
+    ensemble = c.part("model").trainer(c, data := Preparer(TOY).prepare(c), [0])
+    before = ensemble.learner.logits(torch.tensor(data.x_train)).mT
+    assert torch.equal(final_logits(ensemble, data), before)
+
+
+class Weighted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = torch.tensor([1.0, 2.0, 3.0])
+
+    def forward(self, logits, labels):
+        self.weights = self.weights.to(logits)
+        return functional.cross_entropy(logits, labels, self.weights, reduction="none")
+
+
+def largest_eight(logits, labels):
+    each = functional.cross_entropy(logits, labels, reduction="none")
+    return each * (each >= each.topk(min(8, len(each))).values[-1])
+
+
+def refuses_nan(logits, labels):
+    assert logits.isfinite().all()
+    return (logits - functional.one_hot(labels, 3)).square().sum(1)
+
+
+def test_a_module_is_a_loss_and_a_diverged_member_is_a_result(tmp_path):
+    losses = [pcbias.loss(each) for each in (Weighted(), largest_eight)]
+    grids = [
+        pcbias.Grid(**SMALL, loss=losses, precision="float64"),
+        pcbias.Grid(**SMALL, loss=pcbias.loss(refuses_nan), lr=1e20, depth=3),
+    ]
+    members = quickly(pcbias.Sweep("s", quick=grids), tmp_path).table("members")
+    assert members.state.tolist() == ["done"] * 4 + ["diverged"] * 2
+
+
 CALLS = []
 
 
@@ -151,6 +206,22 @@ def of_probabilities(logits, labels):
     return -logits.log().gather(1, labels[:, None])[:, 0]
 
 
+def rarely_noisy(logits, labels):
+    return focal(logits, torch.where(torch.rand(len(labels)) < 1e-9, 0, labels))
+
+
+def by_class(logits, labels):
+    return (logits - functional.one_hot(labels, logits.shape[1])) ** 2
+
+
+def squeezed(logits, labels):
+    return -logits.log_softmax(1).gather(1, labels[:, None]).squeeze()
+
+
+def rounded(logits, labels):
+    return focal(logits, labels).round()
+
+
 def constant(logits, labels):
     return (logits.argmax(1) != labels).float()
 
@@ -162,16 +233,24 @@ def misspelt(logits, labels):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (averaged, r'a loss for each of 5 examples, and it returns \[\].*reduction="none"'),
+        (averaged, r'as a tensor \[1\], and it returns \[\].*reduction="none"'),
+        (squeezed, r"on 1 example, failed: it must return a loss for each example"),
+        (by_class, r"returns \[1, 3\]. Sum over the classes"),
+        (rarely_noisy, "draws at random"),
+        (rounded, "has no gradient"),
         (noisy, "draws at random"),
         (annealed, "keeps something from one call to the next"),
         (of_probabilities, "isn't finite.*not probabilities"),
-        (constant, "The loss constant.*does not require grad"),
-        (misspelt, r"The loss misspelt\(\) failed in misspelt \(.*test_losses.py, line \d+\)"),
+        (constant, "has no gradient"),
+        (
+            misspelt,
+            r"misspelt\(\), on 1 example, failed in misspelt \(.*losses.py, line \d+",
+        ),
     ],
 )
 def test_a_faulty_loss_is_refused_before_anything_is_stored(function, message, tmp_path):
-    sweep = pcbias.Sweep("faulty", quick=pcbias.Grid(**SMALL, loss=pcbias.loss(function)))
+    grid = pcbias.Grid(**SMALL | {"batch_size": 1}, loss=pcbias.loss(function))
+    sweep = pcbias.Sweep("faulty", quick=grid)
     with pytest.raises(pcbias.InputError, match=message):
         quickly(sweep, tmp_path / "store")
     assert not (tmp_path / "store").exists()
@@ -182,5 +261,9 @@ def test_what_is_no_loss_is_named():
         pcbias.Grid(loss=averaged)
     with pytest.raises(pcbias.InputError, match="a function of 2 arguments or more"):
         pcbias.loss(lambda logits: logits)
+    with pytest.raises(
+        pcbias.InputError, match=r"instance: pcbias.loss\(CrossEntropyLoss\(\)\)"
+    ):
+        pcbias.loss(nn.CrossEntropyLoss)
     with pytest.raises(pcbias.InputError, match="Unknown option 'softmax'"):
         pcbias.loss(softmax=True)(averaged)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, overload
 
+from pcbias._base.errors import InputError
 from pcbias._conditions.part import Part
 
 
@@ -23,6 +24,12 @@ class Loss(Part):
     quadratic: bool = False  # Its gradient is the logits less the one-hot label.
     # Its value where every logit is zero, from the number of classes. None if that isn't known.
     at_zero: Callable[[int], float | None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.function, type):
+            name = self.function.__name__
+            raise InputError(f"A loss can't be a class. Give an instance: pcbias.loss({name}()).")
+        super().__post_init__()
 
     @property
     def closed_form(self) -> bool:

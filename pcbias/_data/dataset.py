@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from pcbias._data.spectrum import sample_rows
 # An input repeats by nature if it is over this share of the rows, and more than a few of them.
 _LARGE_SHARE, _FEW_COPIES = 0.05, 10
 _CHANCE = 0.01  # Or if chance alone would give it this share of its copies.
+_SHORT = 64  # Rows of up to this many bytes are compared as they are, and longer ones by a hash.
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
@@ -31,19 +33,20 @@ def ranges(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def first_copies(*arrays: np.ndarray) -> np.ndarray:
     """For each row of the arrays in turn, the index of the first row with the same values."""
     kind = np.result_type(*arrays)
-    rows = (
-        row
-        for x in arrays
-        for start in range(0, len(x), 1024)
-        for row in np.add(x[start : start + 1024], kind.type(0), order="C")  # -0.0 becomes 0.0.
-    )
-    return first_indices(hashlib.sha256(row.tobytes()).digest() for row in rows)
+
+    def keys(x: np.ndarray) -> list[bytes]:
+        x = np.add(x, kind.type(0), order="C").reshape(len(x), -1)  # -0.0 becomes 0.0.
+        rows = x.view(f"V{x[0].nbytes}").ravel().tolist()
+        return rows if x[0].nbytes <= _SHORT else [hashlib.sha256(row).digest() for row in rows]
+
+    blocks = (x[start : start + 1024] for x in arrays for start in range(0, len(x), 1024))
+    return first_indices(itertools.chain.from_iterable(map(keys, blocks)))
 
 
 def first_indices(keys: Iterable[bytes]) -> np.ndarray:
     """For each key, the index at which it first comes."""
     first: dict[bytes, int] = {}
-    return np.fromiter((first.setdefault(key, i) for i, key in enumerate(keys)), np.int64)
+    return np.fromiter(map(first.setdefault, keys, itertools.count()), np.int64)
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ class Dataset:
     classes: tuple[str, ...]
     # For each split, where its examples came from.
     names: Mapping[str, Sequence[str]] | None = None
-    notes: tuple[str, ...] = ()  # Facts about it that the user is warned of.
+    notes: tuple[str, ...] = ()  # Warnings for the user.
     summary: tuple[str, ...] = ()  # What was read, such as which columns became the inputs.
 
     @property
@@ -119,7 +122,7 @@ class Dataset:
 
     @property
     def texts(self) -> Sequence[str] | None:
-        """What it shows in their place, training split first."""
+        """What a gallery shows in place of pictures, with the training split first."""
         return None
 
     @functools.cached_property
@@ -131,8 +134,8 @@ class Dataset:
     def originals(self) -> np.ndarray:
         """`first_rows`, except that an input which repeats by nature is a new example each time.
 
-        Such are the cells of a table of categories. To hold a whole cell out would leave the
-        splits with different distributions.
+        In a table of categories, many different examples have the same combination. Keeping them
+        in one split would give the splits different distributions.
         """
         first = self.first_rows
         sizes = np.bincount(first, minlength=len(first))
@@ -178,7 +181,7 @@ class Dataset:
         return Dataset(self.name, x, y, x[:0], y[:0], self.classes)
 
     def complete(self, say: Callable[[str], object]) -> None:
-        """Do any slow work that its inputs are waiting for, and tell of its progress."""
+        """Computes inputs that were put off, such as embeddings. `say` reports the progress."""
 
     def example_names(self, split: str) -> list[str]:
         """Each example's file or row in the source."""

@@ -1,7 +1,6 @@
 """Chooses examples: classes, a test split and a subsample."""
 
 import unicodedata
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -34,30 +33,41 @@ def keep_together(labels: np.ndarray, test: np.ndarray, inputs: np.ndarray) -> n
     Each class keeps its number of test examples as far as its groups of copies allow, and at least
     one training example.
     """
-    if not np.intersect1d(inputs[test], inputs[~test]).size:
+    if not np.isin(inputs[test], inputs[~test]).any():
         return test
-    by_input = defaultdict(list)
-    for row in np.argsort(labels, kind="stable").tolist():
-        by_input[inputs[row]].append(row)
-    found = list(by_input.values())
-    groups = [found[index] for index in np.random.RandomState(_SPLIT_SEED).permutation(len(found))]
-    groups.sort(key=lambda rows: not test[rows[0]])  # A group follows its first row, if it fits.
+    # Groups of copies are numbered as they first come in class order, and then shuffled.
+    by_class = np.argsort(labels, kind="stable")
+    _, starts, group = np.unique(inputs[by_class], return_index=True, return_inverse=True)
+    first_rows = by_class[starts]
+    order = np.argsort(starts)[np.random.RandomState(_SPLIT_SEED).permutation(len(starts))]
+    order = order[np.argsort(~test[first_rows[order]], kind="stable")]  # Test rows' groups lead.
+
+    # Group g has `counts[i]` rows of class `classes[i]`, for i from `ends[g]` to `ends[g + 1]`.
     sizes = np.bincount(labels)
-    wanted, held = np.bincount(labels[test], minlength=len(sizes)), np.zeros_like(sizes)
-    moved = np.zeros_like(test)
+    pairs, pair_sizes = np.unique(group * len(sizes) + labels[by_class], return_counts=True)
+    ends = np.searchsorted(pairs, np.arange(len(starts) + 1) * len(sizes)).tolist()
+    classes, counts = (pairs % len(sizes)).tolist(), pair_sizes.tolist()
+    held, chosen = [0] * len(sizes), np.zeros(len(starts), bool)
 
-    def hold(rows: list[int], most: np.ndarray) -> None:
-        own = Counter(labels[rows].tolist())
-        if all(held[label] + n <= most[label] for label, n in own.items()):
-            moved[rows] = True
-            held[list(own)] += list(own.values())
+    def hold_if_it_fits(g: int, most: list[int]) -> None:
+        own = range(ends[g], ends[g + 1])
+        for i in own:
+            if held[classes[i]] + counts[i] > most[classes[i]]:
+                return
+        chosen[g] = True
+        for i in own:
+            held[classes[i]] += counts[i]
 
-    for rows in groups:
-        hold(rows, wanted)
-    most = sizes - 1
-    for rows in sorted(groups, key=len):  # A class whose groups are all too large gives its least.
-        if not held[labels[rows[0]]]:
-            hold(rows, most)
+    wanted = np.bincount(labels[test], minlength=len(sizes)).tolist()
+    for g in order.tolist():
+        hold_if_it_fits(g, wanted)
+    # A class whose groups were all too large holds out its smallest.
+    order, most = order[np.array(held)[labels[first_rows[order]]] == 0], (sizes - 1).tolist()
+    for g in order[np.argsort(np.bincount(group)[order], kind="stable")].tolist():
+        if not held[classes[ends[g]]]:
+            hold_if_it_fits(g, most)
+    moved = np.empty_like(test)
+    moved[by_class] = chosen[group]
     return moved
 
 
@@ -87,7 +97,7 @@ def subsample(labels: np.ndarray, size: int) -> np.ndarray:
 def _draw(labels: np.ndarray, counts: np.ndarray, seed: int) -> np.ndarray:
     """Draws by position within a class, so that a folder per class and a table agree.
 
-    Datasets' ids rest on the draw, and only `RandomState` keeps its stream in every numpy.
+    Datasets' ids depend on the draw, and only `RandomState` keeps its stream in every numpy.
     """
     chosen = np.zeros(len(labels), bool)
     by_class = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])

@@ -13,18 +13,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import timm
 import torch
 import transformers
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from sentence_transformers import SentenceTransformer
-from sentence_transformers.sentence_transformer import modules
 
 from helpers import call, quickly, read
 from pcbias import Data, InputError
 from pcbias._data.encoders import files, model
-from pcbias._data.encoders.cache import Cache
+from pcbias._data.encoders.dataset import Cache
 from pcbias._data.loading import load
 from pcbias._data.standardise import standardise
 from pcbias._store import cache as computed
@@ -119,6 +116,9 @@ def test_embeddings_are_the_models_own_and_keep_their_spectrum(folder):
 def test_a_sentence_transformer_keeps_its_pooling_stages_length_and_prompt(
     folder, tmp_path, pooling
 ):
+    from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer import modules
+
     first = modules.Transformer(
         str(folder / "text"), max_seq_length=7, model_kwargs={"use_kernels": False}
     )
@@ -164,8 +164,6 @@ def test_an_id_changes_with_the_embedding_and_only_then(folder, tmp_path):
 
 
 def test_the_usual_embedding_has_the_id_of_its_files_and_texts_alone(folder, tmp_path):
-    """That is the rule of release 0.2.0, which holds wherever the embedding is still the same."""
-
     def sha(content):
         return hashlib.sha256(content).digest()
 
@@ -273,6 +271,8 @@ def test_a_masked_autoencoder_sees_the_whole_image(folder, tmp_path):
 
 @torch.no_grad()
 def test_a_timm_checkpoint(folder, tmp_path):
+    import timm
+
     network = timm.create_model(
         "test_resnet", pretrained_cfg_overlay={"input_size": (3, 32, 32)}
     ).eval()
@@ -292,6 +292,14 @@ def test_imagenet20_reaches_an_encoder_uncut(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("PCBIAS_IMAGENET", str(root))
     named, whole = (load(Data(each, encoder=folder / "vision")) for each in ("imagenet20", root))
     assert named.id == whole.id
+
+
+def test_hugging_faces_texts_are_those_of_the_same_table(folder):
+    import datasets
+
+    options = {"encoder": folder / "text", "text_column": "review"}
+    source = datasets.Dataset.from_pandas(pd.read_csv(folder / "texts.csv"))
+    assert load(Data(source, **options)).id == load(Data(folder / "texts.csv", **options)).id
 
 
 def test_copies_are_found_before_anything_is_embedded(folder, monkeypatch):

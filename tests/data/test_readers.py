@@ -212,6 +212,6 @@ def test_a_containers_limit_is_respected(tmp_path, monkeypatch, membership, file
 def test_the_readers_libraries_are_imported_only_when_needed():
     code = (
         "import sys, pcbias._data.loading\n"
-        "assert not {'torch', 'PIL', 'pandas', 'sklearn'} & set(sys.modules)"
+        "assert not {'torch', 'PIL', 'pandas', 'sklearn', 'clevercsv'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from sources import FORMS, saved
 
 from helpers import call
 from pcbias import Data, InputError
 from pcbias._data.loading import load
+from sources import FORMS, saved
 
 X = np.random.default_rng(0).standard_normal((20, 2)).round(2)
 TABLE = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "label": ["oat"] * 10 + ["rye"] * 10})
@@ -42,6 +42,16 @@ def told(dataset):
 def test_a_saved_index_is_no_input(read, name):
     found = read(pd.concat([pd.Series(SHUFFLED, name=name), TABLE], axis=1))
     assert found.id == CLEAN.id and repr(name) in told(found)
+
+
+@pytest.mark.parametrize("form", ["csv", "parquet"])
+def test_a_measurement_is_an_input_though_it_is_named_like_an_identifier(read, form):
+    for name in ("mean_free_path", "Id", "size_of_file"):
+        found = read(TABLE.rename(columns={"a": name}), form)
+        assert found.id == CLEAN.id and found.names == CLEAN.names
+    assert read(TABLE.assign(has_url=[0, 0, 1, 1] * 5), form).shape[0] == 3
+    ids = {"image_path": SHUFFLED, "patient_id": SHUFFLED // 30 * 1.0, "file": SHUFFLED // 30}
+    assert read(TABLE.assign(**ids), form).id == CLEAN.id
 
 
 def test_a_feature_that_only_resembles_an_index_is_kept(read):

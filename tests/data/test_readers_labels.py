@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from sources import FORMS, saved
 
 from pcbias import Data, InputError
 from pcbias._data.loading import load
+from sources import FORMS, saved
 
 X = np.random.default_rng(0).standard_normal((60, 2)).round(3)
 TREES = ["oak", "elm"] * 30

@@ -5,6 +5,7 @@ import io
 import json
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +16,7 @@ from pcbias import InputError
 from pcbias._conditions.data import Data
 from pcbias._data import memory
 from pcbias._data.loading import load
+from pcbias._data.readers.tables import open_table
 
 X = (np.random.default_rng(0).standard_normal((20, 2)) * (1, 3000)).round(2)
 TABLE = pd.DataFrame({"width": X[:, 0], "mass": X[:, 1], "label": [0, 1] * 10})
@@ -53,6 +55,10 @@ def grouped(table):
         CSV.replace("\n", "\r"),
         CSV.replace(",1\n", ",1,,\n"),
         CSV + "Total,,\n",
+        f"```csv\n{CSV}```\n",
+        "Weights, label, 2024\n" + GERMAN,
+        TABLE.rename(columns={"mass": "mass\n(g)"}).to_csv(index=False),
+        TABLE.assign(remark="top\nof, the, class, by, far\n").to_csv(index=False),
         CSV.replace("\n", ',"a, b"\n').replace(",", ", "),
         TABLE.assign(date=45352 + np.arange(20) * 7 % 30).to_csv(index=False),
         TABLE.assign(code=[f"{'K ' * (i % 4 == 0)}{37 * i}" for i in range(20)]).to_csv(),
@@ -70,6 +76,103 @@ def test_class_names_survive_the_encoding(tmp_path, encoding):
     found = from_text(tmp_path, text.encode(encoding))
     assert found.classes == ("año €", "thé") and found.id == CLEAN.id
     assert ("isn't UTF-8" in "".join(found.notes)) == (encoding == "cp1252")
+
+
+def test_an_encoding_that_is_guessed_is_shown_and_can_be_named(tmp_path):
+    content = TABLE.assign(label=["дуб", "ель"] * 10).to_csv(index=False).encode("cp1251")
+    assert "gives 'äóá'" in (note := from_text(tmp_path, content).notes[0]) and "--encoding" in note
+    found = from_text(tmp_path, content, encoding="Windows-1251")
+    assert found.classes == ("дуб", "ель") and found.id == CLEAN.id and not found.notes
+    assert from_text(tmp_path, CSV.encode("utf-16-le"), encoding="utf-16-le").id == CLEAN.id
+    for encoding, message in {"utf8": "isn't text in utf-8", "klingon": "must be one such"}.items():
+        with pytest.raises(InputError, match=message):
+            from_text(tmp_path, content, encoding=encoding)
+
+
+def texts_of(path):
+    table = open_table(path, Data(path))
+    return table.text(table.names.index("text"))
+
+
+@pytest.mark.parametrize("delimiter", "\t|;,")
+@pytest.mark.parametrize(
+    "quoted",
+    [{5: '"open', 20: 'shut"'}, {5: '"Hi" she said'}, {5: '"open', 9: 'a "b"', 12: '"whole"'}],
+)
+def test_bare_quote_marks_belong_to_their_texts(tmp_path, delimiter, quoted):
+    texts = [quoted.get(row - 5000, f"text {row}") for row in range(5040)]
+    rows = (f"{row % 2}{delimiter}{text}\n" for row, text in enumerate(texts))
+    (path := tmp_path / "t.tsv").write_text(f"label{delimiter}text\n" + "".join(rows))
+    assert texts_of(path) == texts
+
+
+@pytest.mark.parametrize("sep", "\t,")
+@pytest.mark.parametrize("odd", ['"Hi" she said', "two\nlines", 'a\t"b",\nc', '"'])
+def test_texts_that_were_quoted_are_unquoted(tmp_path, sep, odd):
+    texts = ["plain"] * 99 + [odd]
+    pd.DataFrame({"label": 1, "text": texts}).to_csv(tmp_path / "t.csv", sep=sep, index=False)
+    assert texts_of(tmp_path / "t.csv") == texts
+
+
+def test_an_unlabelled_table_of_long_texts_is_split_at_its_commas(tmp_path):
+    texts = [f"the class {row}\nof a\tlong\ntext with many words\n" * 9 + "." for row in range(9)]
+    pd.DataFrame({"id": range(9), "text": texts}).to_csv(tmp_path / "t.csv", index=False)
+    assert texts_of(tmp_path / "t.csv") == texts
+
+
+@pytest.mark.parametrize("form", ["csv", "excel"])
+@pytest.mark.parametrize("remarks", [[None] * 6 + ["check"] + [None] * 13, ["fine"] * 20])
+def test_unnamed_last_columns_go_unused_with_a_warning(tmp_path, form, remarks):
+    table = TABLE.assign(a=remarks, b=None).set_axis([*TABLE, "", ""], axis=1)
+    getattr(table, f"to_{form}")(
+        path := tmp_path / f"t.{form.replace('excel', 'xlsx')}", index=False
+    )
+    found = load(Data(path))
+    assert found.id == CLEAN.id and f"from line {2 if remarks[0] else 8} on" in found.notes[0]
+
+
+def test_a_table_is_read_whatever_its_suffix(tmp_path):
+    lines = TABLE.to_json(orient="records", lines=True)
+    for name, text in {"survey.data": CSV, "survey": GERMAN, "a.json": lines}.items():
+        (tmp_path / name).write_text(text)
+        assert load(Data(tmp_path / name)).id == CLEAN.id
+    TABLE[:16].to_csv(tmp_path / "train.dat", index=False)
+    TABLE[16:].to_csv(tmp_path / "test.dat", index=False)
+    assert np.array_equal(load(Data(tmp_path)).x_test[:, :, 0, 0], X[16:])
+
+
+@pytest.mark.parametrize(
+    ("names", "advice"),
+    [
+        (["neg/1.txt", "neg/2.txt", "pos/3.txt"], "texts in a table.*--text-column"),
+        (["README.md", "a/1.wav", "b/2.wav"], "'a/1.wav'.*Sound and video"),
+        (["a/1.heic", "b/2.heic"], "Convert the images"),
+        (["train.zip", "test.zip"], "Unpack"),
+        (["data.arrow", "state.json", "dataset_info.json"], "load_from_disk"),
+        (["iris.data"], "'iris.data'. Give the path of a table"),
+        ([], "holds nothing"),
+    ],
+)
+def test_a_folder_that_is_no_dataset_gets_advice_that_fits(tmp_path, names, advice):
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("some words")
+    with pytest.raises(InputError, match=f"{advice}.*load_dataset"):
+        load(Data(tmp_path))
+
+
+def test_a_long_sheet_and_one_that_excel_did_not_split(tmp_path):
+    long = pd.concat([TABLE] * 30).assign(width=np.arange(600) / 7)
+    long.to_excel(tmp_path / "t.xlsx", index=False)
+    book = openpyxl.load_workbook(tmp_path / "t.xlsx")
+    book.active["F580"] = "a remark"
+    book.save(tmp_path / "t.xlsx")
+    found = load(Data(tmp_path / "t.xlsx"))
+    rows = [int(name[4:]) for name in found.example_names("test")]
+    np.testing.assert_allclose(found.x_test[:, :, 0, 0], long.iloc[rows, :2])
+    assert "1 row, from line 580" in found.notes[0]
+    pd.Series(CSV.splitlines()).to_excel(tmp_path / "t.xlsx", index=False, header=False)
+    assert load(Data(tmp_path / "t.xlsx")).id == CLEAN.id
 
 
 def test_a_workbook_and_json_lines(tmp_path):
@@ -146,6 +249,19 @@ def test_a_split_column(tmp_path, form):
     assert np.array_equal(found.x_test[:, :, 0, 0], X[3::4]) and len(found.y_train) == 10
     assert found.example_names("test")[:2] == ["row 3", "row 7"]
     assert "5 validation rows" in found.summary[-1]
+
+
+@pytest.mark.parametrize("first", [0, 1, 0.0])
+def test_splits_may_be_numbered_unless_they_could_be_folds(tmp_path, first):
+    def split_as(numbers):
+        return from_text(tmp_path, TABLE.assign(split=numbers).to_csv(index=False))
+
+    found = split_as(np.repeat([0, 1, 2], [8, 2, 10]) + first)
+    assert np.array_equal(found.x_test[:, :, 0, 0], X[10:]) and len(found.y_train) == 8
+    assert any("taken as training, validation and test" in line for line in found.summary)
+    for numbers in (np.arange(20) % 3, np.arange(20) // 16):
+        with pytest.raises(InputError, match="Write train, test or val"):
+            split_as(numbers + first)
 
 
 def test_a_folder_of_tables(tmp_path):

@@ -1,28 +1,84 @@
 """A dataset whose inputs are embeddings. They are computed when first needed, and cached."""
 
+import contextlib
 import functools
 import hashlib
 import itertools
+import sqlite3
 import time
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
+from pcbias._base.environment import cache_folder
+from pcbias._base.errors import Error
 from pcbias._base.words import clock
 from pcbias._data.dataset import Dataset, first_indices
-from pcbias._data.encoders.cache import Cache
 from pcbias._data.encoders.originals import Originals
 
 if TYPE_CHECKING:
     from pcbias._data.encoders.model import Encoder
 
+T = TypeVar("T")
+
 _BATCH = 16
 _SAMPLE = 6  # Examples that the encoder is checked on.
 _SAY_EVERY = 15.0  # Seconds.
+# Trouble with the disk or another process, which is no reason to discard the file.
+_NOT_DAMAGE = ("SQLITE_BUSY", "SQLITE_CANTOPEN", "SQLITE_FULL", "SQLITE_IOERR")
+
+
+class Cache:
+    """What an encoder has computed on this machine. A damaged entry reads as absent."""
+
+    def __init__(self, revision: str) -> None:
+        self._path = cache_folder() / "embeddings" / f"{revision}.sqlite"
+
+    def get(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        select = "SELECT CAST(value AS BLOB), CAST(checksum AS INTEGER) FROM kept WHERE key = ?"
+        wanted = set(keys)
+        return self._transact(
+            lambda database: {
+                key: value
+                for key in wanted
+                for value, checksum in database.execute(select, [key])
+                if value is not None and zlib.crc32(key + value) == checksum
+            }
+        )
+
+    def put(self, values: Mapping[bytes, bytes]) -> None:
+        rows = [(key, value, zlib.crc32(key + value)) for key, value in values.items()]
+        self._transact(
+            lambda database: database.executemany("REPLACE INTO kept VALUES (?, ?, ?)", rows)
+        )
+
+    def _transact(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            try:
+                return self._attempt(work)
+            except (sqlite3.DatabaseError, UnicodeError) as error:
+                if getattr(error, "sqlite_errorname", "").startswith(_NOT_DAMAGE):
+                    raise
+                self._path.unlink(missing_ok=True)
+                return self._attempt(work)
+        except (sqlite3.Error, OSError) as error:
+            raise Error(
+                f"Can't keep embeddings in {self._path}: {error}. Make room or grant access, or "
+                "name another folder with $PCBIAS_CACHE."
+            ) from error
+
+    def _attempt(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(self._path, timeout=60)) as database, database:
+            database.execute("CREATE TABLE IF NOT EXISTS kept (key PRIMARY KEY, value, checksum)")
+            return work(database)
 
 
 class EncodedDataset(Dataset):
+    """`x_train` and `x_test` are set by `complete`, which their first use calls."""
+
     _originals: Originals
 
     def __init__(
@@ -53,7 +109,7 @@ class EncodedDataset(Dataset):
 
     @functools.cached_property
     def id(self) -> str:
-        """Of the originals and the model, since embeddings round differently on each machine."""
+        """A hash of the originals and the model. Embeddings round differently on each machine."""
         digest = hashlib.sha256(self._originals.encoder.network_revision.encode())
         digest.update(self._definition + b"".join(self._originals.keys))
         for labels in (self.y_train, self.y_test):
@@ -109,18 +165,18 @@ class EncodedDataset(Dataset):
         return found
 
     def _sample(self) -> list[object]:
-        """Texts go from the shortest to the longest, so the first is padded most."""
+        """Examples to check the encoder on. The first text is the shortest, so it is padded."""
         places = self._batched(range(len(self._originals.keys)))
         chosen = np.unique(np.linspace(0, len(places) - 1, _SAMPLE, dtype=int))
         return list(self._originals.fetch(places[chosen]))
 
     def _batched(self, places: Iterable[int]) -> np.ndarray:
-        """Texts of a length go together, since a batch is padded."""
+        """The order to embed in. Texts are sorted by length, so batches need little padding."""
         texts = self.texts
         return np.array(sorted(places, key=lambda i: len(texts[i]) if texts else i), int)
 
     def _embeddings(self, count: int, say: Callable[[str], object]) -> np.ndarray:
-        """Of the first so many. Each batch is saved as it is made, so a kill loses only one."""
+        """Those of the first `count` examples. Each batch is cached as soon as it is made."""
         keys = self._originals.keys[:count]
         found = self._cache.get(keys)
         lacking = self._batched({key: i for i, key in enumerate(keys) if key not in found}.values())

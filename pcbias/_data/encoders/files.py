@@ -46,7 +46,7 @@ class EncoderFiles:
 
     @property
     def network_revision(self) -> str:
-        """The same, less the stages that sentence-transformers adds to the network."""
+        """A hash of the network's files, without the stages that sentence-transformers adds."""
         return self._hash(name for name in _matching(self.used, _NETWORK) if "/" not in name)
 
     def settings(self, name: str) -> dict[str, Any]:

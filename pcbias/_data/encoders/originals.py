@@ -20,12 +20,12 @@ _DECODED = 128  # A large JPEG is decoded at no less than four times this.
 
 @dataclass(frozen=True, eq=False)
 class Originals:
-    """Training split first."""
+    """A dataset's images or texts, with the training split first."""
 
     encoder: EncoderFiles
     kind: str
     keys: list[bytes]  # A hash of each.
-    fetch: Callable[[np.ndarray], Iterator[Any]]  # Those at some ascending places.
+    fetch: Callable[[np.ndarray], Iterator[Any]]  # Yields those at some ascending positions.
     texts: Sequence[str] | None = None
     thumbnails: np.ndarray | None = None
 

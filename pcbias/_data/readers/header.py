@@ -13,7 +13,7 @@ from pcbias._data.readers.files import names_an_image
 from pcbias._data.readers.numerals import looks_numeric
 from pcbias._data.readers.text_cells import Cells, TextTable
 
-PREAMBLE = 50  # Lines in which the header is looked for.
+PREAMBLE = 50  # Rows in which the header is looked for.
 
 _POSITION = re.compile(r"column[ _]?[0-9]+", re.I)
 _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.I)
@@ -23,7 +23,7 @@ _TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|mean|average):?", re.I)
 class Header:
     names: list[str]
     width: int  # Of the rows. Cells past the last name are in unnamed columns.
-    end: int  # How many lines lie above the first row.
+    end: int  # How many rows, the header's among them, lie above the first example.
     note: str | None = None
 
 
@@ -135,7 +135,9 @@ def _have_row_names(rows: list[list[str]], named: int, width: int) -> bool:
     firsts = [row[0] for row in rows if len(row) == named + 1]
     if 2 * len(firsts) <= sum(map(bool, rows)) or len(set(firsts)) < len(firsts):
         return False
-    return width == named or not all(looks_numeric(cell) and not cell.isdecimal() for cell in firsts)
+    return width == named or not all(
+        looks_numeric(cell) and not cell.isdecimal() for cell in firsts
+    )
 
 
 def _filler(cells: Cells, names: list[str]) -> np.ndarray:

@@ -23,6 +23,8 @@ from pcbias._data.readers.header import (
 from pcbias._data.readers.text_cells import Cells, TextTable
 
 _DELIMITERS = [",", ";", "\t", "|"]
+# A line, with any further lines that a quoted cell takes.
+_ROW = re.compile(r'(?:[^\n"]++|(?<![^,;\t|\n])"(?:[^"]++|"")*+"(?![^,;\t|\n])|")*+\n?')
 _BLOCK = 2**22  # Bytes that are split at a time. A row must fit in them.
 _SAMPLE = 20_000  # Characters that CleverCSV looks at.
 
@@ -34,7 +36,7 @@ def read_csv(path: Path, data: Data) -> TextTable:
 
 def split_text(path: Path, text: str, label: str | None, notes: tuple[str, ...] = ()) -> TextTable:
     """`label` is the label column's name, if the user gave it."""
-    top = [found[0] for found in itertools.islice(re.finditer(".*\n?", text), PREAMBLE)]
+    top = [found[0] for found in itertools.islice(_ROW.finditer(text), PREAMBLE)]
     if not "".join(top).strip():
         raise files.empty(path)
     delimiter = _delimiter(path, top, label)
@@ -135,10 +137,11 @@ def _cells(
 
     rows = np.delete(np.arange(len(cells) + len(ragged)), list(ragged))
     heights = np.ones(len(cells) + len(ragged), int)  # The lines that each row takes.
-    if '"' in text and text.count("\n") >= header.end + len(heights):
+    above = text.count("\n", 0, start)
+    if '"' in text and text.count("\n") >= above + len(heights):
         heights[rows] += sum(np.asarray(pc.count_substring(column, "\n")) for column in cells)
         heights[list(ragged)] += np.array([row.count("\n") for row in ragged.values()], int)
-    lines = header.end + 1 + np.cumsum(heights) - heights
+    lines = above + 1 + np.cumsum(heights) - heights
     if heights[-1] > 1 and text.count('"') % 2:
         raise InputError(f"{path}: line {lines[-1]} opens a quote that isn't closed. Close it.")
 

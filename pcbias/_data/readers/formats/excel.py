@@ -2,7 +2,9 @@
 
 import itertools
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,67 +13,51 @@ from pcbias._conditions.data import Data
 from pcbias._data import memory
 from pcbias._data.readers import files
 from pcbias._data.readers.formats.csv import split_text
-from pcbias._data.readers.header import (
-    PREAMBLE,
-    Header,
-    find_header,
-    lines_naming_the_label,
-    table_under,
-)
+from pcbias._data.readers.header import PREAMBLE, find_header, lines_naming_the_label, table_under
 from pcbias._data.readers.text_cells import Cells, TextTable
 
-Sheet = list[list[str]]
-
-_OVERHEAD = 12  # Python keeps about 70 bytes for a cell, and the limit allows six times the size.
+_BLOCK = 500  # Rows that are held as Python objects at a time.
 
 
 def read_excel(path: Path, data: Data) -> TextTable:
     """The first sheet that names the label, or else the first that isn't empty."""
-    label = data.label_column
-    sheets = {title: rows for title, rows in _sheets(path).items() if any(map(any, rows))}
+    label, sheets = data.label_column, _sheets(path)
     if not sheets:
         raise files.empty(path)
-    labelled = (t for t, rows in sheets.items() if lines_naming_the_label(rows[:PREAMBLE], label))
-    title = next(labelled, next(iter(sheets)))
-    table = _table(path, sheets[title], label)
+    labelled = (name for name in sheets if lines_naming_the_label(_top(sheets[name]), label))
+    sheet = sheets[title := next(labelled, next(iter(sheets)))]
+    if sheet.num_columns == 1:  # A CSV file that Excel opened without splitting it.
+        table = split_text(path, "\n".join(sheet[0].to_pylist()), label)
+    else:
+        header = find_header(_top(sheet), label)
+        rows = np.arange(header.end, len(sheet))
+        table = table_under(path, header, Cells(sheet, rows, rows + 1), label)
     if len(sheets) > 1:
         table.summary += (f"of the sheets in {path.name}, only {title!r} was read.",)
     return table
 
 
-def _table(path: Path, rows: Sheet, label: str | None) -> TextTable:
+def _top(sheet: Any) -> list[list[str]]:
+    return [list(row.values()) for row in sheet[:PREAMBLE].to_pylist()]
+
+
+def _sheets(path: Path) -> dict[str, Any]:
+    """Those with a cell in their first rows, as tables of text: a column may mix types."""
+    import openpyxl
     import pyarrow as pa
 
-    if (width := max(map(len, rows))) == 1:  # A CSV file that Excel opened without splitting it.
-        return split_text(path, "\n".join("".join(row) for row in rows), label)
-    if not any(map(any, rows[:PREAMBLE])):
-        raise files.empty(path)
-    found = find_header(rows[:PREAMBLE], label)
-    header, rows = Header(found.names, width, found.end, found.note), rows[found.end :]
-    columns = itertools.zip_longest([""] * width, *rows, fillvalue="")
-    table = pa.table({str(i): pa.array(cells[1:], pa.string()) for i, cells in enumerate(columns)})
-    numbers = np.arange(len(rows))
-    return table_under(path, header, Cells(table, numbers, header.end + 1 + numbers), label)
-
-
-def _sheets(path: Path) -> dict[str, Sheet]:
-    """Cells as text, since a column may mix numbers and words. A formula gives its saved value."""
-    import openpyxl
-
-    found: dict[str, Sheet] = {}
-    size, limit = 0, memory.limit()
+    found, size = {}, 0
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # About styles.
             for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
-                sheet.reset_dimensions()  # Some programs record the wrong size.
-                rows = found[sheet.title] = []
-                for row in sheet.iter_rows(values_only=True):
-                    cells = [
-                        "" if cell is None else " ".join(str(cell).splitlines()) for cell in row
-                    ]
-                    rows.append(cells)
-                    size += sum(map(len, cells)) + _OVERHEAD * len(cells)
-                    files.check_text_size(path, size, limit)
+                blocks = [pa.table({"0": pa.array([], pa.string())})]
+                for block in _blocks(sheet):
+                    blocks.append(block)
+                    files.check_text_size(path, size := size + block.nbytes, memory.limit())
+                joined = pa.concat_tables(blocks, promote_options="default")
+                table = pa.table([cells.fill_null("") for cells in joined], joined.column_names)
+                if any(map(any, _top(table))):
+                    found[sheet.title] = table
     except InputError:
         raise
     except Exception as error:  # A damaged archive raises many kinds.
@@ -80,3 +66,17 @@ def _sheets(path: Path) -> dict[str, Sheet]:
             "with no password."
         ) from error
     return found
+
+
+def _blocks(sheet: Any) -> Iterator[Any]:
+    """A formula gives its saved value, and a line break in a cell becomes a space."""
+    import pyarrow as pa
+
+    sheet.reset_dimensions()  # Some programs record the wrong size.
+    rows = (
+        ["" if cell is None else " ".join(str(cell).splitlines()) for cell in row] or [""]
+        for row in sheet.iter_rows(values_only=True)
+    )
+    while block := list(itertools.islice(rows, _BLOCK)):
+        columns = itertools.zip_longest(*block, fillvalue="")
+        yield pa.table({str(i): pa.array(cells, pa.string()) for i, cells in enumerate(columns)})

@@ -9,7 +9,7 @@ import numpy as np
 from pcbias._base.errors import InputError
 from pcbias._data import memory
 from pcbias._data.readers.features import are_pixels
-from pcbias._data.readers.formats.images import square
+from pcbias._data.readers.images import square
 from pcbias._data.readers.part import Numbers, Part, PictureHeader, Pictures, Shape, incomplete_rows
 
 Chosen = list[tuple[Part, np.ndarray]]  # Parts, each with some of its rows in ascending order.

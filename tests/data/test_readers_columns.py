@@ -51,7 +51,7 @@ def test_a_measurement_is_an_input_though_it_is_named_like_an_identifier(read, f
         assert found.id == CLEAN.id and found.names == CLEAN.names
     assert read(TABLE.assign(has_url=[0, 0, 1, 1] * 5), form).shape[0] == 3
     ids = {"image_path": SHUFFLED, "patient_id": SHUFFLED // 30 * 1.0, "file": SHUFFLED // 30}
-    assert read(TABLE.assign(**ids), form).id == CLEAN.id
+    assert read(TABLE.assign(**ids, rownames=SHUFFLED / 10), form).id == CLEAN.id
 
 
 def test_a_feature_that_only_resembles_an_index_is_kept(read):

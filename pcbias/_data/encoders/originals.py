@@ -11,7 +11,7 @@ from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
 from pcbias._data.encoders.files import IMAGES, TEXT, EncoderFiles, find
 from pcbias._data.gather import Chosen, as_pictures, gather
-from pcbias._data.readers.formats.images import square
+from pcbias._data.readers.images import square
 from pcbias._data.readers.part import Numbers, Texts
 
 _THUMBNAIL = 64

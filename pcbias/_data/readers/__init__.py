@@ -6,5 +6,5 @@ Data moves through three steps, in one direction.
 2. `columns.py` gives a table's columns their roles, and `rows.py` makes examples of its rows.
 3. `_data/assemble.py` chooses the classes and splits, and makes the `Dataset`.
 
-`paths.py` works out which format a file or a folder has.
+`paths.py` works out which format a file or a folder has. `images.py` decodes the images of any.
 """

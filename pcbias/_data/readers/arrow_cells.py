@@ -11,7 +11,7 @@ import numpy as np
 
 from pcbias._base.errors import InputError
 from pcbias._data.readers.columns import Kind, Labels, Table, key
-from pcbias._data.readers.formats.images import pictures
+from pcbias._data.readers.images import pictures
 from pcbias._data.readers.labels import check_labels
 from pcbias._data.readers.part import Numbers, Pictures, block_rows, channels_first, check_inputs
 

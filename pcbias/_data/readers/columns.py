@@ -291,11 +291,13 @@ def _same_classes(table: Table, one: int, other: int) -> bool:
 
 def _is_measurement(table: Table, column: int) -> bool:
     """Whether the values of a column that is named like an identifier show that it is none."""
-    if table.kinds[column] is not Kind.NUMBER:
+    name = key(table.names[column])
+    # R names the copies of a row 1.1, 1.2 and so on.
+    if table.kinds[column] is not Kind.NUMBER or _IDENTIFIERS[2].fullmatch(name):
         return False
     if table.has_fractions(column):
         return True
-    if not _MAYBE_A_COUNT.fullmatch(key(table.names[column])):
+    if not _MAYBE_A_COUNT.fullmatch(name):
         return False
     values = table.whole_numbers(column)
     return values is None or 2 * len(np.unique(values)) <= len(values)

@@ -28,7 +28,7 @@ from pcbias._data.readers.files import (
     some,
     walk,
 )
-from pcbias._data.readers.formats.images import pictures
+from pcbias._data.readers.images import pictures
 from pcbias._data.readers.part import Part, Unlabelled
 from pcbias._data.readers.splits import (
     TEST,

@@ -16,7 +16,7 @@ from pcbias._conditions.data import Data
 from pcbias._data.readers import columns
 from pcbias._data.readers.columns import Kind, Roles, Table, key, positions
 from pcbias._data.readers.files import is_image, names_an_image, printable, some, walk
-from pcbias._data.readers.formats.images import pictures
+from pcbias._data.readers.images import pictures
 from pcbias._data.readers.part import Part
 from pcbias._data.readers.rows import labelled_rows, split_by_column
 from pcbias._data.readers.splits import TRAIN, split_by_row, split_of

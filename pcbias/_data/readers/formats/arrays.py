@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._data.readers.formats.images import pictures
+from pcbias._data.readers.images import pictures
 from pcbias._data.readers.labels import with_fillers, with_gaps
 from pcbias._data.readers.part import Numbers, Part, Pictures, channels_first, check_inputs
 

@@ -1,1 +1,0 @@
-from pcbias._data.dataset import OUTLINES  # noqa: F401  # moved

@@ -82,7 +82,7 @@ def table_under(
 ) -> TextTable:
     """The examples among `cells`, which are all the rows under the header."""
     names = header.names
-    summary = (f"{path.name} {header.note}.",) if header.note else ()
+    summary: tuple[str, ...] = (f"{path.name} {header.note}.",) if header.note else ()
     cells = cells.only(~_filler(cells, names))
     if len(unnamed := _lines_with_unnamed_cells(cells, len(names))):
         notes += (

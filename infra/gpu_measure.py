@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from pcbias._conditions.condition import Condition
-from pcbias._models.classifier import Classifier
 from pcbias._store.store import Store
 from pcbias._sweep.sweep import plan_of
 from pcbias._training.device import apply_precision, autocast, gpu_obstacle
@@ -56,7 +55,7 @@ def layouts(tiny: bool) -> dict[str, float]:
         c = Condition.of(model="stvgg", precision=precision, filter_scale=0.1 if tiny else 1)
         apply_precision(c, device)
         torch.backends.cudnn.benchmark = tuned
-        network = Classifier.of(c).build(c, (3, 32, 32), 5, np.random.default_rng(0)).to(device)
+        network = c.part("model").build(c, (3, 32, 32), 5, np.random.default_rng(0)).to(device)
         network.to(memory_format=layout)
         for passes in (1, 1) if tiny else (10, 50):  # The first round warms up.
             started = time.perf_counter()

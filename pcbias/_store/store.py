@@ -338,14 +338,6 @@ class Store:
         random_id = files.read(_IDENTITY).hex() if files.exists(_IDENTITY) else ""
         return digest({"id": random_id, "at": self.location})
 
-    # moved: old spellings, until every caller has followed.
-
-    @property
-    def ledger(self) -> "Store":
-        return self
-
-    read, survey = read_members, inventory  # moved
-
 
 def is_reserved(name: str) -> bool:
     """Whether a store may use this name at its top. It leaves out built-in measurements."""

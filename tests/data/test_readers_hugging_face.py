@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from helpers import quickly
-from pcbias import Data, Grid, InputError, Sweep
+from pcbias import Data, Grid, InputError, Recorder, Sweep
 from pcbias._data.loading import load
 
 X = np.random.default_rng(0).standard_normal((40, 3))
@@ -82,6 +83,12 @@ def test_splits_go_by_name_and_hidden_labels_are_passed_over(datasets, make, tmp
     with pytest.warns(UserWarning, match="has no labels"):
         scores = quickly(Sweep("pets", quick=grid), tmp_path).scores()
     assert set(scores.class_name) == set(NAMES) and (scores.split == "train").sum() == 30
+
+
+def test_a_recorder_needs_the_splits_apart(datasets, make, tmp_path):
+    data = Data(datasets.DatasetDict(train=make(x=X.tolist())))
+    with pytest.raises(InputError, match=r"Data\(train, test=test\)"):
+        Recorder(torch.nn.Linear(3, 2), data, name="loop", epochs=1, store=tmp_path)
 
 
 def test_what_cant_be_read_is_named(datasets, make):

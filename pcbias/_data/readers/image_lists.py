@@ -244,4 +244,4 @@ def _once_each(part: Part) -> tuple[Part, np.ndarray]:
 
 def _folded(name: str) -> str:
     """Windows and macOS take names that differ in letter case or in accents' spelling as one."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", printable(name)).casefold()

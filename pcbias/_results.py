@@ -13,6 +13,7 @@ from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import count
 from pcbias._conditions.condition import TORCHVISION, Condition
 from pcbias._conditions.user_code.code import UserCode, capture, short_name
+from pcbias._measurements._stored import table_named
 from pcbias._models.user import Network
 from pcbias._store.schemas import DESCRIPTIONS
 from pcbias._store.store import Store
@@ -65,7 +66,7 @@ class Results:
         A keyword keeps the rows that have its value, or any of a list of values. It may name one of
         the table's columns, a setting, `sweep`, `dataset` or `condition`.
         """
-        return self._store.despite_damage(lambda: self._table(name, where))
+        return self._store.despite_damage(lambda: self._table(table_named(name), where))
 
     def figure(self, name: str, /, **where: object) -> "Figure":
         """A figure of the report, drawn anew. `table("figures")` lists them.

@@ -57,7 +57,7 @@ def _versions(name: str, selection: Selection) -> list[str]:
 
 
 def _version(name: str, selection: Selection) -> str:
-    """The version of a table that the latest runs asked for."""
+    """The version of a table that the latest runs asked for, at its default cadence if it can."""
     if not (stored := _versions(name, selection)):
         raise InputError(f'Nothing has been stored in {name}. Give a sweep measure=["{name}"].')
     rows = [row for study in selection.studies for row in study.rows.values()]
@@ -65,13 +65,13 @@ def _version(name: str, selection: Selection) -> str:
         if asked := [t for t in stored if any(t in row["measurements"] for row in among)]:
             stored = asked
             break
-    if len(stored) > 1:
+    if len(stored) > 1 and name not in stored:
         names = ", ".join(table if "@" in table else f"{table}@default" for table in stored)
         raise InputError(
             f"The store has several versions of {name}: {names}. "
             "Give one by its full name, or choose a sweep with sweep=."
         )
-    return stored[0]
+    return name if name in stored else stored[0]
 
 
 def _by_member(table: str, selection: Selection) -> Iterator[pa.Table]:

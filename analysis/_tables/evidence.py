@@ -12,10 +12,11 @@ import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import least_to_most
+from pcbias._conditions.catalogue import without_version
 from pcbias._conditions.condition import CHOOSERS, LEARNING_TABLES, SETTINGS, Condition
 from pcbias._conditions.rules import format_value
 from pcbias._conditions.user_code.code import short_name
-from pcbias._measurements._stored import has_labels, row_labels
+from pcbias._measurements._stored import among, has_labels, row_labels, table_named
 from pcbias._store.datasets import is_filled
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import SPLITS, stacked, to_array
@@ -80,21 +81,17 @@ class StoredEnsemble:
     def read(self, table: str, column: str, /, **where: object) -> np.ndarray:
         """A column as [members, rows of a member, ...], from the rows that have these values."""
         tables = self.study.rows[self.id]["measurements"]
-        # A built-in measurement's plain name means its default cadence, if that was asked for.
-        asked = {short_name(name): name for name in tables} | {name: name for name in tables}
-        if (table := getattr(table, "name", table)) not in asked:
-            raise unknown("table of this ensemble", table, asked)
+        if (stored := among(table := table_named(table), tables)) is None:
+            raise unknown("table of this ensemble", table, list(map(without_version, tables)))
         parts, by = [], list[str]()
-        names = (
-            None if has_labels(asked[table]) else list(dict.fromkeys(["member", column, *where]))
-        )
-        for rows in self.store.read_members(asked[table], self.id, self.members, names):
+        names = None if has_labels(stored) else list(dict.fromkeys(["member", column, *where]))
+        for rows in self.store.read_members(stored, self.id, self.members, names):
             if absent := [name for name in (column, *where) if name not in rows.column_names]:
-                (whole,) = self.store.read_members(asked[table], self.id, self.members[:1])
+                (whole,) = self.store.read_members(stored, self.id, self.members[:1])
                 raise unknown(f"column of {table}", absent[0], whole.column_names)
             if len(rows := rows_with(table, rows, where)):
                 # The columns that tell a member's rows apart, in a measurement of the user's.
-                by = [] if names else ["epoch", *row_labels(asked[table], rows.schema)]
+                by = [] if names else ["epoch", *row_labels(stored, rows.schema)]
                 parts.append(rows.select(list(dict.fromkeys(["member", column, *by]))))
         counts = Counter(member for rows in parts for member in rows["member"].to_pylist())
         if len(counts) != len(self.members) or len(set(counts.values())) != 1:
@@ -217,7 +214,7 @@ class Evidence:
         for id, condition in conditions.items():
             asked = rows[id]["measurements"]
             if (
-                needs in map(short_name, asked)
+                among(needs, asked)
                 and all(id in ids for ids in chosen)
                 and (where is None or where(condition))
                 and (kept := self.inventory.measured(id, asked))

@@ -7,6 +7,7 @@ import pkgutil
 from collections.abc import Sequence
 
 from pcbias._conditions.part import Part
+from pcbias._conditions.user_code.code import short_name
 
 _LISTED: dict[str, tuple[str, Sequence[str]]] = {}
 
@@ -35,3 +36,8 @@ def built_in(kind: str) -> dict[str, Part]:
 
 def part_named(kind: str, label: str) -> Part:
     return built_in(kind).get(label) or users_class(kind).unlisted(label)
+
+
+def without_version(table: str) -> str:
+    """A measurement's table as readers name it. A built-in one's cadence is no version."""
+    return table if short_name(table) in built_in("measurement") else short_name(table)

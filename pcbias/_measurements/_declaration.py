@@ -78,12 +78,16 @@ class Measurement(Part):
         given = self.function
         return given if isinstance(given, type) and issubclass(given, Probe) else SnapshotProbe
 
+    @property
+    def built_in_table(self) -> str:
+        usual = self.cadence == find_measurement(self.name).cadence
+        return self.name if usual else f"{self.name}@{self.cadence}"
+
     def resolve(self, capture: Captures) -> PlannedMeasurement:
         """The table's name covers all that decides its rows, so rows that differ never mix."""
         cadence = self.cadence
         if self.built_in:
-            usual = cadence == find_measurement(self.name).cadence
-            return PlannedMeasurement(self.name if usual else f"{self.name}@{cadence}", cadence)
+            return PlannedMeasurement(self.built_in_table, cadence)
         code, values = self.label(capture), self.combinations()
         options = {cadence.option: cadence.spacing, "by": self.by, "parameters": values}
         if self.version is None:

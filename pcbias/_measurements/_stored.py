@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._conditions.catalogue import built_in
+from pcbias._conditions.catalogue import built_in, without_version
 from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import short_name
 from pcbias._measurements._declaration import Measurement, find_measurement
@@ -17,6 +17,19 @@ from pcbias._measurements._snapshot import LABELS
 def built_in_tables() -> list[str]:
     """The built-in measurements' tables, at their default cadences."""
     return [name for name in built_in("measurement") if not find_measurement(name).probe.on_head]
+
+
+def table_named(given: object) -> str:
+    """The name that a reader means by a table's name, or by a measurement itself."""
+    if not isinstance(given, Measurement):
+        return str(given)
+    return given.built_in_table if given.built_in else given.name
+
+
+def among(given: object, tables: Iterable[str]) -> str | None:
+    """Which of a condition's tables is meant. A built-in's plain name is its default cadence."""
+    name = table_named(given).removesuffix("@default")
+    return next((table for table in tables if name in (table, without_version(table))), None)
 
 
 def tidy(table: str, files: Iterable[pa.Table], condition: Condition) -> Iterable[pa.Table]:

@@ -15,7 +15,7 @@ from pcbias._training.seeds import Seeds
 def trained_network(store: Store, id: str, condition: Condition, member: int) -> nn.Module:
     member, table = WHOLE.parse("member", member), "weights"
     if member not in (stored := store.inventory().measured(id, [table])):
-        remedy = 'Run its sweep with measure=["weights"]'
+        remedy = 'Run its sweep with measure=["weights"], at the default cadence'
         if stored:
             remedy = f"They are stored for {spans(stored)}"
         elif not condition.classifier:

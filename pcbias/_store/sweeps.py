@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from pcbias._conditions.catalogue import without_version
 from pcbias._conditions.condition import digest
-from pcbias._conditions.user_code.code import short_name
 from pcbias._store.descriptions import now_after, path_of, read_small
 from pcbias._store.files import Damaged, Files
 from pcbias._store.schemas import Row, from_rows
@@ -92,9 +92,8 @@ def _rows(sweep: str, runs: list[Run]) -> list[Row]:
 
 
 def _measurements(asks: list[_Request]) -> list[str]:
-    """The tables of them all. Where several name one measurement, the newest gives its tables."""
-    newest = {short_name(table): ask for ask in asks for table in ask.measurements}
-    return [t for name, ask in newest.items() for t in ask.measurements if short_name(t) == name]
+    """The tables of them all. Where several name one measurement, the newest gives its version."""
+    return list({without_version(t): t for ask in asks for t in ask.measurements}.values())
 
 
 def _latest(runs: list[Run]) -> list[Run]:

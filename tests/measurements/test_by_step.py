@@ -218,11 +218,13 @@ def test_a_long_curve_is_thinned_for_mlflow_alone(tmp_path, monkeypatch):
 
 
 def test_an_experiment_reads_rows_by_step_beside_a_default_table(tmp_path):
-    found = []
+    found, sixth = [], pcbias.measurement("gradient_scale", steps=6)
 
     @pcbias.experiment(measure=[pcbias.measurement(clock, steps=6, by="sign"), "gradient_scale"])
     def look(evidence):
-        found.extend(evidence.ensembles(needs="projections"))
+        found.extend(evidence.ensembles(needs="projections@steps-6"))
+        assert not evidence.ensembles(needs="projections")
+        assert len(evidence.ensembles(needs=sixth)) == 1
         yield from ()
 
     more = (pcbias.measurement(name, steps=6) for name in ("projections", "gradient_scale"))
@@ -230,7 +232,11 @@ def test_an_experiment_reads_rows_by_step_beside_a_default_table(tmp_path):
     ensemble, steps = found[0], np.array([0, 6, 12, 15])
     values = ensemble.read("clock", "value") - np.arange(4)[:, None]
     assert (values == np.outer(steps, [-1, 1]).ravel()).all()
-    assert (ensemble.read("projections", "step", pcs=1) == steps).all()
+    assert (ensemble.read("projections@steps-6", "step", pcs=1) == steps).all()
+    with pytest.raises(InputError, match="projections@steps-6"):
+        ensemble.read("projections", "step")
+    assert (ensemble.read(sixth, "step", layer=1) == steps).all()
+    assert (ensemble.read("gradient_scale@default", "step", layer=1) == LOG).all()
     assert (ensemble.read("gradient_scale", "step", layer=1) == LOG).all()
     assert (ensemble.read("gradient_scale@steps-6", "step", layer=1) == steps).all()
 
@@ -239,8 +245,8 @@ def test_held_out_by_step_leaves_the_scores_that_need_its_default(tmp_path):
     results = quickly(sweep(pcbias.measurement("held_out", steps=4), holdout=0.5), tmp_path)
     assert results.scores().held_out_accuracy.notna().all()
     assert set(results.table("held_out@steps-4").step) == {0, 4, 8, 9}
-    with pytest.raises(InputError, match="held_out@default, held_out@steps-4"):
-        results.table("held_out")
+    assert "step" not in results.table("held_out")
+    assert "step" in results.table(pcbias.measurement("held_out", steps=4))
 
 
 def test_a_member_that_diverges_within_an_epoch_is_not_a_fault(tmp_path):

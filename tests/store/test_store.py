@@ -197,8 +197,8 @@ def test_a_failure_is_retried_and_never_replaces_a_result(tmp_path, capsys):
 def test_a_sweep_keeps_every_cadence_of_a_measurement_and_only_its_newest_version(tmp_path):
     a, b = (Store(str(tmp_path / name), create=True) for name in "ab")
     asked = {"condition": "a" * 16, "members": 1, "analysis": "loc"}
-    a.add_sweep("s", [asked | {"measurements": ["curves", "mine@1"]}])
-    b.add_sweep("s", [asked | {"measurements": ["held_out", "held_out@steps-5", "mine@2"]}])
+    a.add_sweep("s", [asked | {"measurements": ["curves", "held_out", "mine@1"]}])
+    b.add_sweep("s", [asked | {"measurements": ["held_out@steps-5", "mine@2"]}])
     collect(a, b)
     (row,) = b.sweeps()
     assert sorted(row["measurements"]) == ["curves", "held_out", "held_out@steps-5", "mine@2"]

@@ -12,22 +12,22 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from pcbias._conditions.condition import LEARNING_TABLES
+from pcbias._store.meanings import CONDITION as CONDITION
+from pcbias._store.meanings import DATA_ID as DATA_ID
+from pcbias._store.meanings import DATASET as DATASET
+from pcbias._store.meanings import SPLIT as SPLIT
+from pcbias._store.meanings import SWEEP as SWEEP
+from pcbias._store.meanings import column as column
+from pcbias._store.meanings import number as number
+from pcbias._store.meanings import row_for_each
+from pcbias._store.meanings import text as text
+from pcbias._store.meanings import whole as whole
 from pcbias._store.schemas import Row
 from pcbias.analysis._stats.interval import Interval, as_columns
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._tables.selection import Selection
 
 Given: TypeAlias = Iterable[Row] | pa.Table  # Rows as dicts, or an Arrow table if they are many.
-
-
-def column(kind: pa.DataType, name: str, meaning: str) -> pa.Field:
-    """The meaning goes into the Parquet file, as the field's metadata."""
-    return pa.field(name, kind, metadata={"description": meaning})
-
-
-text = functools.partial(column, pa.string())
-whole = functools.partial(column, pa.int64())
-number = functools.partial(column, pa.float64())
 
 
 def interval(
@@ -41,11 +41,6 @@ def interval(
     ]
 
 
-CONDITION = text("condition", "The condition's id, as in the table conditions")
-SWEEP = text("sweep", "The sweep's name")
-DATASET = text("dataset", "The dataset's name")
-DATA_ID = text("data_id", "The dataset's id, as in the table datasets")
-SPLIT = text("split", "train or test")
 MEMBERS = whole("members", "The number of members that the statistics use")
 
 
@@ -77,7 +72,7 @@ class DerivedTable:
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema(self.columns, {"description": f"A row for each {self.row}"})
+        return row_for_each(self.row, *self.columns)
 
     def compute(self, selection: Selection, further_rows: Iterable[Row] = ()) -> pa.Table:
         """The whole table. `further_rows` are those that experiments gave."""

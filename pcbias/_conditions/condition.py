@@ -45,8 +45,9 @@ _SAME_NETWORKS = "epochs", "precision", "convergence_every", OUTDATED
 SETTINGS: dict[str, Setting] = {}  # The general ones and those of the built-in parts, in order.
 
 
-def _general(default: Value, rule: Rule, **more: Any) -> Any:
-    return dataclasses.field(default=default, metadata={"is": Setting(default, rule, **more)})
+def _general(default: Value, rule: Rule, means: str, **more: Any) -> Any:
+    setting = Setting(default, rule, means, **more)
+    return dataclasses.field(default=default, metadata={"is": setting})
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -58,25 +59,61 @@ class Condition:
     leaves old ids as they are. A better default is chosen by the plan, and stored as a setting.
     """
 
-    model: str = _general("linear", choice())
-    init: str = _general("glorot", choice("glorot", "he", "variant"))
-    standardise: str = _general(BY_CHANNEL, choice(BY_CHANNEL, "global", "none"), quiet=True)
-    transform: str = _general("none", choice("none"), quiet=True)
-    flip: bool = _general(False, FLAG)
-    crop: int = _general(0, WHOLE)
-    loss: str = _general("cross-entropy", choice())
-    optimizer: str = _general("sgd", choice())
-    lr: float = _general(0.001, POSITIVE)
-    schedule: str = _general("steps", choice("steps", "cosine", "linear"), quiet=True)
-    warmup: int = _general(0, WHOLE)
-    lr_decay: float = _general(1.0, FACTOR, when=lambda c: c.schedule == "steps")
-    lr_decay_every: int = _general(600, COUNT, when=lambda c: c.lr_decay != 1)
-    weight_decay: float = _general(0.0, NON_NEGATIVE)
-    batch_size: int = _general(100, COUNT)
-    epochs: int = _general(10, COUNT)
-    precision: str = _general("float32", choice("float32", "float64", "tf32", "bfloat16"))
-    convergence_every: int = _general(0, WHOLE)
-    seed: int = _general(0, WHOLE)
+    model: str = _general(
+        "linear",
+        choice(),
+        "The network: a built-in name, a user's NAME@HASH, or recorded:… for a user's own loop",
+    )
+    init: str = _general(
+        "glorot", choice("glorot", "he", "variant"), "How the weights start: glorot, he or variant"
+    )
+    standardise: str = _general(
+        BY_CHANNEL,
+        choice(BY_CHANNEL, "global", "none"),
+        "How inputs are scaled: by channel, global or none",
+        quiet=True,
+    )
+    transform: str = _general(
+        "none",
+        choice("none"),
+        "A user's transform of the inputs, as NAME@HASH, or none",
+        quiet=True,
+    )
+    flip: bool = _general(False, FLAG, "Whether training images are mirrored at random")
+    crop: int = _general(0, WHOLE, "Pixels of padding for random crops of training images")
+    loss: str = _general("cross-entropy", choice(), "cross-entropy, squared, or a user's NAME@HASH")
+    optimizer: str = _general("sgd", choice(), "sgd or adamw")
+    lr: float = _general(0.001, POSITIVE, "The learning rate")
+    schedule: str = _general(
+        "steps",
+        choice("steps", "cosine", "linear"),
+        "How the rate falls: in steps, cosine or linear",
+        quiet=True,
+    )
+    warmup: int = _general(0, WHOLE, "Steps over which the rate first rises from zero")
+    lr_decay: float = _general(
+        1.0,
+        FACTOR,
+        "The rate is divided by this every lr_decay_every steps",
+        when=lambda c: c.schedule == "steps",
+    )
+    lr_decay_every: int = _general(
+        600, COUNT, "Steps between two divisions of the rate", when=lambda c: c.lr_decay != 1
+    )
+    weight_decay: float = _general(
+        0.0, NON_NEGATIVE, "Weight decay, on weight matrices and filters"
+    )
+    batch_size: int = _general(100, COUNT, "Examples in each step")
+    epochs: int = _general(10, COUNT, "Passes over the training split")
+    precision: str = _general(
+        "float32",
+        choice("float32", "float64", "tf32", "bfloat16"),
+        "The arithmetic's type of float",
+    )
+    convergence_every: int = _general(
+        0, WHOLE, "Steps between records of convergence. 0 doubles the gap"
+    )
+    seed: int = _general(0, WHOLE, "Another value gives other members")
 
     # The settings that parts declare, where they aren't at their defaults.
     of_parts: tuple[tuple[str, Value], ...] = ()

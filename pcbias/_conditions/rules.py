@@ -58,6 +58,7 @@ class Rule:
 class Setting:
     default: Value
     rule: Rule
+    means: str  # For its column of `conditions`.
     when: Callable[[Settings], object] = lambda _: True  # Whether it has an effect.
     quiet: bool = False  # Whether a sweep's summary leaves it out at its default.
     implies: Mapping[str, Value] = field(default_factory=dict)  # Unless a grid gives those too.

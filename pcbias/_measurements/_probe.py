@@ -16,7 +16,7 @@ from pcbias._conditions.user_code.calling import seeded
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._cadence import LAST, Cadence, Moment
-from pcbias._store.schemas import build, per_step
+from pcbias._store.schemas import STEP_KEYS, build
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
@@ -179,7 +179,7 @@ class Probe:
 
     def _table_schema(self) -> pa.Schema:
         """A table of the trained network alone gains `epoch` and `step` at any other cadence."""
-        return self.schema if self._cadence == LAST else pa.unify_schemas([per_step(), self.schema])
+        return self.schema if self._cadence == LAST else pa.unify_schemas([STEP_KEYS, self.schema])
 
     def _column(self, key: str, rows: list[int]) -> np.ndarray:
         values = [record[key] for record in self._records]

@@ -17,12 +17,12 @@ from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.dataset import example_shape
 from pcbias._measurements._cadence import LAST, Cadence, Moment
 from pcbias._measurements._probe import Keys, Probe, Setup, Stack
-from pcbias._store.schemas import per_step, stacked
+from pcbias._store.schemas import STEP_KEYS, stacked
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-KEYS = per_step().names  # The columns that pcbias adds.
+KEYS = STEP_KEYS.names  # The columns that pcbias adds.
 LABELS = b"by"  # In the table's Parquet metadata: the columns that tell an epoch's rows apart.
 
 
@@ -167,7 +167,7 @@ def _as_table(
             'and name it in the decorator, as in @pcbias.measurement(by="layer")'
         )
     table = {
-        k: pa.repeat(pa.scalar(v, per_step().field(k).type), len(rows)) for k, v in keys.items()
+        k: pa.repeat(pa.scalar(v, STEP_KEYS.field(k).type), len(rows)) for k, v in keys.items()
     }
     table |= {key: pa.repeat(value, len(rows)) for key, value in parameters.items()}
     for key, values in columns.items():

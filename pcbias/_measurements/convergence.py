@@ -22,6 +22,7 @@ from pcbias._data.spectrum import CENTRED, UNCENTRED
 from pcbias._measurements._cadence import LOG_STEPS, Cadence, Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Sizes, Stack
+from pcbias._store.meanings import list_of
 from pcbias._store.schemas import per_step, to_array
 from pcbias._theory.scope import covers_loss
 
@@ -33,7 +34,15 @@ _EXAMPLES = 64  # The Jacobian is averaged over this many, evenly spaced through
 
 @measurement(steps="log")
 class Convergence(Probe):
-    schema = per_step(weights=pa.list_(pa.list_(pa.float32())), distance=pa.list_(pa.float32()))
+    schema = per_step(
+        "member and recorded step",
+        list_of(
+            pa.list_(pa.float32()),
+            "weights",
+            "The product of the layers, or else the mean Jacobian, by class and uncentred PC",
+        ),
+        list_of(pa.float32(), "distance", "Its distance from the optimum by PC, if there is one"),
+    )
 
     @staticmethod
     def cadence_under(condition: Condition, asked: Cadence) -> Cadence:

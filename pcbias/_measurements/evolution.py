@@ -18,6 +18,7 @@ from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Setup, Stack
 from pcbias._measurements._stored import exploded
 from pcbias._measurements.gradient_scale import above
+from pcbias._store.meanings import list_of
 from pcbias._store.schemas import per_step
 from pcbias._theory.scales import scales
 from pcbias._theory.scope import follows_eq4_unlinearised
@@ -26,12 +27,22 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _PCS = 100
-_COLUMNS = ("weights", "eq4", "eq5")
+_COLUMNS = {
+    "weights": "The product of the layers",
+    "eq4": "Its forecast from the same start, with the gradient's scale held constant (Eq. 4)",
+    "eq5": "Its forecast with the network's own scale at each step (Eq. 5)",
+}
 
 
 @measurement(steps="log")
 class Evolution(Probe):
-    schema = per_step(**dict.fromkeys(_COLUMNS, pa.list_(pa.list_(pa.float64()))))
+    schema = per_step(
+        "member and recorded step",
+        *(
+            list_of(pa.list_(pa.float64()), name, f"{meaning}, by class and top uncentred PC")
+            for name, meaning in _COLUMNS.items()
+        ),
+    )
 
     @staticmethod
     def suits(condition: Condition) -> bool:
@@ -43,7 +54,7 @@ class Evolution(Probe):
 
     @staticmethod
     def tidy(files: Iterable[pa.Table], condition: Condition) -> Iterable[pa.Table]:
-        return exploded(files, _COLUMNS, output=0, pc=1)
+        return exploded(files, list(_COLUMNS), output=0, pc=1)
 
     def __init__(self, setup: Setup, cadence: Cadence) -> None:
         import torch

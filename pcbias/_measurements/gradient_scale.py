@@ -9,25 +9,37 @@ import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
 from pcbias._conditions.condition import Condition
 from pcbias._measurements._cadence import Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Stack
+from pcbias._store.meanings import int32, number
 from pcbias._store.schemas import per_step
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_COLUMNS = [f"{m}_{part}" for m in "ab" for part in ("mean", "diagonal", "off_diagonal")]
+_COLUMNS = {
+    f"{letter}_{part}": f"{meaning} of {matrix}"
+    for letter, matrix in (
+        ("a", "S Sᵀ, where S is the product of the layers above"),
+        ("b", "Pᵀ P, where P is the product of the layers below"),
+    )
+    for part, meaning in (
+        ("mean", "The mean of the diagonal"),
+        ("diagonal", "The standard deviation of the diagonal"),
+        ("off_diagonal", "The root mean square off the diagonal"),
+    )
+}
 
 
 @measurement(steps="log")
 class GradientScale(Probe):
-    """For A_l and B_l: the diagonal's mean and spread, and the root mean square of the rest."""
-
-    schema = per_step(layer=pa.int32(), **dict.fromkeys(_COLUMNS, pa.float64()))
+    schema = per_step(
+        "member, recorded step and layer",
+        int32("layer", "The layer, from 1"),
+        *(number(name, meaning) for name, meaning in _COLUMNS.items()),
+    )
 
     @staticmethod
     def suits(condition: Condition) -> bool:

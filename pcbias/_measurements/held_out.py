@@ -9,6 +9,7 @@ from pcbias._conditions.condition import Condition
 from pcbias._measurements._cadence import Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Keys, Probe, Sizes, Stack
+from pcbias._store.meanings import EXAMPLE, SPLIT, float32, int32
 from pcbias._store.schemas import SPLITS, build, per_member
 
 _BY_EXAMPLE = "confidence", "predicted", "predicted_confidence"
@@ -17,11 +18,12 @@ _BY_EXAMPLE = "confidence", "predicted", "predicted_confidence"
 @measurement(every="last")
 class HeldOut(Probe):
     schema = per_member(
-        split=pa.string(),
-        example=pa.int32(),
-        confidence=pa.float32(),
-        predicted=pa.int32(),
-        predicted_confidence=pa.float32(),
+        "member under holdout, and example that it never saw",
+        SPLIT,
+        EXAMPLE,
+        float32("confidence", "The trained network's probability of the example's label"),
+        int32("predicted", "The class that it predicts"),
+        float32("predicted_confidence", "Its probability of that class"),
     )
 
     @staticmethod

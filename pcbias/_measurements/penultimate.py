@@ -10,13 +10,20 @@ from pcbias._measurements._cadence import Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Sizes, Stack
 from pcbias._measurements._stored import exploded
+from pcbias._store.meanings import int32, list_of
 from pcbias._store.schemas import per_step
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, neighbours_agree
 
 
 @measurement(every="last")
 class Penultimate(Probe):
-    schema = per_step(neighbours=pa.int32(), discriminability=pa.list_(pa.float32()))
+    schema = per_step(
+        "member and count of neighbours",
+        int32("neighbours", "How many nearest neighbours are taken, in the last hidden layer"),
+        list_of(
+            pa.float32(), "discriminability", "Their share with its label, by training example"
+        ),
+    )
 
     @staticmethod
     def suits(condition: Condition) -> bool:

@@ -6,7 +6,6 @@ The counts are 1, 10, 100 and 1,000, or as evenly spaced up to the most that the
 from collections.abc import Iterator
 
 import numpy as np
-import pyarrow as pa
 
 from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Preparer
@@ -14,6 +13,7 @@ from pcbias._data.spectrum import log_spaced
 from pcbias._measurements._cadence import Cadence, Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Setup, Stack
+from pcbias._store.meanings import int32, number
 from pcbias._store.schemas import per_step
 
 _ROWS = 2000
@@ -22,7 +22,11 @@ _MOST_PCS = 1000  # Or a third of the dimensions, if that is fewer.
 
 @measurement(by="pcs")
 class Projections(Probe):
-    schema = per_step(pcs=pa.int32(), accuracy=pa.float64())
+    schema = per_step(
+        "member, epoch and count of PCs",
+        int32("pcs", "The number of top PCs that the test split is projected onto"),
+        number("accuracy", "The accuracy on that projection"),
+    )
 
     @staticmethod
     def extras(condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:

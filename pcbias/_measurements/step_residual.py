@@ -5,13 +5,12 @@ import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import pyarrow as pa
-
 from pcbias._conditions.condition import Condition
 from pcbias._measurements._cadence import Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Stack
 from pcbias._measurements.gradient_scale import above
+from pcbias._store.meanings import number
 from pcbias._store.schemas import per_step
 from pcbias._theory.scope import follows_eq4_unlinearised
 
@@ -26,7 +25,12 @@ _FIRST_AND_LAST = 10**9  # More epochs than any run has.
 class StepResidual(Probe):
     """The steps are taken on a float64 copy of the weights, by autograd."""
 
-    schema = per_step(**dict.fromkeys(("rate", "change", "residual"), pa.float64()))
+    schema = per_step(
+        "member, first or last step, and trial rate",
+        number("rate", "The rate of a trial full-batch step: lr, or one of its halves"),
+        number("change", "The norm of that step's change in the product of the layers"),
+        number("residual", "The norm of what the first-order formula (Eq. 2) leaves out of it"),
+    )
 
     @staticmethod
     def suits(condition: Condition) -> bool:

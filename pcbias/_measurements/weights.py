@@ -10,6 +10,7 @@ from pcbias._base.errors import InputError
 from pcbias._measurements._cadence import Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Keys, Probe, Sizes, Stack
+from pcbias._store.meanings import column, list_of, text
 from pcbias._store.schemas import per_member
 
 if TYPE_CHECKING:
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
 @measurement(every="last")
 class Weights(Probe):
     schema = per_member(
-        name=pa.string(), dtype=pa.string(), shape=pa.list_(pa.int64()), bytes=pa.large_binary()
+        "member and tensor of its state_dict",
+        text("name", "The tensor's key"),
+        text("dtype", "Its torch dtype, such as float32"),
+        list_of(pa.int64(), "shape", "Its shape"),
+        column(pa.large_binary(), "bytes", "Its values in row-major order, as raw bytes"),
     )
 
     @staticmethod

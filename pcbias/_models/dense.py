@@ -72,9 +72,17 @@ _dense = functools.partial(
     normalised=_normalised,
     settings={
         "depth": DEPTH,
-        "width": Setting(1024, _WIDTH, lambda c: c.depth > 1 and not c.widths),
-        "widths": Setting("", _WIDTHS, lambda c: c.widths, instead_of="width"),
-        "bias": Setting(False, FLAG),
+        "width": Setting(
+            1024, _WIDTH, "Units in every hidden layer", lambda c: c.depth > 1 and not c.widths
+        ),
+        "widths": Setting(
+            "",
+            _WIDTHS,
+            "Units by hidden layer, such as 512x256, if they differ",
+            lambda c: c.widths,
+            instead_of="width",
+        ),
+        "bias": Setting(False, FLAG, "Whether a dense network has biases"),
     },
 )
 

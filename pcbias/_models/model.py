@@ -21,7 +21,11 @@ from pcbias._data.prepare import Prepared, Preparer
 if TYPE_CHECKING:
     from pcbias._store.schemas import BlockResults
 
-DEPTH = Setting(2, Rule(int, "a whole number from 1 to 1000", lambda v: 1 <= v <= 1000))
+DEPTH = Setting(
+    2,
+    Rule(int, "a whole number from 1 to 1000", lambda v: 1 <= v <= 1000),
+    "Layers, counting the output",
+)
 
 
 class Trainer(Protocol):

@@ -58,7 +58,13 @@ _convolutional = functools.partial(
     layers="convolutional",
     cost=CnnCost,
     check=_check,
-    settings={"filter_scale": Setting(1.0, POSITIVE.within_float32())},
+    settings={
+        "filter_scale": Setting(
+            1.0,
+            POSITIVE.within_float32(),
+            "A factor on a built-in CNN's numbers of filters and units",
+        )
+    },
 )
 
 

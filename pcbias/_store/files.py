@@ -19,6 +19,7 @@ from pcbias._base.environment import cache_folder
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._conditions.condition import digest
 from pcbias._store import parquet
+from pcbias._store.schemas import explained
 
 T = TypeVar("T")
 SET_ASIDE, LOCK = "set-aside", ".lock"
@@ -154,6 +155,8 @@ class Files(ABC):
 
     def write_table(self, name: str, table: pa.Table) -> tuple[int, str]:
         """Returns the file's size and checksum. Hold the lock."""
+        if "/" in name:  # The report's tables are in no folder, and have their meanings already.
+            table = explained(name.partition("/")[0], table)
         self.write(name, content := parquet.encode(table))
         return len(content), parquet.checksum_of(content)
 

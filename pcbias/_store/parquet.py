@@ -91,7 +91,7 @@ def in_folder_schema(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """The table as it is stored in a folder whose files have this `common_schema`."""
     if table.schema == schema:
         return table
-    own = base64.b64encode(table.schema.remove_metadata().serialize())
+    own = base64.b64encode(pa.schema(f.remove_metadata() for f in table.schema).serialize())
     metadata = (table.schema.metadata or {}) | {_OWN_SCHEMA: own}
     return widened(table, schema).replace_schema_metadata(metadata)
 
@@ -107,4 +107,6 @@ def own_schema(stored: pa.Schema) -> pa.Schema:
     if _OWN_SCHEMA not in metadata:
         return stored
     own = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(metadata.pop(_OWN_SCHEMA))))
-    return pa.schema([column for column in own if column.name in stored.names], metadata or None)
+    fields = {column.name: column for column in stored}  # With their meanings.
+    kept = [fields[column.name].with_type(column.type) for column in own if column.name in fields]
+    return pa.schema(kept, metadata or None)

@@ -1,7 +1,6 @@
 """The schemas of the tables that any store may have, and ways to build a table.
 
-A measurement that is made on request keeps its schema in its own file. docs/reference/store.md says
-what each column means.
+A measurement that is made on request keeps its schema in its own file.
 """
 
 import contextlib
@@ -13,127 +12,229 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pcbias._conditions.catalogue import built_in
 from pcbias._conditions.condition import SETTINGS
+from pcbias._conditions.user_code.code import short_name
+from pcbias._store.meanings import (
+    CONDITION,
+    DATA_ID,
+    DATASET,
+    EXAMPLE,
+    SPLIT,
+    SWEEP,
+    column,
+    float32,
+    int32,
+    list_of,
+    number,
+    row_for_each,
+    text,
+    whole,
+    with_fields,
+)
 
 Row = dict[str, Any]
 SPLITS = ("train", "test")
 
-_TEXT, _INT, _FLOAT, _DOUBLE = pa.string(), pa.int32(), pa.float32(), pa.float64()
-_KINDS = {str: _TEXT, int: pa.int64(), float: _DOUBLE, bool: pa.bool_()}
+_TEXT = pa.string()
+_KINDS = {str: _TEXT, int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_MEMBER = int32("member", "The network's number in its condition, as in the table members")
+_EPOCH = int32("epoch", "The epochs trained so far. 0 is the untrained network")
+_STEP = whole("step", "The updates so far. 0 is the untrained network")
+_PC = int32("pc", "The principal component's rank by variance, from 1")
+_OF_STEP = int32("epoch", "The epoch that the latest step belongs to. 0 is before training")
+STEP_KEYS = pa.schema([CONDITION, _MEMBER, _OF_STEP, _STEP])  # They start a measurement's rows.
+PARAMETER = "A parameter of a user's part, or a key of a Recorder's config"
 
 
-def _schema(**columns: pa.DataType) -> pa.Schema:
-    return pa.schema(list(columns.items()))
+def per_member(row: str, *columns: pa.Field) -> pa.Schema:
+    return row_for_each(row, CONDITION, _MEMBER, *columns)
 
 
-def per_member(**columns: pa.DataType) -> pa.Schema:
-    return _schema(condition=_TEXT, member=_INT, **columns)
+def per_step(row: str = "member and recorded step", *columns: pa.Field, **more: Any) -> pa.Schema:
+    return row_for_each(row, *STEP_KEYS, *columns, *(pa.field(*each) for each in more.items()))
 
 
-def per_step(**columns: pa.DataType) -> pa.Schema:
-    return per_member(epoch=_INT, step=pa.int64(), **columns)
+def setting_column(key: str) -> pa.Field:
+    return column(_KINDS[SETTINGS[key].kind], key, SETTINGS[key].means)
 
 
 SCHEMAS: dict[str, pa.Schema] = {
-    "conditions": _schema(
-        condition=_TEXT,
-        dataset=_TEXT,
-        data_id=_TEXT,
-        **{key: _KINDS[setting.kind] for key, setting in SETTINGS.items()},
-        amplified_variance=_DOUBLE,
-        test_spread=_DOUBLE,
-        test_copies=_INT,
-        numerics=_INT,
+    "conditions": row_for_each(
+        "condition: one value of every setting, on one dataset",
+        text("condition", "Its id: a hash of its settings, data_id and numerics"),
+        DATASET,
+        DATA_ID,
+        *map(setting_column, SETTINGS),
+        number("amplified_variance", "The amplified PCs' share of the variance afterwards"),
+        number("test_spread", "The prepared test split's variance over the training split's"),
+        int32("test_copies", "The test examples that are also training examples"),
+        int32("numerics", "Raised when a release of pcbias changes this condition's results"),
     ),
-    "sweeps": _schema(
-        sweep=_TEXT,
-        condition=_TEXT,
-        members=_INT,
-        measurements=pa.list_(_TEXT),
-        analysis=_TEXT,
-        latest=pa.bool_(),
+    "sweeps": row_for_each(
+        "sweep and condition that it has asked for",
+        SWEEP,
+        CONDITION,
+        int32("members", "The members that it last asked for. 0 for a Recorder"),
+        list_of(_TEXT, "measurements", "The tables that it last asked for"),
+        text("analysis", "The sweep's experiment. A user's own starts with user:"),
+        column(pa.bool_(), "latest", "Whether the sweep's latest run asked for the condition"),
     ),
-    "datasets": _schema(
-        dataset=_TEXT,
-        data_id=_TEXT,
-        shape=pa.list_(_INT),
-        classes=pa.list_(_TEXT),
-        train=_INT,
-        test=_INT,
-        notes=pa.list_(_TEXT),
-        names=_TEXT,
+    "datasets": row_for_each(
+        "dataset. Each subsample is a dataset of its own",
+        DATASET,
+        text("data_id", "Its id: a hash of its inputs and labels, whatever their file's name"),
+        list_of(pa.int32(), "shape", "An example's channels, height and width, or features, 1, 1"),
+        list_of(_TEXT, "classes", "The classes' names, by label"),
+        int32("train", "The number of training examples"),
+        int32("test", "The number of test examples"),
+        list_of(_TEXT, "notes", "How the source was read, and any warnings about it"),
+        text("names", "A hash of the names of its examples and classes"),
     ),
-    "examples": _schema(
-        dataset=_TEXT,
-        data_id=_TEXT,
-        split=_TEXT,
-        example=_INT,
-        name=_TEXT,
-        label=_INT,
-        class_name=_TEXT,
-        thumbnail=pa.binary(),
-        critical_pc=_INT,
-        stable_pc=_INT,
-        discriminability=_DOUBLE,
-        neighbours_agree=pa.list_(pa.bool_()),
+    "examples": row_for_each(
+        "dataset and example",
+        DATASET,
+        DATA_ID,
+        SPLIT,
+        EXAMPLE,
+        text("name", "Its file or row in the source"),
+        int32("label", "The number of its class in the source"),
+        text("class_name", "The name of that class"),
+        column(pa.binary(), "thumbnail", "A PNG of up to 64×64, if it is an image"),
+        int32("critical_pc", "The fewest top PCs on which least squares gets it right"),
+        int32("stable_pc", "The fewest top PCs from which least squares stays right"),
+        number("discriminability", "The share of its 50 nearest training examples with its label"),
+        list_of(pa.bool_(), "neighbours_agree", "Whether each of the nearest 100 has its label"),
     ),
-    "texts": _schema(data_id=_TEXT, split=_TEXT, example=_INT, text=_TEXT),
-    "samples": _schema(condition=_TEXT, example=_INT, image=pa.binary()),
-    "forecasts": _schema(condition=_TEXT, split=_TEXT, example=_INT, accessibility=_DOUBLE),
-    "forecast_pcs": _schema(
-        condition=_TEXT, pc=_INT, eigenvalue=_DOUBLE, epochs_to_converge=_DOUBLE, remaining=_DOUBLE
+    "texts": row_for_each(
+        "example that went through a text encoder",
+        DATA_ID,
+        SPLIT,
+        EXAMPLE,
+        text("text", "Its first 500 characters"),
     ),
-    "loc_forecasts": _schema(
-        condition=_TEXT,
-        method=_TEXT,
-        split=_TEXT,
-        outside=_TEXT,
-        r_single=_DOUBLE,
-        accuracy=_DOUBLE,
-        accessibility=pa.list_(_FLOAT),
+    "samples": row_for_each(
+        "amplified condition and one of 8 training images",
+        CONDITION,
+        EXAMPLE,
+        column(pa.binary(), "image", "A PNG of the image as the networks see it"),
     ),
-    "spectra": _schema(
-        data_id=_TEXT,
-        basis=_TEXT,
-        pc=_INT,
-        eigenvalue=_DOUBLE,
-        direction=pa.list_(_DOUBLE),
+    "forecasts": row_for_each(
+        "condition with a forecast in closed form, and example",
+        CONDITION,
+        SPLIT,
+        EXAMPLE,
+        number("accessibility", "The share of epochs in which it is forecast to be correct"),
     ),
-    "assessments": _schema(
-        sweep=_TEXT,
-        data_id=_TEXT,
-        members=pa.int64(),
-        kind=_TEXT,
-        name=_TEXT,
-        caption=_TEXT,
-        content=pa.large_binary(),
+    "forecast_pcs": row_for_each(
+        "condition with a forecast in closed form, and PC",
+        CONDITION,
+        _PC,
+        number("eigenvalue", "The prepared inputs' mean square along the PC"),
+        number("epochs_to_converge", "Epochs until a tenth of its distance to the optimum is left"),
+        number("remaining", "The share of that distance that is left after the last epoch"),
+    ),
+    "loc_forecasts": row_for_each(
+        "condition that pcbias predict has forecast, method and split",
+        CONDITION,
+        text("method", "What the forecast is made from: the spectrum or the kernel"),
+        SPLIT,
+        text("outside", "Why the condition is outside the theory, if it is"),
+        number("r_single", "The forecast of LOC with one network in each half"),
+        number("accuracy", "The forecast of the accuracy after the last epoch"),
+        list_of(pa.float32(), "accessibility", "The forecast of accessibility, by example"),
+    ),
+    "spectra": row_for_each(
+        "dataset, basis and principal component (PC) of the training inputs",
+        DATA_ID,
+        text("basis", "centred or uncentred, then the value of standardise unless it is channel"),
+        _PC,
+        number("eigenvalue", "The standardised data's mean square along the PC"),
+        list_of(pa.float64(), "direction", "The unit vector, over channels, rows and then columns"),
+    ),
+    "assessments": row_for_each(
+        "output of a user's experiment",
+        SWEEP,
+        DATA_ID,
+        whole("members", "The members that it rests on, over all conditions"),
+        text("kind", "png, pdf, table (Parquet) or experiment (JSON, with the claims)"),
+        text("name", "The output's name"),
+        text("caption", "What it shows"),
+        column(pa.large_binary(), "content", "The bytes of its file"),
     ),
     "members": per_member(
-        state=_TEXT,
-        reason=_TEXT,
-        measurements=pa.list_(_TEXT),
-        seconds=_DOUBLE,
-        code=_TEXT,
-        versions=_TEXT,
-        device=_TEXT,
-        host=_TEXT,
+        "member: one independently seeded network of a condition",
+        text("state", "done, diverged or failed. Only those that are done count"),
+        text("reason", "Why it diverged or failed, or when a recorded run stopped early"),
+        list_of(_TEXT, "measurements", "The tables in which its rows are complete"),
+        number("seconds", "Its share of the time that its block of members took"),
+        text("code", "A hash of the source of pcbias that trained it"),
+        text("versions", "The versions of pcbias, Python, torch and numpy that trained it"),
+        text("device", "The device that it trained on"),
+        text("host", "The machine that it trained on"),
     ),
     "accessibility": per_member(
-        split=_TEXT,
-        example=_INT,
-        label=_INT,
-        accessibility=_DOUBLE,
-        confidence=_FLOAT,
-        variability=_FLOAT,
-        margin=_FLOAT,
-        el2n=_FLOAT,
+        "member and example. Scores are null if holdout hid the example from the member",
+        SPLIT,
+        EXAMPLE,
+        int32("label", "The class that it was trained on, after any shuffling or noise"),
+        number("accessibility", "The share of epochs, from 1, after which it was correct"),
+        float32("confidence", "The mean over those epochs of its label's softmax probability"),
+        float32("variability", "The standard deviation of that probability"),
+        float32("margin", "The mean of its label's logit minus the largest other logit"),
+        float32(
+            "el2n", "The distance from the softmax to the one-hot label, a tenth into training"
+        ),
     ),
-    "predictions": per_member(epoch=_INT, split=_TEXT, correct=pa.list_(pa.bool_())),
-    "curves": per_member(epoch=_INT, step=pa.int64(), split=_TEXT, loss=_DOUBLE, accuracy=_DOUBLE),
+    "predictions": per_member(
+        "member, epoch and split",
+        _EPOCH,
+        SPLIT,
+        list_of(pa.bool_(), "correct", "Whether it is right, by example. A tie counts as wrong"),
+    ),
+    "curves": per_member(
+        "member, epoch and split",
+        _EPOCH,
+        whole("step", "The updates so far. Null for a recorded member"),
+        SPLIT,
+        number("loss", "The mean loss over the split, in eval mode"),
+        number("accuracy", "The share of the split that it gets right"),
+    ),
+    "trajectory": per_member(
+        "member of model=diagonal (Deep LDA), and recorded step",
+        _STEP,
+        number("time", "step × lr"),
+        number("loss", "The Rayleigh quotient ℒ, on all the data"),
+        number("quasi_norm", "The sum over features of the weight's size to the power 2 / depth"),
+        number(
+            "balance_drift", "The most that two layers' difference of squares moved, relatively"
+        ),
+        number("scale_error", "The change in ℒ when the first layer is tripled, over 1 + ℒ"),
+        number("radial_gradient", "The size of wᵀ∇ℒ, over 1 + ℒ"),
+        whole("skipped", "The minibatches so far that held one class, and so gave no update"),
+        list_of(pa.float64(), "weights", "The product w of the layers, by feature"),
+    ),
 }
 
 # These describe what was asked for. Every other table has rows by member, under the commit rules.
 DESCRIPTIONS = tuple(name for name, schema in SCHEMAS.items() if "member" not in schema.names)
+
+
+def measurement_schemas() -> dict[str, pa.Schema]:
+    """Of the built-in measurements that have a table of their own name."""
+    probes: dict[str, Any] = {name: p.function for name, p in built_in("measurement").items()}
+    return {name: probe.schema for name, probe in probes.items() if not probe.on_head}
+
+
+def explained(name: str, table: pa.Table) -> pa.Table:
+    """A table of this folder with its columns' meanings, wherever its rows came from."""
+    # A user's measurement has only its first columns from us.
+    ours = SCHEMAS.get(name) or measurement_schemas().get(short_name(name), STEP_KEYS)
+    known = {each.name: each.metadata for each in (*STEP_KEYS, *ours)}
+    other = text("", PARAMETER).metadata if name == "conditions" else None
+    table = table.replace_schema_metadata((table.schema.metadata or {}) | (ours.metadata or {}))
+    found = ((each, known.get(each.name, other)) for each in table.schema)
+    return with_fields(table, (f.with_metadata(words) if words else f for f, words in found))
 
 
 @dataclass
@@ -182,10 +283,10 @@ def from_rows(name: str, rows: Sequence[Row]) -> pa.Table:
 def common_schema(schemas: Iterable[pa.Schema]) -> pa.Schema:
     """Every column of any of them, with the first metadata that it has."""
     columns: dict[str, pa.Field] = {}
-    for column in (column for schema in schemas for column in schema):
-        known = columns.get(column.name, column)
-        kind = _common_type(known.type, column.type)
-        columns[column.name] = pa.field(column.name, kind, True, known.metadata or column.metadata)
+    for each in (each for schema in schemas for each in schema):
+        known = columns.get(each.name, each)
+        kind = _common_type(known.type, each.type)
+        columns[each.name] = pa.field(each.name, kind, True, known.metadata or each.metadata)
     return pa.schema(columns.values())
 
 
@@ -194,7 +295,7 @@ def _common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     if a == b:
         return a
     with contextlib.suppress(pa.ArrowException):
-        both = [_schema(value=a), _schema(value=b)]
+        both = [pa.schema({"value": a}), pa.schema({"value": b})]
         return pa.unify_schemas(both, promote_options="permissive")[0].type
     return _TEXT
 

@@ -261,9 +261,7 @@ def test_what_is_no_loss_is_named():
         pcbias.Grid(loss=averaged)
     with pytest.raises(pcbias.InputError, match="a function of 2 arguments or more"):
         pcbias.loss(lambda logits: logits)
-    with pytest.raises(
-        pcbias.InputError, match=r"instance: pcbias.loss\(CrossEntropyLoss\(\)\)"
-    ):
+    with pytest.raises(pcbias.InputError, match=r"instance: pcbias.loss\(CrossEntropyLoss\(\)\)"):
         pcbias.loss(nn.CrossEntropyLoss)
     with pytest.raises(pcbias.InputError, match="Unknown option 'softmax'"):
         pcbias.loss(softmax=True)(averaged)

@@ -54,14 +54,20 @@ def _obstacle(
 @transform(
     training_only=True,
     settings={
-        "amplify": Setting("none", choice("none", "top", "bottom")),
-        "amplify_share": Setting(0.015, SHARE, _is_on),
+        "amplify": Setting(
+            "none", choice("none", "top", "bottom"), "Which PCs are amplified: none, top or bottom"
+        ),
+        "amplify_share": Setting(0.015, SHARE, "The share of the PCs that are amplified", _is_on),
         "amplify_strength": Setting(
-            10.0, FACTOR.within_float32(), lambda c: _is_on(c) and not c.amplify_to
+            10.0,
+            FACTOR.within_float32(),
+            "The factor on the amplified PCs' amplitude",
+            lambda c: _is_on(c) and not c.amplify_to,
         ),
         "amplify_to": Setting(
             0.0,
             BELOW_ONE,
+            "The share of the variance that they are amplified to",
             lambda c: _is_on(c) and c.amplify_to,
             instead_of="amplify_strength",
             exclusive=True,

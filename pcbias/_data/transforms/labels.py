@@ -14,10 +14,19 @@ from pcbias._data.transforms import Labelled, too_few_pcs, transform
 @transform(
     of_labels=True,
     settings={
-        "labels": Setting("real", choice("real", "shuffled")),
-        "separable": Setting(0, WHOLE),
-        "label_noise": Setting(0.0, BELOW_ONE),
-        "label_seed": Setting(0, WHOLE, lambda c: c.labels == "shuffled" or c.label_noise),
+        "labels": Setting("real", choice("real", "shuffled"), "real or shuffled"),
+        "separable": Setting(
+            0, WHOLE, "If not 0, relabels so that this many top PCs separate the classes"
+        ),
+        "label_noise": Setting(
+            0.0, BELOW_ONE, "The share of training labels flipped to another class"
+        ),
+        "label_seed": Setting(
+            0,
+            WHOLE,
+            "Picks the shuffle and the flips",
+            lambda c: c.labels == "shuffled" or c.label_noise,
+        ),
     },
     when=lambda c: c.labels != "real" or c.separable or c.label_noise,
     along_pcs=lambda c: c.separable,

@@ -35,10 +35,22 @@ def _settle(c: Condition, facts: Facts) -> Condition:
 
 @transform(
     settings={
-        "whiten": Setting("none", choice("none", "zca")),
-        "whiten_eps": Setting(1e-5, NON_NEGATIVE.within_float32(), _is_on),
-        "whiten_rank": Setting(0, WHOLE, _is_on),
-        "whiten_power": Setting(1.0, UP_TO_ONE, _is_on, quiet=True, implies={"whiten": "zca"}),
+        "whiten": Setting("none", choice("none", "zca"), "Whitening of the inputs: none or zca"),
+        "whiten_eps": Setting(
+            1e-5,
+            NON_NEGATIVE.within_float32(),
+            "Added to each eigenvalue, as a share of the inputs' variance",
+            _is_on,
+        ),
+        "whiten_rank": Setting(0, WHOLE, "The most PCs that whitening keeps. 0 keeps all", _is_on),
+        "whiten_power": Setting(
+            1.0,
+            UP_TO_ONE,
+            "How far to whiten, from 0 (raw) to 1 (white)",
+            _is_on,
+            quiet=True,
+            implies={"whiten": "zca"},
+        ),
     },
     when=_is_on,
     title="ZCA-whitened",

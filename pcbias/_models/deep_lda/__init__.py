@@ -97,12 +97,30 @@ DIAGONAL = Model(
     diagonal,
     settings={
         "depth": DEPTH,
-        "scatter": Setting("random", choice("random", "pixels", "pcs")),
-        "features": Setting(5, COUNT, lambda c: c.scatter != "pixels"),
-        "imbalance": Setting(0.0, NON_NEGATIVE, lambda c: c.depth > 1),
-        "activation": Setting("none", choice("none", "relu", "tanh"), lambda c: c.depth > 1),
-        "solver": Setting("descent", choice("descent", "flow")),
-        "steps": Setting(2000, COUNT),
+        "scatter": Setting(
+            "random",
+            choice("random", "pixels", "pcs"),
+            "Deep LDA's scatter matrices: random, or the data's pixels or pcs",
+        ),
+        "features": Setting(
+            5,
+            COUNT,
+            "The size of Deep LDA's random problem, or its top PCs",
+            lambda c: c.scatter != "pixels",
+        ),
+        "imbalance": Setting(
+            0.0, NON_NEGATIVE, "How unequal Deep LDA's layers start", lambda c: c.depth > 1
+        ),
+        "activation": Setting(
+            "none",
+            choice("none", "relu", "tanh"),
+            "What lies between Deep LDA's layers",
+            lambda c: c.depth > 1,
+        ),
+        "solver": Setting(
+            "descent", choice("descent", "flow"), "Deep LDA's gradient descent, or its flow"
+        ),
+        "steps": Setting(2000, COUNT, "Deep LDA's steps of descent"),
     },
     listed_before="seed",
     takes=frozenset({"lr", "seed"}),

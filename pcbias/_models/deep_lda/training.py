@@ -14,19 +14,12 @@ from pcbias._base.version import provenance
 from pcbias._conditions.condition import NO_DATA_ID, Condition
 from pcbias._data.prepare import Prepared
 from pcbias._models.deep_lda.network import Problem, quasi_norm
-from pcbias._store.schemas import BlockResults, build, per_member
+from pcbias._store.schemas import BlockResults, build
 
 BLOW_UP = 1e6  # Of the quasi-norm over its start.
 _TOLERANCES = {"rtol": 1e-11, "atol": 1e-13}
 _MOST_SOLVER_STEPS = 200_000
 _RESCALING = 3.0  # Not a power of two, which would leave the rounding as it was.
-_SCHEMA = per_member(
-    step=pa.int64(),
-    **dict.fromkeys(("time", "loss", "quasi_norm", "balance_drift"), pa.float64()),
-    **dict.fromkeys(("scale_error", "radial_gradient"), pa.float64()),
-    skipped=pa.int64(),
-    weights=pa.list_(pa.float64()),
-)
 
 
 class DiagonalEnsemble:
@@ -71,7 +64,7 @@ class DiagonalEnsemble:
         columns = {key: np.stack([record[key] for record in records]) for key in records[0]}
         step = np.tile(path.steps, len(rows))
         return build(
-            _SCHEMA,
+            "trajectory",
             len(step),
             condition=self._id,
             member=np.repeat(np.array(self._members)[rows], len(path.steps)),

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 @optimiser(
-    settings={"momentum": Setting(0.0, BELOW_ONE)},
+    settings={"momentum": Setting(0.0, BELOW_ONE, "SGD's momentum")},
     slots=lambda c: int(c.momentum > 0),
     elementwise=True,
     descends=True,

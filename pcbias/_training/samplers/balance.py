@@ -9,7 +9,10 @@ from pcbias._training.samplers import Examples, Order, sampler
 from pcbias._training.seeds import Seeds
 
 
-@sampler(settings={"balance": Setting(False, FLAG)}, when=lambda c: c.balance)
+@sampler(
+    settings={"balance": Setting(False, FLAG, "Whether each epoch draws the classes more evenly")},
+    when=lambda c: c.balance,
+)
 def balance(source: Order, examples: Examples) -> Order:
     return Balanced(source, examples.labels)
 

@@ -33,7 +33,11 @@ def _check(c: Condition, data: Outline, members: int) -> None:
 
 
 @sampler(
-    settings={"holdout": Setting(0.0, BELOW_ONE)},
+    settings={
+        "holdout": Setting(
+            0.0, BELOW_ONE, "The share of training examples that each member never sees"
+        )
+    },
     when=lambda c: c.holdout,
     rows_seen=lambda c, examples: _rows_seen(c.holdout, examples),
     check=_check,

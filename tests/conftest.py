@@ -7,6 +7,7 @@ import compileall
 import gc
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import tempfile
@@ -31,6 +32,8 @@ os.environ.update(
     MLFLOW_LOGGING_LEVEL="ERROR",  # As pcbias sets it, but the warm server imports MLflow first.
 )
 if "PYTEST_XDIST_WORKER" not in os.environ:  # Once, and not again in each worker.
+    # A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     os.environ["WARM_PYTHON"] = warm_python.start()
     # Under PYTHONDONTWRITEBYTECODE, every process would compile the source again.
     for package in ("pcbias", "analysis", "sweeps"):

@@ -1,4 +1,4 @@
-"""LOC with and without whitening (Fig. 6)"""
+"""LOC and κ with and without whitening (Fig. 6)"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -8,43 +8,72 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.experiment import experiment
-from pcbias.analysis._claims.findings import white_already
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY, INK, RAW, WHITENED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats import interval
+from pcbias.analysis._stats.consistency import SLIGHT, Curve, gap
 from pcbias.analysis._stats.interval import Estimate, Interval
-from pcbias.analysis._stats.loc import change, fastest_loc, loc_between_halves
+from pcbias.analysis._stats.loc import PAPERS_SIDE, change, fastest_loc, loc_between_halves, rescale
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._tables.untested import untested_whitening
 
 _SCOPES = {"all examples": loc_between_halves, "fastest 20%": fastest_loc}
 
 
 def drop(loc: Callable[[np.ndarray], Estimate], raw: np.ndarray, white: np.ndarray) -> Interval:
-    found = change(loc(white), loc(raw))
+    found = change(loc(white), loc(raw), PAPERS_SIDE)
     return found.size if found else interval.UNDEFINED
 
 
-CLAIMS = [
-    Claim(id, says, "The drop in LOC", partial(drop, loc), above(0.05), part=part, members=6)
-    for id, says in (
-        ("fig6a", "Whitening lowers linear networks' LOC."),
-        ("fig6b", "Whitening lowers non-linear networks' LOC too."),
+def drop_in_kappa(raw: Curve | None, white: Curve | None) -> Interval:
+    return gap(white, raw)
+
+
+_NETWORKS = {"fig6a": "linear", "fig6b": "non-linear"}
+_ON_LOC = [
+    Claim(
+        id,
+        f"Whitening lowers {kind} networks' LOC.",
+        f"The drop in LOC at {PAPERS_SIDE} networks a side",
+        partial(drop, loc),
+        above(0.05),
+        part=part,
+        members=6,
     )
+    for id, kind in _NETWORKS.items()
     for part, loc in _SCOPES.items()
 ]
+_ON_KAPPA = [
+    Claim(
+        id,
+        f"Whitening makes {kind} networks' order less consistent at equal accuracy.",
+        "The drop in κ",
+        drop_in_kappa,
+        above(SLIGHT),
+        part="κ",
+        members=6,
+    )
+    for id, kind in _NETWORKS.items()
+]
+CLAIMS = sorted([*_ON_LOC, *_ON_KAPPA], key=lambda claim: claim.id)
 
 
 @experiment(claims=CLAIMS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensembles in evidence.pairs("whiten whiten_rank whiten_eps"):
-        c, scores = ensembles[0].condition, [ensemble.accessibility() for ensemble in ensembles]
-        id = "fig6a" if c.linear else "fig6b"
+        c, scores = ensembles[1].condition, [ensemble.accessibility() for ensemble in ensembles]
+        curves = [ensemble.summary.consistency for ensemble in ensembles]
+        id, doubt = "fig6a" if c.linear else "fig6b", untested_whitening(evidence, c)
         for claim in (claim for claim in CLAIMS if claim.id == id):
+            inputs = curves if claim in _ON_KAPPA else scores
             part = f"lr={c.lr:g}" if c.linear else c.model
-            yield claim.judge(ensembles, *scores, part=part, doubt=white_already(evidence, c))
-        caption = "N is the networks a side. A further group chooses the fastest examples."
+            yield claim.judge(ensembles, *inputs, part=part, doubt=doubt)
+        caption = (
+            f"LOC is scaled to {PAPERS_SIDE} networks a side. A further group of networks chooses "
+            "the fastest examples."
+        )
         yield Picture(id, caption, partial(_draw, ensembles, scores))
 
 
@@ -52,7 +81,7 @@ def _draw(ensembles: tuple[StoredEnsemble, StoredEnsemble], scores: list[np.ndar
     figure, (ax,) = plots.grid(1, size=(4.4, 3))
     kinds = (-0.2, "raw", RAW), (0.2, "ZCA-whitened", WHITENED)
     for own, (shift, label, colour) in zip(scores, kinds, strict=True):
-        found = [loc(own) for loc in _SCOPES.values()]
+        found = [rescale(loc(own), PAPERS_SIDE) for loc in _SCOPES.values()]
         r, low, high = np.array([e.interval for e in found]).T
         places = np.arange(len(found)) + shift
         ax.bar(places, r, 0.38, color=colour, label=label)

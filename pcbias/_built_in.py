@@ -52,6 +52,7 @@ list_parts(
     "measurement",
     "_measurements._declaration:Measurement",
     [
+        "_measurements.early_predictions",
         "_measurements.convergence",
         "_measurements.projections",
         "_measurements.penultimate",

@@ -29,6 +29,7 @@ from pcbias.analysis._tables.data_frames import (
     stored_table,
 )
 from pcbias.analysis._tables.derived import derived_tables
+from pcbias.analysis._tables.derived.comparisons import comparison
 from pcbias.analysis._tables.derived.scores import all_scores
 from pcbias.analysis._tables.selection import Scope, Selection, latest_run
 from pcbias.analysis._tables.summary import Summary
@@ -79,6 +80,15 @@ class Results:
             lambda: draw_named(name, self._selection(), where, self._experiments)
         )
 
+    def compare(self, a: str | Mapping[str, object], b: str | Mapping[str, object]) -> "pd.Series":
+        """How `b` differs from `a`: a row of `effects`, with their correlation `r` and `ceiling`.
+
+        Each is a condition's id, or a dict of the settings that choose one. They may differ in any
+        number of settings, and be of different sweeps, but must have the same data.
+        """
+        row = self._store.despite_damage(lambda: comparison(self._selection(), a, b))
+        return row.to_pandas().iloc[0].rename(None)
+
     def scores(self, *, neighbours: int = NEIGHBOURS) -> "pd.DataFrame":
         """A row for each condition and example, as `pcbias.analysis.scores` gives them."""
         return pa.concat_tables(all_scores(self._store, self._scope, neighbours)).to_pandas()
@@ -126,6 +136,8 @@ class Results:
                 return data_frame(name, derived.parts(selection), selection, columns)
             if derived.from_experiments:
                 table = _of_experiments(name, whole)
+            elif derived.pools_conditions and selection.rows.keys() != whole.rows.keys():
+                table = derived.compute(selection)
             elif (table := current_table(name, whole)) is None:
                 table = derived.about(selection, whole)
             return data_frame(name, [selection.matching_rows(table)], selection, columns)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -132,3 +132,12 @@ class Layout:
 
 
 Output = Result | Picture | Table | Card | Gallery | Series | Rows | Layout
+
+
+class Finding(NamedTuple):
+    """A row of `findings`."""
+
+    lead: str
+    detail: str
+    axis: str | None = None  # The setting that it is about. Empty if it is about LOC at large.
+    rank: int | None = None

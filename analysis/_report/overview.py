@@ -13,13 +13,16 @@ from pcbias._base.terminal import say, table, warn
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._claims.claim import tally
+from pcbias.analysis._claims.setting_findings import subject
 from pcbias.analysis._report.content import Content
 from pcbias.analysis._report.folder import current_table, read_table, write_report
 from pcbias.analysis._stats.interval import in_words, of_optional
+from pcbias.analysis._tables.derived.axes import Step
 from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study
 
 _MOST_ROWS, _MOST_RANKED = 40, 10
+_MOST_BESIDE_A_RANKING = 8  # More conditions than this are listed in the report alone.
 Read = Callable[[str], list[Row]]  # One of the report's tables, by its name.
 
 
@@ -82,16 +85,22 @@ def as_html(selection: Selection) -> str:
 
 
 def _listings(studies: list[Study], read: Read) -> Iterator[Listing]:
-    """LOC for the studies that have findings, and then the claims of all of them."""
+    """The main results of the studies that have findings, and then the claims of all of them."""
     results = {row["condition"]: row for row in read("loc") if row["split"] == "train"}
-    findings = read("findings")
+    findings, contrasts = read("findings"), read("contrasts")
     for study in studies:
-        own = (r for r in findings if (r["sweep"], r["data_id"]) == (study.sweep, study.data_id))
-        if not (leads := [row["lead"] for row in own]):
+        if not (own := _of(study, findings)):
             continue
-        yield (
-            _audit(study, read, leads) if study.analysis == "audit" else _loc(study, results, leads)
-        )
+        leads = [row["lead"] for row in own if row["rank"] is None]
+        ranked = sorted((r for r in _of(study, contrasts) if r["rank"]), key=lambda r: r["rank"])
+        if study.analysis == "audit":
+            yield _audit(study, read, leads)
+        elif not ranked:
+            yield _loc(study, results, leads)
+        elif len(study.conditions) > _MOST_BESIDE_A_RANKING:
+            yield _ranking(study, ranked, leads)
+        else:
+            yield from (_ranking(study, ranked, []), _loc(study, results, leads))
     ran = {(study.sweep, data_id) for study in studies for data_id in (study.data_id, None)}
     if claims := [row for row in read("claims") if (row["sweep"], row["data_id"]) in ran]:
         rows = [
@@ -104,6 +113,28 @@ def _listings(studies: list[Study], read: Read) -> Iterator[Listing]:
         header = ["Claim", "Part", "Data", "Verdict", "Paper", "Ours"]
         remark = f"{tally(claims)}. The report gives each one's rule and scale."
         yield Listing("Claims, with 95% intervals", header, rows, 4, [remark])
+
+
+def _of(study: Study, rows: list[Row]) -> list[Row]:
+    return [row for row in rows if (row["sweep"], row["data_id"]) == (study.sweep, study.data_id)]
+
+
+def _ranking(study: Study, ranked: list[Row], leads: list[str]) -> Listing:
+    rows = [
+        [
+            subject(Step(row["setting"], row["before"], row["after"])),
+            row["pairs"],
+            in_words(row, "change_kappa", "+.3f"),
+            in_words(row, "change_10", "+.2f"),
+        ]
+        for row in ranked[:_MOST_ROWS]
+    ]
+    terms = (
+        "κ is how far two networks of equal accuracy have the same training examples right, from 0 "
+        "by chance to 1. LOC, for 10 networks a side, depends on the pace of training too."
+    )
+    title = f"Sweep {study.title}: what changes the order of learning, with 95% intervals"
+    return Listing(title, ["", "Pairs", "Change in κ", "Change in LOC"], rows, 1, [terms, *leads])
 
 
 def _audit(study: Study, read: Read, leads: list[str]) -> Listing:

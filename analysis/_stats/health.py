@@ -2,10 +2,10 @@
 
 import numpy as np
 
-WEAK, UNSTABLE = "weak", "unstable"
+WEAK, UNSTABLE, DIVERGED = "weak", "unstable", "diverged"
 LEAST_GAIN = 0.02  # In training accuracy, over that of the start and of a constant answer.
 _RISE = 0.1  # A rise in the loss that exceeds SGD's noise, as a share of the loss of a guess.
-_MOST_UNSTABLE = 0.2  # The share of members that may be unstable in a sound ensemble.
+_MOST_UNSTABLE = 0.2  # The share of members that may be unstable, or diverge, in a sound ensemble.
 
 
 def caveat(
@@ -24,6 +24,11 @@ def caveat(
     curves = (accuracy.mean(axis=0), sizes.max() / len(labels)), (by_class, 1 / classes)
     learns = any(curve.max() >= max(curve[0], guess) + LEAST_GAIN for curve, guess in curves)
     return None if learns else WEAK
+
+
+def lost_too_many(kept: int, diverged: int) -> bool:
+    """Whether the members that are left are no fair sample."""
+    return diverged > _MOST_UNSTABLE * (kept + diverged)
 
 
 def is_unstable(loss: np.ndarray, guess_loss: float) -> bool:

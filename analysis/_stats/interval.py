@@ -1,7 +1,7 @@
 """95% intervals over members, for any statistic of one or more ensembles."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -142,7 +142,21 @@ def in_words(row: Mapping[str, Any], name: str, sign: str = "") -> str:
     return format(of_optional(row[name], row.get(f"{name}_low"), row.get(f"{name}_high")), sign)
 
 
-def critical_t(degrees: int) -> float:
+def independent_sum(terms: Iterable[tuple[float, Interval]]) -> Interval:
+    """A weighted sum of independent estimates. The distances to their ends add in quadrature."""
+    scaled = np.array(
+        [np.multiply(w, each if w > 0 else each[:1] + each[:0:-1]) for w, each in terms]
+    )
+    if not len(scaled):
+        return UNDEFINED
+    value, (below, above) = (
+        scaled[:, 0].sum(),
+        np.linalg.norm(scaled[:, 1:] - scaled[:, :1], axis=0),
+    )
+    return Interval(float(value), float(value - below), float(value + above))
+
+
+def critical_t(degrees: float) -> float:
     return float(stdtrit(degrees, 0.975))
 
 

@@ -18,9 +18,10 @@ from numpy.typing import ArrayLike
 
 from pcbias._base.errors import InputError
 from pcbias.analysis._stats.groups import Groups
-from pcbias.analysis._stats.interval import TIED, Estimate, Interval, critical_t
+from pcbias.analysis._stats.interval import TIED, Estimate, Interval, critical_t, independent_sum
 
 FASTEST_SHARE = 0.2
+PAPERS_SIDE = 10  # Words and verdicts take LOC at this size, whatever the ensemble's is.
 _DIVISIONS = 200  # Random divisions of the networks into two sides.
 _CHOICES = 60  # Random choices of the networks that pick the fastest examples.
 _CHUNK = 2**24  # The most scores that are processed at once, which bounds the memory.
@@ -108,7 +109,7 @@ def networks_needed(r: float, n_per_side: int, target: float) -> int | None:
 
 def _spearman_brown(r: float, factor: float) -> float:
     """A correlation between ensembles, if each had `factor` times as many networks."""
-    return float(np.maximum(-1, factor * r / (1 + (factor - 1) * r)))
+    return float(np.maximum(-1, factor * r / np.maximum(1 + (factor - 1) * r, 1e-9)))
 
 
 def rescale(estimate: Estimate, side: int) -> Estimate:
@@ -134,16 +135,13 @@ class Change:
         return 1 if self.size.low > 0 else -1 if self.size.high < 0 else 0
 
 
-def change(before: Estimate, after: Estimate) -> Change | None:
-    """The ensembles are independent, so the half-widths of their intervals add in quadrature."""
-    side = min(before.n_per_side, after.n_per_side)
+def change(before: Estimate, after: Estimate, side: int | None = None) -> Change | None:
+    """With `side` networks in each half, or else with as many as the smaller ensemble has."""
+    side = side or min(before.n_per_side, after.n_per_side)
     if before.r is None or after.r is None:
         return None
     a, b = rescale(before, side).interval, rescale(after, side).interval
-    size = b.value - a.value
-    low = size - math.hypot(b.value - b.low, a.high - a.value)
-    high = size + math.hypot(b.high - b.value, a.value - a.low)
-    return Change(side, a.value, b.value, Interval(size, low, high))
+    return Change(side, a.value, b.value, independent_sum([(1, b), (-1, a)]))
 
 
 def reliability(loc: Estimate, members: int) -> float:

@@ -68,6 +68,7 @@ class DerivedTable:
     metrics: Mapping[str, str] = field(default_factory=dict)
     step: str = ""  # The column that makes the metrics into curves.
     from_experiments: bool = False  # Whether experiments add rows to it.
+    pools_conditions: bool = False  # Whether a row is a mean over whichever are asked about.
     in_report: bool = True  # False for a large table, which is computed only on request.
 
     @functools.cached_property
@@ -95,12 +96,12 @@ class DerivedTable:
         """The table, one call of its function at a time."""
         if self.per_condition:
             for ensemble in selection.ensembles(self.needs):
-                yield self._part(self.per_condition(ensemble), {"condition": ensemble.id})
+                yield self.part(self.per_condition(ensemble), {"condition": ensemble.id})
         if self.per_study:
             for evidence in selection.evidence:
-                yield self._part(self.per_study(evidence), evidence.study.keys)
+                yield self.part(self.per_study(evidence), evidence.study.keys)
         if self.per_store:
-            yield self._part(self.per_store(selection), {})
+            yield self.part(self.per_store(selection), {})
 
     def metrics_of(self, row: Row) -> list[tuple[str, float, int]]:
         """A row's points in MLflow: name, value and step."""
@@ -112,7 +113,8 @@ class DerivedTable:
             if row[key] is not None and ("{" in name or not on_test)
         ]
 
-    def _part(self, given: Given, keys: Mapping[str, str]) -> pa.Table:
+    def part(self, given: Given, keys: Mapping[str, str]) -> pa.Table:
+        """Some rows in its schema. `keys` fill the columns that they leave out."""
         if isinstance(given, pa.Table):
             columns = dict(zip(given.column_names, given.columns, strict=True))
             self._refuse_undeclared(columns)

@@ -197,11 +197,10 @@ class Evidence:
 
     def summary(self, id: str) -> Summary:
         """A condition's statistics, which are computed again only if its members have changed."""
-        stamp = hash(repr(self.inventory.in_state(id, "done")))
+        stamp = hash(repr(sorted(self.inventory.members[id].items())))
         if id not in self.known or self.known[id].stamp != stamp:
-            members = self.inventory.measured(id, LEARNING_TABLES)
             condition = self.study.conditions[id]
-            self.known[id] = summarise(self.store, id, members, condition, stamp)
+            self.known[id] = summarise(self.store, self.inventory, id, condition, stamp)
         return self.known[id]
 
     def ensembles(

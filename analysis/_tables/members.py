@@ -73,6 +73,28 @@ def agreement(store: Store, id: str, members: list[int], condition: Condition) -
     return right / np.where(seen_by, seen_by, np.nan)
 
 
+def early_answers(
+    store: Store, id: str, members: list[int], tables: Sequence[str]
+) -> Iterator[dict[tuple[int, int], np.ndarray]]:
+    """Each member's answers on the training split, by epoch and step, from these tables."""
+
+    def of_table(table: str) -> Iterator[dict[tuple[int, int], np.ndarray]]:
+        for rows in store.read_members(table, id, members, ["member", "epoch", "step", "correct"]):
+            correct, count = to_array(rows["correct"]), len(pc.unique(rows["member"]))
+            moments = rows.slice(0, len(rows) // count)
+            keys = list(zip(moments["epoch"].to_pylist(), moments["step"].to_pylist(), strict=True))
+            yield from (dict(zip(keys, own, strict=True)) for own in np.split(correct, count))
+
+    for _, *parts in zip(members, *map(of_table, tables), strict=True):
+        yield {key: answers for part in parts for key, answers in part.items()}
+
+
+def steps_per_epoch(store: Store, id: str, members: list[int]) -> int | None:
+    """None for a recorded loop."""
+    (rows,) = store.read_members("curves", id, members[:1], ["member", "step"])
+    return rows["step"][1].as_py()
+
+
 def read_curves(
     store: Store, id: str, members: list[int]
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:

@@ -1,13 +1,11 @@
 """A study: the conditions of one sweep on one dataset, and how they pair up along each axis."""
 
-import contextlib
 import dataclasses
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import dataclass
 
-from pcbias._base.errors import InputError
 from pcbias._base.words import count
 from pcbias._conditions.condition import DEFAULT_EXPERIMENT, NO_DATA_ID, OUTDATED, Condition
 from pcbias._conditions.naming import choices, describe, shared, varying
@@ -16,17 +14,9 @@ from pcbias._data.dataset import is_image
 from pcbias._store.conditions import condition_of
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store
+from pcbias.analysis._tables.pairing import Pair, pairs_along
 
 MOST_IN_FOCUS = 7  # Conditions that a figure sets side by side.
-
-
-@dataclass(frozen=True)
-class Pair:
-    """Two conditions that differ in one setting. The baseline has its first value."""
-
-    axis: str
-    baseline: str
-    condition: str
 
 
 @dataclass(frozen=True)
@@ -103,8 +93,13 @@ class Study:
 
     @functools.cached_property
     def pairs(self) -> list[Pair]:
-        pairs = (pair for axis in self.axes for pair in self._pairs(axis))
-        return [pair for pair in pairs if pair.condition not in self.outdated]
+        return self.pairs_from(self.conditions)
+
+    def pairs_from(self, sound: Container[str]) -> list[Pair]:
+        """With these conditions as the baselines, where there is a choice."""
+        current = {id: c for id, c in self.conditions.items() if id not in self.outdated}
+        along = (pairs_along(axis, self.values(axis), current, sound) for axis in self.axes)
+        return [pair for pairs in along for pair in pairs]
 
     @functools.cached_property
     def outdated(self) -> set[str]:
@@ -125,18 +120,6 @@ class Study:
         steps = [pair for pair in pairs if pair.baseline == centre]
         steps.sort(key=lambda pair: not choices(pair.axis))
         return [centre, *(pair.condition for pair in steps)][:most]
-
-    def _pairs(self, axis: str) -> Iterator[Pair]:
-        ids = {condition: id for id, condition in self.conditions.items()}
-        values = self.values(axis)
-        for id, condition in self.conditions.items():
-            settings = condition.settings()
-            for value in values[: values.index(settings[axis])] if axis in settings else ():
-                with contextlib.suppress(InputError):  # Not every value suits every model.
-                    baseline = ids.get(condition.replace(axis, value), id)
-                    if baseline != id:
-                        yield Pair(axis, baseline, id)
-                        break
 
 
 def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[Study]:

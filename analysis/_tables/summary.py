@@ -6,18 +6,29 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pcbias._conditions.condition import Condition
+from pcbias._conditions.condition import LEARNING_TABLES, Condition
+from pcbias._conditions.user_code.code import short_name
 from pcbias._data.spectrum import log_spaced
+from pcbias._measurements.early_predictions import EARLY
+from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import SPLITS
 from pcbias._store.store import Store
 from pcbias.analysis._stats.agreement import bimodality, null_bimodality
+from pcbias.analysis._stats.consistency import Answers, Curve
 from pcbias.analysis._stats.groups import Groups, mean_of_seen
-from pcbias.analysis._stats.health import caveat, share_a_start
-from pcbias.analysis._stats.interval import Estimate, half_width
-from pcbias.analysis._stats.loc import fastest_of, loc_of, reliability
-from pcbias.analysis._tables.members import each_member, each_seen, read_curves, read_labels
+from pcbias.analysis._stats.health import DIVERGED, caveat, lost_too_many, share_a_start
+from pcbias.analysis._stats.interval import UNDEFINED, Estimate, Interval, half_width
+from pcbias.analysis._stats.loc import PAPERS_SIDE, fastest_of, loc_of, reliability, rescale
+from pcbias.analysis._tables.members import (
+    each_member,
+    each_seen,
+    early_answers,
+    read_curves,
+    read_labels,
+    steps_per_epoch,
+)
 
-_MOST_EPOCHS = 24  # LOC so far is computed at this many epochs at most.
+_MOST_EPOCHS = 24  # LOC so far and κ are computed at this many epochs at most.
 
 
 @dataclass(frozen=True)
@@ -40,10 +51,24 @@ class Summary:
     caveat: str | None  # Why its LOC shouldn't be quoted, if there is a reason.
     shared_start: bool
     bimodality: dict[int, tuple[float, float]]  # By epoch: that of TP-agreement, and its null.
+    consistency: Curve | None  # It needs two members.
 
     @property
     def train(self) -> SplitSummary:
         return self.splits["train"]
+
+    @property
+    def loc_10(self) -> Estimate:
+        """LOC on the training split, at the paper's size."""
+        return rescale(self.train.loc, PAPERS_SIDE)
+
+    @property
+    def test_accuracy(self) -> Interval:
+        """After the last epoch."""
+        if not (test := self.splits.get("test")):
+            return UNDEFINED
+        mean, half = test.accuracy[-1], test.accuracy_half_width[-1]
+        return Interval(mean, mean - half, mean + half)
 
     @property
     def reliability(self) -> float:
@@ -51,8 +76,9 @@ class Summary:
 
 
 def summarise(
-    store: Store, id: str, members: list[int], condition: Condition, stamp: int
+    store: Store, inventory: Inventory, id: str, condition: Condition, stamp: int
 ) -> Summary:
+    members = inventory.measured(id, LEARNING_TABLES)
     epochs = condition.epochs
     sampled = np.arange(1, epochs + 1)
     if epochs > _MOST_EPOCHS:
@@ -62,6 +88,9 @@ def summarise(
     # Sums over members on the training split.
     total, seen_by, right = np.zeros((), np.int64), np.zeros((), np.int64), np.zeros(())
     masks = each_seen(store, id, members) if condition.holdout else itertools.repeat(None)
+    early = early_answers(store, id, members, _early_tables(inventory, id, members))
+    answers, per_epoch = Answers(len(members)), steps_per_epoch(store, id, members)
+    ends = {(epoch, per_epoch and epoch * per_epoch): epoch for epoch in [0, *sampled.tolist()]}
     for split, member in each_member(store, "predictions", id, members, ["correct"]):
         seen = next(masks) if split == "train" else None
         correct = member["correct"] if seen is None else member["correct"] & seen  # [epochs + 1, n]
@@ -73,6 +102,8 @@ def summarise(
         if split == "train":
             total, right = total + running[-1], right + correct[[0, *sampled]]
             seen_by = seen_by + (1 if seen is None else seen)
+            records = next(early) | {moment: correct[epoch] for moment, epoch in ends.items()}
+            answers.add(np.array([records[moment] for moment in sorted(records)]), seen)
 
     curves = read_curves(store, id, members)
     splits = {
@@ -83,6 +114,11 @@ def summarise(
     loss, accuracy = curves["train"]
     shares, labels = right / np.maximum(seen_by, 1), read_labels(store, id, members)
     why = caveat(loss, accuracy, shares, labels, loss_of_a_guess(condition, loss, labels))
+    if lost_too_many(len(members), len(inventory.in_state(id, "diverged"))):
+        why = DIVERGED
+    at_epochs, at_steps = zip(*sorted(records), strict=True)
+    guess = np.bincount(labels).max() / len(labels)
+    curve = answers.curve(at_epochs, at_steps, guess) if len(members) > 1 else None
     mean = mean_of_seen(total[None] / (np.where(seen_by, seen_by, np.nan) * epochs))
     # Under `holdout` the examples have differing numbers of networks, which the null can't match.
     compared = sampled if len(members) > 1 and not condition.holdout else ()
@@ -90,7 +126,14 @@ def summarise(
         int(epoch): (bimodality(right[i]), null_bimodality(accuracy[:, epoch]))
         for i, epoch in enumerate(compared, 1)
     }
-    return Summary(members, stamp, splits, mean, why, share_a_start(loss, accuracy), two_modes)
+    shared_start = share_a_start(loss, accuracy)
+    return Summary(members, stamp, splits, mean, why, shared_start, two_modes, curve)
+
+
+def _early_tables(inventory: Inventory, id: str, members: list[int]) -> list[str]:
+    """Those that all the members have, at any cadence. An earlier release's members have none."""
+    first, *rest = (set(inventory.members[id][member]["measurements"]) for member in members)
+    return sorted(table for table in first.intersection(*rest) if short_name(table) == EARLY)
 
 
 def loss_of_a_guess(condition: Condition, loss: np.ndarray, labels: np.ndarray) -> float:

@@ -27,6 +27,10 @@ def ours(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
             with clock.phase("record"):
                 super()._record_epoch(epoch)
 
+        def _observe(self, step: int) -> None:
+            with clock.phase("record"):
+                super()._observe(step)
+
     outline = Outline("", data.shape, data.classes, len(data.y_train), len(data.y_test))
     size = c.part("model").cost(c, outline).stack(device == "cuda")
     for first in range(0, members, size):

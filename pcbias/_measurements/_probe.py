@@ -33,6 +33,9 @@ class Stack(Protocol):
     def logits(self, x: "Tensor") -> "Tensor":
         """[M, K, n], from rows x [n, q]."""
 
+    def shifted_logits(self, x: "Tensor") -> "Tensor":
+        """The same, perhaps with a constant added to each example's. It can be quicker."""
+
     def compact(self) -> "Tensor":
         """The product of the layers [M, K, q], with any activations left out."""
 
@@ -71,6 +74,8 @@ class Setup:
     members: Sequence[int]
     networks: Sequence["nn.Module"]  # As users know them. They share the stack's weights.
     diverged: Mapping[int, str]  # By member. Training adds to it at the end of each epoch.
+    # From training logits, the lead of each example's label over the next class [M, n].
+    margins: Callable[["Tensor"], "Tensor"]
     seen: np.ndarray | None = None  # Under `holdout`: whether each member trains on a row [M, n].
 
     @property

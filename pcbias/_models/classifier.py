@@ -162,8 +162,8 @@ class ClassifierCost(Cost):
 
     @property
     def prediction_bytes(self) -> float:
-        """A bit for each example and epoch."""
-        return (self.condition.epochs + 1) * (self.data.train + self.data.test) / 8
+        """A bit for each example and epoch, and for up to ten early steps."""
+        return (self.condition.epochs + 11) * (self.data.train + self.data.test) / 8
 
     def stack(self, on_gpu: bool) -> int:
         return 1

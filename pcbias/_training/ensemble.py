@@ -15,6 +15,7 @@ from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
 from pcbias._measurements._declaration import PlannedMeasurement
 from pcbias._measurements._probe import Keys, Probe, Setup
+from pcbias._measurements.early_predictions import EARLY, EarlyPredictions, early_steps
 from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
 from pcbias._training.device import apply_precision, device_name, set_up_process
@@ -85,9 +86,12 @@ class Ensemble:
             self._members,
             [on_examples(network) for network in networks],
             self._diverged,
+            self._recorders["train"].margins,
             seen["train"],
         )
         self._probes = {m.name: m.probe(self._setup) for m in measurements if m.probe}
+        if EARLY not in self._probes and early_steps(condition, self._steps_per_epoch):
+            self._probes[EARLY] = EarlyPredictions.probe(self._setup, EarlyPredictions.cadence)
         self._epoch = 0
         self.between_epochs = False  # Whether a checkpoint can be taken now.
 

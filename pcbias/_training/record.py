@@ -51,12 +51,15 @@ class SplitRecorder:
         """[epochs so far, M]"""
         return self._losses[: self._records]
 
+    def margins(self, logits: Tensor) -> Tensor:
+        return self._own(logits) - (logits + self._not_own).amax(1)
+
     def record(self, logits: Tensor) -> None:
         """Take the logits [M, K, n] of the next epoch, starting with epoch 0."""
         epoch, self._records = self._records, self._records + 1
         if epoch == 0:
             self._reserve(len(logits))
-        margin = self._own(logits) - (logits + self._not_own).amax(1)
+        margin = self.margins(logits)
         correct = (margin > 0).cpu().numpy()  # A tie is not a correct answer.
         self._correct[epoch] = np.packbits(correct, axis=1)
         log_p = self._own(logits.log_softmax(1))

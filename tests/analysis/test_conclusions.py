@@ -16,11 +16,12 @@ from pcbias._mlflow.run_contents import reported_contents
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 from pcbias.analysis import Claim, Estimate, Interval, Table, above, loc_between_halves
-from pcbias.analysis._claims.findings import agreement_in_words, change_in_words
+from pcbias.analysis._claims.findings import agreement_in_words
+from pcbias.analysis._claims.setting_findings import change_in_words
 from pcbias.analysis._figures.examples import _of_the_hardest
 from pcbias.analysis._report.folder import write_report
 from pcbias.analysis._stats.health import caveat
-from pcbias.analysis._stats.loc import Change, ceiling, reliability
+from pcbias.analysis._stats.loc import ceiling, reliability
 
 
 def leads(store):
@@ -45,14 +46,15 @@ def test_the_words_for_agreement_follow_its_size(values, words):
 @pytest.mark.parametrize(
     ("size", "words"),
     [
-        ((-0.35, -0.4, -0.3), "lowers LOC (-0.35 [-0.40, -0.30])"),
-        ((0.01, 0.005, 0.015), "slightly raises LOC"),
-        ((0.0, -0.02, 0.02), "changes LOC by less than 0.05"),
-        ((-0.2, -0.5, 0.1), "makes no clear change to LOC (-0.20 [-0.50, +0.10])"),
+        ((-0.35, -0.4, -0.3), "makes the order less consistent"),
+        ((0.01, 0.005, 0.015), "makes the order slightly more consistent"),
+        ((0.0198, 0.01, 0.03), "makes the order more consistent"),  # It is printed as 0.020.
+        ((0.0, -0.01, 0.01), "hardly changes the order"),
+        ((-0.2, -0.5, 0.1), "makes no clear change to the order"),
     ],
 )
 def test_the_words_for_a_change_follow_its_size(size, words):
-    assert change_in_words([Change(10, 0.5, 0.5 + size[0], Interval(*size))]).startswith(words)
+    assert change_in_words(Interval(*size)) == words
 
 
 @pytest.mark.parametrize(
@@ -113,7 +115,7 @@ def test_weak_and_unstable_conditions_supply_no_headline_or_verdict(tmp_path):
     loc = found.table("loc", split="train").set_index("lr")
     assert loc.caveat.fillna("").to_dict() == {1e-7: "weak", 0.05: "", 30: "unstable"}
     findings = found.table("findings")
-    assert f"LOC is {loc.r[0.05]:.3f}" in findings.detail[0]
+    assert f"LOC is {loc.r_10[0.05]:.3f}" in " ".join(findings.detail)
     assert "Changing lr" not in leads(tmp_path / "s") and "unstable in 1" in leads(tmp_path / "s")
     claims = quickly(Sweep("t", quick=grid, analysis=learns), tmp_path / "s").table("claims")
     assert list(claims.verdict) == ["reproduced", "undecided"] and "unstable" in claims.note[1]

@@ -94,6 +94,22 @@ def test_a_users_function_sees_the_plain_loops_steps_across_a_resume(settings, s
     )
 
 
+@pytest.mark.parametrize(
+    "settings", [FUSED, {"width": 5}, {"model": "mlp", "width": 5, "epochs": 9}]
+)
+def test_early_predictions_are_the_plain_loops_unasked(settings):
+    c = Condition.of(**COMMON | settings)
+    make, data = block(c, [3, 4])
+    rows = frame(interrupted(make), "early_predictions").query("member == 4")
+    plain = plain_steps(c, data, 4)[0]
+    assert rows.step.min() == 1 and (rows.step % 5).all()
+    for step, correct in zip(rows.step, rows.correct, strict=True):
+        hidden = data.x_train @ plain[step][:80].reshape(5, 16).T
+        logits = (hidden if c.linear else hidden.clip(0)) @ plain[step][80:95].reshape(3, 5).T
+        ahead = (logits >= logits[np.arange(40), data.y_train, None]).sum(axis=1) == 1
+        assert list(correct) == list(ahead)
+
+
 def test_built_in_ones_see_the_plain_loops_steps_on_the_fused_path():
     c = Condition.of(**COMMON | FUSED)
     names = "convergence", "projections", "weights"

@@ -1,17 +1,31 @@
 """The tables that compare two conditions: `effects` and `correlations`."""
 
+import dataclasses
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 
+from pcbias._base.errors import InputError, unknown
+from pcbias._conditions.condition import LEARNING_TABLES, SETTINGS, Condition
+from pcbias._conditions.naming import varying
 from pcbias._store.schemas import Row
+from pcbias._store.store import Store
+from pcbias.analysis._stats.consistency import gap, shared_span
 from pcbias.analysis._stats.groups import MOST_GROUPS
-from pcbias.analysis._stats.interval import UNDEFINED, Estimate, Interval, critical_t, fisher
-from pcbias.analysis._stats.loc import Change, ceiling, change
+from pcbias.analysis._stats.interval import (
+    UNDEFINED,
+    Estimate,
+    Interval,
+    critical_t,
+    fisher,
+    independent_sum,
+)
+from pcbias.analysis._stats.loc import PAPERS_SIDE, ceiling, change
 from pcbias.analysis._tables.declaration import (
     CONDITION,
     SWEEP,
@@ -23,36 +37,19 @@ from pcbias.analysis._tables.declaration import (
 )
 from pcbias.analysis._tables.evidence import Evidence, once
 from pcbias.analysis._tables.members import grouped_accessibility
-from pcbias.analysis._tables.study import Pair
-from pcbias.analysis._tables.summary import SplitSummary
+from pcbias.analysis._tables.pairing import Pair
+from pcbias.analysis._tables.selection import Selection
+from pcbias.analysis._tables.summary import SplitSummary, Summary
 
 MOST_CORRELATED = 200  # With more conditions, only those one setting apart are correlated.
 
 
-@dataclass(frozen=True)
-class Effect:
-    """The change in LOC on the training split, between two conditions one setting apart."""
-
-    pair: Pair
-    final: Change | None
-    fastest: Change | None
-    matched: Change | None
-    matched_accuracy: float | None
-
-
 @once
-def effects(evidence: Evidence) -> list[Effect]:
-    summaries, found = evidence.summaries, []
-    for pair in evidence.study.pairs:
-        if pair.baseline in summaries and pair.condition in summaries:
-            a, b = summaries[pair.baseline].train, summaries[pair.condition].train
-            accuracy = shared_accuracy(a, b)
-            matched = None
-            if accuracy is not None:
-                matched = change(at_accuracy(a, accuracy), at_accuracy(b, accuracy))
-            final, fastest = change(a.loc, b.loc), change(a.fastest, b.fastest)
-            found.append(Effect(pair, final, fastest, matched, accuracy))
-    return found
+def pairs(evidence: Evidence) -> list[Pair]:
+    """Those in which both conditions have members. A baseline is sound, if any can be."""
+    summaries = evidence.summaries
+    found = evidence.study.pairs_from({id for id, each in summaries.items() if not each.caveat})
+    return [pair for pair in found if pair.baseline in summaries and pair.condition in summaries]
 
 
 def shared_accuracy(a: SplitSummary, b: SplitSummary) -> float | None:
@@ -74,19 +71,34 @@ def at_accuracy(summary: SplitSummary, accuracy: float) -> Estimate:
     return Estimate.of(a.n_per_side, Interval(*between), a.note or b.note)
 
 
+def _changes(before: Summary, after: Summary) -> Row:
+    a, b, curves = before.train, after.train, (before.consistency, after.consistency)
+    accuracy, matched = shared_accuracy(a, b), None
+    if accuracy is not None:
+        matched = change(at_accuracy(a, accuracy), at_accuracy(b, accuracy))
+    final, span = change(a.loc, b.loc), shared_span(*curves) or (None, None)
+    sizes = {
+        "change": final,
+        "change_10": change(a.loc, b.loc, PAPERS_SIDE),
+        "change_fastest": change(a.fastest, b.fastest),
+        "change_matched": matched,
+    }
+    return {key: found.size if found else UNDEFINED for key, found in sizes.items()} | {
+        "change_kappa": gap(*curves),
+        "accuracy_from": span[0],
+        "accuracy_to": span[1],
+        "change_accuracy": independent_sum([(1, after.test_accuracy), (-1, before.test_accuracy)]),
+        "n_per_side": final and final.n_per_side,
+        "matched_accuracy": accuracy,
+        "r_matched_baseline": matched and matched.before,
+        "r_matched": matched and matched.after,
+    }
+
+
 def _effect_rows(evidence: Evidence) -> Iterator[Row]:
-    for effect in effects(evidence):
-        final, fastest, matched = effect.final, effect.fastest, effect.matched
-        yield {
-            **vars(effect.pair),
-            "n_per_side": final and final.n_per_side,
-            "change": final.size if final else UNDEFINED,
-            "change_fastest": fastest.size if fastest else UNDEFINED,
-            "change_matched": matched.size if matched else UNDEFINED,
-            "matched_accuracy": effect.matched_accuracy,
-            "r_matched_baseline": matched and matched.before,
-            "r_matched": matched and matched.after,
-        }
+    summaries = evidence.summaries
+    for pair in pairs(evidence):
+        yield vars(pair) | _changes(summaries[pair.baseline], summaries[pair.condition])
 
 
 EFFECTS = DerivedTable(
@@ -95,10 +107,15 @@ EFFECTS = DerivedTable(
     [
         SWEEP,
         text("axis", "The setting in which the two conditions differ"),
-        text("baseline", "The id of the condition that has the setting's first value"),
+        text("baseline", "The id of the condition with the setting's first sound value"),
         CONDITION,
+        *interval("change_kappa", "The condition's κ minus the baseline's, at equal accuracy"),
+        number("accuracy_from", "The lowest training accuracy at which κ is compared"),
+        number("accuracy_to", "The highest. change_kappa is the mean gap between the two"),
+        *interval("change_accuracy", "The change in the final test accuracy"),
         whole("n_per_side", "The networks in each half. The larger ensemble is scaled down to it"),
         *interval("change", "The condition's LOC minus the baseline's, on the training split"),
+        *interval("change_10", "The change in LOC with 10 networks in each half"),
         *interval("change_fastest", "The change in LOC on the 20% of examples learned fastest"),
         *interval("change_matched", "The change in LOC so far, when each is at matched_accuracy"),
         number("matched_accuracy", "The highest training accuracy that both pass through"),
@@ -121,8 +138,23 @@ class Correlation:
 
 @once
 def correlations(evidence: Evidence) -> list[Correlation]:
+    ids = evidence.summaries
+    wanted = [(pair.baseline, pair.condition) for pair in pairs(evidence)]
+    if len(ids) <= MOST_CORRELATED:
+        wanted = list(itertools.combinations(ids, 2))
+    return _correlated(evidence.store, evidence.study.conditions, ids, wanted)
+
+
+def _correlated(
+    store: Store,
+    conditions: Mapping[str, Condition],
+    summaries: Mapping[str, Summary],
+    wanted: list[tuple[str, str]],
+) -> list[Correlation]:
     """The intervals come from a jackknife over each condition's networks in turn."""
-    summaries, wanted = evidence.summaries, _to_correlate(evidence)
+    # Conditions that share their networks would agree on those networks' noise too.
+    seeds = {id: conditions[id].seeded_by for id in summaries}
+    wanted = [(a, b) for a, b in wanted if seeds[a] != seeds[b]]
     partners = defaultdict(list)
     for a, b in wanted:
         partners[a].append(b)
@@ -131,7 +163,7 @@ def correlations(evidence: Evidence) -> list[Correlation]:
     units = {id: _unit(summaries[id].accessibility) for id in partners}
     variance: dict[tuple[str, str], float] = {}
     for id, others in partners.items():
-        each = grouped_accessibility(evidence.store, id, summaries[id].members).filled
+        each = grouped_accessibility(store, id, summaries[id].members).filled
         left_out = _unit(each.sum(axis=0) - each)  # [members, n]
         z = fisher(left_out @ np.stack([units[other] for other in others], axis=1))
         for other, value in zip(others, (len(each) - 1) * z.var(axis=0), strict=True):
@@ -148,18 +180,6 @@ def correlations(evidence: Evidence) -> list[Correlation]:
         most = ceiling(summaries[a].reliability, summaries[b].reliability)
         found.append(Correlation(a, b, Interval(r, low, high), most))
     return found
-
-
-def _to_correlate(evidence: Evidence) -> list[tuple[str, str]]:
-    study, ids = evidence.study, evidence.summaries.keys()
-    if len(ids) <= MOST_CORRELATED:
-        wanted = list(itertools.combinations(ids, 2))
-    else:
-        steps = ((pair.baseline, pair.condition) for pair in study.pairs)
-        wanted = list(dict.fromkeys((a, b) for a, b in steps if a in ids and b in ids))
-    # Conditions that share their networks would agree on those networks' noise too.
-    seeds = {id: study.conditions[id].seeded_by for id in ids}
-    return [(a, b) for a, b in wanted if seeds[a] != seeds[b]]
 
 
 def _unit(scores: np.ndarray) -> np.ndarray:
@@ -190,3 +210,38 @@ CORRELATIONS = DerivedTable(
     ],
     per_study=_correlation_rows,
 )
+
+
+def comparison(selection: Selection, *given: str | Mapping[str, object]) -> pa.Table:
+    """One row, for any two conditions."""
+    a, b = ids = [_chosen(selection, each) for each in given]
+    if a == b:
+        raise InputError(f"Both are the condition {a}. Give two different ones.")
+    if selection.rows[a]["data_id"] != selection.rows[b]["data_id"]:
+        raise InputError(
+            f"The conditions {a} and {b} have different data, so their examples can't be "
+            'compared. table("consistency") has the curve of each.'
+        )
+    both, _ = selection.narrowed({"condition": ids})
+    summaries = {each.id: each.summary for each in both.ensembles(LEARNING_TABLES)}
+    if empty := [id for id in ids if id not in summaries]:
+        raise InputError(f"The condition {empty[0]} has no classifier that finished training.")
+    axes = " ".join(varying([both.conditions[id] for id in ids]))
+    row = {"axis": axes, "baseline": a, "condition": b} | _changes(summaries[a], summaries[b])
+    for found in _correlated(selection.store, both.conditions, summaries, [(a, b)]):
+        row |= {"r": found.r, "ceiling": found.ceiling}
+    columns = [*EFFECTS.columns[1:], *CORRELATIONS.columns[-4:]]
+    return dataclasses.replace(EFFECTS, columns=columns).part([row], {})
+
+
+def _chosen(selection: Selection, given: str | Mapping[str, object]) -> str:
+    if not isinstance(given, Mapping):
+        selection.condition(given)
+        return given
+    found, rest = selection.narrowed(given)
+    if rest:
+        raise unknown("setting", min(rest), SETTINGS)
+    if len(found.rows) > 1:
+        others = ", ".join(varying(list(found.conditions.values())) or ["data_id"])
+        raise InputError(f"{len(found.rows):,} conditions match {dict(given)}. Give {others} too.")
+    return next(iter(found.rows))

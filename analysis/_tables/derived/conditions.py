@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pcbias._store.schemas import Row
 from pcbias.analysis._stats.interval import UNDEFINED, Interval
-from pcbias.analysis._stats.loc import networks_needed
+from pcbias.analysis._stats.loc import PAPERS_SIDE, networks_needed, rescale
 from pcbias.analysis._tables.declaration import (
     CONDITION,
     MEMBERS,
@@ -46,6 +46,7 @@ def _loc_row(summary: Summary, split: str) -> Row:
         "members": len(summary.members),
         "n_per_side": loc.n_per_side,
         "r": loc.interval,
+        "r_10": rescale(loc, PAPERS_SIDE).interval,
         "r_note": loc.note,
         "n_fastest_per_side": fastest.n_per_side,
         "n_fastest_choosers": len(summary.members) - 2 * fastest.n_per_side,
@@ -69,6 +70,7 @@ LOC = DerivedTable(
         MEMBERS,
         whole("n_per_side", "The networks in each of the two halves that r compares"),
         *interval("r", "LOC: Pearson's r between the mean accessibility of two disjoint halves"),
+        *interval("r_10", "LOC with 10 networks in each half, as in the paper, by Spearman-Brown"),
         text("r_note", "Why r or its interval is undefined"),
         whole("n_fastest_per_side", "The networks in each of the groups that r_fastest compares"),
         whole("n_fastest_choosers", "The other networks, which choose the fastest examples"),
@@ -77,7 +79,7 @@ LOC = DerivedTable(
         *interval("n_for_95", "The networks in each half that an LOC of 0.95 needs", whole),
         whole("n_for_99", "The networks in each half that an LOC of 0.99 needs"),
         number("accuracy", "The mean accuracy after the last epoch"),
-        text("caveat", "weak or unstable, if training was too poor for LOC to be quoted"),
+        text("caveat", "weak, unstable or diverged, if training was too poor to be quoted"),
         *FORECAST_COLUMNS,
     ],
     per_condition=_loc_rows,

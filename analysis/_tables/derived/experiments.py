@@ -18,6 +18,7 @@ FINDINGS = DerivedTable(
         DATA_ID,
         text("lead", "The finding, in a sentence or two"),
         text("detail", "The numbers behind it, or what to do about it"),
+        whole("rank", "If it is a setting's effect, its rank in the table contrasts"),
     ],
     from_experiments=True,
 )

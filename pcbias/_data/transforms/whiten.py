@@ -17,10 +17,15 @@ def _is_on(c: Settings) -> bool:
     return c.whiten != "none"
 
 
+def makes_orthogonal(c: Condition, examples: int, dimensions: int) -> bool:
+    """Whether it keeps as many PCs as there are training examples to span them."""
+    keeps_few = 0 < c.whiten_rank < examples - 1 or c.part("model").along_pcs(c)
+    return examples <= dimensions and not keeps_few
+
+
 def _check(c: Condition, data: Outline, members: int) -> Iterator[str]:
     n, q = data.train, math.prod(data.shape)
-    keeps_few = 0 < c.whiten_rank < n - 1 or c.part("model").along_pcs(c)
-    if n <= q and not keeps_few:
+    if makes_orthogonal(c, n, q):
         yield (
             f"{data.name} has {n:,} training examples in {q:,} dimensions, so whitening "
             f"makes them nearly orthogonal. Cap the rank, say with --set whiten_rank={n // 5 + 1}."

@@ -21,6 +21,8 @@ from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns
 from pcbias.analysis._tables.evidence import StoredEnsemble, scale_of
 
 REPRODUCED, NOT_REPRODUCED, UNDECIDED = "reproduced", "not reproduced", "undecided"
+# A hypothesis of one's own has no earlier result to reproduce.
+_OF_A_HYPOTHESIS = {REPRODUCED: "supported", NOT_REPRODUCED: "not supported"}
 TOLERANCE = 0.1  # On a correlation that the paper quotes.
 _MOST_LOST = 0.2  # The share of members that may diverge before a claim is undecided.
 Range = tuple[float, float]
@@ -86,11 +88,15 @@ class Claim:
         members = f", with {self.members} members or more" if self.members else ""
         return f"{self.statistic}: {bounds}{members}"
 
+    @property
+    def _subject(self) -> str:
+        return "The claim" if self.paper is None else "The paper's number"
+
     def verdict(self, found: Interval, members: int, dataset: str) -> tuple[str, str]:
         """The verdict, and the reason if it is undecided."""
         low, high = self.accept
         if self.dataset and dataset != self.dataset:
-            return UNDECIDED, f"The paper's number is for {self.dataset}."
+            return UNDECIDED, f"{self._subject} is for {self.dataset}."
         if members < self.members:
             return UNDECIDED, f"It needs {self.members} members, and has {members}."
         if not all(map(math.isfinite, found)):
@@ -130,7 +136,7 @@ class Claim:
         if not why and any(ensemble.unstable for ensemble in ensembles):
             doubt = "Training is unstable: the loss has risen, and ends above that of a guess."
         if self.dataset and not why and not _is_whole(self.dataset, ensembles[0].study.data):
-            doubt = f"The paper's number is for all the classes of {self.dataset}."
+            doubt = f"{self._subject} is for all the classes of {self.dataset}."
         if doubt:
             verdict, why = UNDECIDED, doubt
         notes = why, note, f"Members that diverged, and are left out: {lost}." if lost else ""
@@ -181,8 +187,14 @@ class Result:
         }
 
 
+def conclusion(row: Row, built_in: bool) -> str:
+    """A row's verdict as people read it. A user's is a hypothesis, unless it cites a paper."""
+    published = built_in or row["paper"] is not None
+    return row["verdict"] if published else _OF_A_HYPOTHESIS.get(row["verdict"], row["verdict"])
+
+
 def tally(claims: list[Row]) -> str:
     """Such as `3 reproduced, 1 undecided`."""
-    verdicts = Counter(row["verdict"] for row in claims)
-    order = REPRODUCED, NOT_REPRODUCED, UNDECIDED
+    verdicts = Counter(row["conclusion"] for row in claims)
+    order = *_OF_A_HYPOTHESIS.values(), REPRODUCED, NOT_REPRODUCED, UNDECIDED
     return ", ".join(f"{verdicts[verdict]} {verdict}" for verdict in order if verdicts[verdict])

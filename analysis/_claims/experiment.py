@@ -14,6 +14,7 @@ from pcbias._conditions.rules import listed
 from pcbias._conditions.user_code.code import name_of
 from pcbias.analysis._claims.claim import Claim
 from pcbias.analysis._tables.evidence import Evidence
+from pcbias.analysis._tables.study import USERS_EXPERIMENT
 
 # The papers' experiments, in the order in which the report and `pcbias run paper` take them.
 PAPERS = (
@@ -90,8 +91,8 @@ class Experiment:
 
     @property
     def label(self) -> str:
-        """Its name in the store. The prefix lets a user's share a name with a built-in one."""
-        return self.name if self.built_in else f"user:{self.name}"
+        """Its name in the store."""
+        return self.name if self.built_in else USERS_EXPERIMENT + self.name
 
     @property
     def title(self) -> str:

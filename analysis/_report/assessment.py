@@ -1,9 +1,10 @@
 """Runs an experiment on one study, and gathers what it yields."""
 
 import contextlib
+import dataclasses
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,8 +13,8 @@ import pyarrow as pa
 from pcbias._base.errors import InputError
 from pcbias._conditions.user_code.calling import blamed
 from pcbias._store.schemas import Row, stacked
-from pcbias.analysis._claims.claim import Claim, Result
-from pcbias.analysis._claims.experiment import Experiment
+from pcbias.analysis._claims.claim import Claim, Result, conclusion
+from pcbias.analysis._claims.experiment import Experiment, built_in_names
 from pcbias.analysis._claims.outputs import (
     Card,
     Gallery,
@@ -53,6 +54,7 @@ class Assessment:
     """What an experiment yielded on one study."""
 
     study: Study
+    experiment: str  # Its label.
     title: str
     note: str = ""
     claims: list[Row] = field(default_factory=list)  # Each with its claim's `place` in the list.
@@ -90,11 +92,12 @@ class Chapter:
         for row in (row for each in self.assessments for row in each.claims):
             by_claim[row["place"], row["claim"]].append(row)
         kept = ([r for r in own if r["data_id"]] or own[:1] for _, own in sorted(by_claim.items()))
-        return [row for own in kept for row in own]
+        ours = self.assessments[0].experiment in built_in_names()
+        return [row | {"conclusion": conclusion(row, ours)} for own in kept for row in own]
 
     @functools.cached_property
     def tables(self) -> dict[str, tuple[str, pa.Table]]:
-        merged = Assessment(self.assessments[0].study, "")
+        merged = Assessment(self.assessments[0].study, "", "")
         for each in self.assessments:
             for name, (caption, table) in each.tables.items():
                 merged.add_table(name, caption, table)
@@ -102,17 +105,26 @@ class Chapter:
 
 
 def assess(
-    experiment: Experiment, evidence: Evidence, on_figure: OnFigure | None = None
+    experiment: Experiment,
+    evidence: Evidence,
+    on_figure: OnFigure | None = None,
+    taken: Container[str] = (),
 ) -> Assessment:
-    """Figures are only listed, unless `on_figure` draws them."""
+    """Figures are only listed, unless `on_figure` draws them.
+
+    `taken` has the paths of another experiment's figures of this study.
+    """
     study, results = evidence.study, []
-    found = Assessment(study, experiment.title)
+    found = Assessment(study, experiment.label, experiment.title)
     with explained(experiment):
         for item, figure in outputs(experiment, evidence):
             match item:
                 case Result():
                     results.append(item)
                 case Picture() | Card() if figure:
+                    if figure.path in taken:
+                        path = f"{figure.path}+{experiment.name}"
+                        figure = dataclasses.replace(figure, path=path)
                     found.figures.append(figure)
                     if on_figure:
                         on_figure(figure, item.draw)

@@ -2,13 +2,14 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterator
 
 import pyarrow as pa
 
+from pcbias._conditions.condition import DEFAULT_EXPERIMENT
 from pcbias._store.files import Damaged
 from pcbias._store.schemas import Row, stacked
-from pcbias.analysis._claims.experiment import PAPERS, built_in_names, find
+from pcbias.analysis._claims.experiment import PAPERS, Experiment, built_in_names, find
 from pcbias.analysis._report.assessment import Assessment, Chapter, OnFigure, assess
 from pcbias.analysis._report.user_experiments import stored_assessment
 from pcbias.analysis._tables.derived import derived_tables
@@ -24,7 +25,9 @@ class Content:
         self, selection: Selection, drawer: Callable[[Study], OnFigure | None] = lambda _: None
     ) -> None:
         self.selection = selection
-        self.assessments = [_assess(each, drawer(each.study)) for each in selection.evidence]
+        self.assessments = [
+            found for each in selection.evidence for found in _assessments(each, drawer(each.study))
+        ]
 
     @property
     def explored(self) -> list[Evidence]:
@@ -45,7 +48,8 @@ class Content:
         """The experiments' own tables, and the derived tables to which they add rows."""
         rows, own = defaultdict[str, list[Row]](list), defaultdict(list)
         for each in self.assessments:
-            rows["figures"] += [each.study.keys | vars(figure) for figure in each.figures]
+            keys = each.study.keys | {"experiment": each.experiment}
+            rows["figures"] += [keys | vars(figure) for figure in each.figures]
             for name, given in each.rows.items():
                 rows[name] += given
         for chapter in self.chapters:
@@ -68,14 +72,28 @@ class Content:
         return {name: self.table(name) for name in {*declared, *self.experiment_tables}}
 
 
-def _assess(evidence: Evidence, on_figure: OnFigure | None) -> Assessment:
+def _assessments(evidence: Evidence, on_figure: OnFigure | None) -> Iterator[Assessment]:
+    """A user's experiment adds to LOC's findings and figures. A built-in one takes their place."""
     study = evidence.study
-    if study.analysis not in built_in_names():
-        return stored_assessment(evidence)
-    experiment = find(study.analysis)
+    if study.analysis in built_in_names():
+        yield _assess(find(study.analysis), evidence, on_figure)
+        return
+    yield (users := stored_assessment(evidence))
+    if study.shows_loc:
+        taken = {figure.path for figure in users.figures}
+        yield _assess(find(DEFAULT_EXPERIMENT), evidence, on_figure, taken)
+
+
+def _assess(
+    experiment: Experiment,
+    evidence: Evidence,
+    on_figure: OnFigure | None,
+    taken: Container[str] = (),
+) -> Assessment:
     try:
-        return assess(experiment, evidence, on_figure)
+        return assess(experiment, evidence, on_figure, taken)
     except Damaged as error:  # A file about this study's data. Other studies don't need it.
-        return Assessment(study, experiment.title, f"This can't be assessed without {error.path}.")
+        note = f"This can't be assessed without {error.path}."
     except Unscored as error:
-        return Assessment(study, experiment.title, str(error))
+        note = str(error)
+    return Assessment(evidence.study, experiment.label, experiment.title, note)

@@ -103,14 +103,16 @@ def _listings(studies: list[Study], read: Read) -> Iterator[Listing]:
             yield from (_ranking(study, ranked, []), _loc(study, results, leads))
     ran = {(study.sweep, data_id) for study in studies for data_id in (study.data_id, None)}
     if claims := [row for row in read("claims") if (row["sweep"], row["data_id"]) in ran]:
+        columns = {"claim": "Claim", "part": "Part", "dataset": "Data", "conclusion": "Verdict"}
+        columns |= {"paper": "Paper"} if any(row["paper"] is not None for row in claims) else {}
         rows = [
             [
-                *(row[key] or "" for key in ("claim", "part", "dataset", "verdict", "paper")),
+                *("" if row[key] is None else row[key] for key in columns),
                 of_optional(row["measured"], row["low"], row["high"]),
             ]
             for row in claims
         ]
-        header = ["Claim", "Part", "Data", "Verdict", "Paper", "Ours"]
+        header = [*columns.values(), "Measured"]
         remark = f"{tally(claims)}. The report gives each one's rule and scale."
         yield Listing("Claims, with 95% intervals", header, rows, 4, [remark])
 

@@ -49,9 +49,10 @@ def stored_assessment(evidence: Evidence) -> Assessment:
     rows = evidence.store.assessment(study.sweep, study.data_id)
     if not rows or rows[0]["name"] != study.analysis:
         name = study.analysis.rpartition(":")[2]
-        return Assessment(study, name, f"The store has no outputs of this experiment. {_REMEDY}.")
+        note = f"The store has no outputs of this experiment. {_REMEDY}."
+        return Assessment(study, study.analysis, name, note)
     about = json.loads(rows[0]["content"])
-    found = Assessment(study, rows[0]["caption"], claims=about["claims"])
+    found = Assessment(study, study.analysis, rows[0]["caption"], claims=about["claims"])
     then = about["members"]
     for id, members in _members(evidence).items():
         if (id in then or study.rows[id]["latest"]) and members != then.get(id, 0):

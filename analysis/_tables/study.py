@@ -16,6 +16,7 @@ from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._tables.pairing import Pair, pairs_along
 
+USERS_EXPERIMENT = "user:"  # Starts its label, so that it may share a name with a built-in one.
 MOST_IN_FOCUS = 7  # Conditions that a figure sets side by side.
 
 
@@ -47,6 +48,13 @@ class Study:
         if not is_image(shape):
             return count(channels, "feature")
         return f"{height}×{width}" + f"×{channels}" * (channels > 1)
+
+    @property
+    def shows_loc(self) -> bool:
+        """Whether the report has LOC's findings for it, alone or beside a user's experiment."""
+        users = self.analysis.startswith(USERS_EXPERIMENT)
+        trained = any("curves" in c.part("model").records for c in self.conditions.values())
+        return self.analysis == DEFAULT_EXPERIMENT or (users and trained)
 
     @property
     def slug(self) -> str:

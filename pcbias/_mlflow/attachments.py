@@ -61,7 +61,7 @@ class Attachments:
     def _text(self, study: Study) -> str:
         key = study.sweep, study.data_id
         lines = [row["lead"] for row in self._findings[key]]
-        lines += [f"{row['says']} {row['verdict'].capitalize()}." for row in self._claims[key]]
+        lines += [f"{row['says']} {row['conclusion'].capitalize()}." for row in self._claims[key]]
         # Character references keep users' text from being read as Markdown or HTML.
         plain = (re.sub(r"[^\w .,=%:;'-]|_", lambda m: f"&#{ord(m[0])};", line) for line in lines)
         return "".join(f"- {line}\n" for line in plain)[:_LONGEST_FINDINGS].rpartition("\n")[0]
@@ -83,15 +83,20 @@ class Attachments:
         Then it gets its condition's figure or, until that is drawn, the study's first.
         """
         study, paths = content.study, self._drawn(content.study)
-        if any(row["condition"] for row in self._figures[study.sweep, study.data_id]):
+        if any(row["condition"] for row in self._own_figures(study)):
             own = f"{figure_path(study, 'condition', content.condition)}.png"
             first = {"sweep.png": next(iter(paths.values()))} if paths else {}
             paths = {"condition.png": own} if own in self._files else first
         return {name: self._report.read(path) for name, path in paths.items()}
 
+    def _own_figures(self, study: Study) -> list[Row]:
+        """Beside a user's experiment, LOC's many figures are left to the report."""
+        rows = self._figures[study.sweep, study.data_id]
+        return [row for row in rows if row["experiment"] == study.analysis]
+
     def _drawn(self, study: Study) -> dict[str, str]:
         """The PNGs of the whole study that the report has: each one's path, by a short name."""
-        rows = (row for row in self._figures[study.sweep, study.data_id] if not row["condition"])
+        rows = (row for row in self._own_figures(study) if not row["condition"])
         paths = {f"{row['name']}.png": f"{figure_path(study, row['name'])}.png" for row in rows}
         return {name: path for name, path in paths.items() if path in self._files}
 

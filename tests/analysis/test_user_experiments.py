@@ -1,12 +1,14 @@
 """A user's experiment reaches the report, and stays there for a reader who lacks its code."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 
 import pcbias
-from helpers import call, images, quickly, read, run
+from helpers import blank_figures, call, images, quickly, read, run
 from pcbias import Data, Grid, InputError, Results, Sweep
 from pcbias.analysis import Claim, Interval, Picture, Table, above, below
 
@@ -38,20 +40,24 @@ def whitening(evidence):  # It has a built-in experiment's name.
         values = [ensemble.read("planted", "value") for ensemble in (wide, narrow)]
         yield from (claim.judge([narrow, wide], *values) for claim in (UP, DOWN))
     yield Picture("line", "<script>alert(1)</script>", lambda: line(evidence.ensembles()))
+    yield Picture("curves", "One of LOC's figures has this name too.", Figure)
     means = [Interval.mean(each.read("planted", "value")) for each in evidence.ensembles(seed=1)]
     yield Table("means", "Means.", pd.DataFrame({"note": ["<td>", None], "mean": means}))
 
 
-def test_its_claims_figure_and_table_are_kept_with_the_store(tmp_path, capsys):
+def test_its_claims_figure_and_table_are_kept_with_the_store(tmp_path, capsys, monkeypatch):
     of_run = quickly(Sweep("mine", quick=GRID, analysis=whitening), tmp_path / "made")
     assert list(of_run.figure("line", seed=1).axes[0].lines[0].get_ydata()) == [2, 3]
 
+    blank_figures(monkeypatch)  # LOC's. The user's are stored by now.
     store = tmp_path / "theirs"
     assert call(capsys, "collect", tmp_path / "made", store)[0] == 0
     status, output, _ = call(capsys, "report", store)
-    assert status == 0 and "1 reproduced, 1 not reproduced, 1 undecided" in output
+    assert status == 0 and "1 supported, 1 not supported, 1 undecided" in output
+    assert "Sweep mine on toy" in output and not re.search("reproduced|Paper", output)
     claims = read(store, "report/claims.parquet").set_index("claim")
     assert list(claims.verdict) == ["reproduced", "not reproduced", "undecided"]
+    assert list(claims.conclusion) == ["supported", "not supported", "undecided"]
     assert claims.measured["up"] == pytest.approx(1)
     means = read(store, "report/means.parquet")
     assert (
@@ -61,6 +67,11 @@ def test_its_claims_figure_and_table_are_kept_with_the_store(tmp_path, capsys):
     page = (store / "report/index.html").read_text()
     assert "Does &lt;i&gt;width" in page and "&lt;script&gt;alert" in page and "&lt;td&gt;" in page
     assert "<b>rises" not in page and "have changed" not in page
+    assert ">not supported<" in page and not re.search(r">(Paper|(not )?reproduced)<", page)
+    assert "Every condition" in page and len(read(store, "report/findings.parquet"))
+    figures = store / "report/figures"
+    (users,), (ours,) = figures.glob("mine-*-curves.png"), figures.glob("mine-*-curves+loc.png")
+    assert users.read_bytes() != ours.read_bytes() and list(figures.glob("mine-*-loc.pdf"))
     assert {path.suffix for path in (store / "report/figures").glob("mine-*-line.*")} == {
         ".png",
         ".pdf",
@@ -72,6 +83,17 @@ def test_its_claims_figure_and_table_are_kept_with_the_store(tmp_path, capsys):
     run(store, Sweep("other", quick=GRID, measure=[planted], analysis="random_labels"), members=5)
     call(capsys, "report", store)
     assert "have changed since" in (store / "report/index.html").read_text()
+
+
+def test_a_claim_that_cites_a_paper_is_reproduced(store):
+    cited = Claim("c", "It learns.", "Accuracy", Interval.mean, above(-1), paper=0.5)
+
+    def judge(evidence):
+        first = evidence.ensembles()[0]
+        return cited.judge([first], first.accuracy("train")[:, -1])
+
+    results = quickly(Sweep("s", quick=GRID, analysis=pcbias.experiment(judge)), store)
+    assert list(results.table("claims").conclusion) == ["reproduced"]
 
 
 def test_an_edit_retrains_nothing_and_replaces_the_outputs(tmp_path):

@@ -30,6 +30,9 @@ CLAIMS = DerivedTable(
         text("claim", "The claim's id"),
         text("part", "What tells apart the rows of one claim"),
         text("verdict", "reproduced, not reproduced or undecided"),
+        text(
+            "conclusion", "The verdict as shown. A user's hypothesis is supported or not supported"
+        ),
         text("says", "The claim, in words"),
         text("rule", "The statistic, and the range in which it supports the claim"),
         text("note", "Why the claim is undecided, and any other remark"),
@@ -54,6 +57,7 @@ FIGURES = DerivedTable(
         SWEEP,
         DATASET,
         DATA_ID,
+        text("experiment", "The experiment that draws it. A user's is user:NAME"),
         text("name", "The name that Results.figure takes"),
         text("condition", "The condition's id, if the figure shows only one"),
         text("caption", "What the figure shows"),

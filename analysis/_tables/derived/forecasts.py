@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow.compute as pc
 
-from pcbias._conditions.condition import DEFAULT_EXPERIMENT, LEARNING_TABLES, Condition
+from pcbias._conditions.condition import LEARNING_TABLES, Condition
 from pcbias._conditions.naming import describe, varying
 from pcbias._store.conditions import condition_of
 from pcbias._store.inventory import Inventory
@@ -114,7 +114,7 @@ def forecast_frame(
 
 def _order_accounts(evidence: Evidence) -> Iterator[Row]:
     study, store = evidence.study, evidence.store
-    for id in study.conditions if study.analysis == DEFAULT_EXPERIMENT else ():
+    for id in study.conditions if study.shows_loc else ():
         rows = (r for r in _stored(store, id) if r["split"] == "train" and r["accessibility"])
         predictors = {row["method"]: np.array(row["accessibility"]) for row in rows}
         if not (predictors and (summary := evidence.summaries.get(id))):

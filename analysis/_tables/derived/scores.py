@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError
-from pcbias._conditions.condition import DEFAULT_EXPERIMENT, LEARNING_TABLES
+from pcbias._conditions.condition import LEARNING_TABLES
 from pcbias._store.schemas import SPLITS, Row, stacked, to_array, widened
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS
@@ -315,9 +315,7 @@ def score_correlations(scores: pa.Table) -> list[Row]:
 def _correlation_rows(evidence: Evidence) -> list[Row]:
     study = evidence.study
     described = all(map(evidence.inventory.has_examples, study.rows.values()))
-    if study.analysis != DEFAULT_EXPERIMENT or not (
-        described and (found := central_scores(evidence))
-    ):
+    if not study.shows_loc or not (described and (found := central_scores(evidence))):
         return []
     return [{"condition": found[0], **row} for row in score_correlations(found[1])]
 

@@ -9,7 +9,13 @@ import pyarrow.compute as pc
 from pcbias._base.words import count
 from pcbias._store.schemas import SPLITS, Row, stacked
 from pcbias.analysis._claims.experiment import Experiment
+<<<<<<< HEAD
 from pcbias.analysis._claims.outputs import Finding, Gallery, Output, Rows, Table
+=======
+from pcbias.analysis._claims.findings import Finding
+from pcbias.analysis._claims.needs import Needs
+from pcbias.analysis._claims.outputs import Gallery, Output, Rows, Table
+>>>>>>> c459587 (Let each script judge the suitable conditions of any stores)
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.wrong_labels import Judgement, Rates
 from pcbias.analysis._tables.derived.scores import condition_scores
@@ -112,7 +118,14 @@ def _range(rates: Rates) -> str:
     return f"{rates.low:.1%} to {rates.high:.1%}"
 
 
-assess = Experiment(_outputs)
+NEEDS = Needs(
+    "a condition with holdout above 0, on the dataset's own labels",
+    [{"depth": 1, "holdout": 0.3, "lr": 0.1, "weight_decay": 0.15, "members": 40}],
+    allows=None,
+    forbids="labels separable",
+    unless=lambda c: "holdout" * (not c.holdout),
+)
+assess = Experiment(_outputs, needs=NEEDS)
 
 if __name__ == "__main__":
     main(__file__)

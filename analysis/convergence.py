@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from pcbias._conditions.condition import Condition
 from pcbias._data.spectrum import log_spaced
 from pcbias._measurements.convergence import trained_part
+from pcbias._theory.scope import covers_loss
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import LINEAR, Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import condition as panels
 from pcbias.analysis._figures import plots
@@ -69,19 +71,35 @@ def _figure_of(c: Condition) -> str | None:
     return {"mlp": "fig2b", "linear-stvgg": "fig3b", "stvgg": "fig3d"}.get(c.model)
 
 
-@experiment(claims=CLAIMS, measure=["convergence"])
+def _in_no_figure(c: Condition) -> str:
+    if not (figure := _figure_of(c)):
+        return "whiten"
+    return "depth" * (figure.startswith("fig2") and c.depth != 2)
+
+
+# Whitening that is partial, or drops PCs, leaves some PCs slower than others.
+NEEDS = Needs(
+    "the measurement convergence, on real labels. An mlp must have depth=2, and only model=linear "
+    "may have whiten=zca",
+    [{"depth": [2, 5], "whiten": ["none", "zca"], "width": 128, "lr": 0.002, "epochs": 30}],
+    models=(*LINEAR, "mlp", "stvgg"),
+    allows="whiten",
+    unless=_in_no_figure,
+)
+
+
+@experiment(claims=CLAIMS, measure=["convergence"], needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensemble in evidence.ensembles(_figure_of, "convergence"):
         id = str(_figure_of(ensemble.condition))
         inputs, doubt = {"spread": _weights(ensemble)}, ""
-        if ensemble.condition.linear:
+        if _has_optimum(ensemble.condition):
             inputs["distance"] = ensemble.read("convergence", "distance")
         first, last = (inputs["spread"][:, step].std(axis=0).mean() for step in (0, -1))
-        if id == "fig3c" and last > (1 - _LEAST_FALL) * first:
+        still = _most_moved(inputs["spread"]) < _MARGIN
+        if still or (id == "fig3c" and last > (1 - _LEAST_FALL) * first):
             doubt = "The networks have hardly moved, so no PC could lead."
-        if id.startswith("fig2") and ensemble.condition.depth != 2:
-            doubt = "The claim is about networks of two layers."
-        for claim in (claim for claim in CLAIMS if claim.id == id):
+        for claim in (claim for claim in CLAIMS if claim.id == id and claim.part in inputs):
             yield claim.judge([ensemble], inputs[claim.part], doubt=doubt)
         if len(ensemble.members) > 1 and id.startswith("fig2"):
             caption = "The standard deviation of single PCs' weights across the networks."
@@ -89,6 +107,18 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         elif len(ensemble.members) > 1:
             caption = "Along the raw data's spectrum, with neighbouring PCs pooled."
             yield Picture(id, caption, partial(_draw_along_spectrum, ensemble))
+
+
+def _has_optimum(c: Condition) -> bool:
+    return c.linear and covers_loss(c) and not c.sampled
+
+
+def _most_moved(weights: np.ndarray) -> float:
+    """How far the weights went along the PC that moved most, as a share of their start."""
+    start, moved = (
+        np.linalg.norm(w, axis=(0, 1)) for w in (weights[:, 0], weights[:, -1] - weights[:, 0])
+    )
+    return float((moved / np.maximum(start, 1e-300)).max())
 
 
 def _weights(ensemble: StoredEnsemble) -> np.ndarray:
@@ -111,7 +141,7 @@ def _draw_by_epoch(ensemble: StoredEnsemble) -> Figure:
 
 def _draw_along_spectrum(ensemble: StoredEnsemble) -> Figure:
     found = read_convergence(ensemble.store, ensemble.id, ensemble.members, ensemble.condition)
-    shown = ["spread", "distance"][: 1 + ensemble.condition.linear]
+    shown = ["spread", "distance"][: 1 + _has_optimum(ensemble.condition)]
     figure, axes = plots.grid(len(shown), size=(3.6 if len(shown) > 1 else 4.8, 2.8))
     for ax, what in zip(axes, shown, strict=True):
         panels.along_pcs(ax, found, what, key=what == shown[-1])

@@ -11,6 +11,7 @@ from pcbias._store.schemas import Row
 from pcbias.analysis._claims import trajectories as lda
 from pcbias.analysis._claims.claim import Claim, Result, above, below, near
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import Needs
 from pcbias.analysis._claims.outputs import Output, Picture, Series, Table
 from pcbias.analysis._figures import deep_lda as figures
 from pcbias.analysis._script import main
@@ -71,8 +72,18 @@ MORE_DEPTH = Claim(
 )
 CLAIMS = [BALANCE, SCALE, FLOW, DESCENT, ANY_DEPTH, MORE_DEPTH]
 
+NEEDS = Needs(
+    "diagonal networks with activation=none. Several depths and both solvers give the most claims",
+    [
+        {"model": "diagonal", "depth": [1, 2, 5]},
+        {"model": "diagonal", "solver": "flow", "imbalance": [0, 0.5]},
+    ],
+    models=["diagonal"],
+    allows=None,
+)
 
-@experiment(claims=CLAIMS)
+
+@experiment(claims=CLAIMS, needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Output]:
     ensembles = evidence.ensembles(needs="trajectory")
     if not ensembles:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from pcbias._theory.example_scores import NEIGHBOURS
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import NON_LINEAR, Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._script import main
@@ -54,8 +55,16 @@ ELSEWHERE = {
 }
 CLAIMS = [*QUOTED.values(), *ELSEWHERE.values()]
 
+NEEDS = Needs(
+    "the measurement penultimate, of a non-linear network on unaltered inputs and labels",
+    [{"model": "mlp", "width": 128, "lr": 0.02, "members": 6}],
+    models=NON_LINEAR,
+    allows="flip crop",
+    forbids="standardise",
+)
 
-@experiment(claims=CLAIMS, measure=["penultimate"])
+
+@experiment(claims=CLAIMS, measure=["penultimate"], needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensemble in evidence.ensembles(lambda c: c.unaltered, "penultimate"):
         scores = ensemble.accessibility()

@@ -10,6 +10,7 @@ from PIL import Image
 
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import LINEAR, NON_LINEAR, Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, PURPLE
@@ -36,8 +37,16 @@ FIG7 = Claim(
 )
 CLAIMS = [FIG7]
 
+NEEDS = Needs(
+    "two conditions on one dataset that differ only in amplify=top and amplify=bottom, with real "
+    "labels and no whitening",
+    [{"amplify": ["top", "bottom"], "amplify_to": 0.7, "width": 128, "epochs": 60}],
+    models=(*LINEAR, *NON_LINEAR),
+    allows="amplify amplify_share amplify_strength amplify_to",
+)
 
-@experiment(claims=CLAIMS)
+
+@experiment(claims=CLAIMS, needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     pairs = evidence.pairs("amplify amplify_strength amplify_to", lambda c: c.amplified)
     for ensembles in pairs:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, below, near
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import NOT_PLAIN, Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, GREY, INK, RED
@@ -57,8 +58,26 @@ FIG1 = Claim(
 )
 CLAIMS = [THM1, *THM2.values(), FIG1]
 
+NEEDS = Needs(
+    "the measurement gradient_scale at depth=2 or more, on unaltered data under plain SGD. Fig. 1 "
+    "needs loss=cross-entropy, and the theorems need loss=squared, step_residual and two widths",
+    [
+        {
+            "depth": 5,
+            "width": [32, 128],
+            "init": "variant",
+            "loss": ["squared", "cross-entropy"],
+            "lr": 0.005,
+            "epochs": 30,
+            "members": 4,
+        }
+    ],
+    models=["linear"],
+    forbids=NOT_PLAIN,
+)
 
-@experiment(claims=CLAIMS, measure=["gradient_scale", "step_residual"])
+
+@experiment(claims=CLAIMS, measure=["gradient_scale", "step_residual"], needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     stepped = evidence.ensembles(lambda c: c.depth > 1, "step_residual")
     if stepped:
@@ -66,7 +85,7 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         yield THM1.judge([widest], *_residuals(widest, step=0))
         caption = "What Eq. 2 leaves out of one full-batch step. The grey line has slope 2."
         yield Picture("thm1", caption, partial(_draw_residuals, stepped))
-    deep = "width", lambda c: c.depth > 1 and not c.widths
+    deep = "width", lambda c: c.depth > 1 and not c.widths and c.part("loss").quadratic
     for ensembles in evidence.groups(*deep, needs="gradient_scale"):
         widths = [ensemble.condition.width for ensemble in ensembles]
         for matrix, claim in THM2.items():
@@ -78,7 +97,10 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensemble in evidence.ensembles(
         lambda c: c.depth > 1 and not c.part("loss").quadratic, "gradient_scale"
     ):
-        yield FIG1.judge([ensemble], _drift(ensemble, "a"), _drift(ensemble, "b"))
+        drifts = _drift(ensemble, "a"), _drift(ensemble, "b")
+        still = max((each[:, -1] - each[:, 0]).mean() for each in drifts) < FIG1.accept[0]
+        doubt = "The networks have hardly moved, so neither matrix could lead." * bool(still)
+        yield FIG1.judge([ensemble], *drifts, doubt=doubt)
         caption = (
             "A and B through training, relative to their first scale and averaged over layers."
         )

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, GREY, PURPLE, RED
@@ -46,10 +47,26 @@ RIVALS = {
 }
 CLAIMS = [STEADY, *RIVALS.values()]
 
+# Only the untrained networks are read, so it doesn't matter how they go on to train.
+NEEDS = Needs(
+    "the measurement gradient_scale with init=variant, at two depths or beside another init",
+    [
+        {
+            "init": ["variant", "glorot", "he"],
+            "depth": [2, 4, 8],
+            "width": 128,
+            "lr": 1e-12,
+            "epochs": 1,
+        }
+    ],
+    models=["linear"],
+    allows=None,
+)
 
-@experiment(claims=CLAIMS, measure=["gradient_scale"])
+
+@experiment(claims=CLAIMS, measure=["gradient_scale"], needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
-    for group in evidence.groups("init depth", lambda c: c.depth > 1, "gradient_scale"):
+    for group in _groups(evidence):
         group.sort(key=lambda ensemble: ensemble.condition.depth)
         ensembles = {s: [each for each in group if each.condition.init == s] for s in _COLOURS}
         scales = {s: [_scale(each) for each in own] for s, own in ensembles.items()}
@@ -57,12 +74,27 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture]:
         if len(depths["variant"]) > 1:
             yield STEADY.judge(ensembles["variant"], depths["variant"], scales["variant"])
         for scheme, claim in RIVALS.items():
-            if depths[scheme] and depths[scheme] == depths["variant"]:
-                yield claim.judge(
-                    ensembles[scheme] + ensembles["variant"], scales[scheme], scales["variant"]
+            if both := {*depths[scheme]} & {*depths["variant"]}:
+                other, ours = (
+                    [each for each in ensembles[s] if each.condition.depth in both]
+                    for s in (scheme, "variant")
                 )
+                yield claim.judge(other + ours, [*map(_scale, other)], [*map(_scale, ours)])
         caption = "The factor by which a layer's gradient reaches the compact matrix, at the start."
         yield Picture("init", caption, partial(_draw, group, depths, scales))
+
+
+def _groups(evidence: Evidence) -> list[list[StoredEnsemble]]:
+    """Sets that differ in the initialisation, the depth or both."""
+    found = (
+        group
+        for vary in ("init depth", "depth init")
+        for group in evidence.groups(vary, lambda c: c.depth > 1, "gradient_scale")
+    )
+    once: dict[frozenset[str], list[StoredEnsemble]] = {}
+    for group in found:
+        once.setdefault(frozenset(each.id for each in group), group)
+    return [group for group in once.values() if any(e.condition.init == "variant" for e in group)]
 
 
 def _scale(ensemble: StoredEnsemble) -> np.ndarray:

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, above, below
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import INK
@@ -86,8 +87,27 @@ STABLE = Claim(
 )
 CLAIMS = [FIG5A, SMOOTHED, EACH, STABLE]
 
+NEEDS = Needs(
+    "model=stvgg on unaltered inputs and labels. Fig. 5a needs model=linear-stvgg beside it, with "
+    "the same lr, lr_decay and weight_decay",
+    [
+        {"model": "stvgg", "filter_scale": 0.125, "members": 6},
+        {
+            "model": ["stvgg", "linear-stvgg"],
+            "filter_scale": 0.125,
+            "lr": 0.005,
+            "lr_decay": 1,
+            "weight_decay": 0,
+            "members": 6,
+        },
+    ],
+    models=["stvgg", "linear-stvgg"],
+    allows="flip crop",
+    forbids="standardise",
+)
 
-@experiment(claims=CLAIMS)
+
+@experiment(claims=CLAIMS, needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     twins = evidence.pairs("model", lambda c: c.model.endswith("stvgg") and c.unaltered)
     for ensembles in twins:

@@ -8,6 +8,7 @@ import pyarrow as pa
 from pcbias._base.words import count
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.findings import findings
+from pcbias.analysis._claims.needs import Needs
 from pcbias.analysis._claims.outputs import Card, Layout, Output, Picture, Rows
 from pcbias.analysis._script import main
 from pcbias.analysis._tables.derived.comparisons import MOST_CORRELATED
@@ -120,7 +121,12 @@ def _caution(members: int) -> str | None:
     return too_few if members < 4 else None
 
 
-assess = Experiment(_outputs, caution=_caution)
+NEEDS = Needs(
+    "any classifier with members that finished, trained by a sweep or recorded",
+    [{"whiten": ["none", "zca"], "width": 128, "lr": 0.002}],
+    allows=None,
+)
+assess = Experiment(_outputs, caution=_caution, needs=NEEDS)
 
 if __name__ == "__main__":
     main(__file__)

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import NON_LINEAR, Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY
@@ -36,8 +37,15 @@ FIG4 = Claim(
 )
 CLAIMS = [FIG4]
 
+NEEDS = Needs(
+    "the measurement projections, of a non-linear network on unaltered inputs and labels",
+    [{"model": "stvgg", "filter_scale": 0.125, "epochs": 12, "members": 4}],
+    models=NON_LINEAR,
+    allows="flip crop",
+)
 
-@experiment(claims=CLAIMS, measure=["projections"])
+
+@experiment(claims=CLAIMS, measure=["projections"], needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensemble in evidence.ensembles(needs="projections"):
         counts = ensemble.read("projections", "pcs", epoch=0)[0]

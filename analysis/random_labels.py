@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above, near
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import LINEAR, Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import look
@@ -36,17 +37,23 @@ ALIKE = Claim(
 )
 CLAIMS = [SLOWER, ALIKE]
 
+NEEDS = Needs(
+    "two conditions on one dataset that differ only in labels=real and labels=shuffled",
+    [{"labels": ["real", "shuffled"], "whiten": ["none", "zca"], "width": 128, "lr": 0.002}],
+    models=LINEAR,
+    allows="labels label_seed whiten whiten_rank",
+)
 
-@experiment(claims=CLAIMS)
+
+@experiment(claims=CLAIMS, needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     pairs = evidence.pairs("labels label_seed")
     for ensembles in pairs:
         claim = ALIKE if ensembles[0].condition.whitened else SLOWER
         real, shuffled = (ensemble.accuracy("train") for ensemble in ensembles)
-        idle = claim is ALIKE and (real[:, -1] - real[:, 0]).mean() < _LEAST_GAIN
+        gain = (real[:, -1] - real[:, 0]).mean()
+        idle = gain < (_LEAST_GAIN if claim is ALIKE else _MARGIN)
         doubt = "The networks have hardly learned, so neither could lead." if idle else ""
-        if not ensembles[0].condition.linear:
-            doubt = "The claim is about linear networks."
         yield claim.judge(ensembles, real[:, 1:], shuffled[:, 1:], doubt=doubt)
     if pairs:
         yield Picture("fig8", "Learning curves.", partial(_draw, pairs[:6]))

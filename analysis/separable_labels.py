@@ -6,8 +6,10 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
+from pcbias._conditions.condition import TORCHVISION
 from pcbias.analysis._claims.claim import Claim, Result, below, near
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._script import main
@@ -60,16 +62,30 @@ RELATED = {
 }
 CLAIMS = [*FASTER.values(), *RELATED.values()]
 
+NEEDS = Needs(
+    "conditions on one dataset that differ only in separable, with two values above 0 or more",
+    [
+        {
+            "model": "stvgg",
+            "filter_scale": 0.125,
+            "separable": [3, 10, 30],
+            "epochs": 6,
+            "members": 4,
+        }
+    ],
+    models=["stvgg", "vgg19", TORCHVISION],
+    allows="separable labels label_seed",
+)
 
-@experiment(claims=CLAIMS)
+
+@experiment(claims=CLAIMS, needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     groups = evidence.groups("separable", lambda c: c.separable)
     for ensembles in groups:
         labels = ensembles[0].condition.labels
         pcs = [ensemble.condition.separable for ensemble in ensembles]
         curves = [ensemble.accuracy("train")[:, 1:] for ensemble in ensembles]
-        doubt = "The claim is about CNNs." if ensembles[0].condition.dense else ""
-        yield FASTER[labels].judge(ensembles, pcs, curves, doubt=doubt)
+        yield FASTER[labels].judge(ensembles, pcs, curves)
         ensemble = ensembles[pcs.index(_QUOTED_PCS) if _QUOTED_PCS in pcs else -1]
         new = ensemble.read("accessibility", "label", split="train")[0]
         doubt = "" if _QUOTED_PCS in pcs else f"Ours is at {ensemble.condition.separable} PCs."

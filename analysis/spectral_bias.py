@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from pcbias._data import flower
 from pcbias.analysis._claims.claim import TOLERANCE, Claim, Result, below
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREEN, INK, PURPLE, RED
@@ -42,8 +43,28 @@ SPECTRAL = Claim(
 )
 CLAIMS = [SPECTRAL]
 
+NEEDS = Needs(
+    "a condition on all of dataset=flower, with unaltered inputs and labels",
+    [
+        {
+            "dataset": "flower",
+            "model": "mlp",
+            "depth": 4,
+            "width": 64,
+            "bias": True,
+            "init": "he",
+            "momentum": 0.9,
+            "lr": 0.01,
+            "epochs": 50,
+            "members": 6,
+        }
+    ],
+    models=["mlp"],
+    forbids="standardise",
+)
 
-@experiment(claims=CLAIMS)
+
+@experiment(claims=CLAIMS, needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensemble in evidence.ensembles(lambda _: evidence.study.data_id == flower.flower().id):
         scores, discriminability = ensemble.accessibility(), evidence.example("discriminability")

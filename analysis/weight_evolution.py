@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, below
 from pcbias.analysis._claims.experiment import experiment
+from pcbias.analysis._claims.needs import NOT_PLAIN, Needs
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import RED
@@ -37,8 +38,26 @@ EQUATIONS = {
 }
 CLAIMS = [claim for pair in EQUATIONS.values() for claim in pair]
 
+NEEDS = Needs(
+    "the measurement evolution at two widths or more, or with unequal widths. The networks need "
+    "depth=2 or more, loss=squared and plain SGD, on unaltered data",
+    [
+        {
+            "width": [32, 128, 512],
+            "init": "variant",
+            "loss": "squared",
+            "batch_size": 100_000,
+            "lr": 0.005,
+            "epochs": 100,
+            "members": 4,
+        }
+    ],
+    models=["linear"],
+    forbids=NOT_PLAIN,
+)
 
-@experiment(claims=CLAIMS, measure=["evolution"])
+
+@experiment(claims=CLAIMS, measure=["evolution"], needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     groups = evidence.groups("width", lambda c: c.depth > 1 and not c.widths, "evolution")
     unequal = evidence.ensembles(lambda c: c.widths, "evolution")

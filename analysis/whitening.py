@@ -8,6 +8,11 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.experiment import experiment
+<<<<<<< HEAD
+=======
+from pcbias.analysis._claims.findings import white_already
+from pcbias.analysis._claims.needs import LINEAR, NON_LINEAR, Needs
+>>>>>>> c459587 (Let each script judge the suitable conditions of any stores)
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY, INK, RAW, WHITENED
@@ -59,8 +64,15 @@ _ON_KAPPA = [
 ]
 CLAIMS = sorted([*_ON_LOC, *_ON_KAPPA], key=lambda claim: claim.id)
 
+NEEDS = Needs(
+    "two conditions with real labels that differ only in whiten=none and whiten=zca",
+    [{"whiten": ["none", "zca"], "width": 128, "lr": 0.002}],
+    models=(*LINEAR, *NON_LINEAR),
+    allows="whiten whiten_rank whiten_eps",
+)
 
-@experiment(claims=CLAIMS)
+
+@experiment(claims=CLAIMS, needs=NEEDS)
 def assess(evidence: Evidence) -> Iterator[Result | Picture]:
     for ensembles in evidence.pairs("whiten whiten_rank whiten_eps"):
         c, scores = ensembles[1].condition, [ensemble.accessibility() for ensemble in ensembles]

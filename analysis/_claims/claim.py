@@ -14,6 +14,7 @@ from numbers import Real
 from typing import Any
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.condition import Condition
 from pcbias._conditions.rules import WHOLE
 from pcbias._data.dataset import OUTLINES
 from pcbias._store.schemas import Row
@@ -165,6 +166,10 @@ class Result:
     verdict: str
     note: str
     ensembles: Sequence[StoredEnsemble]
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return [ensemble.condition for ensemble in self.ensembles]
 
     def row(self, sweep: str) -> Row:
         claim, ensembles = self.claim, self.ensembles

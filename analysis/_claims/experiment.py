@@ -13,6 +13,7 @@ from pcbias._conditions.condition import Condition
 from pcbias._conditions.rules import listed
 from pcbias._conditions.user_code.code import name_of
 from pcbias.analysis._claims.claim import Claim
+from pcbias.analysis._claims.needs import Needs
 from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.study import USERS_EXPERIMENT
 
@@ -45,6 +46,7 @@ class Experiment:
     measure: Sequence[Any] = ()
     # What to warn of before training, given the size of the smallest ensemble.
     caution: Callable[[int], str | None] = lambda _: None
+    needs: Needs | None = None  # Every built-in one has them, for its script.
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "claims", tuple(listed(self.claims)))
@@ -55,6 +57,8 @@ class Experiment:
             raise InputError(
                 f"An experiment is a function of one argument, the evidence, not {self.function!r}."
             ) from error
+        if not isinstance(self.needs, Needs | None):
+            raise InputError("needs= is for pcbias's own experiments. Name tables with measure=.")
         if not all(isinstance(claim, Claim) for claim in self.claims):
             raise InputError(f"The claims of {self.name} must each be a pcbias.analysis.Claim.")
 
@@ -71,6 +75,11 @@ class Experiment:
     @property
     def of_papers(self) -> bool:
         return self.label in PAPERS
+
+    def objection(self, conditions: Iterable[Condition]) -> str:
+        """Why its claims can't be decided on these conditions. Empty if they can."""
+        found = (self.needs.objection(each) for each in conditions) if self.needs else ()
+        return next((f"The claim isn't about conditions with {s}." for s in found if s), "")
 
     def check(self, ensembles: Sequence[tuple[Condition, int]]) -> list[str]:
         """Warnings about a sweep before it trains, given each condition and its members.
@@ -112,18 +121,20 @@ class Experiment:
 def experiment(function: Assess, /) -> Experiment: ...
 @overload
 def experiment(
-    *, claims: Sequence[Claim] = (), measure: Sequence[Any] = ()
+    *, claims: Sequence[Claim] = (), measure: Sequence[Any] = (), needs: Needs | None = None
 ) -> Callable[[Assess], Experiment]: ...
-def experiment(function: Any = None, /, *, claims: Any = (), measure: Any = ()) -> Any:
+def experiment(
+    function: Any = None, /, *, claims: Any = (), measure: Any = (), needs: Any = None
+) -> Any:
     """Make a function into a sweep's `analysis`.
 
     The function takes the `Evidence` of the sweep on one dataset. It yields what `Claim.judge`
     returns, and `Picture`s and `Table`s. They are kept in the store, so a report needs no code.
 
     `measure` is what the sweep must record. Each of `claims` gets a row of the scoreboard,
-    even one that there was nothing to judge on.
+    even one that there was nothing to judge on. `needs` is for the built-in experiments' scripts.
     """
-    make = functools.partial(Experiment, claims=claims, measure=measure)
+    make = functools.partial(Experiment, claims=claims, measure=measure, needs=needs)
     return make if function is None else make(function)
 
 

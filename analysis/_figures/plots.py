@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from pcbias._conditions.naming import describe
 from pcbias._data.spectrum import log_spaced
 from pcbias.analysis._figures.style import INK, STEPS, wrap
 from pcbias.analysis._stats.interval import Interval, half_width
@@ -33,7 +34,13 @@ def grid(
 
 
 def titled(figure: Figure, ensembles: Sequence[StoredEnsemble]) -> Figure:
-    return headed(figure, f"{ensembles[0].study.label}: {scale_of(ensembles)}")
+    """With its scale, and any other setting that sets these apart from the rest of their study."""
+    study, scale = ensembles[0].study, scale_of(ensembles)
+    first, *others = (ensemble.condition.changed() for ensemble in ensembles)
+    same = (key for key in study.axes if key in first and f" {key}=" not in scale)
+    more = [key for key in same if all(other.get(key) == first[key] for other in others)]
+    apart = f", {describe(ensembles[0].condition, more)}" if more else ""
+    return headed(figure, f"{study.label}: {scale}{apart}")
 
 
 def headed(figure: Figure, text: str) -> Figure:

@@ -11,9 +11,10 @@ from typing import Any
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.naming import names_of_sets
 from pcbias._conditions.user_code.calling import blamed
 from pcbias._store.schemas import Row, stacked
-from pcbias.analysis._claims.claim import Claim, Result, conclusion
+from pcbias.analysis._claims.claim import UNDECIDED, Claim, Result, conclusion
 from pcbias.analysis._claims.experiment import Experiment, built_in_names
 from pcbias.analysis._claims.outputs import (
     Card,
@@ -120,6 +121,8 @@ def assess(
         for item, figure in outputs(experiment, evidence):
             match item:
                 case Result():
+                    if why := experiment.objection(item.conditions):
+                        item = dataclasses.replace(item, verdict=UNDECIDED, note=why)
                     results.append(item)
                 case Picture() | Card() if figure:
                     if figure.path in taken:
@@ -187,4 +190,20 @@ def _claim_rows(experiment: Experiment, results: list[Result], sweep: str) -> It
     claims: dict[int, Claim] = {id(c): c for c in (*experiment.claims, *(r.claim for r in results))}
     for place, claim in enumerate(claims.values()):
         own = [result for result in results if result.claim is claim] or [claim.unmeasured()]
+        own = _told_apart(own) if experiment.built_in else own
         yield from (result.row(sweep) | {"place": place} for result in own)
+
+
+def _told_apart(results: list[Result]) -> list[Result]:
+    """A grid may suit one claim in many places. Add the settings that differ to their parts."""
+    by_part = defaultdict(list)
+    for result in results:
+        by_part[result.part].append(result)
+    for part, alike in by_part.items():
+        by_part[part] = [
+            dataclasses.replace(result, part=", ".join(filter(None, [part, name])))
+            for result, name in zip(
+                alike, names_of_sets([r.conditions for r in alike]), strict=True
+            )
+        ]
+    return [by_part[result.part].pop(0) for result in results]

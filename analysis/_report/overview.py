@@ -34,16 +34,13 @@ class Listing(NamedTuple):
     remarks: list[str]
 
 
-def print_report(location: str, all_figures: bool = False, analysis: str | None = None) -> None:
-    """Write the report and print its results, or only those of one experiment."""
+def print_report(location: str, all_figures: bool = False) -> None:
+    """Write the report and print its results."""
     store = Store(location)
     report = write_report(store, all_figures)
     for fault in report.losses:
         warn(fault.in_words(store.location))
-    studies = [study for study in report.studies if analysis in (None, study.analysis)]
-    if analysis and not studies:
-        warn(f"The store has no such experiment yet. `pcbias run {analysis}` runs it.")
-    show_results(store, studies)
+    show_results(store, report.studies)
     show_location(store)
 
 

@@ -23,7 +23,7 @@ from pcbias._store.files import Files
 from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study
 
-_RECORD = "stamp.txt"
+RECORD = "stamp.txt"
 _FOLDERS = "", "figures", "conditions", "explorer"
 
 
@@ -131,13 +131,13 @@ class ReportWriter:
         self._record({"stamp": "", "all_figures": False, "files": files, "stamps": self._stamps})
 
     def _record(self, record: dict[str, Any]) -> None:
-        self._folder.write(_RECORD, json.dumps(record, sort_keys=True).encode())
+        self._folder.write(RECORD, json.dumps(record, sort_keys=True).encode())
 
 
 def read_record(folder: Files) -> dict[str, Any]:
     """The content of `stamp.txt`. It is empty if that file is absent or damaged."""
     with contextlib.suppress(FileNotFoundError, ValueError):
-        match json.loads(folder.read(_RECORD)):
+        match json.loads(folder.read(RECORD)):
             case {"stamp": str(), "all_figures": bool(), "files": dict()} as record:
                 return record
     return {}

@@ -49,7 +49,7 @@ def add_store(parser: argparse.ArgumentParser, as_option: bool = False) -> None:
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
-    """The arguments of `pcbias report` and of the analysis scripts."""
+    """The arguments of `pcbias report`."""
     add_store(parser)
     parser.add_argument(
         "--all-figures", action="store_true", help="also draw a figure of each condition"

@@ -14,8 +14,7 @@ import pyarrow.parquet as pq
 from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
 from pcbias._data.loading import BUILT_IN
-from pcbias._measurements._stored import built_in_tables
-from pcbias._store.store import Store, is_reserved
+from pcbias.analysis._report.destination import refuse_among_tables
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # What a spreadsheet would evaluate.
 _NUMBER = r"^[+\-]?[0-9]+(\.[0-9]+)?$"
@@ -40,14 +39,7 @@ def refuse_to_overwrite(path: Path, marks: set[str]) -> None:
     An earlier output has all of `marks` among its first words or its columns. The test is by
     content, since a command can't know every file that a sweep reads or has read.
     """
-    real = path.resolve()
-    for part in (real, *real.parents):
-        taken = is_reserved(part.name) or part.name in built_in_tables()
-        if taken and Store.exists(str(part.parent)):
-            raise InputError(
-                f"--out can't be {path}, since {part.name} belongs to the store at {part.parent}. "
-                "Name a file elsewhere."
-            )
+    refuse_among_tables(path)
     if not path.is_file():
         return
     with path.open("rb") as file:

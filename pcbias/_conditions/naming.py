@@ -58,3 +58,14 @@ def describe(condition: Condition, keys: Iterable[str]) -> str:
     settings = condition.settings()
     named = (f"{key}={format_value(settings[key])}" for key in keys if key in settings)
     return " ".join(named) or condition.model
+
+
+def names_of_sets(sets: Sequence[Sequence[Condition]]) -> list[str]:
+    """Tells sets of conditions apart by the settings in which they differ, such as `depth=2,3`."""
+    values: list[dict[str, list[str]]] = [defaultdict(list) for _ in sets]
+    for own, conditions in zip(values, sets, strict=True):
+        for key, value in dict.fromkeys(item for c in conditions for item in c.settings().items()):
+            own[key].append(format_value(value))
+    keys = in_order({key for own in values for key in own})
+    keys = [key for key in keys if any(own.get(key) != values[0].get(key) for own in values)]
+    return [" ".join(f"{k}={','.join(own[k])}" for k in keys if k in own) for own in values]

@@ -19,7 +19,7 @@ from pcbias._store.store import Store
 from pcbias._store.sweeps import merge_runs
 
 # Each state replaces those before it, since a member may diverge when it is trained again.
-_STATES = "failed", "done", "diverged"
+STATES = "failed", "done", "diverged"
 
 _Members = dict[int, Row]
 
@@ -86,7 +86,7 @@ def _copy_trained(
 
 
 def _adds_to(stored: Row | None, row: Row) -> bool:
-    if stored is None or _STATES.index(row["state"]) > _STATES.index(stored["state"]):
+    if stored is None or STATES.index(row["state"]) > STATES.index(stored["state"]):
         return True
     return not set(row["measurements"]) <= set(stored["measurements"])
 

@@ -302,9 +302,11 @@ class Store:
         return Folder(str(self.files.cache / _REPORT))
 
     def mlflow_folder(self) -> Path:
-        """It is on this machine: in the cache, if the store is on S3 or is read-only."""
-        writable = self.files.writable(_MLFLOW)
-        return (self.files.local if writable else self.files.cache) / _MLFLOW
+        return self.local_folder(_MLFLOW)
+
+    def local_folder(self, name: str) -> Path:
+        """For a view. It is on this machine: in the cache, if the store is on S3 or read-only."""
+        return (self.files.local if self.files.writable(name) else self.files.cache) / name
 
     @functools.cached_property
     def mlflow_backups(self) -> Files | None:

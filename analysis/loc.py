@@ -11,9 +11,11 @@ from pcbias.analysis._claims.findings import findings
 from pcbias.analysis._claims.needs import Needs
 from pcbias.analysis._claims.outputs import Card, Layout, Output, Picture, Rows
 from pcbias.analysis._script import main
+from pcbias.analysis._tables.derived.axes import ranking
 from pcbias.analysis._tables.derived.comparisons import MOST_CORRELATED
 from pcbias.analysis._tables.derived.scores import central_scores, score_correlations
 from pcbias.analysis._tables.evidence import Evidence
+from pcbias.analysis._tables.selection import Selection
 
 # Every run imports this file, so the figures, which need Matplotlib, are imported where used.
 
@@ -33,9 +35,26 @@ def _outputs(evidence: Evidence) -> Iterator[Output]:
 
 
 def _of_conditions(evidence: Evidence) -> Iterator[Output]:
-    from pcbias.analysis._figures import condition, study
+    from pcbias.analysis._figures import by_role, condition, study
+    from pcbias.analysis._figures.ranking import ranked_settings
 
     focus = evidence.study.focus(list(evidence.summaries))
+    if any(summary.consistency for summary in evidence.summaries.values()):
+        yield Picture(
+            "consistency",
+            "The order, apart from the pace. Error consistency (κ) is how far two networks have "
+            "the same training examples right, beyond chance. A line is one condition, drawn "
+            "against its accuracy, so a setting that only changes the pace leaves it in place.",
+            partial(by_role.consistency, Selection.of_study(evidence)),
+        )
+    if ranking(evidence):
+        yield Picture(
+            "axes",
+            "The settings, ranked by their change in κ. A pair is two sound conditions that "
+            "differ in that setting alone. Its change is the mean gap between their curves, over "
+            "the accuracies that both reach. LOC, beside it, also depends on the pace of training.",
+            partial(ranked_settings, evidence),
+        )
     yield Picture(
         "loc",
         "LOC along each axis. A point is a condition, on the training split. Grey lines join "

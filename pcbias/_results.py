@@ -73,6 +73,8 @@ class Results:
         """A figure of the report, drawn anew. `table("figures")` lists them.
 
         Keywords choose its conditions, by a setting or by `sweep`, `dataset` or `condition`.
+        "consistency" and "loc" also take `x`, `hue`, `col` and `row`, as seaborn means them. Each
+        names a setting or "dataset".
         """
         from pcbias.analysis._report.figure_by_name import draw_named  # It imports Matplotlib.
 

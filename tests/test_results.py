@@ -80,6 +80,7 @@ def test_every_table_and_figure_can_be_had_and_nothing_is_written(store):
         "claims",
         "series",
         "loc_forecasts",
+        "kappa_forecasts",
         "order_account",
         "texts",
     }:

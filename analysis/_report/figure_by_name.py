@@ -11,6 +11,8 @@ from pcbias._base.errors import InputError, unknown
 from pcbias._conditions.condition import DEFAULT_EXPERIMENT, SETTINGS
 from pcbias.analysis._claims.experiment import Experiment, built_in_names, find
 from pcbias.analysis._claims.outputs import Card, Picture
+from pcbias.analysis._figures.by_role import BY_ROLE
+from pcbias.analysis._figures.facets import ROLES
 from pcbias.analysis._figures.forecasts import prediction
 from pcbias.analysis._figures.style import DPI, figure_from, styled
 from pcbias.analysis._report.assessment import explained, outputs
@@ -29,11 +31,21 @@ def draw_named(
 ) -> Figure:
     """Look in each study's own experiment, then in LOC's, which suits any, then in the forecasts.
 
-    `at_hand` has the experiments of sweeps whose code this process holds.
+    `at_hand` has the experiments of sweeps whose code this process holds. With a role such as
+    `hue`, one figure shows all the chosen conditions, whatever their sweep and dataset.
     """
+    roles = {key: where[key] for key in ROLES if where.get(key) is not None}
+    where = {key: value for key, value in where.items() if key not in ROLES}
     selection, rest = whole.narrowed(where)
     if rest:
-        raise unknown("setting", next(iter(rest)), ["sweep", "dataset", "condition", *SETTINGS])
+        raise unknown(
+            "setting", next(iter(rest)), [*ROLES, "sweep", "dataset", "condition", *SETTINGS]
+        )
+    if roles and name not in BY_ROLE:
+        takers = " and ".join(map(repr, BY_ROLE))
+        raise InputError(f"Only the figures {takers} take {min(roles)}=, and {name!r} doesn't.")
+    if roles or (name == "consistency" and not selection.studies):  # Forecasts are in no study.
+        return _for_display(functools.partial(BY_ROLE[name], selection, **roles))
     narrowed = bool(where.keys() - {*OF_A_STUDY})
     others = [each for each in selection.evidence if each.study.analysis != DEFAULT_EXPERIMENT]
     names: dict[str, None] = {}

@@ -60,6 +60,7 @@ def _predict_sweep(plan: Plan, location: str, target: float, out: Path | None) -
     if all(rows[0]["accessibility"] is None for _, rows in found):
         raise InputError("No condition has a forecast, for the reasons above.")
     say("These are forecasts for the training split. LOC compares two halves of N networks each.")
+    say(f'Their curves of κ: pcbias.Results({store.location!r}).figure("consistency").')
     splits = ((e, row) for e, rows in found for row in rows if row["accessibility"] is not None)
     _write(
         out, (_examples(plan, e, r["split"], accessibility=r["accessibility"]) for e, r in splits)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 
 from pcbias._base import cpus
 from pcbias._base.errors import InputError
@@ -16,20 +15,20 @@ from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
 from pcbias._run.prepare import Preparers, register_condition, register_data
 from pcbias._run.progress import Display
-from pcbias._store.schemas import from_rows
+from pcbias._store.schemas import Row, from_rows
 from pcbias._store.store import Store
 from pcbias._theory import scope
 from pcbias._theory.closed_form import ClosedForm
 from pcbias._theory.forecast import Forecast, Forecaster, Tangent
 
-_TABLE = "loc_forecasts"
+_TABLES = "loc_forecasts", "kappa_forecasts"
 
 
 def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
     """Add the forecasts that the store lacks. A condition that the PCs rule out gets none."""
     plan.announce(display.say, display.warn)
     store = Store(location, create=True)
-    wanted = {each.id for each in plan.ensembles if not store.has(_TABLE, each.id)}
+    wanted = {each.id for each in plan.ensembles if not all(store.has(t, each.id) for t in _TABLES)}
     stored = len(plan.ensembles) - len(wanted)
     display.say(f"{plan.name}: {stored:,} forecasts stored, {len(wanted):,} to make.")
     if not wanted:
@@ -45,19 +44,22 @@ def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
             forecaster = Forecaster(preparer, _tangent_kernel) if preparer else None
             for each in (each for each in ensembles if each.id in wanted):
                 register_condition(store, preparer, each)
-                store.add(_TABLE, each.id, functools.partial(_table, each, forecaster))
+                for table, rows in zip(_TABLES, _rows(each, forecaster), strict=True):
+                    store.add(table, each.id, functools.partial(from_rows, table, rows))
                 meter.advance(each.id, 1)
                 meter.stored(1)
     return store
 
 
-def _table(ensemble: PlannedEnsemble, forecaster: Forecaster | None) -> pa.Table:
-    c = ensemble.condition
+def _rows(ensemble: PlannedEnsemble, forecaster: Forecaster | None) -> tuple[list[Row], list[Row]]:
+    """Of each of `_TABLES`. The curve is by the condition's own method, which comes first."""
+    c, keys = ensemble.condition, {"condition": ensemble.id}
     if (why := scope.why_no_forecast(c, ensemble.data)) or forecaster is None:
         forecasts = [Forecast(outside=why)]
     else:
         forecasts = list(forecaster.forecast(c))
-    return from_rows(_TABLE, [{"condition": ensemble.id, **vars(each)} for each in forecasts])
+    curve = [keys | each._asdict() for each in forecasts[0].curve]
+    return [keys | vars(each) for each in forecasts], curve
 
 
 def _tangent_kernel(

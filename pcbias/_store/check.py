@@ -28,6 +28,7 @@ _DESCRIBE_AGAIN = "Running its sweep or its forecast, or making its Recorder, wr
 _REMEDIES = {
     "assessments": "Running the sweep from its file writes it again.",
     "loc_forecasts": "`pcbias predict SWEEP` writes it again.",
+    "kappa_forecasts": "`pcbias predict SWEEP` writes it again.",
 }
 _FORECAST = "forecasts", "forecast_pcs"
 

@@ -144,6 +144,14 @@ SCHEMAS: dict[str, pa.Schema] = {
         number("accuracy", "The forecast of the accuracy after the last epoch"),
         list_of(pa.float32(), "accessibility", "The forecast of accessibility, by example"),
     ),
+    "kappa_forecasts": row_for_each(
+        "condition that pcbias predict has forecast, and step",
+        CONDITION,
+        int32("epoch", "The epoch that the step belongs to. 0 is the untrained networks"),
+        whole("step", "The steps taken so far"),
+        number("accuracy", "The forecast of the accuracy on the training split"),
+        number("kappa", "The forecast of error consistency, κ, on the training split"),
+    ),
     "spectra": row_for_each(
         "dataset, basis and principal component (PC) of the training inputs",
         DATA_ID,

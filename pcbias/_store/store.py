@@ -320,7 +320,8 @@ class Store:
         assessment's for its outputs.
         """
         found: dict[str, list[object]] = defaultdict(list)
-        for table in ("examples", "loc_forecasts"):  # A file of `examples` grows with its scores.
+        # A file of `examples` grows with its scores.
+        for table in ("examples", "loc_forecasts", "kappa_forecasts"):
             for name, size in sorted(self.files.sizes(table).items()):
                 found[name.removesuffix(".parquet")].append(size)
         for id in self.forecasts():

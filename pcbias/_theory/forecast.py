@@ -1,11 +1,12 @@
-"""Forecasts a condition's LOC, accuracy and order of learning, with no training.
+"""Forecasts a condition's LOC, consistency, accuracy and order of learning, with no training.
 
 A forecast summarises imagined networks (see `imagined`). For a linear network with no bias they
 move along the data's PCs. For any other they move along the eigenvectors of its tangent kernel.
 """
 
 import dataclasses
-from collections.abc import Callable, Hashable, Iterator
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
@@ -17,6 +18,7 @@ from pcbias._data.spectrum import chunk_rows
 from pcbias._data.transforms import of_inputs, of_labels
 from pcbias._theory import scope
 from pcbias._theory.imagined import Imagined, Mobility, Problem, follow
+from pcbias._theory.kappa import member_kappas
 from pcbias._theory.scales import scales
 
 # Each initialisation is followed with its negation, which takes most of the noise out of the mean.
@@ -29,9 +31,18 @@ _NOT_IN_KERNEL = frozenset(
 _Cached = TypeVar("_Cached")
 
 
+class Consistency(NamedTuple):
+    """The imagined networks at one step, on the training split: a row of `kappa_forecasts`."""
+
+    step: int
+    epoch: int
+    accuracy: float
+    kappa: float | None
+
+
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """One split's forecast, which is a row of the table `loc_forecasts`."""
+    """One split's forecast. All but its `curve` is a row of the table `loc_forecasts`."""
 
     method: str | None = None
     split: str = "train"
@@ -39,6 +50,7 @@ class Forecast:
     r_single: float | None = None  # LOC with one network on each side.
     accuracy: float | None = None
     accessibility: np.ndarray | None = None
+    curve: Sequence[Consistency] = ()  # Only the training split has one.
 
 
 class Tangent(NamedTuple):
@@ -154,9 +166,22 @@ def _forecasts(c: Condition, start: _Start, rng: np.random.Generator) -> Iterato
     if caveat in scope.DIVERGENCE:
         yield Forecast(start.method, outside=caveat)
         return
-    for split, rows in (("train", slice(n)), ("test", slice(n, None))):
-        if found.correct[:, rows].size:
-            yield Forecast(start.method, split, caveat, *_summary(found, rows))
+    curve = _curve(found, math.ceil(n / c.batch_size))
+    yield Forecast(start.method, "train", caveat, *_summary(found, slice(n)), curve)
+    if n < len(problem.labels):
+        yield Forecast(start.method, "test", caveat, *_summary(found, slice(n, None)))
+
+
+def _curve(found: Imagined, per_epoch: int) -> list[Consistency]:
+    """κ is the mean over all pairs, less those of an initialisation and its negation."""
+    curve, m = [], 2 * _INITIALISATIONS
+    for step, correct in found.records.items():
+        every = member_kappas(correct)[1].mean()
+        twins = member_kappas(correct.reshape(2, _INITIALISATIONS, -1).swapaxes(0, 1))[1].mean()
+        kappa = float(((m - 1) * every - twins) / (m - 2))
+        epoch, accuracy = math.ceil(step / per_epoch), float(correct.mean())
+        curve.append(Consistency(step, epoch, accuracy, None if math.isnan(kappa) else kappa))
+    return curve
 
 
 def _summary(found: Imagined, rows: slice) -> tuple[float | None, float, np.ndarray]:

@@ -11,17 +11,19 @@ Shapes: M networks, C = the classes (less one, under cross-entropy), P PCs, n ex
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pcbias._conditions.condition import Condition
+from pcbias._data.spectrum import log_spaced
 from pcbias._theory.scales import initial_variance, scales
 from pcbias._theory.scope import class_basis, is_softmax
 
 _FIRST_EPOCH = (0, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1)  # The layers rebalance early, and fast.
 _HALVED_EPOCHS = 10  # These take two steps each, and later ones one.
+_MOST_RECORDS = 30  # Of the epochs' ends. The first epoch is also read at steps 1, 2, 4 and so on.
 _WEAR_POINTS = 1000  # The upper layers' progress is interpolated between this many points.
 
 
@@ -90,6 +92,7 @@ class Problem:
 class Imagined:
     accessibility: np.ndarray  # [M, n]
     correct: np.ndarray  # [M, n], after the last epoch.
+    records: dict[int, np.ndarray]  # By step: the training examples that are right, [M, training].
 
 
 def follow(
@@ -111,41 +114,64 @@ def follow(
         found = (weights.reshape(-1, x.shape[1]) @ x.T).reshape(*weights.shape[:2], -1)
         return basis.T @ (found if offsets is None else found + offsets)
 
+    def right(logits: np.ndarray) -> np.ndarray:
+        return (logits * targets).sum(axis=1) > np.where(targets, -np.inf, logits).max(axis=1)
+
+    def after(time: float) -> np.ndarray:
+        """The weights after a step of this length, from the latest weights and gradient."""
+        moved = worn(clock, clock + time * float(curvature.mean()))
+        return w + _step(w, gradient, curvature[:, None] * spectrum, moved, time)
+
+    def shaken(weights: np.ndarray, share: float | None, rng: np.random.Generator) -> np.ndarray:
+        """With the batches' noise, after a share of the first epoch or else at an epoch's end."""
+        gain = mobility.at(_squared_row(weights))[0][:, None]
+        noise = (errors**2).mean(axis=(1, 2)) / curvature / c.batch_size
+        left = _uncancelled(sum(rates) * gain * curvature[:, None] * spectrum, share)
+        rate = rates[-1 if share is None else round(share * per_epoch) - 1]
+        spread = np.sqrt(rate * gain * noise[:, None] / 2 * np.maximum(left, 0))
+        return weights + (spread[:, None] * rng.standard_normal(w.shape, "f4")).astype("f4")
+
     logits, total = logits_of(w), np.zeros((len(w), len(x)))
+    records, recorded = {0: right(logits)[:, :n]}, log_spaced(c.epochs, _MOST_RECORDS)
+    early = [2**i for i in range((per_epoch - 1).bit_length())]
+    (aside,) = rng.spawn(1)  # Reading within the first epoch leaves the other draws as they are.
     worn, clock = mobility.wear(spectrum.astype(np.float64)), 0.0
     for epoch in range(c.epochs):
         rates = [
             c.lr_at(epoch * per_epoch + s, per_epoch) / (1 - c.momentum) for s in range(per_epoch)
         ]
-        for share in _shares(epoch):
+        for start, end in itertools.pairwise(_marks(epoch)):
             errors, curvature = _errors(logits[:, :, :n], targets[:, :n], softmax)
             errors = basis @ errors
             gradient = (errors.reshape(-1, n) @ x[:n] / n).reshape(w.shape)
-            time = share * sum(rates)
-            before, clock = clock, clock + time * float(curvature.mean())
-            w = w + _step(w, gradient, curvature[:, None] * spectrum, worn(before, clock), time)
-            logits = logits_of(w)
-        if per_epoch > 1:
-            gain = mobility.at(_squared_row(w))[0][:, None]
-            noise = (errors**2).mean(axis=(1, 2)) / curvature / c.batch_size
-            pace = sum(rates) * gain * curvature[:, None] * spectrum
-            # Shuffling cancels the batches' noise by the epoch's end, except on the fastest PCs.
-            uncancelled = 1 - np.tanh(pace / 2 + 1e-6) / (pace / 2 + 1e-6)
-            spread = np.sqrt(rates[-1] * gain * noise[:, None] / 2 * np.maximum(uncancelled, 0))
-            read = logits_of(
-                w + (spread[:, None] * rng.standard_normal(w.shape, "f4")).astype("f4")
-            )
-        else:
-            read = logits
-        correct = (read * targets).sum(axis=1) > np.where(targets, -np.inf, read).max(axis=1)
+            while early and early[0] <= end * per_epoch:
+                share = (step := early.pop(0)) / per_epoch
+                reached = after((share - start) * sum(rates))
+                records[step] = right(logits_of(shaken(reached, share, aside)))[:, :n]
+            time = (end - start) * sum(rates)
+            w = after(time)
+            logits, clock = logits_of(w), clock + time * float(curvature.mean())
+        correct = right(logits_of(shaken(w, None, rng)) if per_epoch > 1 else logits)
         total += correct
-    return Imagined(total / c.epochs, correct)
+        if epoch + 1 in recorded:
+            records[(epoch + 1) * per_epoch] = correct[:, :n]
+    return Imagined(total / c.epochs, correct, records)
 
 
-def _shares(epoch: int) -> Iterator[float]:
-    """The length of each of the epoch's steps, as a share of the epoch."""
-    marks = _FIRST_EPOCH if epoch == 0 else (0, 0.5, 1) if epoch < _HALVED_EPOCHS else (0, 1)
-    return (b - a for a, b in itertools.pairwise(marks))
+def _marks(epoch: int) -> tuple[float, ...]:
+    """Where the epoch's steps start and end, as shares of the epoch."""
+    return _FIRST_EPOCH if epoch == 0 else (0, 0.5, 1) if epoch < _HALVED_EPOCHS else (0, 1)
+
+
+def _uncancelled(pace: np.ndarray, share: float | None) -> np.ndarray:
+    """The variance that shuffled batches leave on a PC, as a share of what independent ones would.
+
+    `pace` is the PC's rate of decay per epoch. An epoch's noise sums to zero, so by its end only
+    the fastest PCs have any left. After a `share` of the first epoch, less of it has cancelled.
+    """
+    if share is None:
+        return 1 - np.tanh(pace / 2 + 1e-6) / (pace / 2 + 1e-6)
+    return -np.expm1(-2 * pace * share) - 2 * np.expm1(-pace * share) ** 2 / (pace + 1e-12)
 
 
 def _errors(

@@ -162,7 +162,8 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
     run(path, sweep)
     whole = shutil.copytree(path, tmp_path / "whole")
     for table in sorted(
-        {*SCHEMAS, *member_tables(path)} - {"assessments", "loc_forecasts", "texts"}
+        {*SCHEMAS, *member_tables(path)}
+        - {"assessments", "loc_forecasts", "kappa_forecasts", "texts"}
     ):
         file = min((path / table).iterdir())
         file.write_bytes(file.read_bytes()[:-100])

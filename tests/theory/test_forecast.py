@@ -1,5 +1,8 @@
 """Forecasts of whole sweeps, the account of the order, and bimodality."""
 
+import itertools
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +13,8 @@ import pcbias
 from helpers import blank_figures, call, quickly, read, sets
 from pcbias import Data, Grid, Results, Sweep
 from pcbias._conditions.condition import Condition
-from pcbias._theory.imagined import Mobility, Problem, follow
+from pcbias._theory.forecast import _curve
+from pcbias._theory.imagined import Imagined, Mobility, Problem, follow
 from pcbias._training import tangent
 from pcbias.analysis._stats.account import explained
 from pcbias.analysis._stats.agreement import bimodality, null_bimodality
@@ -30,6 +34,59 @@ def test_one_layer_under_the_squared_loss_follows_the_matrix_exponential():
     paths = (best + (start - best) @ linalg.expm(-0.2 * t * X.T @ X / 400) for t in range(1, 16))
     expected = np.mean([(w @ X.T).argmax(axis=1) == Y for w in paths], axis=0)
     assert np.abs(found.accessibility - expected).mean() < 1e-4
+
+
+def plain_kappa(correct, pairs):
+    def kappa(a, b):
+        chance = a.mean() * b.mean() + (1 - a.mean()) * (1 - b.mean())
+        return ((a == b).mean() - chance) / (1 - chance)
+
+    return np.mean([kappa(correct[i], correct[j]) for i, j in pairs])
+
+
+@pytest.mark.parametrize("spread", [0, 0.03])
+def test_within_the_first_epoch_kappa_is_that_of_a_plain_loop(spread):
+    """From zero, only the order of the batches sets the networks apart."""
+    rng, pairs = np.random.default_rng(0), list(itertools.combinations(range(40), 2))
+    x = (rng.normal(size=(1600, 40)) * 3 / np.arange(1, 41) ** 0.5).astype("f4")
+    y = (x[:, :8].sum(axis=1) + 8 * rng.normal(size=len(x)) > 0).astype(int)
+    c = Condition.of(depth=1, loss="squared", lr=0.01, batch_size=25, epochs=1)
+    w = spread * rng.normal(size=(40, 2, 40))
+    found = follow(c, Problem(x, y, len(x), 2), w, Mobility(1), rng).records
+    assert list(found) == [0, 1, 2, 4, 8, 16, 32, 64]
+    orders = np.array([rng.permutation(len(x)) for _ in w]).reshape(40, 64, 25)
+    for step, rows in enumerate(orders.swapaxes(0, 1), 1):
+        w = w - 0.01 * (w @ x[rows].mT - np.eye(2)[y[rows]].mT) @ x[rows] / 25
+        if step in found:
+            right = (w @ x.T).argmax(axis=1) == y
+            assert found[step].mean() == pytest.approx(right.mean(), abs=0.02)
+            expected = plain_kappa(right, pairs)
+            assert plain_kappa(found[step], pairs) == pytest.approx(expected, abs=0.05), step
+
+
+def test_kappa_never_pairs_an_initialisation_with_its_negation():
+    chances, luck = RNG.random(500), RNG.random((8, 500))
+    right = np.vstack([luck < chances, 1 - luck < chances])
+    pairs = [(i, j) for i, j in itertools.combinations(range(16), 2) if j - i != 8]
+    (row,) = _curve(Imagined(right, right, {15: right}), per_epoch=10)
+    assert row == pytest.approx((15, 2, right.mean(), plain_kappa(right, pairs)))
+
+
+def test_an_older_forecast_gets_its_curve_and_it_is_drawn_before_training(tmp_path):
+    grids = [Grid(width=8, epochs=2, lr=0.05, depth=[1, 2]), Grid(optimizer="adamw")]
+    sweep, options = Sweep("s", quick=grids), {"progress": False, "subsample": 300}
+    ids = sweep.predict(store=tmp_path, **options).condition.unique()
+    curves, older = Results(tmp_path).table("kappa_forecasts"), read(tmp_path, "loc_forecasts")
+    assert list(curves.step) == [0, 1, 2, 3, 6] * 2 and set(curves.condition) == {*ids[:2]}
+    shutil.rmtree(tmp_path / "kappa_forecasts")
+    assert Results(tmp_path).table("kappa_forecasts").empty
+    sweep.predict(store=tmp_path, **options)
+    pd.testing.assert_frame_equal(Results(tmp_path).table("kappa_forecasts"), curves)
+    pd.testing.assert_frame_equal(read(tmp_path, "loc_forecasts"), older)
+    (ax,) = Results(tmp_path).figure("consistency", x="step").axes
+    (line,) = (line for line in ax.lines if line.get_label() == f"{ids[0]} forecast")
+    assert line.get_linestyle() == "--"
+    np.testing.assert_allclose(line.get_ydata(), curves.kappa[curves.condition == ids[0]][1:])
 
 
 def test_the_balance_gives_a_narrow_networks_gradient_flow():
@@ -195,6 +252,10 @@ def test_forecasts_come_before_training_and_meet_its_results(tmp_path):
     account = results.table("order_account", model="mlp", whiten="none").iloc[0]
     assert account.together >= max(account.spectrum, account.kernel, account.neighbours) - 0.01
     assert account.left_low < account.left < account.left_high
+    curves = results.table("consistency", optimizer="sgd", epochs=20)
+    gaps = (curves.kappa - curves.kappa_forecast).abs().groupby(curves.condition)
+    assert gaps.count().min() > 10 and gaps.mean().max() < 0.05
+    assert results.table("consistency", optimizer="adamw").kappa_forecast.isna().all()
     assert results.figure("forecast").axes[0].get_xlabel() == "Forecast LOC"
 
 

@@ -11,11 +11,13 @@ from pcbias.analysis._tables.declaration import (
     number,
     whole,
 )
+from pcbias.analysis._tables.derived.forecasts import kappa_forecast
 from pcbias.analysis._tables.evidence import StoredEnsemble
 
 
 def _rows(ensemble: StoredEnsemble) -> Iterator[Row]:
     if curve := ensemble.summary.consistency:
+        forecast = kappa_forecast(ensemble.store, ensemble.id, curve.accuracy)
         for i, kappa in enumerate(curve.kappa):
             yield {
                 "epoch": curve.epochs[i],
@@ -23,6 +25,7 @@ def _rows(ensemble: StoredEnsemble) -> Iterator[Row]:
                 "members": len(ensemble.members),
                 "accuracy": curve.accuracy[i],
                 "kappa": kappa,
+                "kappa_forecast": forecast[i],
             }
 
 
@@ -36,6 +39,7 @@ CONSISTENCY = DerivedTable(
         MEMBERS,
         number("accuracy", "The mean accuracy on the training split"),
         *interval("kappa", "Error consistency: Cohen's κ of two members' answers, over all pairs"),
+        number("kappa_forecast", "The κ that was forecast without training, at this accuracy"),
     ],
     per_condition=_rows,
 )

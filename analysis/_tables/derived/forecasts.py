@@ -1,7 +1,7 @@
 """Reads stored forecasts, and compares them with trained ensembles. `_theory` computes them.
 
-A sweep's forecasts give columns of `loc`, the table `order_account`, and what `Sweep.predict`
-returns. A forecast in closed form gives the table `forecast`.
+A sweep's forecasts give columns of `loc` and `consistency`, the table `order_account`, and what
+`Sweep.predict` returns. A forecast in closed form gives the table `forecast`.
 """
 
 from collections import defaultdict
@@ -20,6 +20,7 @@ from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias._theory.scope import KERNEL, SPECTRUM
 from pcbias.analysis._stats.account import explained
+from pcbias.analysis._stats.consistency import Curve
 from pcbias.analysis._stats.interval import UNDEFINED, Estimate, Interval, as_columns, pearson
 from pcbias.analysis._stats.loc import ceiling, loc_of, networks_needed, reliability, rescale
 from pcbias.analysis._tables.declaration import (
@@ -45,6 +46,7 @@ FORECAST_COLUMNS = [
     number("order_forecast", "Pearson's r between the forecast and the measured accessibility"),
     text("forecast_note", "Why the condition is outside the range of the forecast's theory"),
 ]
+_CURVES = "kappa_forecasts"
 _CEILING = number("ceiling", "The correlation that a perfect forecast would reach, given the noise")
 
 
@@ -75,6 +77,24 @@ def forecast_columns(store: Store, id: str, summary: Summary, split: str) -> Row
         r = pearson(np.array(row["accessibility"]), summary.accessibility)
         found["order_forecast"] = None if np.isnan(r) else r
     return found
+
+
+def forecast_curve(store: Store, id: str) -> Curve | None:
+    """The imagined networks' curve of κ. It counts as one member, and so has no intervals."""
+    if not (store.has(_CURVES, id) and (rows := store.table(_CURVES, id)).num_rows):
+        return None
+    accuracy, kappa = (rows[key].to_numpy()[None] for key in ("accuracy", "kappa"))
+    return Curve(rows["epoch"].to_pylist(), rows["step"].to_pylist(), accuracy, kappa, guess=0)
+
+
+def kappa_forecast(store: Store, id: str, accuracies: np.ndarray) -> list[float | None]:
+    """κ where the forecast first reaches each accuracy. None outside the range that it covers."""
+    curve = forecast_curve(store, id)
+    if not (curve and len(curve.rising)):
+        return [None] * len(accuracies)
+    x, y = curve.accuracy[curve.rising], curve.member_kappa[0, curve.rising]
+    found = np.interp(accuracies, x, y, np.nan, np.nan).tolist()
+    return [None if np.isnan(kappa) else kappa for kappa in found]
 
 
 def before_training(store: Store, id: str, members: int, target: float) -> Iterator[Row]:

@@ -65,4 +65,7 @@ list_parts(
     ],
 )
 
+# The function that finds the derived tables, for the README of a store.
+DERIVED_TABLES = "pcbias.analysis._tables.derived:derived_tables"
+
 add_settings_of_parts()

@@ -16,6 +16,7 @@ from pcbias.analysis._report.content import Content
 from pcbias.analysis._report.stamps import ReportWriter, Stamps, read_record
 from pcbias.analysis._tables.derived import derived_tables
 from pcbias.analysis._tables.derived.forecasts import comparisons
+from pcbias.analysis._tables.joining import Joiner, own_columns
 from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study, find_studies
 
@@ -36,7 +37,7 @@ def write_report(store: Store, all_figures: bool = False) -> Report:
 
 def read_table(store: Store, name: str) -> list[Row]:
     """A table of a report that has just been written."""
-    return store.report.read_table(f"{name}.parquet").to_pylist()
+    return own_columns(store.report.read_table(f"{name}.parquet")).to_pylist()
 
 
 def current_table(name: str, selection: Selection) -> pa.Table | None:
@@ -49,7 +50,7 @@ def current_table(name: str, selection: Selection) -> pa.Table | None:
     record = read_record(folder)
     if path in record.get("files", ()) and record["stamp"] == Stamps(selection).of_all():
         with contextlib.suppress(Damaged):
-            return folder.read_table(path)
+            return own_columns(folder.read_table(path))
     return None
 
 
@@ -94,6 +95,7 @@ def _write(writer: ReportWriter, selection: Selection, stamps: Stamps, all_figur
         shown = stamps.of(comparison.title, comparison.rows, stamps.of_condition(id))
         draw(shown, figure, functools.partial(forecasts.prediction, store, inventory, comparison))
         predictions.append((comparison, figure))
-    writer.write_tables(content.tables)
+    joiner = Joiner(selection)
+    writer.write_tables({name: joiner.joined(table) for name, table in content.tables.items()})
     write_explorer(writer, stamps, content, all_figures)
     writer.write({"index.html": render_page(content, predictions, writer).encode()})

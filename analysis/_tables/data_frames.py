@@ -4,17 +4,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError
 from pcbias._base.words import size
-from pcbias._conditions.condition import SETTINGS, Condition
-from pcbias._conditions.naming import in_order, varying
+from pcbias._conditions.condition import SETTINGS
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data import memory
 from pcbias._measurements._snapshot import KEYS
 from pcbias._measurements._stored import built_in_tables, exploded, tidy
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, from_rows, stacked
+from pcbias.analysis._tables.joining import Joiner
 from pcbias.analysis._tables.matching import rows_with
 from pcbias.analysis._tables.selection import OF_A_STUDY, Selection
 
@@ -26,6 +25,8 @@ _BYTES_A_CELL = 24  # In Arrow, in pandas, and in the copy between them.
 
 def is_stored(name: str, selection: Selection) -> bool:
     """Whether it is one of the store's tables, and not a derived one or an experiment's."""
+    if name == "runs" and _has_table(name, selection):  # A user could once name theirs so.
+        return False
     described = name in (*DESCRIPTIONS, "members") and name != "assessments"
     return name in built_in_tables() or described or bool(_versions(name, selection))
 
@@ -42,9 +43,25 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
     if name == "members":
         found = (sorted(selection.inventory.members[id].items()) for id in ids)
         return [from_rows(name, [row for own in found for _, row in own])]
-    if name in DESCRIPTIONS:
+    if name == "runs" and not _is_measured(name, selection):
+        runs = store.runs()
+        about = [any(id in selection.rows for id in own) for own in runs["conditions"].to_pylist()]
+        return [runs.filter(pa.array(about, pa.bool_()))]
+    if name in DESCRIPTIONS and name != "runs":
         return store.tables_of(name, selection.rows.values()) or [SCHEMAS[name].empty_table()]
     return _by_member(_version(name, selection), selection)
+
+
+def _is_measured(name: str, selection: Selection) -> bool:
+    tables = _versions(name, selection)
+    return any(selection.inventory.measured(id, [t]) for t in tables for id in selection.rows)
+
+
+def _has_table(name: str, selection: Selection) -> bool:
+    """Whether a user's experiment has stored a table of this name."""
+    own = (study for study in selection.studies if study.analysis.startswith("user:"))
+    rows = (row for study in own for row in selection.store.assessment(study.sweep, study.data_id))
+    return any((row["kind"], row["name"]) == ("table", name) for row in rows)
 
 
 def _versions(name: str, selection: Selection) -> list[str]:
@@ -114,7 +131,7 @@ def experiments_table(
     table = compute(whole)
     selection, columns = whole.narrowed(rest, table.schema)
     if selection.rows.keys() != whole.rows.keys():
-        if not _names_conditions(table, whole):
+        if not Joiner(whole).names_conditions(table):
             raise InputError(
                 f"The rows of {name} don't say what their {min(rest.keys() - columns.keys())} is. "
                 "Give the table that column, or one named `condition` with each ensemble's id."
@@ -126,15 +143,6 @@ def experiments_table(
     return found
 
 
-def _names_conditions(table: pa.Table, selection: Selection) -> bool:
-    """Whether it has a column of ids. A user's column `condition` may hold anything."""
-    if "condition" not in table.column_names or table["condition"].type != pa.string():
-        return False
-    return not len(table) or any(
-        id in selection.rows for id in table["condition"].unique().tolist()
-    )
-
-
 def data_frame(
     name: str, parts: Iterable[pa.Table], selection: Selection, where: Mapping[str, object]
 ) -> "pd.DataFrame":
@@ -142,16 +150,15 @@ def data_frame(
 
     A table that wouldn't fit in memory is refused before all of it is read.
     """
-    settings, kept, cells, limit = _settings(selection), [], 0, memory.limit() / 2
-    joins, refusal = False, None
+    joiner, kept, cells, limit = Joiner(selection), [], 0, memory.limit() / 2
+    refusal = None
     for part in parts:
-        joins = joins or _names_conditions(part, selection)
         try:
             kept.append(part := rows_with(name, part, where))
         except InputError as error:  # Other files may have the column, or that kind of value.
             refusal = error
             continue
-        cells += len(part) * (part.num_columns + settings.num_columns)
+        cells += len(part) * (part.num_columns + joiner.width)
         if cells * _BYTES_A_CELL > limit:
             raise InputError(
                 f"With its settings, {name} would take over {size(limit)} of memory. Ask for a "
@@ -159,37 +166,4 @@ def data_frame(
             )
     if not kept:
         raise refusal or InputError(f"None of these conditions has a member with rows in {name}.")
-    table = stacked(kept).replace_schema_metadata()
-    if joins:
-        table = _joined(table, settings, list(selection.conditions.values()))
-    return table.to_pandas()
-
-
-def _settings(selection: Selection) -> pa.Table:
-    """A row for each condition. A setting that applies to none of them has no column."""
-    rows = [
-        pa.Table.from_pylist([{"condition": id, "dataset": row["dataset"], **settings}])
-        for id, row in selection.rows.items()
-        if (settings := selection.conditions[id].settings())
-    ]
-    return stacked(rows) if rows else SCHEMAS["conditions"].empty_table().select([0, 1])
-
-
-def _joined(table: pa.Table, settings: pa.Table, conditions: list[Condition]) -> pa.Table:
-    """The settings that vary come first, where a notebook shows them, and the others come last."""
-    axes = varying(conditions)
-    if len(pc.unique(settings["dataset"])) > 1:
-        axes = ["dataset", *axes]
-    places = pc.index_in(table["condition"], settings["condition"].combine_chunks())
-    keys = "dataset", *in_order(settings.column_names[2:], conditions)
-    others = [key for key in keys if key not in axes]
-
-    def columns(keys: list[str]) -> dict[str, pa.ChunkedArray]:
-        return {
-            key + "_setting" * (key in table.column_names): settings[key].take(places)
-            for key in keys
-            if not (key == "dataset" and key in table.column_names)
-        }
-
-    own = dict(zip(table.column_names, table.columns, strict=True))
-    return pa.table({"condition": own["condition"]} | columns(axes) | own | columns(others))
+    return joiner.joined(stacked(kept).replace_schema_metadata()).to_pandas()

@@ -47,6 +47,10 @@ def conditions_with(
             found |= _with_part(given, values, conditions)
         elif key == "dataset":
             found |= _with_dataset(given, rows)
+        elif key == "model":  # A recorded one is named with its config, or without it.
+            found |= {
+                i for i in values if any(is_value(v, given) for v in (values[i], rows[i][key]))
+            }
         else:
             found |= {
                 id

@@ -13,7 +13,7 @@ from pcbias._conditions.condition import SETTINGS, Condition
 from pcbias._conditions.rules import format_value, listed
 from pcbias._store.conditions import condition_of
 from pcbias._store.inventory import Inventory
-from pcbias._store.schemas import Row
+from pcbias._store.schemas import ABOUT_DATA, Row
 from pcbias._store.store import Store
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
 from pcbias.analysis._tables.matching import conditions_with, fits, is_value
@@ -89,6 +89,15 @@ class Selection:
     def conditions(self) -> dict[str, Condition]:
         return {id: condition_of(row) for id, row in self.rows.items()}
 
+    @functools.cached_property
+    def about_data(self) -> dict[str, Row]:
+        """The columns of `ABOUT_DATA`, by `data_id`. Data that are in no study have no size."""
+        found = {
+            row["data_id"]: (row["dataset"], row["dataset"], None) for row in self.rows.values()
+        }
+        found |= {s.data_id: (s.dataset, s.label, s.data.get("train")) for s in self.studies}
+        return {id: dict(zip(ABOUT_DATA.names, (*found[id], id), strict=True)) for id in found}
+
     def condition(self, id: str) -> Condition:
         if not isinstance(id, str) or id not in self.rows:
             raise InputError(
@@ -109,6 +118,7 @@ class Selection:
         keys = {
             *SETTINGS,
             *OF_A_STUDY,
+            *ABOUT_DATA.names,
             "condition",
             *(k for row in self.rows.values() for k in row),
         }
@@ -124,8 +134,9 @@ class Selection:
                 ids = {id for study in studies for id in study.conditions}
             else:
                 conditions = {id: self.conditions[id] for id in rows}
-                found = [conditions[id].settings().get(key, rows[id].get(key)) for id in rows]
-                ids = conditions_with(key, wanted, conditions, rows, studies)
+                known = {id: self.about_data[row["data_id"]] | row for id, row in rows.items()}
+                found = [conditions[id].settings().get(key, known[id].get(key)) for id in rows]
+                ids = conditions_with(key, wanted, conditions, known, studies)
             if not (rows := {id: row for id, row in rows.items() if id in ids}):
                 values = dict.fromkeys(format_value(value) for value in found if value is not None)
                 have = ", ".join(list(values)[:20]) or "none"

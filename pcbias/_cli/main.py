@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -14,6 +15,7 @@ _FORMATS = "as .parquet or .csv"
 
 def main(argv: Sequence[str] | None = None) -> NoReturn:
     options = _parser().parse_args(argv)
+    options.typed = ["pcbias", *(sys.argv[1:] if argv is None else argv)]
 
     def command() -> int:  # Each file is imported only for its own subcommand, to start quickly.
         return importlib.import_module(f"pcbias._cli.{options.command}").command(options)

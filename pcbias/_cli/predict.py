@@ -40,7 +40,7 @@ def command(options: Namespace) -> int:
     preset = options.preset if options.sweep else "quick"
     plan = plan_of(sweep, preset, settings_of(options), data_of(options))
     if out:
-        refuse_among_data(out, plan.sources)
+        refuse_among_data(out, list(plan.sources))
     if options.sweep:
         _predict_sweep(plan, options.store, target, out)
     else:

@@ -12,6 +12,7 @@ from typing import Any
 from pcbias._base.errors import InputError, unknown
 from pcbias._conditions.catalogue import built_in, part_named, users_class
 from pcbias._conditions.part import Call, Part
+from pcbias._conditions.recorded import CONFIG, RECORDED, in_pieces, with_whole_label
 from pcbias._conditions.rules import (
     COUNT,
     FACTOR,
@@ -28,7 +29,6 @@ from pcbias._conditions.user_code.code import UserCode, short_name
 
 # The `data_id` of a condition that uses no data, and what tables call its dataset.
 NO_DATA_ID, NO_DATA_NAME = "e0569ce52df6aee7", "random-scatter"
-RECORDED = "recorded:"  # Starts the model of a run that pcbias didn't train.
 TORCHVISION = "torchvision:"
 FULL_BATCH = 10**9
 LEARNING_TABLES = ("accessibility", "curves", "predictions")  # Every classifier has these.
@@ -165,6 +165,7 @@ class Condition:
     @classmethod
     def stored(cls, settings: Mapping[str, Any]) -> "Condition":
         """The same from a store, where a user's part is a label with no code."""
+        settings = in_pieces(settings)
         own = (k for k in CHOOSERS if k in settings and settings[k] not in SETTINGS[k].choices)
         return cls.unchecked({**settings, **{key: UserCode(settings[key]) for key in own}})
 
@@ -181,6 +182,8 @@ class Condition:
 
     def kind_with(self, parameter: str) -> str | None:
         """The kind of its part that a key such as `focal.gamma` belongs to, if it has that part."""
+        if self.model.startswith(RECORDED):
+            return "model" if parameter.startswith(CONFIG) else None
         name, _, key = parameter.partition(".")
         named = (k for k in CHOOSERS[::-1] if k in self._taken and short_name(self[k]) == name)
         return next((kind for kind in named if self.part(kind).may_take(key)), None)
@@ -198,7 +201,8 @@ class Condition:
 
     def identity(self, data_id: str) -> str:
         """The condition's id on the dataset with this fingerprint."""
-        return digest({**self.changed(), "data": data_id, "numerics": self.numerics})
+        settings = with_whole_label(self.changed())
+        return digest({**settings, "data": data_id, "numerics": self.numerics})
 
     def entropy(self, data_id: str) -> int:
         """The root of its members' seeds. More epochs or another precision leave it as it is.

@@ -67,6 +67,12 @@ class Data:
         shown = [_show(self.source)] + ([] if self.test is None else [f"test={_show(self.test)}"])
         return f"Data({', '.join(shown + [f'{k}={v!r}' for k, v in self._options() if v])})"
 
+    def arguments(self) -> dict[str, object]:
+        """Those that were given. Data in memory is named by its kind, such as `<arrays>`."""
+        given = {"source": self.source} | ({} if self.test is None else {"test": self.test})
+        sources = {k: v if isinstance(v, str) else _show(v) for k, v in given.items()}
+        return sources | {key: value for key, value in self._options() if value}
+
     def _options(self) -> list[tuple[str, object]]:
         return [(field.name, getattr(self, field.name)) for field in fields(self)[2:]]
 

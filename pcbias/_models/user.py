@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from pcbias._base.errors import InputError
-from pcbias._conditions.condition import RECORDED, TORCHVISION, Condition
+from pcbias._conditions.condition import TORCHVISION, Condition
 from pcbias._conditions.part import Part
+from pcbias._conditions.recorded import RECORDED
 from pcbias._conditions.user_code.calling import blamed, seeded
 from pcbias._conditions.user_code.code import checked_version, short_name
 from pcbias._data.dataset import example_shape, is_image

@@ -15,9 +15,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from pcbias._base.credentials import scrubbed
 from pcbias._base.errors import InputError, first_line
-from pcbias._conditions.condition import RECORDED, digest
-from pcbias._conditions.rules import format_value
+from pcbias._conditions.condition import digest
+from pcbias._conditions.recorded import RECORDED, config_settings
+from pcbias._conditions.rules import Value
+from pcbias._conditions.user_code.excerpt import source_text
+from pcbias._conditions.user_code.source import is_own
 from pcbias._training.outputs import output_rows
 
 Inputs = dict[str, Tensor]  # By the name of the model's argument. "" is its one positional input.
@@ -37,19 +41,28 @@ def checked_model(model: object) -> nn.Module:
     return model
 
 
-def model_label(
+def recorded_settings(
     model: nn.Module, name: str, config: Mapping[str, object], feeding: Mapping[str, object]
-) -> str:
-    """The condition's `model`. `feeding` says how inputs reach the model, where that is unusual."""
+) -> dict[str, Value]:
+    """The condition's `model`, and its config. `feeding` says how inputs reach it, if unusually."""
     for key, value in config.items():
         parts = value if isinstance(value, list | tuple) else [value]
         if not all(isinstance(part, str | Real | None) for part in parts):
             raise InputError(f"config[{key!r}] must be text, a number, None or a list of those.")
-    settings = ",".join(f"{key}={format_value(value)}" for key, value in sorted(config.items()))
-    layers = re.sub(r" at 0x[0-9a-f]+", "", repr(model))
     sizes = [None if is_lazy(p) else list(p.shape) for p in model.parameters()]
-    content = {"layers": layers, "sizes": sizes} | {k: v for k, v in feeding.items() if v}
-    return f"{RECORDED}{name}{f'[{settings}]' * bool(settings)}@{digest(content)[:8]}"
+    content = {"layers": _layers(model), "sizes": sizes} | {k: v for k, v in feeding.items() if v}
+    return {"model": f"{RECORDED}{name}@{digest(content)[:8]}"} | config_settings(config)
+
+
+def model_source(model: nn.Module) -> str:
+    """Its layers as a comment, and then those of its classes that are the user's."""
+    kinds = dict.fromkeys(type(each) for each in model.modules() if is_own(type(each).__module__))
+    layers = "".join(f"# {scrubbed(line)}\n" for line in _layers(model).splitlines())
+    return f"{layers}\n{source_text(kinds)}".strip() + "\n"
+
+
+def _layers(model: nn.Module) -> str:
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(model))
 
 
 def weights_digest(model: nn.Module) -> str | None:

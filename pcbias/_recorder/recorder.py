@@ -31,12 +31,14 @@ from pcbias._recorder.model import (
     device_of,
     evaluating,
     forward,
-    model_label,
+    model_source,
+    recorded_settings,
     weights_digest,
 )
 from pcbias._recorder.split import Split, is_distributed
 from pcbias._recorder.undo import Undo
 from pcbias._store.conditions import condition_row
+from pcbias._store.runs import RunLog
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
@@ -98,9 +100,10 @@ class Recorder:
             "keywords": arguments.unnamed(inputs),
             "one at a time": any(split.is_reordered for split in self._splits.values()),
         }
-        label = model_label(model, name, config or {}, feeding)
-        condition = Condition(model=label, epochs=self._epochs)
+        settings = recorded_settings(model, name, config or {}, feeding)
+        condition = Condition.unchecked(settings | {"epochs": self._epochs})
         self._id = condition.identity(dataset.id)
+        self._log = RunLog(name, {dataset.id: data}, model_source(model), command=None)
 
         untrained = self._outputs()
         order = class_order(dataset, self._splits, max(2, untrained["train"].shape[1]))
@@ -241,9 +244,10 @@ class Recorder:
         results = BlockResults.of(self._id, [0], reasons, kept, seconds, provenance(device))
         if self._stopped and not self._diverged:
             results.members[0]["reason"] = self._stopped
-        number, repeated = self._store.commit_recorded(
-            results, self._member, replica=self._replica, curves=tables["curves"]
-        )
+        with self._store.logging(self._log):
+            number, repeated = self._store.commit_recorded(
+                results, self._member, replica=self._replica, curves=tables["curves"]
+            )
         self._unfinished.detach()
         if repeated:
             message = (

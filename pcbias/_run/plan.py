@@ -53,7 +53,8 @@ class Plan:
     asked: Mapping[Declaration, Mapping[str, PlannedEnsemble]]
     ensembles: Sequence[PlannedEnsemble]  # One for each condition, with all that is asked of it.
     axes: Sequence[str]  # The settings that vary.
-    sources: Sequence[Data]
+    sources: Mapping[Data, str]  # With their `data_id`, if they could be found.
+    users_code: Sequence[object]  # The functions of its parts.
     datasets: Mapping[str, Dataset]  # By `data_id`.
     remarks: Sequence[str]  # How the data were read, and the defaults that were chosen for them.
     warnings: Sequence[str]
@@ -149,7 +150,8 @@ class _Planner:
             asked=asked,
             ensembles=ensembles,
             axes=varying(conditions),
-            sources=[data for data in sources if data],
+            sources={d: self._found[d][0] if d in self._found else "" for d in sources if d},
+            users_code=self.capture.functions(),
             datasets=dict(self._datasets),
             remarks=remarks,
             warnings=warnings,

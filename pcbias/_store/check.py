@@ -10,7 +10,8 @@ import re
 from collections.abc import Collection, Iterator
 
 from pcbias._base.words import spans
-from pcbias._conditions.condition import LEARNING_TABLES, RECORDED
+from pcbias._conditions.condition import LEARNING_TABLES
+from pcbias._conditions.recorded import RECORDED
 from pcbias._store import checkpoints, descriptions
 from pcbias._store.commit import FILE_NAME, TABLE_NAME, CommitRecord, by_file, repair_trained
 from pcbias._store.descriptions import ID, assessment_id, path_of
@@ -26,6 +27,7 @@ _RECORD_AGAIN = (
 )
 _DESCRIBE_AGAIN = "Running its sweep or its forecast, or making its Recorder, writes it again."
 _REMEDIES = {
+    "runs": "It says how some members were made, and holds no result. Restore it, or delete it.",
     "assessments": "Running the sweep from its file writes it again.",
     "loc_forecasts": "`pcbias predict SWEEP` writes it again.",
     "kappa_forecasts": "`pcbias predict SWEEP` writes it again.",
@@ -178,6 +180,8 @@ class _Check:
         listing = self._listing
         there = {path_of(t, id): (t, id) for t in DESCRIPTIONS for id in listing.ids(t)}
         large = sorted(path for path in there if there[path][0] not in descriptions.SMALL)
+        if self._within is not None:  # No result needs them, and each recorded member has one.
+            large = [path for path in large if there[path][0] != "runs"]
 
         def is_sound(path: str) -> bool:
             return descriptions.is_sound(self._files, *there[path], self._is_thorough(path))
@@ -185,7 +189,7 @@ class _Check:
         verdicts = zip(large, self._files.each(is_sound, large), strict=True)
         for path in (*listing.damaged, *(path for path, sound in verdicts if not sound)):
             remedy = _REMEDIES.get(there[path][0], _DESCRIBE_AGAIN)
-            self._faults.append(Fault("Damaged", path, remedy))
+            self._faults.append(Fault("Damaged", path, remedy, loses=there[path][0] != "runs"))
 
         listed = {row["condition"] for row in listing.sweeps}
         needed = {path_of("conditions", id) for id in (*self.found.members, *listed)}

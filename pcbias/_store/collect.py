@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from pcbias._conditions.condition import LEARNING_TABLES, RECORDED
+from pcbias._conditions.condition import LEARNING_TABLES
+from pcbias._conditions.recorded import RECORDED
 from pcbias._store import migrate
 from pcbias._store.commit import by_file
 from pcbias._store.datasets import CRITICAL, NAMING, NEIGHBOURLY

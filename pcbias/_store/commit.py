@@ -30,8 +30,9 @@ _FINGERPRINTED = {"accessibility": "confidence", "curves": "loss", "predictions"
 _UNKNOWN_SIZE = -1  # No file has it, so even a quick check reads the file.
 
 
-def commit_trained(files: Files, results: BlockResults) -> None:
-    """Add the members and measurements that are new. Hold the lock."""
+def commit_trained(files: Files, results: BlockResults) -> int:
+    """Add the members and measurements that are new. Hold the lock. Counts those that gained."""
+    gained: set[int] = set()
     rows = {row["member"]: row | {"condition": results.condition} for row in results.members}
     for name, members in by_file(results.condition, rows).items():
         record = CommitRecord(files, name)
@@ -39,6 +40,7 @@ def commit_trained(files: Files, results: BlockResults) -> None:
             stored = record.rows.get(member)
             if stored is None or not has(stored, ()):  # It is new, or it failed last time.
                 record.rows[member] = rows[member] | {"measurements": []}
+                gained |= {member} if has(rows[member], ()) else set()
             elif rows[member]["state"] == "diverged":  # When trained again for a new measurement.
                 stored.update(state="diverged", reason=rows[member]["reason"])
         for table, fresh in results.tables.items():
@@ -46,9 +48,11 @@ def commit_trained(files: Files, results: BlockResults) -> None:
             offered = {member for member in members if table in rows[member]["measurements"]}
             if new := offered - record.listed(table):
                 record.write_table(table, [*kept, rows_of(fresh, new)])
+                gained |= new
                 for row in (record.rows[member] for member in new):
                     row["measurements"] = sorted([*row["measurements"], table])
         record.write()
+    return len(gained)
 
 
 def repair_trained(record: "CommitRecord", tables: Collection[str]) -> None:

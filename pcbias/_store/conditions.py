@@ -4,7 +4,9 @@ import dataclasses
 
 import pyarrow as pa
 
+from pcbias._base.credentials import scrubbed_setting
 from pcbias._conditions.condition import SETTINGS, Condition
+from pcbias._conditions.recorded import with_whole_label
 from pcbias._store.schemas import SCHEMAS, Row, from_rows
 
 _NOT_SETTINGS = set(SCHEMAS["conditions"].names) - SETTINGS.keys()
@@ -14,8 +16,9 @@ def condition_row(condition: Condition, dataset: str, data_id: str, **found: obj
     """`found` describes its prepared data. Each parameter of a user's part adds a column."""
     row = {"condition": condition.identity(data_id), "dataset": dataset, "data_id": data_id}
     more = found | {"numerics": condition.numerics}
-    table = from_rows("conditions", [row | condition.settings() | more])
-    for key, value in condition.further:
+    further = {key: scrubbed_setting(key, value) for key, value in condition.further}
+    table = from_rows("conditions", [row | with_whole_label(condition.settings() | further) | more])
+    for key, value in further.items():
         table = table.append_column(key, pa.array([value]))
     return table
 

@@ -1,6 +1,6 @@
 """The files of the tables that have no rows by member: their names, checks and dates.
 
-Each file describes one sweep, condition or dataset, and is named for it. It is written whole, and
+Each file describes one sweep, run, condition or dataset, and is named for it. It is written whole, and
 needs no commit record.
 """
 
@@ -21,9 +21,9 @@ from pcbias._store.schemas import SCHEMAS, Row
 
 # The tables that are small enough for every check to read, and the column that names each file.
 SMALL = {"conditions": "condition", "datasets": "data_id", "sweeps": "sweep"}
-# The tables whose content holds a user's names or code, and so can change under one file name.
+# The tables whose content can change under one file name, as a user's names and code do.
 # A file's metadata says when it was made, so that `collect` can keep the newer.
-DATED = "assessments", "datasets", "conditions"
+DATED = "assessments", "runs", "datasets", "conditions"
 
 ID = "[0-9a-f]{16}"
 _SWEEP = "[A-Za-z0-9][A-Za-z0-9_.-]*"

@@ -5,6 +5,7 @@ That serves a store that can't be written to, and an old file that is restored i
 
     What is lacking                           In releases     What takes its place
     The columns of newer settings             all             Their defaults
+    The columns of a Recorder's config        0.1.0, 0.2.0    The values in its label
     A sweep's runs                            0.1.0, 0.2.0    Two runs, worked out from its rows
     The date of a description                 0.1.0, 0.2.0    Its time on disk
     What pcbias wrote in an MLflow run        0.1.0, 0.2.0    `mlflow_tags` works it out
@@ -25,6 +26,7 @@ import pyarrow as pa
 
 from pcbias._base.errors import InputError
 from pcbias._conditions.condition import digest
+from pcbias._conditions.recorded import RECORDED
 from pcbias._store import descriptions, parquet, sweeps
 from pcbias._store.conditions import condition_of
 from pcbias._store.files import Files
@@ -47,7 +49,7 @@ class EarlierFormats:
         # A file that was never ours is returned as it is, and its reader refuses it.
         with contextlib.suppress(LookupError, TypeError, ValueError, AttributeError):
             if folder == "conditions":
-                return _with_newer_columns(table)
+                return _with_config(_with_newer_columns(table))
             if folder == "sweeps" and not (has_checksum and sweeps.RUNS in metadata):
                 return _with_runs(table, date_of(self._files, name, table))
             if folder == "members" and b"seals" not in metadata:
@@ -86,6 +88,17 @@ def _with_newer_columns(table: pa.Table) -> pa.Table:
     added = _constant_columns(absent, tuple(map(settings.get, absent)))
     names, metadata = [*table.column_names, *absent], table.schema.metadata
     return pa.table([*table.columns, *added], names, metadata=metadata)
+
+
+def _with_config(table: pa.Table) -> pa.Table:
+    """A recorded condition's row, with a column for each key of the config in its label."""
+    if table["model"][0].as_py().startswith(RECORDED):
+        for key, value in condition_of(table.to_pylist()[0]).further:
+            if key in table.column_names and table[key].null_count:
+                table = table.drop_columns(key)
+            if key not in table.column_names:
+                table = table.append_column(key, pa.array([value]))
+    return table
 
 
 @functools.cache  # Most of a store's conditions lack the same columns.

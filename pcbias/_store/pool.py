@@ -10,7 +10,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pcbias._conditions.condition import LEARNING_TABLES, RECORDED
+from pcbias._conditions.condition import LEARNING_TABLES
+from pcbias._conditions.recorded import RECORDED
 from pcbias._data.spectrum import Spectrum
 from pcbias._store.collect import STATES
 from pcbias._store.datasets import CRITICAL, NEIGHBOURLY

@@ -38,6 +38,7 @@ class RecordedEnsemble:
         self._files, self._condition = files, condition
         self._index = Index(files, condition)
         self._records: dict[str, _InspectedRecord] = {}
+        self.added = 0  # Members.
 
     def holds(self, member: int) -> bool:
         return self._record(member).holds(member)
@@ -67,6 +68,7 @@ class RecordedEnsemble:
             self._look_up(_key(row["fingerprint"]))
         self._write(name, {r["member"]: r | {"condition": self._condition} for r in rows}, tables)
         self._records.pop(name, None)
+        self.added += len(rows)
         for row in sorted(rows, key=lambda row: row["member"]):
             self._index.put(_key(row["fingerprint"]), row["member"])
             if row["member"] == self._index.next:

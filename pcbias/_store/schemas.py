@@ -44,6 +44,15 @@ _STEP = whole("step", "The updates so far. 0 is the untrained network")
 _PC = int32("pc", "The principal component's rank by variance, from 1")
 _OF_STEP = int32("epoch", "The epoch that the latest step belongs to. 0 is before training")
 STEP_KEYS = pa.schema([CONDITION, _MEMBER, _OF_STEP, _STEP])  # They start a measurement's rows.
+# These are joined to the rows of other tables.
+ABOUT_DATA = pa.schema(
+    [
+        DATASET,
+        text("dataset_label", "Its name and size, which tell its subsamples apart"),
+        whole("train_examples", "The number of its training examples"),
+        DATA_ID,
+    ]
+)
 PARAMETER = "A parameter of a user's part, or a key of a Recorder's config"
 
 
@@ -79,6 +88,25 @@ SCHEMAS: dict[str, pa.Schema] = {
         list_of(_TEXT, "measurements", "The tables that it last asked for"),
         text("analysis", "The sweep's experiment. A user's own starts with user:"),
         column(pa.bool_(), "latest", "Whether the sweep's latest run asked for the condition"),
+    ),
+    "runs": row_for_each(
+        "run of a sweep, or Recorder, that stored members",
+        text("run", "A random id"),
+        SWEEP,
+        column(pa.timestamp("us", "UTC"), "time", "When it started"),
+        text("command", "Its command line, with <removed> for whatever might be a credential"),
+        text("folder", "The folder that it ran in, from which relative paths start"),
+        text("host", "The machine that it was started on"),
+        text("code", "A hash of the source of pcbias"),
+        text("versions", "The versions of pcbias, Python and the main libraries there"),
+        text("data", "JSON: for each data_id, the source and options that pcbias.Data was given"),
+        text("source", "The Python of the user's parts, with the imports and helpers they name"),
+        list_of(_TEXT, "conditions", "The ids of the conditions that it stored members of"),
+        int32(
+            "members",
+            "How many it stored. Null if it is under way or was killed, and then conditions has "
+            "all that it set out to train",
+        ),
     ),
     "datasets": row_for_each(
         "dataset. Each subsample is a dataset of its own",

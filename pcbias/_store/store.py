@@ -23,7 +23,9 @@ from pcbias._store.commit import FILE_NAME, by_file, commit_trained, rows_of
 from pcbias._store.descriptions import assessment_id, path_of, spectrum_id, stored_ids
 from pcbias._store.files import SET_ASIDE, Damaged, Files, Folder, T
 from pcbias._store.inventory import Inventory
+from pcbias._store.readme import write_readme
 from pcbias._store.recorded import INDEX, Placed, RecordedEnsemble, fingerprinted
+from pcbias._store.runs import RunLog
 from pcbias._store.schemas import SCHEMAS, BlockResults, Row, from_rows
 from pcbias._store.sweeps import add_run
 from pcbias._theory.example_scores import critical_pc_scores, neighbour_scores
@@ -42,6 +44,7 @@ class Store:
         self.running = running.Running(self.files)
         self._first_files = columns.FirstFiles(self.files)
         self._met_damage = False
+        self._run: tuple[RunLog, Sequence[str]] | None = None
         self._frozen_sweeps: list[Row] | None = None
         self._frozen_assessments: dict[str, list[Row]] = {}
         # Before the lock is taken, so that a store of a newer format stays untouched.
@@ -56,6 +59,7 @@ class Store:
                 if not _is_store(self.files):
                     _create(self.files)
                 migrate.add_columns(self.files)
+                write_readme(self.files)
 
     @staticmethod
     def exists(location: str) -> bool:
@@ -66,7 +70,7 @@ class Store:
     def commit(self, results: BlockResults) -> None:
         """Add the trained members and measurements that are new. The stored ones never change."""
         with self.files.locked(), self._first_files.widened_for(results):
-            commit_trained(self.files, results)
+            self._note(results.condition, commit_trained(self.files, results))
 
     def commit_recorded(
         self,
@@ -84,7 +88,50 @@ class Store:
         row = fingerprinted(row, results.tables, replica, curves)
         with self.files.locked():
             ensemble = RecordedEnsemble(self.files, results.condition)
-            return ensemble.commit(row, results.tables, member)
+            placed = ensemble.commit(row, results.tables, member)
+            self._note(results.condition, ensemble.added)
+            return placed
+
+    @contextlib.contextmanager
+    def logging(self, run: RunLog, planned: Sequence[str] = ()) -> Iterator[None]:
+        """Give the run a row of `runs`, if any member is committed meanwhile.
+
+        With the `planned` conditions, the row is written at the first commit as well as at the end,
+        so that it survives a kill.
+        """
+        self._run = run, planned
+        try:
+            yield
+        except BaseException:
+            with contextlib.suppress(Error):  # The first error says more.
+                self._end_run(run)
+            raise
+        self._end_run(run)
+
+    def _note(self, condition: str, members: int) -> None:
+        if self._run and members:
+            run, planned = self._run
+            first = not run.stored
+            run.stored[condition] += members
+            if first and planned:
+                self.replace("runs", run.id, run.table(unfinished=planned))
+
+    def _end_run(self, run: RunLog) -> None:
+        self._run = None
+        if run.stored:
+            self.replace("runs", run.id, run.table())
+
+    def runs(self) -> pa.Table:
+        """Oldest first. It leaves out damaged files, which `status` names."""
+
+        def read(id: str) -> list[Row]:
+            with contextlib.suppress(Damaged):
+                path = path_of("runs", id)
+                return self.files.read_table(path, required=SCHEMAS["runs"].names).to_pylist()
+            return []
+
+        found = self.files.each(read, stored_ids(self.files, "runs"))
+        return from_rows("runs", [row for rows in found for row in rows]).sort_by("time")
 
     def holds_recorded(self, condition: str, member: int) -> bool:
         """Whether it is stored whole. One whose files are damaged can be recorded again."""

@@ -13,6 +13,7 @@ from pcbias._base import cpus
 from pcbias._base.errors import Error, InputError, first_line
 from pcbias._base.interruption import terminable
 from pcbias._conditions.grid import Changes
+from pcbias._conditions.user_code.excerpt import source_text
 from pcbias._mlflow.live import LiveTracking
 from pcbias._run.head import Committed, committing
 from pcbias._run.plan import Declaration, Plan, make_plan
@@ -21,6 +22,7 @@ from pcbias._run.progress import Display
 from pcbias._run.ray.cluster import refuse_temporary_store
 from pcbias._run.train import Execution, Executor
 from pcbias._store.inventory import Inventory
+from pcbias._store.runs import RunLog
 from pcbias._store.store import Store
 from pcbias.analysis._claims.experiment import PAPERS, Experiment
 from pcbias.analysis._report.folder import write_report
@@ -34,6 +36,7 @@ class Preset:
     name: str
     experiments: Mapping[Declaration, Experiment]
     changes: Changes
+    command: Sequence[str] | None = None  # If pcbias's own command line asked for it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +53,7 @@ def run_stages(
 ) -> Outcome:
     """With `report` off, the report and MLflow are left as they are."""
     plan = plan_preset(preset)
+    log = _log_of(preset, plan)
     with (
         terminable("Run the same sweep again to resume."),
         cpus.limited_threads(),
@@ -58,7 +62,8 @@ def run_stages(
         plan.announce(display.say, display.warn)
         executor = Executor.of(plan, how)
         work = prepare(plan, _open_store(location, plan), display, executor.warm_up)
-        with committing(work, display, mlflow) as head:
+        planned = [each.id for each in work.ensembles]
+        with work.store.logging(log, planned), committing(work, display, mlflow) as head:
             executor.train(work, head)
         return _analyse(head.finish(work), preset, report, display, mlflow)
 
@@ -70,6 +75,12 @@ def plan_preset(preset: Preset, fetch: bool = True) -> Plan:
         asked = [(each.condition, each.members) for each in own.values()]
         cautions += preset.experiments[sweep].check(asked)
     return dataclasses.replace(plan, warnings=[*cautions, *plan.warnings])
+
+
+def _log_of(preset: Preset, plan: Plan) -> RunLog:
+    data = {id: each for each, id in plan.sources.items() if id in plan.datasets}
+    own = [each for each in preset.experiments.values() if not each.built_in]
+    return RunLog(plan.name, data, source_text([*plan.users_code, *own]), preset.command)
 
 
 def _open_store(location: str, plan: Plan) -> Store:

@@ -4,6 +4,7 @@
 """
 
 import argparse
+import dataclasses
 import functools
 import os
 import sys
@@ -142,7 +143,9 @@ class Sweep:
         """Run the sweep with the options of `pcbias run`, and exit with its status."""
         parser = argparse.ArgumentParser(sys.argv[0], description=RUN_SUMMARY, allow_abbrev=False)
         add_run_options(parser)
-        exit_after(functools.partial(run_command, self, parser.parse_args(argv)), resumable=True)
+        options = parser.parse_args(argv)
+        options.typed = ["python", sys.argv[0], *(sys.argv[1:] if argv is None else argv)]
+        exit_after(functools.partial(run_command, self, options), resumable=True)
 
     def __repr__(self) -> str:
         return f"<Sweep {self.name}>"
@@ -174,7 +177,7 @@ def run_command(sweep: Sweep, options: argparse.Namespace) -> int:
     from pcbias._sweep.command import run_and_print
 
     preset = _preset_of(sweep, options.preset, settings_of(options), data_of(options))
-    run_and_print(preset, options)
+    run_and_print(dataclasses.replace(preset, command=options.typed), options)
     return 0
 
 

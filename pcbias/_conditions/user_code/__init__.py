@@ -9,5 +9,6 @@ A function is identified by a hash of its code and of what it reads. Start at `c
     variables_read   which environment variables count
     files_read       which files count
     paths_in_source  the paths that the source names, even on a branch that no trial call takes
+    excerpt          its text, for the table `runs`
     calling          seeds a call, explains its errors, and warns if it hangs
 """

@@ -126,6 +126,9 @@ class Captures:
             self._with_reads[code] = _captured(function, None, self._reads[code])[0]
         return self._with_reads.get(code, code)
 
+    def functions(self) -> list[object]:
+        return [function for _, function in self._by_function.values()]
+
     def fingerprint(self, label: str) -> "Fingerprint | None":
         """None if the part is built in or pinned, so that what it reads doesn't matter."""
         return self._unpinned.get(label)

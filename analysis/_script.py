@@ -39,7 +39,7 @@ def main(file: str) -> NoReturn:
         action="store_true",
         help="also draw a figure of each condition, and those after the sixth of one name",
     )
-    options, where = parser.parse_intermixed_args(), defaultdict(list)
+    options, where = parser.parse_intermixed_args(), defaultdict[str, list[str]](list)
     for key, values in options.where:
         where[key] += values
 

@@ -9,13 +9,8 @@ import pyarrow.compute as pc
 from pcbias._base.words import count
 from pcbias._store.schemas import SPLITS, Row, stacked
 from pcbias.analysis._claims.experiment import Experiment
-<<<<<<< HEAD
-from pcbias.analysis._claims.outputs import Finding, Gallery, Output, Rows, Table
-=======
-from pcbias.analysis._claims.findings import Finding
 from pcbias.analysis._claims.needs import Needs
-from pcbias.analysis._claims.outputs import Gallery, Output, Rows, Table
->>>>>>> c459587 (Let each script judge the suitable conditions of any stores)
+from pcbias.analysis._claims.outputs import Finding, Gallery, Output, Rows, Table
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.wrong_labels import Judgement, Rates
 from pcbias.analysis._tables.derived.scores import condition_scores

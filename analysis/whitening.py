@@ -8,11 +8,7 @@ from matplotlib.figure import Figure
 
 from pcbias.analysis._claims.claim import Claim, Result, above
 from pcbias.analysis._claims.experiment import experiment
-<<<<<<< HEAD
-=======
-from pcbias.analysis._claims.findings import white_already
 from pcbias.analysis._claims.needs import LINEAR, NON_LINEAR, Needs
->>>>>>> c459587 (Let each script judge the suitable conditions of any stores)
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY, INK, RAW, WHITENED

@@ -18,6 +18,7 @@ from pcbias._conditions.condition import Condition
 from pcbias._conditions.rules import WHOLE
 from pcbias._data.dataset import OUTLINES
 from pcbias._store.schemas import Row
+from pcbias.analysis._stats.health import lost_too_many
 from pcbias.analysis._stats.interval import UNDEFINED, Interval, as_columns
 from pcbias.analysis._tables.evidence import StoredEnsemble, scale_of
 
@@ -25,7 +26,6 @@ REPRODUCED, NOT_REPRODUCED, UNDECIDED = "reproduced", "not reproduced", "undecid
 # A hypothesis of one's own has no earlier result to reproduce.
 _OF_A_HYPOTHESIS = {REPRODUCED: "supported", NOT_REPRODUCED: "not supported"}
 TOLERANCE = 0.1  # On a correlation that the paper quotes.
-_MOST_LOST = 0.2  # The share of members that may diverge before a claim is undecided.
 Range = tuple[float, float]
 
 
@@ -132,7 +132,7 @@ class Claim:
             )
         verdict, why = self.verdict(found, members, ensembles[0].study.dataset)
         lost = sum(ensemble.diverged for ensemble in ensembles)
-        if lost > _MOST_LOST * (lost + sum(len(ensemble.members) for ensemble in ensembles)):
+        if lost_too_many(sum(len(ensemble.members) for ensemble in ensembles), lost):
             doubt = "Too many members diverged, so the rest aren't a fair sample."
         if not why and any(ensemble.unstable for ensemble in ensembles):
             doubt = "Training is unstable: the loss has risen, and ends above that of a guess."
@@ -194,8 +194,9 @@ class Result:
 
 def conclusion(row: Row, built_in: bool) -> str:
     """A row's verdict as people read it. A user's is a hypothesis, unless it cites a paper."""
+    verdict: str = row["verdict"]
     published = built_in or row["paper"] is not None
-    return row["verdict"] if published else _OF_A_HYPOTHESIS.get(row["verdict"], row["verdict"])
+    return verdict if published else _OF_A_HYPOTHESIS.get(verdict, verdict)
 
 
 def tally(claims: list[Row]) -> str:

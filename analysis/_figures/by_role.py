@@ -109,10 +109,12 @@ def _curves(
     for ax, lines in facets.panels():
         ax.axhline(0, color=GREY, lw=0.6)
         for (each,) in lines:
-            style = facets.style([each]) | {"lw": 0.7 if thin else 1.3, "markevery": _LAST}
+            style = facets.style([each])
+            style.update(lw=0.7 if thin else 1.3, markevery=_LAST)
             if each.id in forecasts:
                 at, (kappa, _, _) = _along(forecasts[each.id], x)
-                dashed = style | _FORECAST | ({"lw": 0.5, "alpha": 0.6} if thin else {})
+                dashed = style | _FORECAST
+                dashed.update({"lw": 0.5, "alpha": 0.6} if thin else {})
                 dashed["marker"] = "" if each.id in trained else style["marker"]
                 ax.plot(at, kappa, **dashed, label=f"{each.id} forecast")
             if each.id not in trained:
@@ -168,10 +170,11 @@ def _levels(
     found = {}
     for each in shown:
         curve, span = curves.get(each.id), spans.get("") or spans.get(each.values["dataset"])
-        if curve and span and len(reached := curve.accuracy[curve.rising]) > 1:
-            if reached[0] <= span[0] + late * (span[1] - span[0]) and span[1] <= reached[-1]:
-                level = curve.level((max(span[0], reached[0]), span[1]))
-                found[each.id] = weighted_sum([(1, curve, level)])
+        if not (curve and span and len(reached := curve.accuracy[curve.rising]) > 1):
+            continue
+        if reached[0] <= span[0] + late * (span[1] - span[0]) and span[1] <= reached[-1]:
+            level = curve.level((max(span[0], reached[0]), span[1]))
+            found[each.id] = weighted_sum([(1, curve, level)])
     return found
 
 
@@ -206,7 +209,7 @@ def _line(
     value, low, high = np.array([found.get(each.id, UNDEFINED) for each in places.values()]).T
     if forecasts:
         expected = [forecasts.get(each.id, UNDEFINED).value for each in places.values()]
-        marker = {"marker": "_" if found else style["marker"]}
+        marker: dict[str, Any] = {"marker": "_" if found else style["marker"]}
         ax.plot(at, expected, **style | _FORECAST | marker)
     ax.plot(at, value, **style, label=" ".join(each.id for each in places.values()))
     ax.vlines(at, low, high, color=style["color"], lw=style["lw"])

@@ -1,7 +1,7 @@
 """Arranges conditions in panels, colours and markers, by the roles `x`, `hue`, `col` and `row`.
 
 Conditions are never averaged. Those that the roles don't tell apart get a marker each, which the
-legend names. If they are too many for that, each is a thin line, and the title says how they differ.
+legend names. If there are too many, each is a thin line, and the title says how they differ.
 """
 
 import itertools
@@ -133,7 +133,7 @@ class Facets:
         """Choices in their listed order, numbers ascending, and None where it doesn't apply."""
         found = dict.fromkeys(each.values.get(key or "") for each in self.shown)
         listed = [value for value in (None, *choices(key or "")) if value in found]
-        others = [value for value in found if value not in listed]
+        others: list[Any] = [value for value in found if value not in listed]
         return listed + sorted(others, key=lambda v: math.inf if isinstance(v, str) else v)
 
     def panels(self) -> Iterator[tuple[Axes, list[list[Shown]]]]:
@@ -161,8 +161,9 @@ class Facets:
             ax.set_xlabel(xlabel if i >= len(self.axes) - self._columns else "")
             ax.set_ylabel("" if i % self._columns else ylabel)
             ax.grid(axis="y", color="#EEEEEE")
-        entries = {wrap(label, 36): style for label, style in (self._entries() | more).items()}
-        width, height = self.figure.get_size_inches() + (0.9, 0.5 * (len(self.axes) == 1))
+        entries = {wrap(label, 36): style for label, style in {**self._entries(), **more}.items()}
+        width = self.figure.get_figwidth() + 0.9
+        height = self.figure.get_figheight() + 0.5 * (len(self.axes) == 1)
         if entries:
             handles = [Line2D([], [], label=label, **style) for label, style in entries.items()]
             self.figure.legend(handles=handles, loc="outside right center", fontsize=8)

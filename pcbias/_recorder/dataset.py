@@ -20,9 +20,9 @@ from pcbias._recorder.split import Split
 def checked_data(data: Any) -> Data:
     """A DataLoader stands for a `Data` with no test split."""
     data = Data(data) if isinstance(data, DataLoader) else data
-    has_splits = str | dict  # A path, or Hugging Face's DatasetDict.
     if not isinstance(data, Data) or any(
-        isinstance(s, has_splits) for s in (data.source, data.test)
+        isinstance(s, str | dict)  # A path, or Hugging Face's DatasetDict.
+        for s in (data.source, data.test)
     ):
         raise InputError(
             "data must be Data(train, test=test), each a torch Dataset, a DataLoader or "

@@ -1,7 +1,7 @@
 """The files of the tables that have no rows by member: their names, checks and dates.
 
-Each file describes one sweep, run, condition or dataset, and is named for it. It is written whole, and
-needs no commit record.
+Each file describes one sweep, run, condition or dataset, and is named for it. It is written whole,
+and needs no commit record.
 """
 
 import contextlib

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from pcbias._base.version import provenance
 from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
-from pcbias._measurements._declaration import PlannedMeasurement
+from pcbias._measurements._declaration import PlannedMeasurement, find_measurement
 from pcbias._measurements._probe import Keys, Probe, Setup
-from pcbias._measurements.early_predictions import EARLY, EarlyPredictions, early_steps
+from pcbias._measurements.early_predictions import EARLY, early_steps
 from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
 from pcbias._training.device import apply_precision, device_name, set_up_process
@@ -91,7 +91,8 @@ class Ensemble:
         )
         self._probes = {m.name: m.probe(self._setup) for m in measurements if m.probe}
         if EARLY not in self._probes and early_steps(condition, self._steps_per_epoch):
-            self._probes[EARLY] = EarlyPredictions.probe(self._setup, EarlyPredictions.cadence)
+            early = find_measurement(EARLY)
+            self._probes[EARLY] = early.probe(self._setup, early.cadence)
         self._epoch = 0
         self.between_epochs = False  # Whether a checkpoint can be taken now.
 

@@ -100,7 +100,7 @@ class _Excerpt:
     def _bind(self, name: str, file: str, scope: _Scope) -> None:
         value, tree = scope[name], _tree(_text(file))
         imported = next(_imports_of(name, tree), None)
-        function = inspect.unwrap(getattr(value, "function", value) if _is_part(value) else value)
+        function = inspect.unwrap(value.function if _is_part(value) else value)
         defined = _is_users(function) and function.__name__.isidentifier()
         assignments = [each for each in tree.body if name in _assigned_by(each)]
         written = " ".join(map(ast.unparse, assignments))

@@ -46,6 +46,8 @@ def test_rows_are_joined_to_their_settings_with_those_that_vary_first(store):
     )
     keys = ["depth", "member", "epoch"]
     expected = stored.query("split == 'test' and seed == 0").sort_values(keys, ignore_index=True)
+    assert set(table.pop("train_examples")) == set(read(store, "datasets").train)
+    assert table.pop("dataset_label").nunique() == 1
     pd.testing.assert_frame_equal(table, expected[table.columns], check_dtype=False)
     assert set(table.loss_setting) == {"squared"} and "scatter" not in table
 

@@ -45,7 +45,7 @@ class Needs:
 
     def _at_fault(self, c: Condition) -> str:
         model = TORCHVISION if c.model.startswith(TORCHVISION) else c.model
-        if not (model in self.models if self.models else "curves" in c.part("model").records):
+        if not (model in self.models if self.models else c.has_answers):
             return "model"
         keys = [key for key in c.changed() if key in self.forbids.split()]
         if self.allows is not None:

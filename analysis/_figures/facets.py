@@ -71,7 +71,7 @@ def shown_in(selection: Selection) -> list[Shown]:
     by_id = {
         id: Shown(id, c, {"dataset": dataset, **c.settings(), "condition": id}, summary)
         for id, c, dataset, summary in found
-        if c.classifier
+        if c.has_answers
     }
     return list(by_id.values())
 

@@ -190,20 +190,14 @@ def _claim_rows(experiment: Experiment, results: list[Result], sweep: str) -> It
     claims: dict[int, Claim] = {id(c): c for c in (*experiment.claims, *(r.claim for r in results))}
     for place, claim in enumerate(claims.values()):
         own = [result for result in results if result.claim is claim] or [claim.unmeasured()]
-        own = _told_apart(own) if experiment.built_in else own
-        yield from (result.row(sweep) | {"place": place} for result in own)
+        for result, settings in zip(own, _told_apart(own), strict=True):
+            yield result.row(sweep) | {"settings": settings, "place": place}
 
 
-def _told_apart(results: list[Result]) -> list[Result]:
-    """A grid may suit one claim in many places. Add the settings that differ to their parts."""
+def _told_apart(results: list[Result]) -> list[str]:
+    """One part of a claim may suit a grid in many places. Name the settings that differ."""
     by_part = defaultdict(list)
     for result in results:
-        by_part[result.part].append(result)
-    for part, alike in by_part.items():
-        by_part[part] = [
-            dataclasses.replace(result, part=", ".join(filter(None, [part, name])))
-            for result, name in zip(
-                alike, names_of_sets([r.conditions for r in alike]), strict=True
-            )
-        ]
-    return [by_part[result.part].pop(0) for result in results]
+        by_part[result.part].append(result.conditions)
+    names = {part: iter(names_of_sets(alike)) for part, alike in by_part.items()}
+    return [next(names[result.part]) for result in results]

@@ -100,18 +100,7 @@ def _listings(studies: list[Study], read: Read) -> Iterator[Listing]:
             yield from (_ranking(study, ranked, []), _loc(study, results, leads))
     ran = {(study.sweep, data_id) for study in studies for data_id in (study.data_id, None)}
     if claims := [row for row in read("claims") if (row["sweep"], row["data_id"]) in ran]:
-        columns = {"claim": "Claim", "part": "Part", "dataset": "Data", "conclusion": "Verdict"}
-        columns |= {"paper": "Paper"} if any(row["paper"] is not None for row in claims) else {}
-        rows = [
-            [
-                *("" if row[key] is None else row[key] for key in columns),
-                of_optional(row["measured"], row["low"], row["high"]),
-            ]
-            for row in claims
-        ]
-        header = [*columns.values(), "Measured"]
-        remark = f"{tally(claims)}. The report gives each one's rule and scale."
-        yield Listing("Claims, with 95% intervals", header, rows, 4, [remark])
+        yield _claims(claims)
 
 
 def _of(study: Study, rows: list[Row]) -> list[Row]:
@@ -134,6 +123,24 @@ def _ranking(study: Study, ranked: list[Row], leads: list[str]) -> Listing:
     )
     title = f"Sweep {study.title}: what changes the order of learning, with 95% intervals"
     return Listing(title, ["", "Pairs", "Change in κ", "Change in LOC"], rows, 1, [terms, *leads])
+
+
+def _claims(claims: list[Row]) -> Listing:
+    quoted = any(row["paper"] is not None for row in claims)
+    rows = [
+        [
+            row["claim"],
+            ", ".join(filter(None, [row["part"], row["settings"]])),
+            row["dataset"] or "",
+            row["conclusion"],
+            *["" if row["paper"] is None else row["paper"]] * quoted,
+            of_optional(row["measured"], row["low"], row["high"]),
+        ]
+        for row in claims
+    ]
+    header = ["Claim", "Part", "Data", "Verdict", *["Paper"] * quoted, "Measured"]
+    remark = f"{tally(claims)}. The report gives each one's rule and scale."
+    return Listing("Claims, with 95% intervals", header, rows, 4, [remark])
 
 
 def _audit(study: Study, read: Read, leads: list[str]) -> Listing:

@@ -53,8 +53,8 @@ class Study:
     def shows_loc(self) -> bool:
         """Whether the report has LOC's findings for it, alone or beside a user's experiment."""
         users = self.analysis.startswith(USERS_EXPERIMENT)
-        trained = any("curves" in c.part("model").records for c in self.conditions.values())
-        return self.analysis == DEFAULT_EXPERIMENT or (users and trained)
+        answers = any(c.has_answers for c in self.conditions.values())
+        return self.analysis == DEFAULT_EXPERIMENT or (users and answers)
 
     @property
     def slug(self) -> str:

@@ -292,6 +292,11 @@ class Condition:
         return self.part("model").classifier
 
     @property
+    def has_answers(self) -> bool:
+        """Whether its members classify examples, be they trained by pcbias or recorded."""
+        return "predictions" in self.part("model").records
+
+    @property
     def uses_data(self) -> bool:
         return "transform" in self._taken
 

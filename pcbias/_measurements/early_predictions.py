@@ -15,6 +15,7 @@ from pcbias._measurements._cadence import LOG_STEPS, Cadence, Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Setup, Sizes, Stack
 from pcbias._measurements._stored import exploded
+from pcbias._store.meanings import list_of
 from pcbias._store.schemas import per_step
 
 EARLY = "early_predictions"
@@ -44,7 +45,10 @@ class _AtSteps(Cadence):
 
 @measurement(steps="log")
 class EarlyPredictions(Probe):
-    schema = per_step(correct=pa.list_(pa.bool_()))
+    schema = per_step(
+        "member and recorded step early in training",
+        list_of(pa.bool_(), "correct", "Whether it gets each training example right"),
+    )
 
     @staticmethod
     def bytes_per_reading(sizes: Sizes) -> float:

@@ -60,8 +60,8 @@ def per_member(row: str, *columns: pa.Field) -> pa.Schema:
     return row_for_each(row, CONDITION, _MEMBER, *columns)
 
 
-def per_step(row: str = "member and recorded step", *columns: pa.Field, **more: Any) -> pa.Schema:
-    return row_for_each(row, *STEP_KEYS, *columns, *(pa.field(*each) for each in more.items()))
+def per_step(row: str, *columns: pa.Field) -> pa.Schema:
+    return row_for_each(row, *STEP_KEYS, *columns)
 
 
 def setting_column(key: str) -> pa.Field:

@@ -9,6 +9,7 @@ from scipy import stats
 from pcbias.analysis._claims.experiment import PAPERS
 from pcbias.analysis._stats import interval
 from pcbias.analysis._stats.interval import Interval
+from simulate_kappa import World
 
 CLAIMS = [
     claim for name in PAPERS for claim in importlib.import_module(f"pcbias.analysis.{name}").CLAIMS
@@ -61,6 +62,8 @@ def planted(claim, present, rng):
             pcs = rng.integers(1, 400, 5 * N).astype(float)
             scores = noise(5 * N, size=0.3) - present * pcs / 400
             return scores, np.where(pcs > 390, np.nan, pcs)
+        case "fig6a" | "fig6b", "κ":
+            return [World("gaussian", signal).curve(M, rng) for signal in (1, 1 - present / 2)]
         case "fig6a" | "fig6b", _:
             shared = rng.standard_normal(N)
             return shared + noise(N, size=0.7), (1 - 0.8 * present) * shared + noise(N, size=0.7)

@@ -110,8 +110,9 @@ def test_only_the_conditions_asked_about_are_summarised_and_only_once(store):
 def test_a_condition_is_compared_with_a_baseline_that_was_not_asked_about(store):
     loc = Results(store).table("loc", split="train").set_index("lr")
     (effect,) = Results(store).table("effects", lr=0.1).itertuples()
-    assert effect.baseline == loc.condition[0.01]
-    assert effect.change == pytest.approx(loc.r[0.1] - loc.r[0.01])
+    baseline = loc[loc.caveat.isna()].sort_index().iloc[0]
+    assert effect.baseline == baseline.condition != loc.condition[0.1]
+    assert effect.change == pytest.approx(loc.r[0.1] - baseline.r)
 
 
 def test_results_follow_a_store_that_gains_members(tmp_path):

@@ -60,14 +60,14 @@ def test_what_whitening_does_depends_on_the_learning_rate(digits):
 
 def test_the_page_opens_with_findings_and_its_figures_need_no_other_file(digits):
     page = (digits[0] / "report/index.html").read_text()
-    assert page.index("Whitening lowers LOC") < page.index("<img")
+    assert page.index("Whitening makes the order less consistent") < page.index("<img")
     links = re.findall(r'(?:src|href)="(.*?)"', page)
     assert [link for link in links if not link.startswith(("data:", "#"))] == [
         "explorer/explorer.js"
     ]
     figures = {path.name.split("-", 2)[2] for path in (digits[0] / "report/figures").iterdir()}
     names = "loc loc-fastest progress accessibility curves convergence correlations data-map scores"
-    names += " agreement"
+    names += " agreement consistency axes"
     assert figures == {f"{name}.{kind}" for name in names.split() for kind in ("png", "pdf")}
 
 
@@ -79,7 +79,7 @@ def test_the_script_needs_only_a_copy_of_the_tables(digits, tmp_path):
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert "Whitening lowers LOC" in result.stdout
+    assert re.search(r"Whitening +2 +-0\.0", result.stdout)
     assert snapshot(tmp_path / "copy/report") == snapshot(digits[0] / "report")
 
 

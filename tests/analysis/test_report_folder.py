@@ -157,6 +157,6 @@ def test_a_new_derived_table_reaches_the_report_and_mlflow(store, monkeypatch):
     monkeypatch.setitem(derived_tables(), "size", size)
     studies = write_report(opened := Store(str(store))).studies
     expected = 2 * read(store, "report/loc.parquet").groupby("condition").members.first()
-    assert dict(read(store, "report/size.parquet").values) == dict(expected)
+    assert dict(read(store, "report/size.parquet").set_index("condition").twice) == dict(expected)
     runs = list(reported_contents(opened, studies))
     assert runs and all(("twice_the_members", expected[r.condition], 0) in r.metrics for r in runs)

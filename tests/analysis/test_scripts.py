@@ -54,7 +54,7 @@ def stores(tmp_path_factory):
     data = save(folder / "toy.npz", TOY)
     base = {"dataset": data, "width": 4, "lr": 0.05, "epochs": 3, "batch_size": 20, "members": 6}
     few = base | {"members": 2}
-    odd = [{"holdout": 0.3}, {"optimizer": "adamw"}, {"transform": doubled}, {"loss": own_loss}]
+    odd = [{"holdout": 0.5}, {"optimizer": "adamw"}, {"transform": doubled}, {"loss": own_loss}]
     first = [Grid(**base), *(Grid(**few, **each) for each in odd), Grid(**few, model=softmax)]
     second = [
         Grid(**base | {"members": 12}, whiten=["none", "zca"]),
@@ -171,7 +171,7 @@ def test_a_planted_lead_is_found_across_two_stores(script, tmp_path):
     status, output, _ = script("random_labels", real, shuffled)
     assert status == 0 and str(folder) in output and "1 reproduced, 1 not reproduced" in output
     claims = read(folder, "claims.parquet").query("members > 0")
-    assert list(claims.part) == ["raw, width=8", "raw, width=16"] and set(claims.members) == {6}
+    assert list(claims.settings) == ["width=8", "width=16"] and set(claims.members) == {6}
     assert list(claims.measured) == pytest.approx([0.1, 0], abs=0.003)
 
     (folder / "figures/mine.png").write_text("Mine")

@@ -80,7 +80,7 @@ def test_the_ui_serves_a_moved_store_and_takes_another_stores_runs(
         url = f"{server}/get-artifact?run_uuid={run.info.run_id}&path=sweep.png"
         return urllib.request.urlopen(url).read()
 
-    (figure,) = moved.glob("report/figures/*-loc.png")
+    (figure,) = moved.glob("report/figures/*-consistency.png")
     assert artifact(runs(server)[NAME]) == figure.read_bytes()
 
     blank_figures(monkeypatch)

@@ -194,6 +194,8 @@ def summary(frame):
         flat = frame[name]
         while flat.dtype == object and any(isinstance(value, np.ndarray) for value in flat):
             flat = flat.explode()
+        if name == "measurements":  # A member may gain a table, as a table may gain a column.
+            flat = flat[flat != "early_predictions"]
         if flat.isna().all():
             continue
         if isinstance(flat.dropna().iloc[0], str):

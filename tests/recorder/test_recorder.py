@@ -67,7 +67,7 @@ def test_runs_form_ensembles_that_the_report_compares(tmp_path, capsys, monkeypa
     with pytest.warns(UserWarning, match="diverged"):
         recorded(tmp_path, 5, lr=np.inf, config={"lr": 0.1})
     status, output, _ = call(capsys, "report", tmp_path)
-    assert status == 0 and "mine[lr=0.1]" in output and "1 member diverged" in output
+    assert status == 0 and "config.lr" in output and "1 member diverged" in output
     assert list(read(tmp_path, "report/loc.parquet").n_per_side) == [2, 2]
     assert len(read(tmp_path, "report/effects.parquet")) == 1
     assert re.search(r"mine +2 +8 +0 +1 +0", call(capsys, "status", tmp_path)[1])

@@ -79,9 +79,10 @@ def test_the_report_has_the_same_numbers_and_figures(reported):
         # The central condition, whose scores are correlated, is no longer a weak one.
         if path.stem not in ("scores", "findings", "series", "score_correlations"):
             expected = pd.read_parquet(path)
-            pd.testing.assert_frame_equal(
-                read(store, f"report/{path.name}")[expected.columns], expected
-            )
+            found = read(store, f"report/{path.name}")
+            if path.stem == "effects":  # A dense network now pairs with a convolutional one too.
+                found = found.query("model != 'linear-stvgg'").reset_index(drop=True)
+            pd.testing.assert_frame_equal(found[expected.columns], expected)
     for name, keys in (("findings", ["sweep"]), ("series", ["condition", "name", "step"])):
         expected, found = (read(store, f"{side}/{name}.parquet") for side in ("expected", "report"))
         assert set(expected[keys].itertuples(False)) <= set(found[keys].itertuples(False))
@@ -204,7 +205,8 @@ def test_the_same_sweeps_train_the_same_members_as_the_release_did(tmp_path):
     old = unpacked(tmp_path / "old")
     for sweep in SWEEPS:
         run(tmp_path / "new", sweep)
-    tables = member_tables(tmp_path / "new") - {"predictions", "penultimate", "projections"}
+    counts = {"predictions", "early_predictions", "penultimate", "projections"}
+    tables = member_tables(tmp_path / "new") - counts
     for table in sorted({*tables, "forecast_pcs", "forecasts"}):
         new = pq.read_table(tmp_path / "new" / table)
         before = pq.read_table(

@@ -41,6 +41,8 @@ def test_an_undisturbed_store_has_no_fault(undisturbed):
 
 def test_every_file_is_named_when_it_is_deleted_or_has_a_byte_flipped(store):
     tables = {path.parent.name: path for path in store.glob("*/*.parquet")}
+    flip(run := tables.pop("runs"))  # Nothing refers to it, so it can't be missed.
+    assert f"Damaged: {run}. " in damage.status_of(store)
     assert len(tables) == 13
     for table, path in tables.items():
         content = path.read_bytes()

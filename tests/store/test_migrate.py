@@ -50,7 +50,7 @@ def test_the_upgrade_survives_a_kill_at_each_of_its_steps(tmp_path):
         [sys.executable, "-c", KILLER], cwd=tmp_path, capture_output=True, text=True
     )
     before, scores = read(old, "conditions"), Results(old).scores()
-    steps = len(before) + 2  # Each condition's file, and format.json twice.
+    steps = len(before) + 3  # Each condition's file, format.json twice, and the README.
     assert result.stdout.split() == [str(-signal.SIGKILL)] * steps + ["0"], result.stderr
     upgraded = tmp_path / f"killed-{steps}"
     for step in range(steps):

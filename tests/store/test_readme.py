@@ -12,7 +12,9 @@ import pytest
 
 from helpers import ROOT, blank_figures, call, read
 from pcbias import Results
+from pcbias._store.meanings import meaning_of
 from pcbias._store.readme import NAMES
+from pcbias._store.schemas import SCHEMAS, measurement_schemas
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import write_report
 
@@ -102,7 +104,7 @@ def test_the_recipes_give_the_reports_loc_and_kappa(store, recomputed):
     curves = read(store, "report/consistency.parquet")
     assert len(recomputed[0]) == 5
     for id, (r, curve) in recomputed[0].items():
-        assert r == pytest.approx(loc.r[id], abs=0.02) or loc.holdout[id]
+        assert r == pytest.approx(loc.r[id], abs=1e-5) or loc.holdout[id]
         expected = curves[curves.condition == id]
         assert len(curve) > 4 and list(curve.step) == list(expected.step)
         np.testing.assert_allclose(curve[["accuracy", "kappa"]], expected[["accuracy", "kappa"]])
@@ -160,3 +162,8 @@ def test_an_old_store_has_no_runs_and_gains_a_readme_when_it_is_written_to(tmp_p
     assert runs.empty and "command" in runs and not (tmp_path / "README.md").exists()
     Store(str(tmp_path), create=True)
     assert (tmp_path / "README.md").exists()
+
+
+def test_every_stored_column_has_a_meaning():
+    for name, schema in (SCHEMAS | measurement_schemas()).items():
+        assert meaning_of(schema) and all(map(meaning_of, schema)), name

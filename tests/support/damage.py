@@ -30,6 +30,7 @@ from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
 
 LEARNING = "accessibility", "curves", "predictions"
+UNREPEATED = {"set-aside", "runs", "README.md"}  # They hold no result, and no rerun restores them.
 SEEDS = 0, 1, 2, 10, 11  # Of the recorded runs, which therefore fill two files.
 X = torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
 Y = (X[:, 0] > 0).long()
@@ -148,6 +149,7 @@ class Sequence:
         """Some of the finished store's files, over nothing or over the half-finished store."""
         base, share = self.rng.choice([{}, self.truth.files[self.truth.early]]), self.rng.random()
         whole = sorted(self.truth.files[self.truth.whole].items())
+        whole = [(name, content) for name, content in whole if name.parts[0] != "runs"]
         copied = [item for item in whole if self.rng.random() < 0.5 + share / 2]
         shutil.rmtree(self.store)
         for name, content in (base | dict(copied)).items():
@@ -259,10 +261,10 @@ class Sequence:
     def _check_whole(self):
         expected = self.truth.files[self.truth.whole]
         for name, content in expected.items():
-            if name.suffix == ".parquet":
+            if name.suffix == ".parquet" and name.parts[0] != "runs":  # Each run has its own id.
                 _check_same(self.store / name, content, ignored=["seconds"])
         for path in self.store.glob("*/*.parquet"):
-            ours = path.relative_to(self.store) in expected or path.parent.name == "set-aside"
+            ours = path.relative_to(self.store) in expected or path.parent.name in UNREPEATED
             assert ours or path in self.spoilt, f"{path} is new"
 
     def _check_kept(self, before):
@@ -284,7 +286,7 @@ class Sequence:
 
     def _any_file(self, pattern="**/*"):
         found = (p for p in self.store.glob(pattern) if p.is_file() and p.stat().st_size)
-        found = [p for p in found if not {*p.parts} & {"set-aside"} and not p.name.startswith(".")]
+        found = [p for p in found if not {*p.parts} & UNREPEATED and not p.name.startswith(".")]
         return self.rng.choice(sorted(found)) if found else None
 
     def _spoil(self, path, content):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pcbias._conditions.condition import FULL_BATCH, NO_DATA_ID, Condition
-from pcbias._models.deep_lda.training import _SCHEMA as TRAJECTORY
+from pcbias._store.schemas import SCHEMAS
 from planted_truth import Expected
 from planting import EPOCHS, MEMBERS, member_rows
 
@@ -173,7 +173,7 @@ def diagonal(planted, drift, balance=0, scale=1e-15, radial=1e-15, weak=0, membe
     weights *= ((norm / (weights**power).sum(axis=2)) ** (1 / power))[:, :, None]
     step = np.arange(6) * condition.steps // 5
     table = member_rows(
-        TRAJECTORY,
+        SCHEMAS["trajectory"],
         condition.identity(NO_DATA_ID),
         step=step,
         time=step * condition.lr,

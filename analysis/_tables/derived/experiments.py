@@ -29,10 +29,9 @@ CLAIMS = DerivedTable(
     [
         text("claim", "The claim's id"),
         text("part", "What tells apart the rows of one claim"),
+        text("settings", "Those that tell apart the rows of one part, if it has several"),
         text("verdict", "reproduced, not reproduced or undecided"),
-        text(
-            "conclusion", "The verdict as shown. A user's hypothesis is supported or not supported"
-        ),
+        text("conclusion", "The verdict as shown: a user's hypothesis is supported, or not"),
         text("says", "The claim, in words"),
         text("rule", "The statistic, and the range in which it supports the claim"),
         text("note", "Why the claim is undecided, and any other remark"),

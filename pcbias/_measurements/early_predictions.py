@@ -27,9 +27,9 @@ def early_steps(condition: Condition, per_epoch: int) -> list[int]:
     """As many steps as add under a tenth to the time of training, and none that ends an epoch.
 
     A record is a pass over the training split. That is a quarter of an epoch's work in a non-linear
-    network, and far less in a linear one, whose layers are multiplied together first.
+    network, and a sixth or less in a linear one, whose layers are multiplied together first.
     """
-    count = min(_MOST, 2 * condition.epochs if condition.linear else condition.epochs // 3)
+    count = min(_MOST, condition.epochs // (2 if condition.linear else 3))
     last = max(1, per_epoch * (1.5 if count > _MOST / 2 else 1 / _WIDEST))
     steps = np.geomspace(max(1, last / _WIDEST ** (count - 1)), last, count).round().astype(int)
     return [step for step in sorted(set(steps.tolist())) if step % per_epoch]

@@ -113,6 +113,7 @@ def _ranking(study: Study, ranked: list[Row], leads: list[str]) -> Listing:
             subject(Step(row["setting"], row["before"], row["after"])),
             row["pairs"],
             in_words(row, "change_kappa", "+.3f"),
+            "{accuracy_from:.2f}-{accuracy_to:.2f}".format(**row) if row["pairs_compared"] else "",
             in_words(row, "change_10", "+.2f"),
         ]
         for row in ranked[:_MOST_ROWS]
@@ -122,7 +123,8 @@ def _ranking(study: Study, ranked: list[Row], leads: list[str]) -> Listing:
         "by chance to 1. LOC, for 10 networks a side, depends on the pace of training too."
     )
     title = f"Sweep {study.title}: what changes the order of learning, with 95% intervals"
-    return Listing(title, ["", "Pairs", "Change in κ", "Change in LOC"], rows, 1, [terms, *leads])
+    header = ["", "Pairs", "Change in κ", "At accuracy", "Change in LOC"]
+    return Listing(title, header, rows, 1, [terms, *leads])
 
 
 def _claims(claims: list[Row]) -> Listing:

@@ -72,7 +72,7 @@ def test_submit_trains_on_both_hosts_and_the_store_is_collected(cluster, tmp_pat
         ray("submit", "sweeps/loc.py -- --dry-run")
     )
     output = laptop.run(ray("submit", "sweeps/loc.py -- --preset quick"))
-    assert "Whitening lowers LOC" in output
+    assert "what changes the order of learning" in output
     laptop.run(ray("rsync-down", f"'~/results/' {tmp_path}/fetched/"))
     assert pcbias("collect", tmp_path / "fetched", tmp_path / "store").returncode == 0
     assert pcbias("report", tmp_path / "store").returncode == 0

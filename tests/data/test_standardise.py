@@ -79,7 +79,8 @@ def test_a_sweep_about_the_spectrum_keeps_it_and_says_so(tmp_path, capsys):
     found = sweep(PCA).run(store=tmp_path, inline=True, report=False)
     assert capsys.readouterr().out.count("chose standardise=global") == 1
     assert set(found.table("conditions").standardise) == {"global"}
-    assert any(lead.startswith("Whitening lowers LOC") for lead in found.table("findings").lead)
+    (whitening,) = found.table("axes", setting="whiten").itertuples()
+    assert whitening.change_10_high < 0
     spectra = found.table("spectra").query("basis == 'centred-global'")
     x = load(Data((PCA, LABELS))).x_train[..., 0, 0]
     truth = np.linalg.eigvalsh(np.cov(x.T, bias=True))[::-1]

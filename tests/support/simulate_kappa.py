@@ -97,5 +97,5 @@ if __name__ == "__main__":
     for kind in ("gaussian", "structured"):
         for signal in (0.0, 0.5, 1.5):
             for networks in (6, 20, 50):
-                shares = "".join(f"{share:7.3f}" for share in coverage(kind, signal, networks, 600))
+                shares = "".join(f"{share:7.3f}" for share in coverage(kind, signal, networks, 400))
                 print(f"{kind:11} {signal:6} {networks:9}{shares}", flush=True)

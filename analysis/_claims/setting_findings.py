@@ -7,6 +7,7 @@ paper's size. A direction is claimed only where the interval shows one.
 import math
 from collections.abc import Iterator
 
+import numpy as np
 from scipy.special import ndtri
 
 from pcbias._base.words import count
@@ -28,12 +29,14 @@ _SUBJECTS = {
 }
 PLAIN = ("none", "real", BY_CHANNEL)  # The values at which a setting does nothing.
 _MOST_INTERACTIONS = 3
+_SHORT = 0.25  # A side that gains under this share of the other's accuracy stops far short of it.
 
 
 def setting_findings(evidence: Evidence) -> Iterator[Finding]:
     for rank, mean in enumerate(ranking(evidence), 1):
         (step,) = mean.steps
         yield Finding(f"{subject(step)} {_headline(mean)}", _detail(mean), step.setting, rank)
+    yield from _cut_short(evidence)
     yield from _interactions(evidence)
     yield from _not_compared(evidence)
 
@@ -106,6 +109,21 @@ def _over(mean: Mean) -> str:
     return "over training accuracies from {:.2f} to {:.2f}".format(*mean.span)
 
 
+def _cut_short(evidence: Evidence) -> Iterator[Finding]:
+    """The settings whose higher κ is on a side that stops learning far sooner than the other."""
+    for mean in (mean for mean in ranking(evidence) if abs(mean.kappa.value) >= SLIGHT):
+        spans = np.mean([[curve.span for _, curve, _ in d.terms] for d in mean.compared], axis=0)
+        (start, stop), (_, further) = spans[::-1] if mean.kappa.value > 0 else spans
+        if stop - start < _SHORT * (further - start):
+            yield Finding(
+                f"{subject(mean.steps[0])} may change κ only through convergence: the more "
+                f"consistent networks stop at an accuracy of {stop:.2f}, and the others go on to "
+                f"{further:.2f}.",
+                "Networks become one classifier as they near the best accuracy within reach.",
+                mean.steps[0].setting,
+            )
+
+
 def _interactions(evidence: Evidence) -> Iterator[Finding]:
     """The largest among the ranked steps. Their intervals are widened for the number looked at."""
     ranks = {mean.steps[0]: i for i, mean in enumerate(ranking(evidence))}
@@ -132,9 +150,9 @@ def _interactions(evidence: Evidence) -> Iterator[Finding]:
         what = subject(step)
         yield Finding(
             f"The effect of {what[0].lower()}{what[1:]} depends on {other}: κ changes by {first}, "
-            f"and by {second}.",
-            f"The difference is {mean.kappa:+.3f}. Each four conditions are compared where they "
-            f"all have the same accuracy, typically {_over(mean)}.",
+            f"and by {second}, {_over(mean)}.",
+            f"The difference is {mean.kappa:+.3f}. Each four conditions are compared over the "
+            "accuracies that they all reach.",
             step.setting,
         )
 

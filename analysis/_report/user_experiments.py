@@ -11,6 +11,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.outputs import checked_name
 from pcbias.analysis._report.assessment import Assessment, ListedFigure, assess, figure_path
+from pcbias.analysis._tables.derived import is_our_table
 from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study
@@ -61,6 +62,7 @@ def stored_assessment(evidence: Evidence) -> Assessment:
         # A store may come from anyone, and these names become file names.
         kind, name, caption = row["kind"], checked_name(row["name"][:64]), row["caption"]
         if kind == "table":
+            name += "_own" * is_our_table(name)  # It was stored before pcbias had such a table.
             found.add_table(name, caption, pq.ParquetFile(io.BytesIO(row["content"])).read())
         elif kind in ("png", "pdf"):
             figure = ListedFigure(name, figure_path(study, name), caption)

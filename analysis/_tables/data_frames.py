@@ -25,8 +25,6 @@ _BYTES_A_CELL = 24  # In Arrow, in pandas, and in the copy between them.
 
 def is_stored(name: str, selection: Selection) -> bool:
     """Whether it is one of the store's tables, and not a derived one or an experiment's."""
-    if name == "runs" and _has_table(name, selection):  # A user could once name theirs so.
-        return False
     described = name in (*DESCRIPTIONS, "members") and name != "assessments"
     return name in built_in_tables() or described or bool(_versions(name, selection))
 
@@ -43,25 +41,13 @@ def stored_table(name: str, selection: Selection) -> Iterable[pa.Table]:
     if name == "members":
         found = (sorted(selection.inventory.members[id].items()) for id in ids)
         return [from_rows(name, [row for own in found for _, row in own])]
-    if name == "runs" and not _is_measured(name, selection):
+    if name == "runs":
         runs = store.runs()
         about = [any(id in selection.rows for id in own) for own in runs["conditions"].to_pylist()]
         return [runs.filter(pa.array(about, pa.bool_()))]
-    if name in DESCRIPTIONS and name != "runs":
+    if name in DESCRIPTIONS:
         return store.tables_of(name, selection.rows.values()) or [SCHEMAS[name].empty_table()]
     return _by_member(_version(name, selection), selection)
-
-
-def _is_measured(name: str, selection: Selection) -> bool:
-    tables = _versions(name, selection)
-    return any(selection.inventory.measured(id, [t]) for t in tables for id in selection.rows)
-
-
-def _has_table(name: str, selection: Selection) -> bool:
-    """Whether a user's experiment has stored a table of this name."""
-    own = (study for study in selection.studies if study.analysis.startswith("user:"))
-    rows = (row for study in own for row in selection.store.assessment(study.sweep, study.data_id))
-    return any((row["kind"], row["name"]) == ("table", name) for row in rows)
 
 
 def _versions(name: str, selection: Selection) -> list[str]:

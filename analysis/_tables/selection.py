@@ -140,9 +140,8 @@ class Selection:
             if not (rows := {id: row for id, row in rows.items() if id in ids}):
                 values = dict.fromkeys(format_value(value) for value in found if value is not None)
                 have = ", ".join(list(values)[:20]) or "none"
-                raise InputError(
-                    f"No condition has {key}={wanted!r}. For {key}, they have: {have}."
-                )
+                asked = ",".join(map(str, wanted)) if isinstance(wanted, list) else repr(wanted)
+                raise InputError(f"No condition has {key}={asked}. For {key}, they have: {have}.")
         kept = [own for study in studies if (own := study.only(rows)).conditions]
         return dataclasses.replace(self, rows=rows, studies=kept), rest
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pcbias._base.words import count
 from pcbias._conditions.condition import DEFAULT_EXPERIMENT, NO_DATA_ID, OUTDATED, Condition
 from pcbias._conditions.naming import choices, describe, shared, varying
+from pcbias._conditions.recorded import CONFIG, RECORDED, UNSET
 from pcbias._conditions.rules import Value, format_value
 from pcbias._data.dataset import is_image
 from pcbias._store.conditions import condition_of
@@ -96,7 +97,7 @@ class Study:
     def values(self, axis: str) -> list[Value]:
         """An axis's values: choices in their listed order, and numbers ascending."""
         found = {s[axis] for c in self.conditions.values() if axis in (s := c.settings())}
-        listed = [choice for choice in choices(axis) if choice in found]
+        listed = [choice for choice in (UNSET, *choices(axis)) if choice in found]
         return [*listed, *sorted(found - {*listed}, key=lambda v: (isinstance(v, str), v))]
 
     @functools.cached_property
@@ -144,7 +145,7 @@ def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[
             {id: condition_of(described[id]) for id in rows},
             next(iter(rows.values())),
         )
-        conditions = _marked(conditions, datasets[data_id])
+        conditions = _marked(conditions | _by_config(conditions), datasets[data_id])
         analysis = first["analysis"]
         # If the sweep names no experiment, its model's own is used, as for Deep LDA.
         own = {condition.part("model").experiment for condition in conditions.values()}
@@ -156,6 +157,25 @@ def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[
         )
     alike = Counter(label for label, _ in {(study.label, study.data_id) for study in studies})
     return [dataclasses.replace(study, has_a_twin=alike[study.label] > 1) for study in studies]
+
+
+def _by_config(conditions: dict[str, Condition]) -> dict[str, Condition]:
+    """The recorded ones, described so that those whose configs differ in one key make a pair.
+
+    Each gets every key. A model loses the hash of its layers if the config decides them.
+    """
+    recorded = {id: c for id, c in conditions.items() if c.model.startswith(RECORDED)}
+    keys = {key: UNSET for c in recorded.values() for key, _ in c.further if key.startswith(CONFIG)}
+    configs, models = ({getattr(c, key) for c in recorded.values()} for key in ("further", "model"))
+    decided = len({(c.further, c.model) for c in recorded.values()}) == len(configs)
+    return {
+        id: dataclasses.replace(
+            c,
+            model=c.model.rpartition("@")[0] if decided and len(models) > 1 else c.model,
+            further=tuple(sorted((keys | dict(c.further)).items())),
+        )
+        for id, c in recorded.items()
+    }
 
 
 def _marked(conditions: dict[str, Condition], data: Row) -> dict[str, Condition]:

@@ -22,7 +22,11 @@ _SECRET_NAME = re.compile(
     r"|(api|access|account|app|client|private|license|subscription|signing|ssh|wandb)_?key"
     r"|(?<!pad_)(?<!eos_)(?<!bos_)(?<!unk_)(?<!cls_)(?<!sep_)(?<!mask_)token$"
 )
-_USERINFO = re.compile(r"(?<=://)[^\s'\"]*@")
+# These also name things in models, as in `pool_token="cls"`. A word is too short for a key.
+_AMBIGUOUS_NAME, _WORD = re.compile(r"(?i)(token|signature)$"), re.compile(r"\W?[A-Za-z_]{1,10}\W?")
+_USERINFO = re.compile(
+    r"(?<=://)[^\s'\"]*@|(?<![^\s='\"])[\w.-]+:[^\s'\"/]+@(?=[\w.-]+:\d|\w+\.\w)"
+)
 _QUERY = re.compile(r"(://[^\s'\"?#]*[?#]|[?&](?=[\w-]+=))[^\s'\"]+")
 _ISSUED = re.compile(  # The shapes of widely used services' keys.
     r"\b(hf_|gh[pousr]_|github_pat_|glpat-|[sr]k[-_]|xox[a-z]-|AIza|ya29\.|pypi-)"
@@ -56,7 +60,8 @@ def scrubbed_setting(key: str, value: Value) -> Value:
     """Two secrets stay distinct, so that their conditions do."""
     if not isinstance(value, str) or not value:
         return value
-    shown = REMOVED if is_secret_name(key) else scrubbed(value, in_doubt=False)
+    secret = is_secret_name(key) and not (_AMBIGUOUS_NAME.search(key) and _WORD.fullmatch(value))
+    shown = REMOVED if secret else scrubbed(value, in_doubt=_is_secret_option(key))
     return value if shown == value else f"{shown}-{zlib.crc32(value.encode()) % 2**12:03x}"
 
 

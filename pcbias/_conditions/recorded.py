@@ -14,6 +14,7 @@ from pcbias._conditions.rules import Value, format_value
 
 RECORDED = "recorded:"  # Starts the model of a run that pcbias didn't train.
 CONFIG = "config."
+UNSET = "unset"  # Stands for a key of the config that only other loops have.
 _LABEL = re.compile(rf"({RECORDED}[\w.-]+)\[(.*)\](@\w+)", re.DOTALL)
 _KEY = re.compile(r"(?:^|,)([^\s,=][^,=]*)=")  # A list's own commas are followed by a space.
 

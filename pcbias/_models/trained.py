@@ -2,6 +2,7 @@
 
 from torch import nn
 
+from pcbias._base.credentials import REMOVED
 from pcbias._base.errors import InputError
 from pcbias._base.words import spans
 from pcbias._conditions.condition import Condition
@@ -21,6 +22,11 @@ def trained_network(store: Store, id: str, condition: Condition, member: int) ->
         elif not condition.classifier:
             remedy = "They are kept only of classifiers that pcbias trains"
         raise InputError(f"Member {member} of condition {id} has no stored weights. {remedy}.")
+    if removed := [key for key, value in condition.further if REMOVED in str(value)]:
+        raise InputError(
+            f"{removed[0]} looked like a credential, so the store doesn't have its value. Read it "
+            "from the environment in your function, or rename it, and train again."
+        )
     data_id = store.conditions([id])[id]["data_id"]
     data = store.datasets()[data_id]
     # From the member's own seed, so that whatever it draws and doesn't save is the same too.

@@ -110,6 +110,23 @@ def test_a_planted_effect_and_interaction_are_found_and_the_pace_is_not(grid):
     assert leads[3].startswith("The effect of whitening depends on depth") and "Of 8" in leads[4]
 
 
+def test_a_side_that_stops_far_sooner_is_named_and_a_lone_network_is_left_out(tmp_path):
+    planted = Planted(tmp_path)
+    planted.dataset(examples=1500)
+    ease = planted.rng.standard_normal(1500)
+    for labels, signal, end in (("real", 0.3, 0.95), ("shuffled", 2, 0.6)):
+        for depth, members in ((2, 8), (3, 1)):
+            scores = signal * ease + planted.rng.standard_normal((members, 1500))
+            train = planted.accuracy(np.linspace(0.52, end, 12), members)
+            planted.ensemble(scores, train, labels=labels, depth=depth)
+    results = Results(tmp_path)
+    (lead,) = (lead for lead in results.table("findings").lead if "convergence" in lead)
+    assert "stop at an accuracy of 0.60" in lead and "go on to 0.95" in lead
+    (row,) = results.table("axes", setting="labels").query("within.isna()").itertuples()
+    assert row.n_per_side == 4
+    assert row.change == pytest.approx(results.table("effects", axis="labels").change.max())
+
+
 def test_keywords_choose_the_pairs_of_an_axis(grid):
     (row,) = grid.table("axes", depth=3, setting="whiten", within=None).itertuples()
     own = grid.table("effects", axis="whiten", depth=3)
@@ -148,11 +165,11 @@ def test_the_table_has_every_step_that_all_members_recorded(tmp_path):
     more = measurement("early_predictions", steps=25)
     results = quickly(Sweep("s", quick=small, measure=[more]), tmp_path, members=4)
     table = results.table("consistency").set_index("step")
-    assert list(table.index) == [0, 1, 2, 3, 5, 9, 10, 15, 20, 25, 30]
+    assert list(table.index) == [0, 4, 10, 20, 25, 30]
     assert list(table.epoch) == [-(-step // 10) for step in table.index]
     stored = read(tmp_path, "early_predictions"), read(tmp_path, "predictions")
     for step, rows in (
-        (5, stored[0].query("step == 5")),
+        (4, stored[0].query("step == 4")),
         (20, stored[1].query("epoch == 2 and split == 'train'")),
     ):
         each = [cohen_kappa_score(*two) for two in itertools.combinations(rows.correct, 2)]

@@ -95,7 +95,7 @@ def test_a_users_function_sees_the_plain_loops_steps_across_a_resume(settings, s
 
 
 @pytest.mark.parametrize(
-    "settings", [FUSED, {"width": 5}, {"model": "mlp", "width": 5, "epochs": 9}]
+    "settings", [FUSED, {"width": 5, "epochs": 12}, {"model": "mlp", "width": 5, "epochs": 9}]
 )
 def test_early_predictions_are_the_plain_loops_unasked(settings):
     c = Condition.of(**COMMON | settings)

@@ -4,10 +4,11 @@ import itertools
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from torch import nn
 
 import damage
 from helpers import read
-from pcbias import Results
+from pcbias import Data, Recorder, Results
 from pcbias._conditions.condition import Condition
 from pcbias._store.store import Store
 from pcbias.analysis._tables.study import find_studies
@@ -46,3 +47,18 @@ def test_pairs_differ_in_one_key_in_a_new_store_and_in_an_old_one(tmp_path):
     assert len(Results(tmp_path).table("members", model=stored.model[0])) == 1
     Store(str(tmp_path), create=True)
     assert read(tmp_path, "conditions")[stored.columns].equals(stored)
+
+
+def test_a_key_that_changes_the_layers_or_that_one_loop_lacks_makes_a_pair(tmp_path):
+    for config in ({"width": 2}, {"width": 3}, {"width": 2, "smoothing": 0.1}):
+        for _ in range(2):
+            model = nn.Sequential(nn.Linear(3, config["width"]), nn.Linear(config["width"], 2))
+            data = Data((damage.X, damage.Y))
+            Recorder(model, data, name="mine", epochs=1, config=config, store=tmp_path).record()
+    (study,) = find_studies(Store(str(tmp_path)))
+    plain = "config.smoothing=unset config.width=2"
+    assert {(p.axis, study.name(p.baseline)) for p in study.pairs} == {
+        ("config.width", plain),
+        ("config.smoothing", plain),
+    }
+    assert len(Results(tmp_path).table("effects")) == 2 and len(Results(tmp_path).table("findings"))

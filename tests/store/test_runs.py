@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from types import ModuleType
 from unittest import mock
 
 import pytest
@@ -12,7 +13,8 @@ import damage
 import pcbias
 from helpers import call, quickly, read, sets
 from pcbias import Data, Grid, Results, Sweep
-from pcbias._base.credentials import scrubbed_code, scrubbed_command
+from pcbias._base.credentials import scrubbed_code, scrubbed_command, scrubbed_setting
+from pcbias._conditions.user_code.excerpt import source_text
 from pcbias._run.head import Head
 from pcbias._store.collect import collect
 from pcbias._store.store import Store
@@ -109,6 +111,7 @@ def test_no_credential_reaches_any_table(tmp_path, monkeypatch):
         "-pS3CR3T",
         "S3CR3T",
         "--user ada:S3CR3T",
+        "--proxy ada:S3CR3T@host:3128",
         "db.password=S3CR3T",
         "--set fetch.secret=S3CR3T",
         '--options {"token":"S3CR3T"}',
@@ -149,28 +152,39 @@ def test_code_loses_its_credentials(code):
     assert "S3CR3T" not in (found := scrubbed_code(code)) and compile(found, "", "exec")
 
 
+def test_a_setting_loses_a_key_and_keeps_a_word():
+    for name in ("config.comet_key", "config.key", "net.pool_token"):
+        assert "S3CR3T" not in scrubbed_setting(name, "0123456789abcdefghiS3CR3T")
+        assert [scrubbed_setting(name, word) for word in ("cls", "[CLS]")] == ["cls", "[CLS]"]
+    assert "hunter" not in scrubbed_setting("config.password", "hunter")
+
+
+def test_a_module_whose_name_is_no_identifier_is_still_imported(monkeypatch):
+    monkeypatch.setitem(sys.modules, "01-helpers", helpers := ModuleType("01-helpers"))
+
+    def part():
+        return helpers
+
+    exec(source_text([part]), names := {})
+    assert names["part"]() is helpers
+
+
 def test_innocent_code_is_kept_as_it_was_written():
     code = """token = os.environ["HF_TOKEN"]  # From the shell.
 low_pass(x, mode="reflect", pad_token="<pad>", sort_key="name")"""
     assert scrubbed_code(code) == code
 
 
-def test_a_users_table_named_runs_still_opens(tmp_path, monkeypatch):
-    @pcbias.measurement(every="last")
-    def runs(snapshot):
-        return 7
-
+@pytest.mark.parametrize("name", ["runs", "contrasts"])
+def test_a_users_table_with_a_name_that_is_now_ours_still_opens(name, tmp_path, monkeypatch):
     @pcbias.experiment
     def judge(evidence):
-        yield Table("runs", "Mine.", [{"value": 8}])
+        yield Table(name, "Mine.", [{"value": 8}])
 
-    with monkeypatch.context() as earlier:  # As a release that had no such table stored them.
-        for module in ("_tables.derived", "_report.assessment"):
-            earlier.setattr(f"pcbias.analysis.{module}.refuse_our_table_names", lambda *_: None)
-        quickly(Sweep("a", quick=Grid(**TINY, width=2), measure=[runs]), tmp_path)
+    with monkeypatch.context() as earlier:  # As a release that had no such table stored it.
+        earlier.setattr(
+            "pcbias.analysis._report.assessment.refuse_our_table_names", lambda *_: None
+        )
         quickly(Sweep("b", quick=Grid(**TINY, width=3), analysis=judge), tmp_path)
-    train(tmp_path, width=4)
-    assert list(Results(tmp_path, sweep="a").table("runs").value) == [7, 7]
-    assert list(Results(tmp_path, sweep="b").table("runs").value) == [8]
-    assert list(Results(tmp_path, sweep="s").table("runs").members) == [2]
-    assert not Store(str(tmp_path)).inventory(thorough=True).faults
+    assert list(Results(tmp_path).table(f"{name}_own").value) == [8]
+    assert "value" not in Results(tmp_path).table(name)

@@ -26,9 +26,13 @@ def derived_tables() -> dict[str, DerivedTable]:
     return {each.name: each for each in found if isinstance(each, DerivedTable)}
 
 
-def refuse_our_table_names(what: str, name: str) -> None:
-    """`Results.table` finds a table by its name alone, so a user's can't share one of ours."""
+def is_our_table(name: str) -> bool:
     models: Iterable[Any] = built_in("model").values()
     recorded = (table for model in models for table in model.records)
-    if name.lower() in (*derived_tables(), *SCHEMAS, *built_in_tables(), *recorded):
+    return name.lower() in (*derived_tables(), *SCHEMAS, *built_in_tables(), *recorded)
+
+
+def refuse_our_table_names(what: str, name: str) -> None:
+    """`Results.table` finds a table by its name alone, so a user's can't share one of ours."""
+    if is_our_table(name):
         raise InputError(f"{what} can't be named {name}, as one of pcbias's tables is. Rename it.")

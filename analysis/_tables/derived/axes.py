@@ -117,7 +117,8 @@ class Mean:
 
     def row(self) -> Row:
         step, *within = self.steps
-        side = min(s.train.loc.n_per_side for d in self.differences for s in d.summaries)
+        sides = (min(s.train.loc.n_per_side for s in d.summaries) for d in self.differences)
+        side = min(filter(None, sides), default=0)  # One network has no LOC.
         return {
             "setting": step.setting,
             "within": within[0].setting if within else None,

@@ -42,8 +42,15 @@ def source_text(roots: Iterable[Any]) -> str:
             why = f"{name_of(function)} couldn't be read: {type(error).__name__}"
             found.definitions[f"# The source of {why}."] = None
     imports = sorted(found.imports, key=lambda line: (line != _FUTURE, line[0] == "f", line))
-    pieces = "\n".join(imports), *found.definitions
-    return "\n\n".join(scrubbed_code(piece) + "\n" for piece in pieces if piece)
+    pieces = "\n".join(map(_scrubbed, imports)), *map(_scrubbed, found.definitions)
+    return "\n\n".join(f"{piece}\n" for piece in pieces if piece)
+
+
+def _scrubbed(piece: str) -> str:
+    try:
+        return scrubbed_code(piece)
+    except SyntaxError:
+        return "# A statement is left out, since it isn't valid Python on its own."
 
 
 class _Excerpt:
@@ -183,6 +190,8 @@ def _imports_of(name: str, tree: ast.Module) -> Iterator[str]:
 
 
 def _import(module: str, name: str) -> str:
+    if not all(map(str.isidentifier, module.split("."))):
+        return f"{name} = __import__('importlib').import_module({module!r})"
     return f"import {module}" + f" as {name}" * (module != name)
 
 

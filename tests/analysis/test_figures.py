@@ -76,7 +76,9 @@ def test_too_many_for_markers_are_said_to_differ_and_weak_ones_are_crossed(resul
     (ax,) = figure.axes
     assert len(lines(ax)) == 12 and "of one colour differ in depth and lr" in title(figure)
     assert legend(figure)[-1] == "weak" and sum(line.get_marker() == "x" for line in ax.lines) == 4
-    assert all(line.get_xdata()[[0, -1]] == pytest.approx([0.1, 4]) for line in lines(ax).values())
+    epochs = results.table("consistency", sweep="main").step.unique()[1:] / 10  # Steps an epoch.
+    assert epochs[0] < 1
+    assert all(line.get_xdata() == pytest.approx(epochs) for line in lines(ax).values())
 
 
 def test_loc_takes_datasets_from_several_sweeps_at_one_size(results):

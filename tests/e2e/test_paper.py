@@ -100,9 +100,11 @@ def test_an_analysis_with_nothing_to_go_on_says_so(analysis, tmp_path):
     assert set(read(tmp_path, "report/claims.parquet").verdict) == {"undecided"}
 
 
-@pytest.mark.parametrize("analysis", ["convergence", "random_labels"])
-def test_networks_that_never_moved_bear_out_no_likeness(analysis, tmp_path):
-    settings = {"whiten": "zca", "labels": ["real", "shuffled"], "lr": 1e-9, "epochs": 1}
+@pytest.mark.parametrize(
+    ("analysis", "labels"), [("convergence", "real"), ("random_labels", ["real", "shuffled"])]
+)
+def test_networks_that_never_moved_bear_out_no_likeness(analysis, labels, tmp_path):
+    settings = {"whiten": "zca", "labels": labels, "lr": 1e-9, "epochs": 1}
     write_report(fill(tmp_path, analysis=analysis, width=4, members=4, **settings)[0])
     found = read(tmp_path, "report/claims.parquet").query("members > 0")
     assert set(found.verdict) == {"undecided"} and found.note.str.contains("hardly").all()

@@ -75,26 +75,32 @@ def learning_order(planted, world):
 def whitening(planted, world):
     """Fig. 6: LOC is near 1 on raw images. On whitened ones, each network has its own order."""
     planted.dataset("cats-and-dogs", EXAMPLES)
-    ease, members = planted.rng.normal(size=EXAMPLES), 12
+    ease, members = planted.rng.normal(size=EXAMPLES), 30
 
     def draw(shared, members, rng):
         return _scores(rng, shared * ease, members, noise=0.015 if shared == 1 else 0.1)
 
     @functools.cache
     def loc(shared, fastest):
-        return true_loc(functools.partial(draw, shared), members, fastest, planted.rng, 30)
+        networks = 30 if fastest else 20  # Ten a side.
+        return true_loc(functools.partial(draw, shared), networks, fastest, planted.rng, 30)
+
+    def ensemble(shared, **settings):
+        """Early on, an answer is the common one with probability `shared`. κ is its square."""
+        own = planted.rng.random((members, 1, EXAMPLES))
+        copied = planted.rng.random(own.shape) < shared
+        accuracy = np.linspace(0.45, 0.9, 46)[:, None]
+        correct = np.where(copied, ease.argsort() / EXAMPLES, own) < accuracy
+        early = {"early_predictions": {"epoch": 0, "step": np.arange(1, 47), "correct": correct}}
+        return planted.ensemble(draw(shared, members, planted.rng), **settings, measured=early)
 
     for claim, part, weak, settings in (
         ("fig6a", "lr=0.001", 0.2, {"model": "linear"}),
         ("fig6b", "vgg19", 0.6, {"model": "vgg19"}),
     ):
         raw, white = world.pick((1, weak), (1, 1), (weak, 1))
-        ids = [
-            planted.ensemble(
-                draw(white, members, planted.rng), **settings, whiten="zca", whiten_rank=40
-            ),
-            planted.ensemble(draw(raw, members, planted.rng), **settings),
-        ]
+        ids = [ensemble(white, **settings, whiten="zca", whiten_rank=40), ensemble(raw, **settings)]
+        yield Expected(claim, f"κ, {part}", ids, raw**2 - white**2, 0.05)
         for scope, fastest in (("all examples", False), ("fastest 20%", True)):
             drop = loc(raw, fastest) - loc(white, fastest)
             yield Expected(claim, f"{scope}, {part}", ids, drop, 0.08)

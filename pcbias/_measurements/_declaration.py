@@ -43,6 +43,10 @@ class PlannedMeasurement:
     def suits(self, condition: Condition) -> bool:
         return self._class.suits(condition)
 
+    def needs_trying(self, condition: Condition) -> bool:
+        """A built-in measurement too may fail on a network that isn't built in."""
+        return bool(self.probe and (self.code or not condition.part("model").built_in))
+
     def extras(self, condition: Condition, preparer: Preparer) -> dict[str, np.ndarray]:
         return self._class.extras(condition, preparer)
 

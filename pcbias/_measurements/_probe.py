@@ -151,7 +151,7 @@ class Probe:
         raise NotImplementedError
 
     def rehearse(self, stack: Stack) -> None:
-        """Called on the head, on an untrained network, so that a fault shows before training."""
+        """Called on an untrained network that is then discarded, so that a fault shows early."""
 
     def needs(self, moment: Moment) -> bool:
         """Whether to call `observe` then. Otherwise the fused kernel takes many steps in a call."""

@@ -17,6 +17,7 @@ from pcbias._conditions.user_code.code import UserCode, short_name
 from pcbias._data.dataset import example_shape
 from pcbias._measurements._cadence import LAST, Cadence, Moment
 from pcbias._measurements._probe import Keys, Probe, Setup, Stack
+from pcbias._measurements._recurrent import differentiable_in_eval_mode
 from pcbias._store.schemas import STEP_KEYS, stacked
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ class SnapshotProbe(Probe):
             with blamed(f"The measurement {name}"):
                 # Loaded anew, so that what one call keeps in a global can't reach the next.
                 function = self._code.load()
-                with seeded(seed):
+                with seeded(seed), differentiable_in_eval_mode([setup.networks[row]]):
                     found = function(Snapshot(setup, row, moment), **parameters)
                     tables.append(_as_table(found, keys, parameters, self._by))
         return tables

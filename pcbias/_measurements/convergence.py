@@ -22,6 +22,7 @@ from pcbias._data.spectrum import CENTRED, UNCENTRED
 from pcbias._measurements._cadence import LOG_STEPS, Cadence, Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Sizes, Stack
+from pcbias._measurements._recurrent import differentiable_in_eval_mode
 from pcbias._store.meanings import list_of
 from pcbias._store.schemas import per_step, to_array
 from pcbias._theory.scope import covers_loss
@@ -90,7 +91,9 @@ class Convergence(Probe):
         c, x = self._setup.condition, self._setup.x["train"]
         if c.part("model").compact:
             return stack.compact()
-        return stack.jacobian(x[np.unique(np.linspace(0, len(x) - 1, _EXAMPLES).astype(int))])
+        rows = np.unique(np.linspace(0, len(x) - 1, _EXAMPLES).astype(int))
+        with differentiable_in_eval_mode(self._setup.networks):
+            return stack.jacobian(x[rows])
 
     def _finish(self, columns: Columns) -> Columns:
         extras, pixels = self._setup.data.extras, columns["weights"]  # [rows, K, q]

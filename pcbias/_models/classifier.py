@@ -51,9 +51,14 @@ class Classifier(Model):
     check: Callable[[Any, Any, int], Iterable[str] | None] = check_augmentation
 
     def build(
-        self, condition: Condition, shape: tuple[int, ...], classes: int, rng: np.random.Generator
+        self,
+        condition: Condition,
+        shape: tuple[int, ...],
+        classes: int,
+        rng: np.random.Generator,
+        device: str = "cpu",
     ) -> "nn.Sequential":
-        """A new network on the CPU, from flat rows [n, q] to logits [n, K].
+        """A new network, from flat rows [n, q] to logits [n, K].
 
         It has uniform weights and zero biases, drawn in float32 so that all precisions start alike.
         """
@@ -72,7 +77,7 @@ class Classifier(Model):
             weight.copy_(uniform.sub_(0.5).mul_(math.sqrt(12 * variance)))
             if layer.bias is not None:
                 layer.bias.detach().zero_()
-        return nn.Sequential(*layers).to(getattr(torch, condition.dtype))
+        return nn.Sequential(*layers).to(device, getattr(torch, condition.dtype))
 
     def trainer(
         self,
@@ -82,9 +87,12 @@ class Classifier(Model):
         device: str = "cpu",
         measurements: Sequence[Any] = (),
     ) -> "Ensemble":
+        from pcbias._models.user_tryout import try_on_card
         from pcbias._training.ensemble import Ensemble
 
         assert data is not None
+        if device != "cpu":
+            try_on_card(condition, data, measurements)
         return Ensemble(condition, data, members, device, measurements)
 
 

@@ -1,10 +1,11 @@
 """A network that isn't built in: the user's own, one of torchvision's, or a recorded loop's."""
 
+import contextlib
 import functools
 import inspect
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, overload
 
@@ -23,7 +24,6 @@ from pcbias._models.model import Cost, Model
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-REMEDY = "Mend the network, or resize the images with --image-size."
 _OFFERED = ("shape", "classes", "num_classes")
 _GUESS = Size(1e7, 4e7, 3e5)  # About a ResNet-18.
 
@@ -82,13 +82,22 @@ class Network(Classifier):
         return self.function(*arguments, **keywords)
 
     def build(
-        self, condition: Condition, shape: tuple[int, ...], classes: int, rng: np.random.Generator
+        self,
+        condition: Condition,
+        shape: tuple[int, ...],
+        classes: int,
+        rng: np.random.Generator,
+        device: str = "cpu",
     ) -> "nn.Sequential":
-        """The user's module sees images, or else rows of features."""
+        """The user's module sees images, or else rows of features.
+
+        Its first call is on `device`, since it may keep what it makes there.
+        """
         import torch
         from torch import nn
 
         from pcbias._models import torchvision_models
+        from pcbias._models.user_tryout import REMEDY
 
         layers: list[nn.Module] = [nn.Unflatten(1, shape) if is_image(shape) else nn.Identity()]
         name = short_name(condition.model)
@@ -99,8 +108,9 @@ class Network(Classifier):
             else:
                 layers.append(_from_factory(condition, example_shape(shape), classes))
             network = nn.Sequential(*layers).cpu().float()
-            _make_lazy_weights(network, torch.zeros(2, math.prod(shape)))
-        return network.eval().to(getattr(torch, condition.dtype))
+            with _moving_to(device, network):
+                _make_lazy_weights(network, torch.zeros(2, math.prod(shape), device=device))
+        return network.eval().to(device, getattr(torch, condition.dtype))
 
     @functools.cached_property
     def _keywords(self) -> dict[str, inspect.Parameter]:
@@ -159,6 +169,30 @@ def _from_factory(condition: Condition, shape: tuple[int, ...], classes: int) ->
     if not isinstance(made, nn.Module):
         raise InputError(f"{name} must return a torch.nn.Module, not a {type(made).__name__}.")
     return made
+
+
+@contextlib.contextmanager
+def _moving_to(device: str, network: "nn.Module") -> Iterator[None]:
+    """A card's generator draws other numbers, so torch's lazy layers move once they have weights.
+
+    A user's own kind of lazy layer moves at once, since it may make its weights from its input.
+    """
+    from torch import nn
+
+    def move(layer: nn.Module, _: object) -> None:
+        layer.to(device)
+
+    def is_torchs_lazy(layer: nn.Module) -> bool:
+        method = getattr(layer, "initialize_parameters", None)
+        return getattr(method, "__module__", "").startswith("torch.")
+
+    waiting = [layer for layer in network.modules() if is_torchs_lazy(layer)]
+    later = {id(t) for layer in waiting for t in (*layer.parameters(), *layer.buffers())}
+    network._apply(lambda t: t if id(t) in later else t.to(device))
+    with contextlib.ExitStack() as hooks:
+        for layer in waiting:  # These hooks run after a layer's own, which draws its weights.
+            hooks.enter_context(layer.register_forward_pre_hook(move))
+        yield
 
 
 def _make_lazy_weights(network: "nn.Module", x: "Tensor") -> None:

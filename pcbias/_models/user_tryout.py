@@ -1,20 +1,31 @@
-"""Builds a user's network on the head and tries it, so that a fault shows before a sweep starts."""
+"""Tries a user's network, loss and measurements, so that a fault shows before any training.
+
+The head tries them as it plans, on its own card if it has one. A worker with a card tries them
+again, since the head may have none.
+"""
 
 import contextlib
 import dataclasses
+from collections.abc import Callable, Hashable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pcbias._base.errors import InputError
+from pcbias._base.errors import InputError, first_line
 from pcbias._conditions.condition import Condition
-from pcbias._conditions.user_code.calling import blamed, seeded, watched
+from pcbias._conditions.user_code.calling import blamed, out_of_memory, seeded, watched
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data.dataset import Outline, example_shape
-from pcbias._models.user import REMEDY
+from pcbias._data.prepare import Prepared
+from pcbias._measurements._declaration import PlannedMeasurement
+from pcbias._training.criterion import Criterion
+from pcbias._training.device import asks_for_gpu, default_arithmetic, device_for_tryouts
+from pcbias._training.ensemble import Ensemble
 from pcbias._training.outputs import has_rival_logits, output_rows, sum_to_one
 
+REMEDY = "Mend the network, or resize the images with --image-size."
+_PASSED_ON_CARD: set[Hashable] = set()
 # Autograd's names for the steps after which probabilities are still probabilities.
 _KEEPING = (
     *("View", "UnsafeView", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice"),
@@ -22,13 +33,68 @@ _KEEPING = (
 )
 
 
-def try_network(condition: Condition, data: Outline, rows: np.ndarray) -> list[str]:
+@contextlib.contextmanager
+def on_the_head(name: str, warn: Callable[[str], object]) -> Iterator[str]:
+    """Gives the device to try a part on. A part that lacks a card here is left to the workers."""
+    device = device_for_tryouts()
+    later = "A worker with a GPU will try it before it trains"
+    try:
+        with watched(name):
+            yield device
+    except Exception as error:
+        if device == "cuda" and out_of_memory(error):
+            warn(f"{name} wasn't tried, since this machine's GPU is full. {later}.")
+        elif device == "cpu" and asks_for_gpu(error):
+            warn(
+                f"{first_line(error)} It seems to need a GPU, and this process can use none. "
+                f"{later}, and on any other its members will fail."
+            )
+        else:
+            raise
+    finally:
+        torch.cuda.empty_cache()  # Workers may share the card.
+
+
+def try_on_card(c: Condition, data: Prepared, measurements: Sequence[PlannedMeasurement]) -> None:
+    """Raises if a part that isn't built in fails on this process's card. Each is tried once."""
+    outline = Outline("", data.shape, data.classes, len(data.y_train), len(data.y_test))
+    doubtful = tuple(each for each in measurements if each.needs_trying(c))
+    key = c.calls("model", "loss"), doubtful, outline, c.precision, c.batch_size == 1
+    if key in _PASSED_ON_CARD:
+        return
+    if not c.part("loss").built_in:
+        try_loss(c, outline, "cuda")
+    if not c.part("model").built_in:
+        try_network(c, outline, data.x_train[np.arange(3) % outline.train], "cuda")
+    if doubtful:
+        with seeded(0):
+            rehearsal(c, data, doubtful, "cuda")()
+    _PASSED_ON_CARD.add(key)
+
+
+def rehearsal(
+    c: Condition, data: Prepared, measurements: Sequence[PlannedMeasurement], device: str
+) -> Callable[[], None]:
+    """A call of the measurements on one untrained network."""
+    with default_arithmetic():  # This puts back the switches that an ensemble sets.
+        return Ensemble(c, data, [0], device, measurements).rehearse
+
+
+def try_loss(c: Condition, data: Outline, device: str) -> None:
+    splits = c.rows_seen(data.train), data.test
+    Criterion(c).try_out(data.classes, c.dtype, min(c.batch_size, splits[0]), splits, device)
+
+
+def try_network(
+    condition: Condition, data: Outline, rows: np.ndarray, device: str = "cpu"
+) -> list[str]:
     """Raises if the network can't train on these rows [3, q], and returns any warnings."""
-    name, x = short_name(condition.model), torch.tensor(rows).to(getattr(torch, condition.dtype))
-    with watched(f"The network {name}"), seeded(0):
+    name = short_name(condition.model)
+    x = torch.tensor(rows, dtype=getattr(torch, condition.dtype), device=device)
+    with seeded(0):
         network, other = (
             condition.part("model").build(
-                condition, data.shape, data.classes, np.random.default_rng(i)
+                condition, data.shape, data.classes, np.random.default_rng(i), device
             )
             for i in (0, 1)
         )

@@ -80,6 +80,16 @@ def device_of(model: nn.Module) -> torch.device:
 
 
 @contextlib.contextmanager
+def on_card(model: nn.Module) -> Iterator[None]:
+    """A model that is on the CPU moves to the card and back. Its parameters keep their identity."""
+    with contextlib.ExitStack() as stack:
+        if device_of(model).type == "cpu":
+            stack.callback(model.cpu)
+            model.to("cuda")
+        yield
+
+
+@contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Eval mode without gradients. It leaves autocast, `torch.compile` and other ranks alone."""
     modes = {module: module.training for module in model.modules()}

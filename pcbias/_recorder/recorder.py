@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from torch import Tensor, distributed, nn
+from torch import Tensor, cuda, distributed, nn
 from torch.nn.parameter import is_lazy
 from torch.utils.data import DataLoader
 
@@ -32,6 +32,7 @@ from pcbias._recorder.model import (
     evaluating,
     forward,
     model_source,
+    on_card,
     recorded_settings,
     weights_digest,
 )
@@ -41,6 +42,7 @@ from pcbias._store.conditions import condition_row
 from pcbias._store.runs import RunLog
 from pcbias._store.schemas import BlockResults
 from pcbias._store.store import Store
+from pcbias._training.device import asks_for_gpu
 
 _AUGMENTED = (
     "The inputs differ from one pass to the next, as if transformed at random, so the scores are "
@@ -89,6 +91,7 @@ class Recorder:
         self._epochs, self._member = COUNT.parse("epochs", epochs), _checked_member(member)
         readings, data, arguments = readings_of(outputs), checked_data(data), Arguments(model)
         self._splits = {key: Split(each, arguments) for key, each in sources_by_split(data).items()}
+        self._needs_card = False
         inputs = self._first_call(arguments)
         with Undo(self._users_data) as undo:
             for split in self._splits.values():
@@ -173,18 +176,28 @@ class Recorder:
                 inputs, _ = split.batch(0, split.batch_size)
             # Lazy weights must stay and advance the generator, or the next run would draw the same.
             lazy = any(map(is_lazy, (*model.parameters(), *model.buffers())))
-            undo = contextlib.nullcontext() if lazy else Undo(split.users_objects, model)
+            undo = contextlib.nullcontext if lazy else lambda: Undo(split.users_objects, model)
             try:
-                with undo, evaluating(model):
+                with self._where_it_runs(), undo(), evaluating(model):
                     forward(model, inputs)
-            except TypeError as error:
-                arguments.withdraw(inputs, error)
+            except Exception as error:
+                may_move = device_of(model).type == "cpu" and not self._needs_card
+                if may_move and asks_for_gpu(error) and cuda.is_available():
+                    self._needs_card = True
+                elif isinstance(error, TypeError):
+                    arguments.withdraw(inputs, error)
+                else:
+                    raise
             else:
                 return inputs
 
+    def _where_it_runs(self) -> contextlib.AbstractContextManager[None]:
+        """A trainer may move the model to its card later, and it may be unable to run elsewhere."""
+        return on_card(self._model) if self._needs_card else contextlib.nullcontext()
+
     def _outputs(self) -> dict[str, Tensor]:
         """[examples, outputs] on each split."""
-        with Undo(self._users_data, self._model), evaluating(self._model):
+        with self._where_it_runs(), Undo(self._users_data, self._model), evaluating(self._model):
             call = functools.partial(forward, self._model)
             return {name: split.outputs(call) for name, split in self._splits.items()}
 

@@ -3,6 +3,8 @@
 `note_reads` comes before ids are made, to find the files and modules that each part reads.
 `try_out` is part of planning, so a dry run finds a faulty network or loss. `rehearse` waits for the
 stored PCs, which transforms and measurements may need.
+
+Networks, losses and measurements are called on the head's card, if it has one.
 """
 
 import contextlib
@@ -10,6 +12,7 @@ import dataclasses
 import functools
 import math
 import sys
+import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -52,7 +55,7 @@ def note_reads(
 
 def try_out(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset]) -> list[str]:
     """Raises if a network or a loss that isn't built in can't train. Returns any warnings."""
-    warnings: list[str] = []
+    cautions: list[str] = []
     losses: dict[Hashable, tuple[Condition, Outline]] = {}
     networks: dict[Hashable, tuple[Condition, Outline, str]] = {}
     for each in ensembles:
@@ -62,14 +65,19 @@ def try_out(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset
             if not c.part("model").built_in:
                 inputs = each.data_id, c.standardise, c.transform, c.dtype, c.batch_size == 1
                 networks[c.calls("model"), c.part("loss"), inputs] = c, each.data, each.data_id
-    for c, data in losses.values():
-        with watched(f"The loss {short_name(c.loss)}"):
-            _try_loss(c, data)
-    for c, data, id in networks.values():
-        from pcbias._models.user_tryout import try_network  # Only these plans wait for torch.
+    if not (losses or networks):
+        return cautions
+    # Only these plans wait for torch.
+    from pcbias._models.user_tryout import on_the_head, try_loss, try_network
 
-        warnings += try_network(c, data, _some_rows(datasets.get(id), data, c))
-    return warnings
+    for c, data in losses.values():
+        with on_the_head(f"The loss {short_name(c.loss)}", cautions.append) as device:
+            try_loss(c, data, device)
+    for c, data, id in networks.values():
+        rows = _some_rows(datasets.get(id), data, c)
+        with on_the_head(f"The network {short_name(c.model)}", cautions.append) as device:
+            cautions.extend(try_network(c, data, rows, device))
+    return cautions
 
 
 def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:
@@ -83,13 +91,14 @@ def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:
     tried: set[Hashable] = set()
     for each in ensembles:
         c = each.condition
-        # Built-in measurements too may fail on a network that isn't built in.
-        own_network = not c.part("model").built_in
-        doubtful = tuple(m for m in each.measurements if m.probe and (own_network or m.code))
+        doubtful = tuple(m for m in each.measurements if m.needs_trying(c))
         if doubtful and (key := (doubtful, c.model, c.depth, c.dtype)) not in tried:
+            from pcbias._models.user_tryout import on_the_head  # Only these runs wait for torch.
+
             tried.add(key)
-            with watched(f"A measurement of {short_name(c.model)}"), seeded(0):
-                _measuring(each, doubtful, preparer)()
+            name = f"A measurement of {short_name(c.model)}"
+            with on_the_head(name, warnings.warn) as device, seeded(0):
+                _measuring(each, doubtful, preparer, device)()
 
 
 def _first_calls(
@@ -111,15 +120,20 @@ def _first_calls(
     def set_up(part: Call | PlannedMeasurement, each: PlannedEnsemble) -> Work:
         c, data = each.condition, each.data
         assert data
-        if not isinstance(part, Call):
-            return _measuring(each, (part,), preparer(each.data_id, c.standardise))
-        if part.part.kind == "transform":
+        if isinstance(part, Call) and part.part.kind == "transform":
             inputs = preparer(each.data_id, c.standardise).untransformed()
             return functools.partial(inputs.then, part)
+        # Only these plans wait for torch.
+        from pcbias._models.user_tryout import try_loss
+        from pcbias._training.device import device_for_tryouts
+
+        device = device_for_tryouts()
+        if not isinstance(part, Call):
+            return _measuring(each, (part,), preparer(each.data_id, c.standardise), device)
         if part.part.kind == "loss":
-            return functools.partial(_try_loss, c, data)
+            return functools.partial(try_loss, c, data, device)
         rows = _some_rows(datasets.get(each.data_id), data, c)
-        return functools.partial(_call_network, c, data, rows)
+        return functools.partial(_call_network, c, data, rows, device)
 
     done: set[Hashable] = set()
     for each in sorted(ensembles, key=lambda each: (each.data_id, each.condition.standardise)):
@@ -159,30 +173,26 @@ def _some_rows(data: Dataset | None, outline: Outline, c: Condition) -> np.ndarr
     return inputs.training_rows("float64", np.arange(3) % len(data.y_train))
 
 
-def _call_network(c: Condition, data: Outline, rows: np.ndarray) -> None:
+def _call_network(c: Condition, data: Outline, rows: np.ndarray, device: str) -> None:
     import torch
 
-    network = c.part("model").build(c, data.shape, data.classes, np.random.default_rng(0))
+    network = c.part("model").build(c, data.shape, data.classes, np.random.default_rng(0), device)
     for training in (True, False):
-        network.train(training)(torch.tensor(rows, dtype=getattr(torch, c.dtype)))
-
-
-def _try_loss(c: Condition, data: Outline) -> None:
-    from pcbias._training.criterion import Criterion  # Only these plans wait for torch.
-
-    splits = c.rows_seen(data.train), data.test
-    Criterion(c).try_out(data.classes, c.dtype, min(c.batch_size, splits[0]), splits)
+        network.train(training)(torch.tensor(rows, dtype=getattr(torch, c.dtype), device=device))
 
 
 def _measuring(
-    ensemble: PlannedEnsemble, measurements: tuple[PlannedMeasurement, ...], preparer: Preparer
+    ensemble: PlannedEnsemble,
+    measurements: tuple[PlannedMeasurement, ...],
+    preparer: Preparer,
+    device: str,
 ) -> Work:
-    """A call of the measurements on one untrained network, on the CPU."""
-    from pcbias._training.ensemble import Ensemble  # Only these runs wait for torch.
+    """At full precision, since the head may not be able to take the condition's."""
+    from pcbias._models.user_tryout import rehearsal
 
     c = dataclasses.replace(ensemble.condition, precision=ensemble.condition.dtype)
     data = prepared(dataclasses.replace(ensemble, condition=c, measurements=measurements), preparer)
-    return Ensemble(c, data, [0], measurements=measurements).rehearse
+    return rehearsal(c, data, measurements, device)
 
 
 def _try_transform(call: Call, preparer: Preparer, twice: bool) -> None:

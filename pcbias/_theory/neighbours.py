@@ -7,6 +7,15 @@ _NUDGE = 1e-11  # Of a squared length: far above float64's rounding, and below a
 _WORK = 1e11  # Multiply-adds in one call to the library, which Ctrl-C must wait for.
 
 
+def tie_breakers(norms: np.ndarray) -> np.ndarray:
+    """From the rows' squared lengths, a nudge to add to every squared distance to each row.
+
+    Rounding would break ties differently on each machine, so these decide them instead. They are
+    random, since files are often in class order, and `RandomState` never changes.
+    """
+    return _NUDGE * (norms + norms.mean()) * np.random.RandomState(0).rand(len(norms))
+
+
 def nearest(x: np.ndarray, most: int, queries: np.ndarray | None = None) -> np.ndarray:
     """Each query's nearest rows of x, nearest first, as [queries, at most `most`].
 
@@ -17,10 +26,7 @@ def nearest(x: np.ndarray, most: int, queries: np.ndarray | None = None) -> np.n
 
     own = queries is None
     queries = x if queries is None else queries
-    # Rounding would break ties differently on each machine. A fixed nudge to each row decides them
-    # instead. It is random, since files are often in class order, and `RandomState` never changes.
-    norms = np.einsum("nq,nq->n", x, x)
-    nudges = _NUDGE * (norms + norms.mean()) * np.random.RandomState(0).rand(len(x))
+    nudges = tie_breakers(np.einsum("nq,nq->n", x, x))
     search = NearestNeighbors(n_neighbors=min(most + own, len(x)), algorithm="brute")
     search.fit(np.column_stack([x, np.sqrt(nudges)]))  # The queries are zero in that column.
     parts = np.array_split(queries, int(len(queries) * len(x) * (x.shape[1] + 100) / _WORK) + 1)

@@ -63,7 +63,9 @@ class Criterion:
         """The sum over members of their mean losses."""
         return self.each(logits, targets.max(1).indices).sum() / logits.shape[2]
 
-    def try_out(self, classes: int, dtype: str, batch: int, splits: Iterable[int]) -> None:
+    def try_out(
+        self, classes: int, dtype: str, batch: int, splits: Iterable[int], device: str
+    ) -> None:
         """Raises if it can't train, or if a member's results would depend on the other members.
 
         It is tried on a batch, and on as many rows as each split has.
@@ -71,15 +73,15 @@ class Criterion:
         moves = False
         for rows in dict.fromkeys(min(size, _MOST_TRIED) for size in (batch, *splits) if size):
             with blamed(f"{self._name}, on {count(rows, 'example')},"):
-                moves |= self._try_on(rows, classes, getattr(torch, dtype))
+                moves |= self._try_on(rows, classes, getattr(torch, dtype), device)
         if not moves:
             raise InputError(f"{self._name} has no gradient in the logits, so it can't train.")
 
-    def _try_on(self, rows: int, classes: int, dtype: torch.dtype) -> bool:
+    def _try_on(self, rows: int, classes: int, dtype: torch.dtype, device: str) -> bool:
         """Returns whether it has a gradient."""
         generator = torch.Generator().manual_seed(0)
-        logits = 2 * torch.rand(rows, classes, generator=generator, dtype=dtype) - 1
-        labels = torch.arange(rows) % classes
+        logits = 2 * torch.rand(rows, classes, generator=generator, dtype=dtype).to(device) - 1
+        labels = torch.arange(rows, device=device) % classes
 
         def value_and_gradient() -> Tensor:
             own = logits.clone().requires_grad_()
@@ -100,7 +102,8 @@ class Criterion:
                 "it gives a value or a gradient that isn't finite, on logits between -1 and 1. "
                 "It is given logits, and not probabilities"
             )
-        if changed or not torch.equal(first, second):
+        rounding = 0 if device == "cpu" else 1e-5  # A GPU may sum in another order each time.
+        if changed or not torch.allclose(first, second, rounding, rounding):
             raise InputError(
                 "it draws at random, or keeps something from one call to the next. Members that "
                 "train together share it, so let it depend on its arguments alone"

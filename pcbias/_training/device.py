@@ -7,6 +7,8 @@ import contextlib
 import ctypes
 import functools
 import platform
+import re
+import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -43,6 +45,26 @@ def gpu_obstacle() -> str | None:
     return None
 
 
+def device_for_tryouts() -> str:
+    """Where the head calls a user's code: on its card, if that works and has room.
+
+    Code that asks `torch.cuda.is_available()`, or names a device, can't run on the CPU beside one.
+    """
+    with contextlib.suppress(RuntimeError):
+        if torch.cuda.is_available() and not gpu_obstacle():
+            return "cuda"
+    return "cpu"
+
+
+def asks_for_gpu(error: BaseException) -> bool:
+    """Whether the first cause of an error on the CPU names CUDA, in its text or in its line."""
+    while error.__cause__:
+        error = error.__cause__
+    lines = [frame.line for frame in traceback.extract_tb(error.__traceback__)[-1:]]
+    named = re.search(r"cuda|nvidia|\bgpu", f"{error} {lines}", re.IGNORECASE)
+    return bool(named) and not isinstance(error, InputError)
+
+
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
@@ -71,7 +93,10 @@ def apply_precision(condition: Condition, device: torch.device) -> None:
         return
     if precision in ("tf32", "bfloat16") and torch.cuda.get_device_capability(device) < (8, 0):
         name = torch.cuda.get_device_name(device)
-        raise InputError(f"precision={precision} needs an Ampere GPU or newer, not {name}.")
+        raise InputError(
+            f"precision={precision} needs an Ampere GPU or newer, not {name}. "
+            "Use --set precision=float32."
+        )
     # Left alone, cuDNN rounds float32 to TF32.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
     torch.backends.cudnn.benchmark = True  # Shapes repeat for the whole run, so timing them pays.
@@ -99,7 +124,7 @@ def default_arithmetic() -> Iterator[None]:
     try:
         torch.set_default_dtype(torch.float32)
         torch.set_float32_matmul_precision("highest")
-        cudnn.allow_tf32 = True
+        cudnn.allow_tf32, cudnn.benchmark = True, False
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
             yield
     finally:

@@ -52,7 +52,7 @@ class Ensemble:
         set_up_process()
         model = condition.part("model")
         networks = [
-            model.build(condition, data.shape, data.classes, seeds.initialisation()).to(device)
+            model.build(condition, data.shape, data.classes, seeds.initialisation(), device)
             for seeds in self._seeds
         ]
         self.learner = fastest_step(networks, condition, data, self._device)

@@ -9,7 +9,9 @@ from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.calling import blamed, seeded
 from pcbias._conditions.user_code.code import short_name
 from pcbias._data.prepare import Prepared
+from pcbias._measurements._recurrent import differentiable_in_eval_mode
 from pcbias._theory.forecast import Tangent
+from pcbias._training.device import device_for_tryouts
 from pcbias._training.outputs import by_class, output_rows
 from pcbias._training.steps.autograd import in_parts
 
@@ -21,20 +23,23 @@ _FOLDED = 2**14
 
 def tangent_kernel(c: Condition, data: Prepared, members: int, rng: np.random.Generator) -> Tangent:
     """The kernel over the training examples, and the logits of `members` networks on them."""
-    x = torch.tensor(data.x_train)
-    kernel, logits = torch.zeros(len(x), len(x)), []
+    device = "cpu" if c.part("model").built_in else device_for_tryouts()
+    x = torch.tensor(data.x_train, device=device)
+    kernel, logits = torch.zeros(len(x), len(x), device=device), []
     with blamed(f"The kernel of {short_name(c.model)}"), seeded(int(rng.integers(2**63))):
         for member in range(members):
-            network = c.part("model").build(c, data.shape, data.classes, rng)
+            network = c.part("model").build(c, data.shape, data.classes, rng, device)
             with torch.no_grad():
                 batch_norm = _fit_batch_norm(network, x)
                 network.eval()
                 logits.append(torch.cat([_logits(network, rows) for rows in in_parts(x)]).T)
             if member < _AVERAGED:
-                direction = torch.randn(data.classes, dtype=x.dtype)
-                gradients = _gradients(network, x, direction / direction.norm())
+                direction = torch.randn(data.classes, dtype=x.dtype).to(device)
+                with differentiable_in_eval_mode([network]):
+                    gradients = _gradients(network, x, direction / direction.norm())
                 kernel.addmm_(gradients, gradients.T, alpha=1 / min(members, _AVERAGED))
-    return Tangent(kernel.double().numpy(), torch.stack(logits).float().numpy(), batch_norm)
+    outputs = torch.stack(logits).float().cpu()
+    return Tangent(kernel.double().cpu().numpy(), outputs.numpy(), batch_norm)
 
 
 def _fit_batch_norm(network: nn.Module, x: Tensor) -> bool:
@@ -59,8 +64,8 @@ def _gradients(network: nn.Module, x: Tensor, direction: Tensor) -> Tensor:
     total = sum(p.numel() for p in parameters)
     width = min(total, _FOLDED)
     flat = x.new_zeros(-(-total // width) * width)
-    signs = 2 * torch.randint_like(flat, 2) - 1
-    found = torch.empty(len(x), width)
+    signs = 2 * torch.randint(2, flat.shape, dtype=x.dtype).to(x.device) - 1
+    found = torch.empty(len(x), width, device=x.device)
     for i in range(len(x)):
         value = _logits(network, x[i : i + 1])[0] @ direction
         parts = torch.autograd.grad(value, parameters, allow_unused=True, materialize_grads=True)

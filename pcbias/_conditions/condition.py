@@ -246,7 +246,7 @@ class Condition:
 
     def check_device(self, on_gpu: bool) -> None:
         if self.precision == "tf32" and not on_gpu:
-            raise InputError("precision=tf32 needs a GPU. On a CPU, use float32 or bfloat16.")
+            raise InputError("precision=tf32 needs a GPU. On a CPU, use --set precision=float32.")
 
     def lr_at(self, step: int, per_epoch: int) -> float:
         """The learning rate once `step` steps have been taken."""
@@ -257,6 +257,10 @@ class Condition:
             return rate
         passed = (step - self.warmup) / max(1, self.epochs * per_epoch - self.warmup)
         return rate * (1 - passed if self.schedule == "linear" else (1 + cos(pi * passed)) / 2)
+
+    @property
+    def constant_lr(self) -> bool:
+        return self.schedule == "steps" and self.lr_decay == 1 and not self.warmup
 
     def rows_seen(self, examples: int) -> int:
         """How many of the training examples each member trains on."""

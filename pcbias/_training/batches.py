@@ -34,28 +34,38 @@ class Batches:
 
     def epoch(self, epoch: int, seeds: Sequence[Seeds]) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs [M, B, q] and targets [M, K, B]. Each batch overwrites the last."""
-        x, c, members, size = self._x, self._condition, len(seeds), self._size
-        if size == self._batch and self._order.each_row_once and not self._augmented:
+        x, members = self._x, len(seeds)
+        if self._size == self._batch and self._order.each_row_once and not self._augmented:
             # A full batch needs no shuffling, so use the data in place.
             yield x.expand(members, -1, -1), self._one_hot(self._y[None]).expand(members, -1, -1)
-            return
-        orders = torch.from_numpy(self.rows(epoch, seeds)).to(x.device)
-        targets = self._one_hot(self._y.expand(members, -1).gather(1, orders))
+        else:
+            yield from self.gather(**self.draw(epoch, seeds))
+
+    def draw(self, epoch: int, seeds: Sequence[Seeds]) -> dict[str, Tensor]:
+        """What is random in an epoch: `rows` [steps, M, B], and any `moves` [steps, M, B, 3]."""
+        c, drawn = self._condition, {"rows": self.rows(epoch, seeds)}
         if self._augmented:
-            moves = self._send([each.moves(epoch, size, c.flip, c.crop) for each in seeds])
-        buffer = x.new_empty(members * self._batch, x.shape[1])
-        for start in range(0, size, self._batch):
-            places = slice(start, start + self._batch)
-            inputs = torch.index_select(x, 0, orders[:, places].flatten(), out=buffer)
-            if self._augmented:
-                inputs = _moved(inputs.view(-1, *self._shape), moves[:, places].flatten(0, 1))
-            yield inputs.view(members, -1, x.shape[1]), targets[:, :, places]
+            drawn["moves"] = np.stack([s.moves(epoch, self._size, c.flip, c.crop) for s in seeds])
+        return {name: self._by_step(values) for name, values in drawn.items()}
+
+    def gather(self, rows: Tensor, moves: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """The batches of any of the steps that `draw` gave. It never waits for the device."""
+        x, (steps, members, batch) = self._x, rows.shape
+        labels = self._y.index_select(0, rows.flatten()).view(-1, batch)
+        targets = self._one_hot(labels).unflatten(0, (steps, members))
+        buffer = x.new_empty(members * batch, x.shape[1])
+        for step, own in enumerate(rows.flatten(1)):
+            inputs = torch.index_select(x, 0, own, out=buffer)
+            if moves is not None:
+                inputs = _moved(inputs.view(-1, *self._shape), moves[step].flatten(0, 1))
+            yield inputs.view(members, -1, x.shape[1]), targets[step]
 
     def _one_hot(self, y: Tensor) -> Tensor:
         return self._x.new_zeros(len(y), self._classes, y.shape[1]).scatter_(1, y[:, None], 1)
 
-    def _send(self, arrays: list[np.ndarray]) -> Tensor:
-        return torch.from_numpy(np.stack(arrays)).to(self._x.device)
+    def _by_step(self, values: np.ndarray) -> Tensor:
+        steps = values.reshape(len(values), -1, self._batch, *values.shape[2:]).swapaxes(0, 1)
+        return torch.from_numpy(np.ascontiguousarray(steps)).to(self._x.device)
 
 
 def _moved(images: Tensor, moves: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import io
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -22,9 +22,9 @@ from pcbias._training.device import apply_precision, device_name, set_up_process
 from pcbias._training.record import SplitRecorder, learning_tables
 from pcbias._training.samplers import order_for
 from pcbias._training.seeds import Seeds
-from pcbias._training.steps.cuda_graphs import Graphs, Replay
-from pcbias._training.steps.fastest import fastest_step
+from pcbias._training.steps.fastest import fastest_step, replays
 from pcbias._training.steps.learner import GathersRows
+from pcbias._training.steps.replay import Replay
 
 BLOW_UP = 1e6  # A loss this many times its start (or 1, if that is larger) has diverged.
 _MOST_STEPS = 200  # In one call to a learner, so that progress shows.
@@ -59,18 +59,15 @@ class Ensemble:
         order = order_for(condition, data.y_train, data.copies)
         self._steps_per_epoch = order.steps(condition.batch_size)
         self._last_step = self._steps_per_epoch * condition.epochs
-        self._step: Callable[[Tensor, Tensor, float], None] = self.learner.step
-        # A user's code may branch in Python, which a CUDA graph can't repeat.
-        replayable = self.learner.replayable and not condition.runs_users_code
-        # A CUDA graph needs its own copy of the batch, and a full batch is too large for that.
-        if self._device.type == "cuda" and replayable and self._steps_per_epoch > 1:
-            self._step = Replay(self.learner, Graphs())
 
         self._x = {"train": self._tensor(data.x_train), "test": self._tensor(data.x_test)}
         labels = {"train": self._tensor(data.y_train), "test": self._tensor(data.y_test)}
         self._y = labels["train"]
         identity = torch.eye(data.classes).to(self._x["train"])
         self._batches = Batches(self._x["train"], labels["train"], data, condition, order)
+        self._replay = None
+        if replays(condition, len(data.y_train), self._device):
+            self._replay = Replay(self.learner, self._batches, condition)
         seen = {"train": order.seen(self._seeds)}
         self._recorders = {
             split: SplitRecorder(split, y, identity[:, y], condition, seen.get(split))
@@ -154,22 +151,33 @@ class Ensemble:
 
     def _train_epoch(self) -> Iterator[int]:
         """Yields the steps taken so far, at least wherever a probe reads the networks."""
-        c, first = self._condition, self._epoch * self._steps_per_epoch
-        if not isinstance(self.learner, GathersRows):
-            for step, batch in enumerate(self._batches.epoch(self._epoch + 1, self._seeds), first):
-                self._step(*batch, c.lr_at(step, self._steps_per_epoch))
-                yield step + 1
-            return
-        rows, start = self._batches.rows(self._epoch + 1, self._seeds), 0
+        c, epoch, length = self._condition, self._epoch + 1, self._steps_per_epoch
+        first = self._epoch * length
+        rates = [c.lr_at(first + step, length) for step in range(length)]
+        if self._replay:
+            self._replay.start(epoch, self._seeds, rates)
+            for _, stop in self._stretches(first):
+                self._replay.run_until(stop)
+                yield first + stop
+        elif isinstance(self.learner, GathersRows):
+            rows = self._batches.rows(epoch, self._seeds)
+            for start, stop in self._stretches(first):
+                own = rows[:, start * c.batch_size : stop * c.batch_size]
+                self.learner.take_steps(self._x["train"], self._y, own, rates[start:stop])
+                yield first + stop
+        else:
+            for step, batch in enumerate(self._batches.epoch(epoch, self._seeds)):
+                self.learner.step(*batch, rates[step])
+                yield first + step + 1
+
+    def _stretches(self, first: int) -> Iterator[tuple[int, int]]:
+        """Cuts the epoch that follows step `first` into stretches that no probe interrupts."""
+        start = 0
         for stop in range(1, self._steps_per_epoch + 1):
             read = any(p.needs(self._setup.moment(first + stop)) for p in self._probes.values())
             if read or stop in (self._steps_per_epoch, start + _MOST_STEPS):
-                own = rows[:, start * c.batch_size : stop * c.batch_size]
-                rates = [
-                    c.lr_at(first + step, self._steps_per_epoch) for step in range(start, stop)
-                ]
-                self.learner.take_steps(self._x["train"], self._y, own, rates)
-                yield first + (start := stop)
+                yield start, stop
+                start = stop
 
     def _seed(self, epoch: int) -> None:
         self.learner.seed(seeds.dropout(epoch) for seeds in self._seeds)

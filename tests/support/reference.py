@@ -33,9 +33,9 @@ def final_logits(ensemble, data, device="cpu"):
     return ensemble.learner.logits(torch.tensor(data.x_train, device=device)).mT.cpu()
 
 
-def resumed(c, data, members, device="cpu"):
+def resumed(c, data, members, device="cpu", measurements=()):
     """A new ensemble, given another's checkpoint after one epoch."""
-    stopped, fresh = (trainer_for(c, data, members, device) for _ in range(2))
+    stopped, fresh = (trainer_for(c, data, members, device, measurements) for _ in range(2))
     fresh.restore(next(stopped.checkpoint() for _ in stopped if stopped.between_epochs))
     return fresh
 

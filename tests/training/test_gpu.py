@@ -5,6 +5,7 @@ tests that can do without one run, which keeps them in working order.
 """
 
 import dataclasses
+import math
 import os
 
 import numpy as np
@@ -17,8 +18,8 @@ from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import Captures
 from pcbias._measurements._declaration import resolve_measurements
 from pcbias._training.device import gpu_obstacle
-from pcbias._training.steps.cuda_graphs import Replay
-from reference import final_logits, noise, resumed, trainer_for
+from pcbias._training.steps import cuda_graphs
+from reference import final_logits, noise, plain_loop, resumed, trainer_for
 
 DEVICE = os.environ.get("PCBIAS_TEST_DEVICE") or ("cuda" if torch.cuda.is_available() else None)
 pytestmark = pytest.mark.skipif(not DEVICE, reason="needs a CUDA GPU")
@@ -37,7 +38,7 @@ MODELS = [*WITHOUT_DROPOUT, STVGG, {**STVGG, "optimizer": "adamw"}]
 
 
 def condition(settings, precision="float64"):
-    """On 20 examples: two rates, each long enough to be captured."""
+    """On 20 examples: two rates, which reach a graph as a tensor."""
     schedule = {"lr": 0.003, "lr_decay": 2, "lr_decay_every": 15, "epochs": 10, "batch_size": 8}
     if DEVICE != "cuda":
         schedule |= {"lr_decay_every": 6, "epochs": 4}
@@ -88,12 +89,28 @@ def test_batches_of_one_example(settings):
 
 @cuda_only
 @pytest.mark.parametrize("settings", MODELS)
-def test_graphs_equal_ordinary_steps(settings):
+def test_graphs_equal_ordinary_steps(settings, monkeypatch):
     c = condition(settings)
-    ordinary = trainer_for(c, noise(c), (0, 1), "cuda")
-    assert isinstance(ordinary._step, Replay)
-    ordinary._step = ordinary.learner.step
-    assert_close(trained(c), final_logits(ordinary, noise(c), "cuda"))
+    replayed = trained(c)
+    monkeypatch.setattr(cuda_graphs, "_WARM_UP", math.inf)
+    assert_close(replayed, trained(c))
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"widths": "512x512"},  # Its updates are deferred.
+        {"widths": "512x512", "schedule": "cosine", "warmup": 4},
+        {"model": "mlp", "width": 16, "optimizer": "adamw", "schedule": "linear", "warmup": 4},
+    ],
+)
+def test_graphs_of_many_steps_follow_the_plain_loop(settings, precision):
+    c = condition(settings | {"lr": 0.001, "lr_decay": 1, "epochs": 3}, precision)
+    data = noise(c, 23 * c.batch_size)
+    found = final_logits(trainer_for(c, data, (0, 1), DEVICE), data, DEVICE)[1]
+    expected = plain_loop(c, data, 1)[-1]
+    assert (found - expected).norm() < (1e-9 if precision == "float64" else 1e-3) * expected.norm()
 
 
 @pytest.mark.parametrize("settings", MODELS)
@@ -107,16 +124,15 @@ def test_a_member_depends_neither_on_its_block_nor_on_a_stop(settings):
 @cuda_only
 @pytest.mark.parametrize("settings", MODELS)
 def test_steps_never_wait_for_the_gpu(settings):
-    c = condition(settings | {"lr_decay": 1}, "float32")
-    steps = iter(trainer_for(c, noise(c), (0, 1), "cuda"))
-    for _ in range(5 * 4 + 1):  # Five epochs of three steps and a record, and the next one's start.
-        next(steps)
+    c = condition(settings, "float32")
+    list(ensemble := trainer_for(c, noise(c), (0, 1), "cuda"))
+    ensemble._replay.start(1, ensemble._seeds, [c.lr] * 3)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        next(steps)
-        next(steps)
+        ensemble._replay.run_until(3)
     finally:
         torch.cuda.set_sync_debug_mode("default")
+    assert ensemble._replay._counter.item() == 3
 
 
 @cuda_only

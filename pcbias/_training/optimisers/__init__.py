@@ -1,19 +1,23 @@
 """Optimisers: torch.optim's rules, for gradients from anywhere, with their state in tensors.
 
 An optimiser is a function that updates a list of parameters in place. It takes the gradients, the
-parameters, what it remembers of them, the learning rate and the weight decay.
+parameters, what it remembers of them, the learning rate and the weight decay. It may run in a CUDA
+graph, so it can read no tensor's value in Python.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from pcbias._conditions.condition import Condition
 from pcbias._conditions.part import Part
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+# In a CUDA graph, a rate that changes is a tensor of no axes, of the weights' type and device.
+Rate: TypeAlias = "float | Tensor"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,14 +68,15 @@ class Updater:
     def state(self) -> list["Tensor"]:
         return [tensor for kind in zip(*self._slots, strict=True) for tensor in kind]
 
-    def step(self, gradients: Sequence["Tensor | None"], lr: float) -> None:
+    def step(self, gradients: Sequence["Tensor | None"], lr: Rate) -> None:
         """From gradients in the order of `parameters`. One that has none is left as it is."""
         for group, decay in self._groups:
             if live := [(g, *self._slots[i]) for i in group if (g := gradients[i]) is not None]:
-                factors = (representable(factor, live[0][0].dtype) for factor in (lr, decay))
+                dtype = live[0][0].dtype
+                rate = representable(lr, dtype) if isinstance(lr, int | float) else lr
                 found, parameters, *memory = map(list, zip(*live, strict=True))
                 with self._no_grad():
-                    self._update(found, parameters, memory, *factors)
+                    self._update(found, parameters, memory, rate, representable(decay, dtype))
 
 
 @functools.lru_cache(64)

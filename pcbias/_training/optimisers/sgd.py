@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pcbias._conditions.rules import BELOW_ONE, Setting
-from pcbias._training.optimisers import optimiser
+from pcbias._training.optimisers import Rate, optimiser
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -19,7 +19,7 @@ def sgd(
     gradients: list["Tensor"],
     parameters: list["Tensor"],
     memory: list[list["Tensor"]],
-    lr: float,
+    lr: Rate,
     decay: float,
     *,
     momentum: float,
@@ -33,4 +33,9 @@ def sgd(
         torch._foreach_mul_(velocities, momentum)
         torch._foreach_add_(velocities, gradients)
         gradients = velocities
-    torch._foreach_add_(parameters, gradients, alpha=-lr)
+    if not isinstance(lr, torch.Tensor):
+        torch._foreach_add_(parameters, gradients, alpha=-lr)
+    elif len(parameters) == 1:  # A stack of dense layers is large, and this copies nothing.
+        parameters[0].addcmul_(gradients[0], lr, value=-1)
+    else:
+        torch._foreach_sub_(parameters, torch._foreach_mul(gradients, lr))

@@ -7,7 +7,7 @@ from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.calling import seeded
 from pcbias._training.criterion import Criterion
 from pcbias._training.device import autocast, layout
-from pcbias._training.optimisers import Updater
+from pcbias._training.optimisers import Rate, Updater
 from pcbias._training.steps.conv_linear import Linearised
 from pcbias._training.steps.learner import Learner
 
@@ -25,7 +25,7 @@ class Autograd(Learner):
         kernels, others = [p for p in trained if p.ndim > 1], [p for p in trained if p.ndim <= 1]
         self._optimiser = Updater(kernels, others, condition)
 
-    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+    def step(self, x: Tensor, targets: Tensor, lr: Rate) -> None:
         logits = self._forward(self._network.train(), x[0]).T[None]
         loss = self._criterion.total(logits, targets)
         gradients = torch.autograd.grad(loss, self._optimiser.parameters, allow_unused=True)

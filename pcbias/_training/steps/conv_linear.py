@@ -13,7 +13,7 @@ from torch.nn.grad import conv2d_input, conv2d_weight
 
 from pcbias._conditions.condition import Condition
 from pcbias._training.criterion import Criterion
-from pcbias._training.optimisers import Updater
+from pcbias._training.optimisers import Rate, Updater
 from pcbias._training.steps.learner import Learner, affine
 
 _Weighted = nn.Conv2d | nn.Linear
@@ -67,7 +67,7 @@ class ConvLinear(Learner):
         self._criterion = Criterion(condition)
 
     @torch.no_grad()
-    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+    def step(self, x: Tensor, targets: Tensor, lr: Rate) -> None:
         (weights, *above), bias = self._map.down()
         logits = affine(weights[None], bias[None, :, None], x[0])
         delta = self._criterion.gradient(logits, targets)[0]

@@ -1,22 +1,18 @@
-"""Steps replayed as CUDA graphs, since a small network waits on launches and not on arithmetic.
+"""Runs work that repeats as a CUDA graph, which is one launch in place of one for each kernel.
 
-A graph repeats the same kernels on the same memory. So a step may keep no state in Python, and
-each learning rate needs a graph of its own. Freeing one also frees the cuBLAS
-workspace that they share, so they go together, and a process trains one block at a time.
+A graph repeats the same kernels on the same memory, so the work may keep no state in Python.
+Freeing a graph also frees the cuBLAS workspace that all of them share. So a block's graphs are
+freed together, and a process trains one block at a time.
 """
 
 import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
 
 import torch
-from torch import Tensor
 
-from pcbias._training.steps.learner import Learner
-
-# Ordinary steps come first, so that cuDNN and cuBLAS set themselves up outside a graph. They also
-# mean that a rate which changes every few steps is never captured.
-_WARM_UP = 3
+_WARM_UP = 3  # Ordinary runs, in which cuDNN and cuBLAS set themselves up outside a graph.
 
 
 @functools.cache
@@ -26,12 +22,24 @@ def cuda_stream(name: object) -> torch.cuda.Stream:
 
 
 class Graphs:
-    """The CUDA calls."""
+    """A replay draws from where each of the `generators` then is."""
 
-    def __init__(self) -> None:
-        self._stream = cuda_stream("capture")
+    def __init__(self, generators: Sequence[torch.Generator]) -> None:
+        self._generators, self._stream = generators, cuda_stream("capture")
+        self._runs: Counter[Hashable] = Counter()
+        self._captured: dict[Hashable, torch.cuda.CUDAGraph] = {}
 
-    def run(self, work: Callable[[], None]) -> None:
+    def run(self, name: Hashable, work: Callable[[], None]) -> None:
+        """All work of one name must be the same."""
+        self._runs[name] += 1
+        if self._runs[name] <= _WARM_UP:
+            self._run_ordinarily(work)
+            return
+        if name not in self._captured:
+            self._captured[name] = self._capture(work)
+        self._captured[name].replay()
+
+    def _run_ordinarily(self, work: Callable[[], None]) -> None:
         """On the stream that captures, since the libraries keep a workspace for each stream."""
         trunk = torch.cuda.current_stream()
         self._stream.wait_stream(trunk)
@@ -39,41 +47,13 @@ class Graphs:
             work()
         trunk.wait_stream(self._stream)
 
-    def capture(
-        self, work: Callable[[], None], generators: Sequence[torch.Generator]
-    ) -> Callable[[], None]:
-        """Record the work without doing it. A replay draws from where each generator then is."""
+    def _capture(self, work: Callable[[], None]) -> torch.cuda.CUDAGraph:
+        """Records the work without doing it."""
         graph = torch.cuda.CUDAGraph()
         # torch 2.9 must be told of the generators. Later versions find them, and warn if told.
-        for generator in generators if hasattr(graph, "register_generator_state") else ():
+        for generator in self._generators if hasattr(graph, "register_generator_state") else ():
             with warnings.catch_warnings(action="ignore"):
                 graph.register_generator_state(generator)
         with torch.cuda.graph(graph, stream=self._stream):
             work()
-        return graph.replay
-
-
-class Replay:
-    """Call it in place of a learner's `step`."""
-
-    def __init__(self, learner: Learner, graphs: Graphs) -> None:
-        self._learner, self._graphs = learner, graphs
-        self._lr: float | None = None
-        self._taken = 0  # Steps at that rate.
-        self._captured: tuple[Callable[[], None], Tensor, Tensor] | None = None
-
-    def __call__(self, x: Tensor, targets: Tensor, lr: float) -> None:
-        if lr != self._lr:  # The schedule never returns to a rate, so its graph is freed.
-            self._lr, self._taken, self._captured = lr, 0, None
-        self._taken += 1
-        if self._taken <= _WARM_UP:
-            self._graphs.run(lambda: self._learner.step(x, targets, lr))
-            return
-        if not self._captured:
-            fixed, learner = (x.clone(), targets.clone()), self._learner
-            replay = self._graphs.capture(lambda: learner.step(*fixed, lr), learner.generators)
-            self._captured = replay, *fixed
-        replay, fixed_x, fixed_targets = self._captured
-        fixed_x.copy_(x)
-        fixed_targets.copy_(targets)
-        replay()
+        return graph

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from pcbias._conditions.condition import Condition
 from pcbias._training.kernels import thin
-from pcbias._training.optimisers import Updater, representable
+from pcbias._training.optimisers import Rate, Updater, representable
 
 
 class Layer:
@@ -23,13 +23,13 @@ class Layer:
         """s W."""
         return thin.times(s, self.weight)
 
-    def up(self, s: Tensor, g: Tensor, lr: float) -> Tensor:
+    def up(self, s: Tensor, g: Tensor, lr: Rate) -> Tensor:
         """Return g Wᵀ, and then descend along the gradient sᵀ g."""
         following = thin.times_transposed(g, self.weight)
         self.update(s, g, lr)
         return following
 
-    def update(self, s: Tensor, g: Tensor, lr: float) -> None:
+    def update(self, s: Tensor, g: Tensor, lr: Rate) -> None:
         self._optimiser.step([torch.bmm(s.mT, g).to(self.weight.dtype)], lr)
 
 
@@ -43,8 +43,9 @@ class TopLayer(Layer):
     def down(self, s: Tensor) -> Tensor:
         return self.weight.clone()
 
-    def up(self, s: Tensor, g: Tensor, lr: float) -> Tensor:
-        if self._plain:  # This skips the optimiser, whose overhead dominates a small step.
+    def up(self, s: Tensor, g: Tensor, lr: Rate) -> Tensor:
+        # This skips the optimiser, whose overhead dominates a small step.
+        if self._plain and not isinstance(lr, Tensor):
             self.weight.sub_(g, alpha=representable(lr, g.dtype))
         else:
             self._optimiser.step([g], lr)
@@ -54,15 +55,20 @@ class TopLayer(Layer):
 class FusedLayer(Layer):
     """Plain SGD, with no gradient written to memory. A kernel also updates as it reads."""
 
-    def up(self, s: Tensor, g: Tensor, lr: float) -> Tensor:
-        if not thin.compiled(g.shape[1], self.weight):
+    def up(self, s: Tensor, g: Tensor, lr: Rate) -> Tensor:
+        if isinstance(lr, Tensor) or not thin.compiled(g.shape[1], self.weight):
             return super().up(s, g, lr)
         keep, rate = self._factors(lr)
         return thin.times_transposed_and_update(g, self.weight, s * rate, keep)
 
-    def update(self, s: Tensor, g: Tensor, lr: float) -> None:
-        keep, rate = self._factors(lr)
-        self.weight.baddbmm_(s.mT, g, beta=keep, alpha=rate)
+    def update(self, s: Tensor, g: Tensor, lr: Rate) -> None:
+        if isinstance(lr, Tensor):  # `baddbmm_` takes only numbers for its factors.
+            if self._decay:
+                self.weight.mul_(1 - lr * self._decay)
+            self.weight.baddbmm_(s.mT * lr, g, alpha=-1)
+        else:
+            keep, rate = self._factors(lr)
+            self.weight.baddbmm_(s.mT, g, beta=keep, alpha=rate)
 
     def _factors(self, lr: float) -> tuple[float, float]:
         dtype = self.weight.dtype

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from pcbias._conditions.condition import Condition
 from pcbias._training.criterion import Criterion
 from pcbias._training.kernels import thin
-from pcbias._training.optimisers import Updater
+from pcbias._training.optimisers import Rate, Updater
 from pcbias._training.steps.dense_layers import TopLayer, layer_for
 from pcbias._training.steps.learner import Learner, affine
 from pcbias._training.steps.stacked import stack_layers
@@ -34,7 +34,7 @@ class DenseLinear(Learner):
         self._identity = torch.eye(classes).to(weights[0]).repeat(members, 1, 1)
         self._criterion = Criterion(condition)
 
-    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+    def step(self, x: Tensor, targets: Tensor, lr: Rate) -> None:
         (weights, *above), bias = self._down()
         logits = thin.times_transposed(weights, x)
         delta = self._criterion.gradient(logits if bias is None else logits + bias, targets)

@@ -23,6 +23,7 @@ def fastest_step(
     from pcbias._training.steps import (
         autograd,
         conv_linear,
+        deferred,
         dense_linear,
         side_by_side,
         stacked,
@@ -38,6 +39,9 @@ def fastest_step(
         return FusedLinear(networks, c)
     in_class_space = _in_class_space(c, data.classes)
     if c.dense and c.part("optimizer").elementwise:
+        windows = replays(c, len(data.y_train), device, deferred.WINDOW)
+        if in_class_space and windows and deferred.repays(c, math.prod(data.shape), data.classes):
+            return deferred.DeferredLinear(networks, c)
         return (dense_linear.DenseLinear if in_class_space else stacked.Stacked)(networks, c)
     kind = conv_linear.ConvLinear if in_class_space and c.convolutional else autograd.BuiltIn
     members = [kind(network, c, math.prod(data.shape)) for network in networks]
@@ -50,6 +54,16 @@ def fuses(c: Condition, classes: int, examples: int) -> bool:
     plain = parts and _in_class_space(c, classes) and not (c.bias or c.flip or c.crop)
     small = max(classes, c.depth) <= _MOST_FUSED and c.batch_size < examples
     return plain and small and c.epochs * examples >= _FEWEST_FUSED_STEPS * c.batch_size
+
+
+def replays(c: Condition, examples: int, device: "torch.device", steps: int = 1) -> bool:
+    """Whether it trains by CUDA graphs, in epochs of more than so many steps.
+
+    Code that isn't ours may branch in Python, which a graph can't repeat. A full batch has nothing
+    to gain, since each of its steps is followed by a record, which waits for the card.
+    """
+    ours = bool(c.part("model").layers) and not c.runs_users_code
+    return device.type == "cuda" and ours and c.rows_seen(examples) > steps * c.batch_size
 
 
 def _in_class_space(c: Condition, classes: int) -> bool:

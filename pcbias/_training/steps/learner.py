@@ -13,16 +13,16 @@ import torch
 from torch import Tensor
 
 from pcbias._training.kernels import thin
+from pcbias._training.optimisers import Rate
 
 
 class Learner(ABC):
     """One or more networks and their optimiser."""
 
     generators: Sequence[torch.Generator] = ()  # For dropout: one for each member, or none.
-    replayable = True  # Whether every step does the same work, so that a CUDA graph can repeat it.
 
     @abstractmethod
-    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+    def step(self, x: Tensor, targets: Tensor, lr: Rate) -> None:
         """Take a step, each member on its own batch: x [M, B, q], one-hot [M, K, B]."""
 
     @abstractmethod

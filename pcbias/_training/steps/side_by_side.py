@@ -11,6 +11,7 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
+from pcbias._training.optimisers import Rate
 from pcbias._training.steps.cuda_graphs import cuda_stream
 from pcbias._training.steps.learner import Learner
 
@@ -23,7 +24,7 @@ class SideBySide(Learner):
         self._streams = [cuda_stream(i) for i in range(len(members)) if device.type == "cuda"]
         self.generators = [generator for member in members for generator in member.generators]
 
-    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+    def step(self, x: Tensor, targets: Tensor, lr: Rate) -> None:
         self._each(lambda i, member: member.step(x[i : i + 1], targets[i : i + 1], lr))
 
     def logits(self, x: Tensor) -> Tensor:

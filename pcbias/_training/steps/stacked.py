@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from pcbias._conditions.condition import Condition
 from pcbias._training.criterion import Criterion
 from pcbias._training.device import autocast
-from pcbias._training.optimisers import Updater
+from pcbias._training.optimisers import Rate, Updater
 from pcbias._training.steps.dense_layers import layer_for
 from pcbias._training.steps.learner import Learner, affine
 
@@ -50,7 +50,7 @@ class Stacked(Learner):
         self._condition, self._linear = condition, condition.linear
         self._criterion = Criterion(condition)
 
-    def step(self, x: Tensor, targets: Tensor, lr: float) -> None:
+    def step(self, x: Tensor, targets: Tensor, lr: Rate) -> None:
         bias_gradients: list[Tensor] = []
         with autocast(self._condition, x.device):
             *inputs, logits = self._forward(x)

@@ -31,8 +31,6 @@ _LOCKS = type(threading.Lock()), type(threading.RLock())
 
 
 class UserModule(Autograd):
-    replayable = False  # Its forward pass may branch in Python.
-
     def __init__(self, network: nn.Sequential, condition: Condition) -> None:
         super().__init__(network, condition)
         self._name = f"The network {short_name(condition.model)}"

@@ -50,12 +50,12 @@ def layouts(tiny: bool) -> dict[str, float]:
     x = torch.randn(2 if tiny else 100, 3072, device=device)
     formats = torch.contiguous_format, torch.channels_last
     for precision, layout, tuned in itertools.product(
-        ("float32", "bfloat16"), formats, (False, True)
+        ("float32", "bfloat16") if tiny else ("float32", "tf32", "bfloat16"), formats, (False, True)
     ):
         c = Condition.of(model="stvgg", precision=precision, filter_scale=0.1 if tiny else 1)
         apply_precision(c, device)
         torch.backends.cudnn.benchmark = tuned
-        network = c.part("model").build(c, (3, 32, 32), 5, np.random.default_rng(0)).to(device)
+        network = c.part("model").build(c, (3, 32, 32), 5, np.random.default_rng(0), device.type)
         network.to(memory_format=layout)
         for passes in (1, 1) if tiny else (10, 50):  # The first round warms up.
             started = time.perf_counter()

@@ -108,8 +108,9 @@ CASES = (
         peer_share=0.03,
     ),
     Case(
-        "GPU: 100 st-VGGs, small mammals",
-        Condition.of(model="stvgg", epochs=20, lr=0.001),  # So that none diverges on noise.
+        "GPU: 100 st-VGGs in TF32, small mammals",
+        # The rate is low, so that none diverges on noise.
+        Condition.of(model="stvgg", epochs=20, lr=0.001, precision="tf32"),
         classes=5,
         target=2,
         members=100,

@@ -13,7 +13,6 @@ from pcbias._bench.clock import Clock
 from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared
-from pcbias._training.device import autocast
 from pcbias._training.ensemble import Ensemble
 
 Answers = list[Tensor]
@@ -59,7 +58,7 @@ def loop(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
                 network.train()
                 for batch in torch.randperm(len(x), device=device).split(c.batch_size):
                     optimiser.zero_grad()
-                    with autocast(c, x.device):
+                    with _autocast(c, x.device):
                         loss = functional.cross_entropy(network(x[batch]), y[batch])
                     loss.backward()
                     optimiser.step()
@@ -90,7 +89,7 @@ def vmap(c: Condition, data: Prepared, members: int, device: str, clock: Clock) 
             orders = torch.stack([torch.randperm(len(x), device=device) for _ in range(members)])
             for batch in orders.split(c.batch_size, dim=1):
                 optimiser.zero_grad()
-                with autocast(c, x.device):
+                with _autocast(c, x.device):
                     logits = each_its_own(parameters, x[batch]).mT.to(x.dtype)
                 (members * functional.cross_entropy(logits, y[batch])).backward()
                 optimiser.step()
@@ -106,9 +105,12 @@ def _splits(data: Prepared, device: str) -> list[Tensor]:
 
 
 def _network(c: Condition, data: Prepared, member: int, device: str) -> nn.Module:
-    return (
-        c.part("model").build(c, data.shape, data.classes, np.random.default_rng(member)).to(device)
-    )
+    return c.part("model").build(c, data.shape, data.classes, np.random.default_rng(member), device)
+
+
+def _autocast(c: Condition, device: torch.device) -> torch.autocast:
+    """The peers' one change to PyTorch's defaults, which have TF32 convolutions already."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=c.precision == "bfloat16")
 
 
 def _sgd(parameters: Iterable[Tensor], c: Condition) -> torch.optim.SGD:
@@ -118,7 +120,7 @@ def _sgd(parameters: Iterable[Tensor], c: Condition) -> torch.optim.SGD:
 @torch.no_grad()
 def _correct(forward: Callable[[Tensor], Tensor], splits: list[Tensor], c: Condition) -> Answers:
     rows = 1000 if c.dense else 500 if splits[0].is_cuda else 100
-    with autocast(c, splits[0].device):
+    with _autocast(c, splits[0].device):
         return [
             (torch.cat([forward(chunk).argmax(-1) for chunk in x.split(rows)], -1) == y).cpu()
             for x, y in (splits[:2], splits[2:])

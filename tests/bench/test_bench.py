@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import standin
 from helpers import call
 from pcbias._bench import compare, floor, scaling, sides
 from pcbias._bench.cases import CASES, Case
@@ -30,6 +31,24 @@ def test_the_peers_train_the_same_networks():
     assert not torch.equal(vmap[0], vmap[-2])
 
 
+def test_on_a_gpu_the_peers_keep_pytorchs_defaults(monkeypatch):
+    seen, cudnn = [], torch.backends.cudnn
+
+    def noting(run):
+        def noted(*arguments):
+            run(*arguments)
+            seen.append((torch.backends.cuda.matmul.allow_tf32, cudnn.allow_tf32, cudnn.benchmark))
+
+        return noted
+
+    for name, run in {"ours": sides.ours, "loop": sides.loop, "vmap": sides.loop}.items():
+        monkeypatch.setattr(sides, name, noting(run))
+    monkeypatch.setattr(compare, "floor", lambda _: floor.Floor(0.5, "arithmetic", 1, 1))
+    with standin.card():
+        compare.compare(dataclasses.replace(TINY, examples=200, device="cuda"), repeats=1)
+    assert seen[-3:] == [(False, False, True), (False, True, False), (False, True, False)]
+
+
 def test_a_share_is_scaled_up_and_building_is_not(monkeypatch):
     def costing(train):
         def run(c, data, members, device, clock):
@@ -48,7 +67,7 @@ def test_a_share_is_scaled_up_and_building_is_not(monkeypatch):
 
 def test_the_floor_counts_a_steps_work(monkeypatch):
     monkeypatch.setattr(floor, "_bandwidth", lambda *_: 1e10)
-    monkeypatch.setattr(floor, "_arithmetic", lambda _: 1e11)
+    monkeypatch.setattr(floor, "_arithmetic", lambda *_: 1e11)
     two_classes, stvgg = floor.floor(CASES[2]), floor.floor(CASES[7])
     assert (two_classes.bound, stvgg.bound) == ("bandwidth", "arithmetic")
     assert two_classes.seconds == pytest.approx(
@@ -58,7 +77,7 @@ def test_the_floor_counts_a_steps_work(monkeypatch):
 
 
 def test_the_command_writes_a_table_json_and_a_plot(capsys, tmp_path, monkeypatch):
-    monkeypatch.setattr(floor, "_arithmetic", lambda _: 1e11)
+    monkeypatch.setattr(floor, "_arithmetic", lambda *_: 1e11)
     monkeypatch.setattr("pcbias._cli.bench.CASES", [TINY, *CASES])
     out = tmp_path / "new" / "bench.json"
     status, text, _ = call(capsys, "bench", "--case", "tiny", "--repeats", 1, "--out", out)

@@ -22,15 +22,18 @@ TWO_LAYERS_PAPER: Settings = {"dataset": "cats-and-dogs", "width": 1024, "lr": 0
 PETS = Data("cats-and-dogs", subsample=2000)
 CIFAR10 = Data("cifar10", subsample=2000)
 
+# The CNNs of `paper` are for a GPU, where PyTorch's own default for convolutions is TF32 too.
+ON_GPU: Settings = {"precision": "tf32"}
+
 STVGG_QUICK: Settings = {"model": "stvgg", "filter_scale": 0.125, "epochs": 12, "members": 4}
 STVGG_CPU: Settings = {"model": "stvgg", "filter_scale": 0.25, "epochs": 15, "members": 6}
 MAMMALS_CPU = STVGG_CPU | {"dataset": "small-mammals", "epochs": 30}
-STVGG_PAPER: Settings = {"model": "stvgg", "epochs": 140, "members": 100}
+STVGG_PAPER = ON_GPU | {"model": "stvgg", "epochs": 140, "members": 100}
 ON_CIFAR10: Settings = {"dataset": "cifar10", "lr": 0.12, "lr_decay": 1.1, "lr_decay_every": 700}
 
 VGG_QUICK: Settings = {"model": "vgg19", "filter_scale": 0.0625, "epochs": 6, "members": 6}
 VGG_CPU = VGG_QUICK | {"dataset": CIFAR10, "filter_scale": 0.125, "epochs": 10}
-VGG_PAPER: Settings = {"model": "vgg19", "dataset": "cifar10", "epochs": 100, "members": 20}
+VGG_PAPER = ON_GPU | {"model": "vgg19", "dataset": "cifar10", "epochs": 100, "members": 20}
 
 # Overnight, an ensemble is about twice the size at which its interval on `cpu` would clear its
 # rule's bound. Networks that had hardly learned train for longer too. Small mammals' st-VGG is

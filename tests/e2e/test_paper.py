@@ -11,6 +11,7 @@ from pcbias._sweep.sweep import Suite, plan_of
 from pcbias.analysis._claims.experiment import PAPERS
 from pcbias.analysis._report.folder import write_report
 from pcbias.sweeps.paper import sweep as paper
+from pcbias.sweeps.scores import sweep as scores
 
 CLAIMS = {
     *["thm1", "thm2", "fig1", "eq4", "eq5", "init", "fig2a", "fig2b", "fig3a", "fig3b", "fig3c"],
@@ -73,6 +74,18 @@ def test_the_papers_sizes_are_listed_without_a_download(capsys, tmp_path, monkey
         re.search(r"cifar10 +model=vgg19.* 50,000 +0 of 20", output)
         and "filter_scale=0." not in output
     )
+
+
+def test_the_papers_cnns_are_in_tf32_which_a_cpu_refuses_with_a_remedy(
+    capsys, tmp_path, monkeypatch
+):
+    plans = (plan_of(each, "paper", {"dataset": "digits"}) for each in (paper, scores))
+    conditions = [each.condition for plan in plans for each in plan.ensembles]
+    assert all((c.precision == "tf32") == c.convolutional for c in conditions)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    arguments = "--preset", "paper", "--dataset", "digits", "--store", tmp_path / "s"
+    status, _, errors = call(capsys, "run", "scores", *arguments)
+    assert status == 2 and "needs a GPU" in errors and "--set precision=float32" in errors
 
 
 def test_other_data_replaces_all_but_the_synthetic():

@@ -86,5 +86,7 @@ def test_the_built_in_sweeps_keep_their_ids(release, run):
     name, preset = run.split()
     # The LOC presets amplify to a share of the variance, unless they are given a strength.
     strength = {"amplify_strength": 3} if (release, name) == ("d088eeb", "loc") else {}
-    found = ids_under_numerics_1(find_sweep(name), preset, dataset="digits", **strength)
+    # The CNNs of `paper` have since moved to TF32.
+    precision = {"precision": "float32"} if preset == "paper" else {}
+    found = ids_under_numerics_1(find_sweep(name), preset, dataset="digits", **strength | precision)
     assert found == sorted(RELEASES[release]["sweeps"][run])

@@ -33,11 +33,15 @@ class Executor:
     address: str | None  # The cluster's.
 
     @classmethod
-    def of(cls, plan: Plan, how: Execution) -> "Executor":
+    def of(cls, plan: Plan, how: Execution, dry_run: bool = False) -> "Executor":
         """Raises if there is no cluster to join, and the plan doesn't fit this machine."""
         address = None if how.inline else cluster.cluster_address()
         if address is None:
             _fit_this_machine(plan)
+        if address is None and not dry_run:  # A dry run may be of a sweep for a GPU elsewhere.
+            on_gpu = cluster.may_have_gpu()
+            for ensemble in plan.ensembles:
+                ensemble.condition.check_device(on_gpu)
         return cls(how, address)
 
     @property
@@ -79,6 +83,3 @@ def _fit_this_machine(plan: Plan) -> None:
             f"{size(limit)}. Lower width, depth, batch_size or epochs, measure at fewer steps, or "
             "use --subsample."
         )
-    on_gpu = cluster.may_have_gpu()
-    for ensemble in plan.ensembles:
-        ensemble.condition.check_device(on_gpu)

@@ -19,7 +19,7 @@ def run_and_print(preset: Preset, options: Namespace) -> None:
     if options.dry_run:
         plan, location = plan_preset(preset, fetch=False), options.store
         _print_plan(plan, Store(location).inventory() if Store.exists(location) else Inventory())
-        Executor.of(plan, how)  # Raises if the plan doesn't fit this machine.
+        Executor.of(plan, how, dry_run=True)  # Raises if the plan doesn't fit this machine.
         return
     outcome = run_stages(preset, options.store, how, Display(say, warn, meter_for_here()))
     _print_outcome(outcome)

@@ -1,5 +1,6 @@
 """A store's results, as data frames, figures and networks."""
 
+import contextlib
 import dataclasses
 import html
 import os
@@ -11,9 +12,9 @@ import pyarrow as pa
 from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import count
-from pcbias._conditions.condition import TORCHVISION, Condition
+from pcbias._conditions.condition import LEARNING_TABLES, TORCHVISION, Condition
 from pcbias._conditions.user_code.code import UserCode, capture, short_name
-from pcbias._measurements._stored import table_named
+from pcbias._measurements._stored import built_in_tables, table_named
 from pcbias._models.user import Network
 from pcbias._store.schemas import DESCRIPTIONS
 from pcbias._store.store import Store
@@ -128,7 +129,19 @@ class Results:
         return f"<p><b>{html.escape(repr(self)[1:-1])}</b></p>{tables}"
 
     def _table(self, name: str, where: dict[str, object]) -> "pd.DataFrame":
-        whole = self._selection()
+        derived = derived_tables().get(name)
+        by_condition = derived.per_condition and derived.in_report if derived else _by_member(name)
+        if by_condition and where:
+            # The whole selection gives the better message, since it knows every value.
+            with contextlib.suppress(InputError):
+                part = Selection.of(self._store, self._scope, self._summaries, where)
+                return self._table_of(name, where, part, reported=False)
+        return self._table_of(name, where, self._selection())
+
+    def _table_of(
+        self, name: str, where: dict[str, object], whole: Selection, reported: bool = True
+    ) -> "pd.DataFrame":
+        """`reported` says that the report's table may serve."""
         if is_stored(name, whole):
             selection, columns = whole.narrowed(where, measured_columns(name, whole, where))
             return data_frame(name, stored_table(name, selection), selection, columns)
@@ -140,7 +153,7 @@ class Results:
                 table = _of_experiments(name, whole)
             elif derived.pools_conditions and selection.rows.keys() != whole.rows.keys():
                 table = derived.compute(selection)
-            elif (table := current_table(name, whole)) is None:
+            elif not reported or (table := current_table(name, whole)) is None:
                 table = derived.about(selection, whole)
             return data_frame(name, [selection.matching_rows(table)], selection, columns)
         return experiments_table(name, lambda each: _of_experiments(name, each), whole, where)
@@ -172,6 +185,10 @@ def results_of_run(
     results._scope = scope
     results._experiments, results._models = dict(experiments), {model: model for model in models}
     return results
+
+
+def _by_member(name: str) -> bool:
+    return name in (*LEARNING_TABLES, "members", *built_in_tables())
 
 
 def _of_experiments(name: str, selection: Selection) -> pa.Table:

@@ -14,6 +14,7 @@ sweep = Sweep(
     quick=Grid(**ADAMW, dataset="digits", model="mlp", width=128, bias=True, epochs=20, members=10),
     cpu=Grid(**CNN, filter_scale=0.25, epochs=20, members=6),
     paper=Grid(**CNN, **ON_GPU, epochs=50, members=20),
+    neighbours=True,
 )
 
 if __name__ == "__main__":

@@ -33,6 +33,7 @@ PAPERS = (
     "separable_labels",
     "deep_lda",
 )
+_ABOUT_NEIGHBOURS = "discriminability", "spectral_bias"
 _PACKAGE = "pcbias.analysis"
 Assess = Callable[[Evidence], Iterable[Any]]
 
@@ -75,6 +76,11 @@ class Experiment:
     @property
     def of_papers(self) -> bool:
         return self.label in PAPERS
+
+    @property
+    def wants_neighbours(self) -> bool:
+        """A user's may read any score."""
+        return not self.built_in or self.name in _ABOUT_NEIGHBOURS
 
     def objection(self, conditions: Iterable[Condition]) -> str:
         """Why its claims can't be decided on these conditions. Empty if they can."""

@@ -11,13 +11,12 @@ from matplotlib.ticker import MaxNLocator
 from pcbias._measurements.convergence import AlongPcs
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY, STEPS, colour, look, wrap
+from pcbias.analysis._stats.bins import shares_of_start
 from pcbias.analysis._stats.groups import mean_of_seen
 from pcbias.analysis._stats.interval import Estimate, as_columns, in_words
+from pcbias.analysis._tables import members
 from pcbias.analysis._tables.evidence import Evidence
-from pcbias.analysis._tables.members import grouped_accessibility, read_convergence
 from pcbias.analysis._tables.summary import SplitSummary
-
-_MOST_STEPS = 6
 
 
 def card(evidence: Evidence, id: str) -> Figure:
@@ -64,7 +63,7 @@ def halves(ax: Axes, evidence: Evidence, id: str) -> None:
     """The first half of the networks against the second, with a dot for each example."""
     summary = evidence.summaries[id]
     scores, loc = (
-        grouped_accessibility(evidence.store, id, summary.members),
+        members.grouped_accessibility(evidence.store, id, summary.members),
         summary.train.loc,
     )
     half = len(scores.sums) // 2
@@ -86,10 +85,8 @@ def has_convergence(evidence: Evidence, id: str) -> bool:
 
 
 def convergence_of(evidence: Evidence, id: str) -> AlongPcs | None:
-    if not has_convergence(evidence, id):
-        return None
-    members = evidence.inventory.measured(id, ["convergence"])
-    return read_convergence(evidence.store, id, members, evidence.study.conditions[id])
+    store, condition = evidence.store, evidence.study.conditions[id]
+    return members.convergence_of(store, evidence.inventory, id, condition)
 
 
 def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> None:
@@ -119,14 +116,6 @@ def along_pcs(ax: Axes, found: AlongPcs | None, what: str, key: bool = True) -> 
             handlelength=1,
             handletextpad=0.4,
         )
-
-
-def shares_of_start(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From [recorded steps, PCs]: the centres of pooled PCs, a few rows, and their values."""
-    centres, _, sums = plots.pooled(values**2)
-    rows = np.unique(np.linspace(1, len(values) - 1, _MOST_STEPS).round().astype(int))
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return centres, rows, np.sqrt(sums[rows] / sums[0])
 
 
 def _blank(ax: Axes, why: str) -> None:

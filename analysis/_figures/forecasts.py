@@ -14,6 +14,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._claims.outputs import Picture
 from pcbias.analysis._figures import plots
 from pcbias.analysis._figures.style import GREY, INK, add_key, colour, look, wrap
+from pcbias.analysis._stats.bins import pooled
 from pcbias.analysis._stats.interval import in_words
 from pcbias.analysis._tables.derived.conditions import LOC
 from pcbias.analysis._tables.derived.forecasts import Comparison, predicted_accessibility
@@ -73,7 +74,7 @@ def prediction(store: Store, inventory: Inventory, comparison: Comparison) -> Fi
         spread = read_convergence(store, id, members, condition).spread
         curves[f"{len(members)} networks"] = spread[-1] / spread[0]
     for (name, values), shade in zip(curves.items(), (INK, colour(condition)), strict=False):
-        centres, sizes, sums = plots.pooled(values**2)
+        centres, sizes, sums = pooled(values**2)
         spectrum.plot(centres, np.sqrt(sums / sizes), color=shade, label=name)
     plots.log_scale(spectrum, "x")
     spectrum.set(xlabel="PC", ylabel="Share of the initial distance left", ylim=(-0.03, None))

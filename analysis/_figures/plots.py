@@ -11,14 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from pcbias._conditions.naming import describe
-from pcbias._data.spectrum import log_spaced
 from pcbias.analysis._figures.style import INK, STEPS, wrap
 from pcbias.analysis._stats.interval import Interval, half_width
 from pcbias.analysis._tables.evidence import StoredEnsemble, scale_of
 
 CATEGORIES = ["#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7", "#222222"]
 _MOST_DOTS = 4000
-_PC_BINS = 40
 
 
 def grid(
@@ -83,16 +81,6 @@ def logarithms(ax: Axes, x: Any, ensembles: Sequence[np.ndarray], **style: Any) 
 def dots(ax: Axes, x: np.ndarray, y: np.ndarray, color: Any = INK) -> None:
     shown = np.random.default_rng(0).permutation(len(x))[:_MOST_DOTS]
     ax.plot(x[shown], y[shown], ".", color=color, ms=3, alpha=0.25, mew=0, rasterized=True)
-
-
-def pooled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Bins of neighbouring PCs along the last axis: their centres, sizes and sums.
-
-    The tail of the spectrum is then a line, and not a smear.
-    """
-    edges = log_spaced(values.shape[-1] + 1, _PC_BINS)
-    sums = np.add.reduceat(values, edges[:-1] - 1, axis=-1)
-    return np.sqrt(edges[:-1] * (edges[1:] - 1)), np.diff(edges), sums
 
 
 def log_scale(ax: Axes, which: str, ticks: Sequence[float] = ()) -> None:

@@ -6,8 +6,10 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
+from unittest.mock import patch
 
 import matplotlib
+from fontTools import subset
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -95,10 +97,16 @@ def figure_from(draw: Any) -> Figure:
     return figure
 
 
+def _without_layout_tables() -> contextlib.AbstractContextManager[object]:
+    """A PDF places each glyph itself, and would spend most of its time subsetting these."""
+    dropped = [*subset.Options._drop_tables_default, "GSUB", "GPOS", "GDEF", "MATH"]
+    return patch.object(subset.Options, "_drop_tables_default", dropped)
+
+
 def render(draw: Any, dpi: int = DPI, pdf: bool = True) -> dict[str, bytes]:
     """A figure's files by suffix. The same figure gives the same bytes."""
     files = {}
-    with styled():
+    with styled(), _without_layout_tables():
         figure = figure_from(draw)
         for suffix in ("png", "pdf") if pdf else ("png",):
             buffer = io.BytesIO()

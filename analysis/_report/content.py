@@ -25,6 +25,7 @@ class Content:
         self, selection: Selection, drawer: Callable[[Study], OnFigure | None] = lambda _: None
     ) -> None:
         self.selection = selection
+        self.table = functools.cache(self._table)
         self.assessments = [
             found for each in selection.evidence for found in _assessments(each, drawer(each.study))
         ]
@@ -36,12 +37,11 @@ class Content:
 
     @functools.cached_property
     def chapters(self) -> list[Chapter]:
-        """Of the sweeps with no layout of their own: users' first, then the papers' in order."""
+        """Of the sweeps with no layout of their own."""
         sweeps = defaultdict(list)
         for each in (each for each in self.assessments if not each.layout):
             sweeps[each.study.sweep, each.study.analysis].append(each)
-        places = {name: i for i, name in enumerate(PAPERS)}
-        return [Chapter(sweeps[key]) for key in sorted(sweeps, key=lambda k: places.get(k[1], -1))]
+        return [Chapter(sweeps[key]) for key in sorted(sweeps, key=lambda key: place_of(key[1]))]
 
     @functools.cached_property
     def experiment_tables(self) -> dict[str, pa.Table]:
@@ -60,16 +60,21 @@ class Content:
         tables = {table.name: table.compute(self.selection, rows[table.name]) for table in filled}
         return {name: stacked(parts) for name, parts in own.items()} | tables
 
-    def table(self, name: str) -> pa.Table:
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """Of the report's tables that have rows by sweep or by condition."""
+        declared = (t.name for t in derived_tables().values() if t.in_report and not t.per_store)
+        return list(dict.fromkeys([*declared, *self.experiment_tables]))
+
+    def _table(self, name: str) -> pa.Table:
         if name in self.experiment_tables:
             return self.experiment_tables[name]
         return derived_tables()[name].compute(self.selection)
 
-    @functools.cached_property
-    def tables(self) -> dict[str, pa.Table]:
-        """Every table of the report's folder."""
-        declared = (name for name, table in derived_tables().items() if table.in_report)
-        return {name: self.table(name) for name in {*declared, *self.experiment_tables}}
+
+def place_of(analysis: str) -> int:
+    """On the page, users' experiments come first, and then the papers' in order."""
+    return PAPERS.index(analysis) if analysis in PAPERS else -1
 
 
 def _assessments(evidence: Evidence, on_figure: OnFigure | None) -> Iterator[Assessment]:

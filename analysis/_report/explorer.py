@@ -4,40 +4,35 @@ A page that is opened from disk can load scripts, but can't fetch anything else.
 is a script that passes one value to `pcbias.provide`.
 """
 
-import base64
 import functools
 import io
 import json
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
-from typing import Any
 
-import numpy as np
 import pyarrow.compute as pc
 from PIL import Image
 
 from pcbias._conditions.rules import format_value
+from pcbias._store.datasets import is_filled
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store
-from pcbias.analysis._figures.condition import convergence_of, shares_of_start
 from pcbias.analysis._report.content import Content
+from pcbias.analysis._report.details import (
+    MOST_EXAMPLES,
+    all_detailed,
+    details_of,
+    in_memo,
+    packed,
+    rounded,
+)
 from pcbias.analysis._report.stamps import ReportWriter, Stamps
 from pcbias.analysis._stats.interval import Interval, of_optional
 from pcbias.analysis._tables.derived.conditions import counts
-from pcbias.analysis._tables.derived.scores import (
-    FROM_DATA,
-    FROM_HELD_OUT,
-    FROM_TRAINING,
-    condition_scores,
-)
 from pcbias.analysis._tables.evidence import Evidence
-from pcbias.analysis._tables.members import agreement
 
 _SCRIPTS = "core", "plots", "grid", "examples", "main"
-_MOST_EXAMPLES = 200_000  # A larger dataset has no view of examples.
-# A study with more conditions, or more conditions × examples, has details for its central ones.
-_MOST_DETAILED, _MOST_ROWS = 500, 5_000_000
+_SCORES = "critical_pc", "discriminability"  # Those that come from the data alone.
 _READERS = 2  # Threads. Each holds a file of members in memory.
 _ACROSS = 16  # A sheet holds _ACROSS × _ACROSS thumbnails.
 _TINY = 16  # Pixels across, at which JPEG's blocks would smear one thumbnail into the next.
@@ -55,18 +50,18 @@ def write_explorer(
     writer.write(
         {"explorer/explorer.js": scripts.encode(), "explorer/plotly.js": plotly.read_bytes()}
     )
-    loc = content.tables["loc"].to_pylist()
+    loc = content.table("loc").to_pylist()
     forecasts = {row["condition"]: row["r_forecast"] for row in loc if row["split"] == "train"}
     for evidence in content.explored:
         study, ids = evidence.study, list(evidence.summaries)
         examples = study.data["train"]
-        listed = examples <= _MOST_EXAMPLES and evidence.inventory.has_examples(study.rows[ids[0]])
-        if not everything and (len(ids) > _MOST_DETAILED or len(ids) * examples > _MOST_ROWS):
+        listed = examples <= MOST_EXAMPLES and evidence.inventory.has_examples(study.rows[ids[0]])
+        if not (everything or all_detailed(len(ids), examples)):
             ids = study.focus(ids)
         writer.write(_of_study(evidence, forecasts, ids, listed))
-        if listed and not writer.keep(stamp := stamps.of("examples", study.data)):
+        if listed and not writer.keep(stamp := stamps.of("examples", stamps.of_data(study))):
             writer.write(_of_dataset(evidence.store, study.data_id), stamp)
-        wanted = {id: stamps.of("details", stamps.of_condition(id)) for id in ids}
+        wanted = {id: stamps.of(in_memo(evidence.inventory, id, listed)) for id in ids}
         outdated = [id for id in ids if not writer.keep(wanted[id])]
         with ThreadPoolExecutor(_READERS) as threads:
             made = threads.map(functools.partial(_of_condition, evidence, listed=listed), outdated)
@@ -91,7 +86,7 @@ def _of_study(
                 value, half = own.accuracy[-1], own.accuracy_half_width[-1]
                 results[f"{split}_accuracy"] = Interval(value, value - half, value + half)
                 results |= {"test_loc": own.loc.interval} if split == "test" else {}
-            row["results"] = {key: _plain(each) for key, each in results.items()}
+            row["results"] = {key: rounded(each) for key, each in results.items()}
             row |= {"n": summary.train.loc.n_per_side, "caveat": summary.caveat}
         conditions.append(row)
     sound = [id for id in detailed if not summaries[id].caveat]
@@ -106,50 +101,24 @@ def _of_study(
 
 
 def _of_condition(evidence: Evidence, id: str, listed: bool) -> dict[str, bytes]:
-    """Its curves and, if the examples are `listed`, their scores."""
-    summary = evidence.summaries[id]
-    so_far = summary.train.so_far
-    found: Row = {
-        "accuracy": {
-            split: [_plain(own.accuracy), _plain(own.accuracy_half_width)]
-            for split, own in summary.splits.items()
-        },
-        "epochs": list(so_far),
-        "loc": _plain(np.array([estimate.interval for estimate in so_far.values()]).T),
-        "convergence": {},
-    }
-    if along := convergence_of(evidence, id):
-        for what in ("spread", "distance"):
-            if (values := getattr(along, what)) is not None:
-                pcs, rows, shares = shares_of_start(values)
-                steps = along.steps[rows].tolist()
-                found["convergence"][what] = [_plain(pcs), steps, _plain(shares)]
-    if listed:
-        found |= _scores(evidence, id, summary.members, list(so_far))
+    """A run under Ray has left them in the memo."""
+    store, inventory, study = evidence.store, evidence.inventory, evidence.study
+    name, stamp = in_memo(inventory, id, listed)
+    if found := store.memo.get(name, stamp):
+        store.memo.forget(name)
+    else:
+        own = study.conditions[id], evidence.summaries[id], len(study.data["classes"])
+        found = details_of(store, inventory, id, *own, listed)
     return _data_file(f"condition-{id}", found)
 
 
-def _scores(evidence: Evidence, id: str, members: list[int], epochs: list[int]) -> Row:
-    store, condition = evidence.store, evidence.study.conditions[id]
-    table = condition_scores(store, evidence.study.rows[id], members, splits=["train"])["train"]
-    names = (*FROM_TRAINING, *FROM_HELD_OUT, *FROM_DATA[::2])
-    kept = (n for n in names if n in table.column_names and table[n].null_count < len(table))
-    shares = agreement(store, id, members, condition)[epochs].T
-    most = 255 if condition.holdout else min(len(members), 255)  # So that a byte holds it.
-    return {
-        "label": _packed(table["label"].to_numpy()),
-        "scores": {name: _packed(table[name].to_numpy()) for name in kept},
-        "correct": _packed(np.rint(np.nan_to_num(shares) * most), "u1"),
-        "of": most,
-    }
-
-
 def _of_dataset(store: Store, data_id: str) -> dict[str, bytes]:
-    """The training examples' names, and their thumbnails pasted onto a few sheets."""
-    table = store.table("examples", data_id, ["split", "name", "thumbnail"])
+    """The training examples' names and scores, and their thumbnails pasted onto a few sheets."""
+    table = store.table("examples", data_id, ["split", "name", "thumbnail", *_SCORES])
     table, name = table.filter(pc.equal(table["split"], "train")), f"examples-{data_id}"
     classes = store.table("datasets", data_id)["classes"][0].as_py()
-    about = {"names": table["name"].to_pylist(), "classes": classes, "sheets": None}
+    about: Row = {"names": table["name"].to_pylist(), "classes": classes, "sheets": None}
+    about["scores"] = {n: packed(table[n].to_numpy()) for n in _SCORES if is_filled(table[n])}
     if store.has("texts", data_id):
         about["texts"] = store.table("texts", data_id)["text"][: len(table)].to_pylist()
     files = {}
@@ -171,14 +140,3 @@ def _of_dataset(store: Store, data_id: str) -> dict[str, bytes]:
 def _data_file(name: str, value: object) -> dict[str, bytes]:
     text = json.dumps(value, separators=(",", ":"), allow_nan=False)
     return {f"explorer/{name}.js": f"pcbias.provide({json.dumps(name)},{text});\n".encode()}
-
-
-def _packed(values: np.ndarray, kind: str = "<f4") -> dict[str, str]:
-    compressed = zlib.compress(np.ascontiguousarray(values, kind).tobytes(), 1)
-    return {"kind": kind, "packed": base64.b64encode(compressed).decode()}
-
-
-def _plain(values: Any) -> Any:
-    """Nested lists, with null for what is undefined."""
-    array = np.asarray(values, np.float64).round(6)
-    return np.where(np.isfinite(array), array, None).tolist()  # type: ignore[call-overload]

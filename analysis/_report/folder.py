@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pcbias._store.files import Damaged, Refused
 from pcbias._store.inventory import Fault
@@ -12,32 +14,51 @@ from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._claims.experiment import built_in_names
 from pcbias.analysis._report.assessment import MOST_ALIKE, ListedFigure
-from pcbias.analysis._report.content import Content
+from pcbias.analysis._report.section import (
+    Computed,
+    Recalled,
+    Section,
+    draw,
+    memo_name,
+    whole_table,
+)
 from pcbias.analysis._report.stamps import ReportWriter, Stamps, read_record
 from pcbias.analysis._tables.derived import derived_tables
-from pcbias.analysis._tables.derived.forecasts import comparisons
+from pcbias.analysis._tables.derived.forecasts import Comparison, comparisons
 from pcbias.analysis._tables.joining import Joiner, own_columns
 from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study, find_studies
+
+Read = Callable[[str], list[Row]]  # One of the report's tables, by its name.
 
 
 class Report(NamedTuple):
     studies: list[Study]
     losses: list[Fault]  # The store's files that it leaves out.
     stamp: str
+    sweeps: dict[str, str]  # Each one's stamp.
 
 
-def write_report(store: Store, all_figures: bool = False) -> Report:
-    """Bring the report up to date. `all_figures` also draws a figure for each condition."""
-    with contextlib.suppress(Refused):
-        return _update(store, all_figures)
-    store.report = store.cached_report()  # A bucket doesn't say beforehand that it is read-only.
-    return _update(store, all_figures)
+def write_report(
+    store: Store, all_figures: bool = False, answer: Callable[[Report, Read], object] | None = None
+) -> Report:
+    """Bring the report up to date. `all_figures` also draws a figure for each condition.
+
+    `answer` is called as soon as the numbers are known, before any figure is drawn.
+    """
+    with store.remembering():
+        with contextlib.suppress(Refused):
+            return _update(store, all_figures, answer)
+        store.report = store.cached_report()  # A bucket doesn't say first that it is read-only.
+        return _update(store, all_figures, answer)
 
 
-def read_table(store: Store, name: str) -> list[Row]:
-    """A table of a report that has just been written."""
-    return own_columns(store.report.read_table(f"{name}.parquet")).to_pylist()
+def read_table(store: Store, name: str, conditions: list[str] | None = None) -> list[Row]:
+    """A table of a report that has just been written, or its rows about some conditions."""
+    table = own_columns(store.report.read_table(f"{name}.parquet"))
+    if conditions is not None:
+        table = table.filter(pc.is_in(table["condition"], pa.array(conditions, pa.string())))
+    return table.to_pylist()
 
 
 def current_table(name: str, selection: Selection) -> pa.Table | None:
@@ -54,48 +75,83 @@ def current_table(name: str, selection: Selection) -> pa.Table | None:
     return None
 
 
-def _update(store: Store, all_figures: bool) -> Report:
+def _update(
+    store: Store, all_figures: bool, answer: Callable[[Report, Read], object] | None
+) -> Report:
     with store.report.locked():
-        writer = ReportWriter(store.report)
-        for thorough in (False, True):  # Every byte is checked only if there is work to do.
-            inventory, rows = store.inventory(thorough=thorough), store.conditions()
-            selection = Selection(store, inventory, rows, find_studies(store, rows))
-            stamps = Stamps(selection)
-            report = Report(selection.studies, inventory.losses, stamps.of_all())
+        writer, recall = ReportWriter(store.report), functools.cache(store.memo.get)
+
+        def kept(sweep: str, stamp: str) -> Row | None:
+            found = recall(memo_name(sweep), stamp) if writer.holds(stamp) else None
+            return found if found and found["all_figures"] >= all_figures else None
+
+        rows = store.conditions()
+        studies, inventory, checked = find_studies(store, rows), store.inventory(), set[str]()
+        sweeps = {study.sweep: [s for s in studies if s.sweep == study.sweep] for study in studies}
+        while True:  # Every byte is checked, but only of the conditions that are to be read.
+            stamps = Stamps(selection := Selection(store, inventory, rows, studies))
+            by_sweep = {sweep: stamps.of_sweep(own) for sweep, own in sweeps.items()}
+            report = Report(studies, inventory.losses, stamps.of_all(), by_sweep)
             if writer.is_current(report.stamp, all_figures):
+                if answer:
+                    answer(report, functools.partial(read_table, store))
                 return report
+            stale = (s for s in studies if not kept(s.sweep, by_sweep[s.sweep]))
+            wanted = set(rows) if store.forecasts() else {id for s in stale for id in s.conditions}
+            if wanted <= checked:
+                break
+            checked |= wanted
+            inventory = store.inventory(thorough=True, within=checked)
+
         writer.start()
-        _write(writer, selection, stamps, all_figures)
+        sections: list[Section] = [
+            Recalled(own, found, writer, by_sweep[sweep])
+            if (found := kept(sweep, by_sweep[sweep]))
+            else Computed(selection.of_studies(own), stamps, writer, all_figures)
+            for sweep, own in sweeps.items()
+        ]
+        table = functools.cache(lambda name: whole_table(name, sections, selection))
+        if answer:
+            answer(report, lambda name: table(name).to_pylist())
+        _write(writer, selection, stamps, sections, table, all_figures)
         writer.finish(report.stamp, all_figures)
     return report
 
 
-def _write(writer: ReportWriter, selection: Selection, stamps: Stamps, all_figures: bool) -> None:
-    # These import Matplotlib, which is slow.
-    from pcbias.analysis._figures import forecasts, style
-    from pcbias.analysis._report.explorer import write_explorer
-    from pcbias.analysis._report.page import render_page
+def _write(
+    writer: ReportWriter,
+    selection: Selection,
+    stamps: Stamps,
+    sections: list[Section],
+    table: Callable[[str], pa.Table],
+    all_figures: bool,
+) -> None:
+    from pcbias.analysis._report.page import render_page  # A reader needs no templates.
 
-    def draw(shown: str, figure: ListedFigure, drawing: Any) -> None:
-        """`shown` is the stamp of its results. A single condition's figure is a small PNG."""
-        stamp = stamps.of(shown, figure.path, figure.caption)
-        done = writer.has(f"{figure.path}.png") or writer.keep(stamp)  # Sweeps share conditions.
-        if not done and (figure.main or all_figures):
-            small = bool(figure.condition)
-            files = style.render(drawing, dpi=100 if small else style.DPI, pdf=not small)
-            writer.write({f"{figure.path}.{suffix}": files[suffix] for suffix in files}, stamp)
+    # The kept ones go first, so that no other draws again a figure that they share.
+    pages = {s: s.write() for s in sorted(sections, key=lambda s: isinstance(s, Computed))}
+    predictions = list(_predictions(writer, selection, stamps, all_figures))
+    declared = (name for name, each in derived_tables().items() if each.in_report)
+    names, joiner = {*declared, *(name for s in sections for name in s.names)}, Joiner(selection)
+    writer.write_tables({name: joiner.joined(table(name)) for name in names})
+    parts, claims = [pages[section] for section in sections], table("claims").to_pylist()
+    writer.write(
+        {"index.html": render_page(selection, parts, claims, predictions, writer).encode()}
+    )
 
-    content = Content(selection, lambda study: functools.partial(draw, stamps.of_study(study)))
-    for assessment in content.assessments:
-        writer.write(assessment.images)
-    store, inventory, predictions = selection.store, selection.usable, []
-    for place, comparison in enumerate(comparisons(store, inventory)):
-        id, caption = comparison.forecast, forecasts.PREDICTION_CAPTION
-        figure = ListedFigure("prediction", f"figures/prediction-{id}", caption, place < MOST_ALIKE)
-        shown = stamps.of(comparison.title, comparison.rows, stamps.of_condition(id))
-        draw(shown, figure, functools.partial(forecasts.prediction, store, inventory, comparison))
-        predictions.append((comparison, figure))
-    joiner = Joiner(selection)
-    writer.write_tables({name: joiner.joined(table) for name, table in content.tables.items()})
-    write_explorer(writer, stamps, content, all_figures)
-    writer.write({"index.html": render_page(content, predictions, writer).encode()})
+
+def _predictions(
+    writer: ReportWriter, selection: Selection, stamps: Stamps, all_figures: bool
+) -> Iterator[tuple[Comparison, ListedFigure]]:
+    """Draws each forecast in closed form against the trained ensembles."""
+    if not (store := selection.store).forecasts():
+        return
+    from pcbias.analysis._figures.forecasts import PREDICTION_CAPTION, prediction
+
+    for place, comparison in enumerate(comparisons(store, selection.usable)):
+        id, main = comparison.forecast, place < MOST_ALIKE
+        figure = ListedFigure("prediction", f"figures/prediction-{id}", PREDICTION_CAPTION, main)
+        stamp = stamps.of(comparison.title, comparison.rows, stamps.of_condition(id), figure.path)
+        drawing = functools.partial(prediction, store, selection.usable, comparison)
+        draw(writer, stamp, figure, drawing if main or all_figures else None)
+        yield comparison, figure

@@ -18,7 +18,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._claims.claim import UNDECIDED, Result
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._report.destination import scripts_folder
-from pcbias.analysis._report.folder import read_table, write_report
+from pcbias.analysis._report.folder import Read, Report, read_table, write_report
 from pcbias.analysis._report.overview import show_location, show_results
 from pcbias.analysis._tables.evidence import Evidence, Unscored
 from pcbias.analysis._tables.selection import OF_A_STUDY, Selection
@@ -45,8 +45,11 @@ def judge(
     own_sweep = whole_store and [analysis for _, analysis in sweeps] == [experiment.name]
     pool.report_in(folder)
     judged = store if own_sweep else pool
-    studies = write_report(judged, all_figures).studies
-    show_results(judged, [study for study in studies if study.analysis == experiment.name])
+
+    def answer(report: Report, read: Read) -> None:
+        show_results(read, [study for study in report.studies if study.analysis == experiment.name])
+
+    write_report(judged, all_figures, answer)
     _show_doubts(judged)
     if not own_sweep:
         say(f"\n{left_out}" * bool(left_out))

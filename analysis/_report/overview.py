@@ -6,7 +6,7 @@ import itertools
 import shlex
 import shutil
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pcbias._base.terminal import say, table, warn
@@ -15,7 +15,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._claims.claim import tally
 from pcbias.analysis._claims.setting_findings import subject
 from pcbias.analysis._report.content import Content
-from pcbias.analysis._report.folder import current_table, read_table, write_report
+from pcbias.analysis._report.folder import Read, Report, current_table, write_report
 from pcbias.analysis._stats.interval import in_words, of_optional
 from pcbias.analysis._tables.derived.axes import Step
 from pcbias.analysis._tables.selection import Selection
@@ -23,7 +23,6 @@ from pcbias.analysis._tables.study import Study
 
 _MOST_ROWS, _MOST_RANKED = 40, 10
 _MOST_BESIDE_A_RANKING = 8  # More conditions than this are listed in the report alone.
-Read = Callable[[str], list[Row]]  # One of the report's tables, by its name.
 
 
 class Listing(NamedTuple):
@@ -37,16 +36,19 @@ class Listing(NamedTuple):
 def print_report(location: str, all_figures: bool = False) -> None:
     """Write the report and print its results."""
     store = Store(location)
-    report = write_report(store, all_figures)
-    for fault in report.losses:
-        warn(fault.in_words(store.location))
-    show_results(store, report.studies)
+
+    def answer(report: Report, read: Read) -> None:
+        for fault in report.losses:
+            warn(fault.in_words(store.location))
+        show_results(read, report.studies)
+
+    write_report(store, all_figures, answer)
     show_location(store)
 
 
-def show_results(store: Store, studies: list[Study]) -> None:
+def show_results(read: Read, studies: list[Study]) -> None:
     width = min(shutil.get_terminal_size((100, 0)).columns, 100)
-    for listing in _listings(studies, functools.partial(read_table, store)):
+    for listing in _listings(studies, read):
         say(f"\n{listing.title}")
         table(listing.header, listing.rows, listing.text_columns)
         for line in listing.remarks:

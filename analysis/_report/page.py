@@ -14,25 +14,85 @@ from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import Row
 from pcbias.analysis._claims.claim import tally
 from pcbias.analysis._report.assessment import ListedFigure
-from pcbias.analysis._report.content import Content
+from pcbias.analysis._report.content import Content, place_of
 from pcbias.analysis._report.stamps import ReportWriter
 from pcbias.analysis._stats.interval import in_words, of_optional
 from pcbias.analysis._tables.derived.forecasts import Comparison
+from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study
 
 
-def render_page(
-    content: Content, predictions: list[tuple[Comparison, ListedFigure]], writer: ReportWriter
-) -> str:
-    """It shows those of the listed figures that `writer` has."""
-    selection, chapters = content.selection, content.chapters
-    every_row = functools.cache(lambda name: content.tables[name].to_pylist())
+def render_sweep(content: Content, writer: ReportWriter) -> Row:
+    """A sweep's parts of the page, as JSON. They show those of its figures that `writer` has."""
+    every_row = functools.cache(lambda name: content.table(name).to_pylist())
 
     def rows(name: str, study: Study) -> list[Row]:
         """A derived table's rows about the study's conditions."""
-        own = (row for row in every_row(name) if row["condition"] in study.conditions)
-        return [row for row in own if row.get("sweep", study.sweep) == study.sweep]
+        return [row for row in every_row(name) if row["condition"] in study.conditions]
 
+    def troubles(studies: list[Study]) -> list[tuple[str, ...]]:
+        return list(_troubles(studies, content.selection.usable))
+
+    def about(study: Study) -> Row:
+        return {"slug": study.slug, "title": study.title}
+
+    render = functools.partial(_render, writer, rows=rows, troubles=troubles)
+    return {
+        "chapters": [
+            {
+                "sweep": chapter.sweep,
+                "place": place_of(chapter.assessments[0].study.analysis),
+                "html": render("chapter.html", chapter=chapter),
+            }
+            for chapter in content.chapters
+        ],
+        "laid_out": [
+            about(part.study) | {"html": render(part.layout.template, part=part)}
+            for part in content.assessments
+            if part.layout
+        ],
+        "explored": [about(evidence.study) for evidence in content.explored],
+    }
+
+
+def render_page(
+    selection: Selection,
+    sweeps: list[Row],
+    claims: list[Row],
+    predictions: list[tuple[Comparison, ListedFigure]],
+    writer: ReportWriter,
+) -> str:
+    """`sweeps` are from `render_sweep`."""
+    chapters, laid_out, explored = (
+        [part for sweep in sweeps for part in sweep[key]]
+        for key in ("chapters", "laid_out", "explored")
+    )
+    return _render(
+        writer,
+        "report.html",
+        chapters=sorted(chapters, key=lambda chapter: chapter["place"]),
+        claims=claims,
+        explored=explored,
+        labels={study.data_id: study.label for study in selection.studies},
+        laid_out=laid_out,
+        losses=selection.inventory.losses,
+        predictions=predictions,
+        version=VERSION,
+    )
+
+
+def _render(writer: ReportWriter, template: str, **values: object) -> str:
+    def drawn(figures: list[ListedFigure]) -> list[ListedFigure]:
+        return [each for each in figures if writer.has(f"{each.path}.png")]
+
+    def image(figure: ListedFigure) -> str:
+        return _data_uri(writer.read(f"{figure.path}.png"))
+
+    return _environment().get_template(template).render(values, drawn=drawn, image=image)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "web"),
         autoescape=True,
@@ -40,30 +100,17 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.tests["drawn"] = lambda figure: writer.has(f"{figure.path}.png")
     environment.filters["data_uri"] = _data_uri
     environment.globals.update(
         by_condition=lambda rows: {row["condition"]: row for row in rows},
         count=count,
         format_value=format_value,
-        image=lambda figure: _data_uri(writer.read(f"{figure.path}.png")),
         in_words=in_words,
         interval=of_optional,
-        rows=rows,
         shown_columns=_shown_columns,
         tally=tally,
-        troubles=lambda studies: list(_troubles(studies, selection.usable)),
     )
-    return environment.get_template("report.html").render(
-        chapters=chapters,
-        claims=[row for chapter in chapters for row in chapter.claims],
-        explored=[evidence.study for evidence in content.explored],
-        labels={study.data_id: study.label for study in selection.studies},
-        laid_out=[each for each in content.assessments if each.layout],
-        losses=selection.inventory.losses,
-        predictions=predictions,
-        version=VERSION,
-    )
+    return environment
 
 
 def _data_uri(png: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Decides which of the report's files must be written again. This is the report's only cache.
+"""Decides which of the report's files must be written again.
 
 A stamp is a hash of some stored results, and of the code that reports them. `stamp.txt` lists each
 file that pcbias wrote, with its checksum and the stamp of the results that it shows. A file is
@@ -8,18 +8,16 @@ nothing when it is run again, and a new sweep doesn't redraw the figures of the 
 
 import contextlib
 import functools
-import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from pcbias._base.errors import InputError
-from pcbias._base.version import code_hash, hash_files
 from pcbias._store.files import Files
+from pcbias.analysis._tables.remembered import stamp_of
 from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study
 
@@ -32,21 +30,31 @@ class Stamps:
 
     def __init__(self, selection: Selection) -> None:
         self._selection, self._revisions = selection, selection.store.revisions()
+        self.of_condition = functools.cache(self._of_condition)
+        self._of_studies: dict[str, str] = {}
 
     def of(self, *shown: object) -> str:
-        """The stamp of any JSON values. Unlike `digest`, it takes the NaN that a row may hold."""
-        text = json.dumps([_code(), self._selection.inventory.damaged, shown], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:16]
+        return stamp_of(self._selection.inventory.damaged, shown)
 
-    def of_condition(self, id: str) -> str:
+    def of_data(self, study: Study) -> str:
+        return self.of(study.data, self._revisions.get(study.data_id))
+
+    def _of_condition(self, id: str) -> str:
         """Of its members, its forecasts and its dataset's scores."""
         selection, revisions = self._selection, self._revisions
         members, data_id = selection.inventory.members[id], selection.rows[id]["data_id"]
         return self.of(id, sorted(members.items()), revisions.get(id), revisions.get(data_id))
 
     def of_study(self, study: Study) -> str:
-        conditions = list(map(self.of_condition, study.conditions))
-        return self.of(study.label, study.data, list(study.rows.values()), conditions)
+        if (key := f"{study.sweep} {study.data_id}") not in self._of_studies:
+            conditions = list(map(self.of_condition, study.conditions))
+            about = study.label, study.data, list(study.rows.values())
+            self._of_studies[key] = self.of(*about, conditions)
+        return self._of_studies[key]
+
+    def of_sweep(self, studies: list[Study]) -> str:
+        assessed = (self._revisions.get(f"{study.sweep}-{study.data_id}") for study in studies)
+        return self.of("sweep", *map(self.of_study, studies), *assessed)
 
     def of_all(self) -> str:
         studies, members = self._selection.studies, self._selection.inventory.members
@@ -67,6 +75,7 @@ class ReportWriter:
         self._intact = {p for p in paths if self._found[p] == self._last["files"][p]}
         self._checksums: dict[str, int] = {}  # This version's, so far.
         self._stamps: dict[str, list[str]] = {}  # The paths that each stamp covers.
+        self._collected: set[str] = set()
 
     def is_current(self, stamp: str, all_figures: bool) -> bool:
         """Whether the folder has the whole report with this stamp."""
@@ -74,14 +83,19 @@ class ReportWriter:
         same = last.get("stamp") == stamp and last["all_figures"] >= all_figures
         return same and last["files"] == self._found
 
+    def holds(self, stamp: str) -> bool:
+        """Whether the last version has all the files of this stamp, and they are intact."""
+        paths = self._last.get("stamps", {}).get(stamp)
+        return paths is not None and all(path in self._intact for path in paths)
+
     def keep(self, stamp: str) -> bool:
         """Keep the last version's files with this stamp. False if they must be written again."""
         if stamp not in self._stamps:
-            paths = self._last.get("stamps", {}).get(stamp)
-            if not (paths and all(path in self._intact for path in paths)):
+            if not self.holds(stamp):
                 return False
-            self._stamps[stamp] = paths
-            self._checksums |= {path: self._found[path] for path in paths}
+            self._stamps[stamp] = self._last["stamps"][stamp]
+            self._checksums |= {path: self._found[path] for path in self._stamps[stamp]}
+        self._collected.update(self._stamps[stamp])
         return True
 
     def write(self, files: Mapping[str, bytes], stamp: str = "") -> None:
@@ -90,12 +104,23 @@ class ReportWriter:
             self._checksums[path] = zlib.crc32(content)
             if self._found.get(path) != self._checksums[path]:
                 self._folder.write(path, content)
+                self._found[path] = self._checksums[path]
+                self._intact.discard(path)
+        self._collected.update(files)
         if stamp:
             self._stamps[stamp] = list(files)
 
     def has(self, path: str) -> bool:
         """Whether this version has the file yet."""
+        self._collected.update([path] if path in self._checksums else [])
         return path in self._checksums
+
+    @contextlib.contextmanager
+    def collecting(self, stamp: str) -> Iterator[None]:
+        """Gives a further stamp to all the files that are written, kept or found meanwhile."""
+        self._collected = set()
+        yield
+        self._stamps[stamp] = sorted(self._collected)
 
     def read(self, path: str) -> bytes:
         return self._folder.read(path)
@@ -115,7 +140,11 @@ class ReportWriter:
         """Delete what only the last version had, and record this one."""
         for path in self._found.keys() - self._checksums.keys():
             self._folder.delete(path)
-        files = {"files": self._checksums, "stamps": self._stamps}
+        # A file that was kept under its sweep's stamp still has its own.
+        last = self._last.get("stamps", {})
+        kept = {s: last[s] for s in last if self.holds(s) and last[s]}
+        kept = {s: paths for s, paths in kept.items() if all(p in self._checksums for p in paths)}
+        files = {"files": self._checksums, "stamps": kept | self._stamps}
         self._record({"stamp": stamp, "all_figures": all_figures} | files)
 
     def _claim(self, paths: Iterable[str]) -> None:
@@ -148,9 +177,3 @@ def own_files(folder: Files) -> list[str]:
     recorded = read_record(folder).get("files", {})
     listed = (f"{each}/{name}".lstrip("/") for each in _FOLDERS for name in folder.sizes(each))
     return [path for path in listed if path in recorded]
-
-
-@functools.cache
-def _code() -> str:
-    analysis, kinds = Path(__file__).parent.parent, ("py", "html", "js", "css")
-    return code_hash() + hash_files([p for kind in kinds for p in analysis.rglob(f"*.{kind}")])

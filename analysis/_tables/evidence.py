@@ -31,8 +31,9 @@ from pcbias.analysis._tables.members import (
     read_curves,
     read_labels,
 )
+from pcbias.analysis._tables.remembered import members_stamp, summary_of
 from pcbias.analysis._tables.study import Study
-from pcbias.analysis._tables.summary import Summary, loss_of_a_guess, summarise
+from pcbias.analysis._tables.summary import Summary, loss_of_a_guess
 
 _SIZES = ("model", "depth", "width", "widths", "filter_scale", "features", "lr", "epochs", "steps")
 Where = Callable[[Condition], object]
@@ -182,7 +183,8 @@ class Evidence:
     store: Store
     study: Study
     inventory: Inventory
-    known: dict[str, Summary] = field(default_factory=dict)  # Studies share their conditions.
+    known: dict[str, Summary] = field(default_factory=dict)  # By stamp. Studies share conditions.
+    _stamps: dict[str, str] = field(default_factory=dict, init=False)
     _computed: dict[object, Any] = field(default_factory=dict, init=False)  # For `once`.
 
     @property
@@ -197,11 +199,12 @@ class Evidence:
 
     def summary(self, id: str) -> Summary:
         """A condition's statistics, which are computed again only if its members have changed."""
-        stamp = hash(repr(sorted(self.inventory.members[id].items())))
-        if id not in self.known or self.known[id].stamp != stamp:
+        if id not in self._stamps:
+            self._stamps[id] = members_stamp(self.inventory, id)
+        if (stamp := self._stamps[id]) not in self.known:
             condition = self.study.conditions[id]
-            self.known[id] = summarise(self.store, self.inventory, id, condition, stamp)
-        return self.known[id]
+            self.known[stamp] = summary_of(self.store, self.inventory, id, condition, stamp)
+        return self.known[stamp]
 
     def ensembles(
         self, where: Where | None = None, needs: str = "curves", **settings: object
@@ -270,7 +273,7 @@ class Evidence:
         """A column of `examples` on the training split. A null among numbers is NaN."""
         if not is_filled(self._examples[column]):
             raise Unscored(
-                f"The store has no {column} yet. Run the sweep to its end, without --no-neighbours."
+                f"The store has no {column} yet. Run the sweep to its end, with --neighbours."
             )
         return self._examples[column].to_numpy()
 

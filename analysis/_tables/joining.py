@@ -1,5 +1,6 @@
 """Adds to a table's rows the dataset and the settings that they are about."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 import pyarrow as pa
@@ -25,7 +26,10 @@ class Joiner:
             for id, row in selection.rows.items()
         ]
         blank = pa.schema([SCHEMAS["conditions"][0], *ABOUT_DATA]).empty_table()
-        self._table = stacked([blank, *(pa.Table.from_pylist([row]) for row in rows)])
+        alike = defaultdict(list)
+        for row in rows:
+            alike[*row, *map(type, row.values())].append(row)
+        self._table = stacked([blank, *map(pa.Table.from_pylist, alike.values())])
         self._settings = in_order(self._table.column_names[blank.num_columns :], conditions)
         self._axes = varying(conditions)
         names, ids = ({row[key] for row in rows} for key in ("dataset", "data_id"))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._conditions.condition import SETTINGS, Condition
+from pcbias._conditions.condition import CHOOSERS, SETTINGS, Condition
 from pcbias._conditions.data import Data
 from pcbias._conditions.part import Part
 from pcbias._conditions.rules import format_value, listed, plain
@@ -58,6 +58,24 @@ def conditions_with(
                 if is_value(values[id], given) or _became(key, given, c, sizes.get(id))
             }
     return found
+
+
+def candidates(rows: Mapping[str, Row], where: Mapping[str, object]) -> set[str]:
+    """Ids that include all that match, from rows of `conditions`, with no `Condition` built.
+
+    It tests only the keywords whose stored value decides them.
+    """
+    ids = set(rows)
+    for key, wanted in where.items():
+        setting, given = SETTINGS.get(key), listed(wanted)
+        as_stored = setting and not setting.instead_of and key not in (*CHOOSERS, "batch_size")
+        if key == "condition":
+            ids &= set(map(format_value, given))
+        elif as_stored:
+            values = {rows[id][key] for id in ids}  # Null may stand for the default.
+            kept = {v for v in values if v is None or any(is_value(v, each) for each in given)}
+            ids = {id for id in ids if rows[id][key] in kept}
+    return ids
 
 
 def _became(key: str, given: Any, condition: Condition, examples: int | None) -> bool:

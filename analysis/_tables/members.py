@@ -12,15 +12,15 @@ from pcbias._conditions.catalogue import built_in
 from pcbias._conditions.condition import LEARNING_TABLES, Condition
 from pcbias._measurements.convergence import AlongPcs
 from pcbias._store.inventory import Inventory
+from pcbias._store.parcel import HasMembers
 from pcbias._store.schemas import SPLITS, Row, to_array
-from pcbias._store.store import Store
 from pcbias.analysis._stats.groups import Groups
 
 REPEATED = "repeated"  # The state of a copy, in analysis alone. The store keeps it as done.
 
 
 def each_member(
-    store: Store,
+    store: HasMembers,
     table: str,
     id: str,
     members: list[int],
@@ -39,22 +39,22 @@ def each_member(
 
 
 def _on_train(
-    store: Store, table: str, id: str, members: list[int], column: str
+    store: HasMembers, table: str, id: str, members: list[int], column: str
 ) -> Iterator[np.ndarray]:
     return (own[column] for _, own in each_member(store, table, id, members, [column], ["train"]))
 
 
-def each_accessibility(store: Store, id: str, members: list[int]) -> Iterator[np.ndarray]:
+def each_accessibility(store: HasMembers, id: str, members: list[int]) -> Iterator[np.ndarray]:
     """Each member's scores on the training split. An example that it never saw has NaN."""
     return _on_train(store, "accessibility", id, members, "accessibility")
 
 
-def each_seen(store: Store, id: str, members: list[int]) -> Iterator[np.ndarray]:
+def each_seen(store: HasMembers, id: str, members: list[int]) -> Iterator[np.ndarray]:
     """Whether each member trained on each example."""
     return (~np.isnan(scores) for scores in each_accessibility(store, id, members))
 
 
-def grouped_accessibility(store: Store, id: str, members: list[int]) -> Groups:
+def grouped_accessibility(store: HasMembers, id: str, members: list[int]) -> Groups:
     """The scores on the training split, in bounded memory however many the members are."""
     scores = each_accessibility(store, id, members)
     partial = bool(np.isnan(first := next(scores)).any())
@@ -64,7 +64,7 @@ def grouped_accessibility(store: Store, id: str, members: list[int]) -> Groups:
     return groups
 
 
-def agreement(store: Store, id: str, members: list[int], condition: Condition) -> np.ndarray:
+def agreement(store: HasMembers, id: str, members: list[int], condition: Condition) -> np.ndarray:
     """TP-agreement [epochs + 1, n] on the training split, among the members that saw an example."""
     right, seen_by, masks = np.zeros((), np.int32), np.zeros(()), each_seen(store, id, members)
     for correct in _on_train(store, "predictions", id, members, "correct"):
@@ -74,7 +74,7 @@ def agreement(store: Store, id: str, members: list[int], condition: Condition) -
 
 
 def early_answers(
-    store: Store, id: str, members: list[int], tables: Sequence[str]
+    store: HasMembers, id: str, members: list[int], tables: Sequence[str]
 ) -> Iterator[dict[tuple[int, int], np.ndarray]]:
     """Each member's answers on the training split, by epoch and step, from these tables."""
 
@@ -89,14 +89,14 @@ def early_answers(
         yield {key: answers for part in parts for key, answers in part.items()}
 
 
-def steps_per_epoch(store: Store, id: str, members: list[int]) -> int | None:
+def steps_per_epoch(store: HasMembers, id: str, members: list[int]) -> int | None:
     """None for a recorded loop."""
     (rows,) = store.read_members("curves", id, members[:1], ["member", "step"])
     return rows["step"][1].as_py()
 
 
 def read_curves(
-    store: Store, id: str, members: list[int]
+    store: HasMembers, id: str, members: list[int]
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Each split's loss and accuracy, as [members, epochs + 1]."""
     columns = ["member", "split", "loss", "accuracy"]
@@ -108,17 +108,27 @@ def read_curves(
     return curves
 
 
-def read_labels(store: Store, id: str, members: list[int]) -> np.ndarray:
+def read_labels(store: HasMembers, id: str, members: list[int]) -> np.ndarray:
     """The labels that the condition trained on."""
     (labels,) = _on_train(store, "accessibility", id, members[:1], "label")
     return labels
 
 
-def read_convergence(store: Store, id: str, members: list[int], condition: Condition) -> AlongPcs:
+def read_convergence(
+    store: HasMembers, id: str, members: list[int], condition: Condition
+) -> AlongPcs:
     return AlongPcs.of(store.read_members("convergence", id, members), condition)
 
 
-def without_repeats(store: Store, inventory: Inventory, rows: Mapping[str, Row]) -> Inventory:
+def convergence_of(
+    store: HasMembers, inventory: Inventory, id: str, condition: Condition
+) -> AlongPcs | None:
+    """None unless two members have it, as a spread needs."""
+    members = inventory.measured(id, ["convergence"])
+    return read_convergence(store, id, members, condition) if len(members) > 1 else None
+
+
+def without_repeats(store: HasMembers, inventory: Inventory, rows: Mapping[str, Row]) -> Inventory:
     """Mark the members that are copies of others, since copies would agree even on pure noise.
 
     `rows` are from `conditions`. pcbias seeds the built-in models itself, so they have no copies.
@@ -129,10 +139,10 @@ def without_repeats(store: Store, inventory: Inventory, rows: Mapping[str, Row])
         for member, first in _repeats(store, id, inventory.measured(id, LEARNING_TABLES)):
             reason = f"its loss is that of member {first} at every epoch"
             own[member] = own[member] | {"state": REPEATED, "reason": reason}
-    return inventory.with_members(members)
+    return inventory.with_members(members) if members else inventory
 
 
-def _repeats(store: Store, id: str, members: list[int]) -> Iterator[tuple[int, int]]:
+def _repeats(store: HasMembers, id: str, members: list[int]) -> Iterator[tuple[int, int]]:
     """Each copy, with the first member that has the same losses."""
     first: dict[bytes, int] = {}
     for table in store.read_members("curves", id, members, ["member", "loss"]):

@@ -16,7 +16,7 @@ from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import ABOUT_DATA, Row
 from pcbias._store.store import Store
 from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
-from pcbias.analysis._tables.matching import conditions_with, fits, is_value
+from pcbias.analysis._tables.matching import candidates, conditions_with, fits, is_value
 from pcbias.analysis._tables.members import without_repeats
 from pcbias.analysis._tables.study import Study, find_studies
 from pcbias.analysis._tables.summary import Summary
@@ -44,16 +44,29 @@ class Selection:
 
     @classmethod
     def of(
-        cls, store: Store, scope: Scope | None, known: dict[str, Summary] | None = None
+        cls,
+        store: Store,
+        scope: Scope | None,
+        known: dict[str, Summary] | None = None,
+        where: Mapping[str, object] | None = None,
     ) -> "Selection":
+        """With `where`, it may leave out conditions that don't match, and reads nothing of them."""
         rows = store.conditions()
-        studies = find_studies(store, rows)
+        only = candidates(rows, where) if where else None
+        # A condition whose row is lost might have matched, and the whole store's check says so.
+        if only and any(row["condition"] not in rows for row in store.sweeps()):
+            only = None
+        studies = find_studies(store, rows, only := only or None)
         if scope is not None:
             studies = [study.only(set(scope.get(study.sweep, ()))) for study in studies]
         # In the order of the grids. A condition that was only forecast is in no study.
-        ids = [id for study in studies for id in study.conditions] + ([] if scope else list(rows))
+        ids = [id for study in studies for id in study.conditions]
+        ids += [] if scope else [id for id in rows if only is None or id in only]
         kept = [study for study in studies if study.conditions]
-        store.warn_of_losses(inventory := store.inventory())
+        narrow = only is not None and len(only) < len(rows)
+        store.warn_of_losses(
+            inventory := store.inventory_of({*ids}) if narrow else store.inventory()
+        )
         return cls(
             store, inventory, {id: rows[id] for id in ids}, kept, {} if known is None else known
         )
@@ -148,7 +161,9 @@ class Selection:
     def studies_of(self, part: "Selection") -> "Selection":
         """The studies that have a condition in `part`, each with all of its conditions."""
         wanted = {(study.sweep, study.data_id) for study in part.studies}
-        studies = [study for study in self.studies if (study.sweep, study.data_id) in wanted]
+        return self.of_studies([s for s in self.studies if (s.sweep, s.data_id) in wanted])
+
+    def of_studies(self, studies: list[Study]) -> "Selection":
         rows = {id: self.rows[id] for study in studies for id in study.conditions}
         return dataclasses.replace(self, rows=rows, studies=studies)
 

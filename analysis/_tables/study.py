@@ -131,20 +131,24 @@ class Study:
         return [centre, *(pair.condition for pair in steps)][:most]
 
 
-def find_studies(store: Store, described: dict[str, Row] | None = None) -> list[Study]:
-    """`described` is `store.conditions()`, if the caller has read it already."""
+def find_studies(
+    store: Store, described: dict[str, Row] | None = None, only: Container[str] | None = None
+) -> list[Study]:
+    """`described` is `store.conditions()`, if it has been read. `only` may leave a study empty."""
     described = store.conditions() if described is None else described
     datasets: dict[str, Row] = store.datasets() | {NO_DATA_ID: {}}
     groups: dict[tuple[str, str], dict[str, Row]] = defaultdict(dict)
+    firsts: dict[tuple[str, str], Row] = {}
     for asked in store.sweeps():
-        if (row := described.get(asked["condition"])) and row["data_id"] in datasets:
-            groups[asked["sweep"], row["data_id"]][row["condition"]] = row | asked
+        if (row := described.get(id := asked["condition"])) and row["data_id"] in datasets:
+            if (key := (asked["sweep"], row["data_id"])) not in firsts:
+                firsts[key] = row | asked
+            if only is None or id in only:
+                groups[key][id] = row | asked
     studies = []
-    for (sweep, data_id), rows in groups.items():
-        conditions, first = (
-            {id: condition_of(described[id]) for id in rows},
-            next(iter(rows.values())),
-        )
+    for (sweep, data_id), first in firsts.items():
+        rows = groups[sweep, data_id]
+        conditions = {id: condition_of(described[id]) for id in rows}
         conditions = _marked(conditions | _by_config(conditions), datasets[data_id])
         analysis = first["analysis"]
         # If the sweep names no experiment, its model's own is used, as for Deep LDA.

@@ -11,8 +11,8 @@ from pcbias._conditions.user_code.code import short_name
 from pcbias._data.spectrum import log_spaced
 from pcbias._measurements.early_predictions import EARLY
 from pcbias._store.inventory import Inventory
+from pcbias._store.parcel import HasMembers
 from pcbias._store.schemas import SPLITS
-from pcbias._store.store import Store
 from pcbias.analysis._stats.agreement import bimodality, null_bimodality
 from pcbias.analysis._stats.consistency import Answers, Curve
 from pcbias.analysis._stats.groups import Groups, mean_of_seen
@@ -45,7 +45,6 @@ class SplitSummary:
 @dataclass(frozen=True)
 class Summary:
     members: list[int]
-    stamp: int  # A hash of their rows in `members`, which shows whether it is still current.
     splits: dict[str, SplitSummary]
     accessibility: np.ndarray  # The mean over members, on the training split.
     caveat: str | None  # Why its LOC shouldn't be quoted, if there is a reason.
@@ -75,9 +74,7 @@ class Summary:
         return reliability(self.train.loc, len(self.members))
 
 
-def summarise(
-    store: Store, inventory: Inventory, id: str, condition: Condition, stamp: int
-) -> Summary:
+def summarise(store: HasMembers, inventory: Inventory, id: str, condition: Condition) -> Summary:
     members = inventory.measured(id, LEARNING_TABLES)
     epochs = condition.epochs
     sampled = np.arange(1, epochs + 1)
@@ -127,7 +124,7 @@ def summarise(
         for i, epoch in enumerate(compared, 1)
     }
     shared_start = share_a_start(loss, accuracy)
-    return Summary(members, stamp, splits, mean, why, shared_start, two_modes, curve)
+    return Summary(members, splits, mean, why, shared_start, two_modes, curve)
 
 
 def _early_tables(inventory: Inventory, id: str, members: list[int]) -> list[str]:

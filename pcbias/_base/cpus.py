@@ -2,11 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
+A = TypeVar("A")
+B = TypeVar("B")
 _MEMBERSHIP, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -20,12 +24,20 @@ def allowed() -> int:
     return max(1, min(limits))
 
 
-def limited_threads() -> contextlib.AbstractContextManager[object]:
-    """For the head's own algebra. BLAS knows of the affinity mask alone."""
-    most = allowed()
+def limited_threads(share: int = 1) -> contextlib.AbstractContextManager[object]:
+    """For one of `share` threads of algebra. BLAS knows of the affinity mask alone."""
+    most = max(1, allowed() // share)
     return threadpool_limits(
         {p["prefix"]: most for p in threadpool_info() if p["num_threads"] > most}
     )
+
+
+def side_by_side(work: Callable[[A], B], items: Sequence[A], most: int) -> list[B]:
+    """On up to `most` threads, which share out the CPUs."""
+    if (threads := min(most, allowed())) == 1:
+        return list(map(work, items))
+    with limited_threads(threads), ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
 
 
 def _quotas() -> Iterator[int]:

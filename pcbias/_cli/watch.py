@@ -91,7 +91,7 @@ class _Board:
     def _inventory(self, run: Activity, id: str) -> Inventory:
         commits = run.commits.get(id, 0)
         if id not in self._read or self._read[id][0] != commits:
-            self._read[id] = commits, self._store.inventory().only(id)
+            self._read[id] = commits, self._store.inventory_of([id])
         return self._read[id][1]
 
 

@@ -5,10 +5,14 @@ import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from pcbias._data.spectrum import sample_rows
+
+# From an encoder's files, the kind of input, batches and their number: each batch's embeddings.
+Embed = Callable[[Any, str, Iterable[Sequence[Any]], int], Iterable[np.ndarray]]
 
 # An input repeats by nature if it is over this share of the rows, and more than a few of them.
 _LARGE_SHARE, _FEW_COPIES = 0.05, 10
@@ -180,7 +184,7 @@ class Dataset:
         x, y = self.x_train[rows], self.y_train[rows]
         return Dataset(self.name, x, y, x[:0], y[:0], self.classes)
 
-    def complete(self, say: Callable[[str], object]) -> None:
+    def complete(self, say: Callable[[str], object], elsewhere: Embed | None = None) -> None:
         """Computes inputs that were put off, such as embeddings. `say` reports the progress."""
 
     def example_names(self, split: str) -> list[str]:

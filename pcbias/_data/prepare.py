@@ -2,8 +2,10 @@
 
 import functools
 import itertools
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -40,6 +42,21 @@ def preparation_order(condition: Condition) -> tuple[list[str], str]:
     return [repr(call) for call in of_inputs(condition)], condition.dtype
 
 
+T = TypeVar("T")
+Apply = Callable[..., Any]  # As `Preparer.apply`, but perhaps in another process.
+
+
+def _once(compute: Callable[..., T]) -> Callable[..., T]:
+    """As `functools.cache`, but a second thread waits for the first's result."""
+    cached, lock = functools.cache(compute), threading.RLock()
+
+    def call(*arguments: Hashable) -> T:
+        with lock:
+            return cached(*arguments)
+
+    return call
+
+
 class Preparer:
     """Prepares one dataset for the conditions that share a rule of standardisation.
 
@@ -54,7 +71,8 @@ class Preparer:
     ) -> None:
         self.dataset, self.rule = dataset, rule
         whole = stored or (lambda basis: decompose(self.standardised[0], basis))
-        self.spectrum = functools.cache(lambda basis: self.real_pcs(whole(basis), basis, rule))
+        self.spectrum = _once(lambda basis: self.real_pcs(whole(basis), basis, rule))
+        self._standardised = _once(functools.partial(standardise, dataset, rule))
         # Of the inputs, only the latest are kept, so that memory doesn't grow with the grid.
         self._chain: list[tuple[Call, Inputs]] = []
         self._rows: dict[Hashable, Splits] = {}
@@ -62,9 +80,18 @@ class Preparer:
         self._spreads: dict[Hashable, float | None] = {}
         self._extras: dict[Hashable, np.ndarray] = {}
 
-    @functools.cached_property
+    def twin(self) -> "Preparer":
+        """One for another thread, which shares the standardised inputs and the spectra."""
+        other = Preparer(self.dataset, rule=self.rule)
+        other.spectrum, other._standardised = self.spectrum, self._standardised
+        return other
+
+    def apply(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self, *arguments)
+
+    @property
     def standardised(self) -> Splits:
-        return standardise(self.dataset, self.rule)
+        return self._standardised()
 
     @functools.cached_property
     def rounding(self) -> np.ndarray | None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, overload
 
 import numpy as np
+import pyarrow as pa
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._conditions.catalogue import built_in
@@ -17,7 +18,7 @@ from pcbias._conditions.rules import listed
 from pcbias._conditions.user_code.code import Captures, short_name
 from pcbias._data.prepare import Preparer
 from pcbias._measurements._cadence import EVERY_EPOCH, Cadence
-from pcbias._measurements._probe import OnHead, Probe, Setup, Sizes
+from pcbias._measurements._probe import Probe, Setup, Sizes
 from pcbias._measurements._snapshot import KEYS, SnapshotProbe
 
 
@@ -32,13 +33,16 @@ class PlannedMeasurement:
 
     @property
     def probe(self) -> Callable[[Setup], Probe] | None:
-        """Starts it on a block of networks. None if it needs no network, and so has `on_head`."""
+        """Starts it on a block of networks. None if it needs no network."""
         start = functools.partial(self._class, cadence=self.cadence, **self.arguments)
-        return None if self.on_head else start
+        return None if self.tables_in_advance else start
 
     @property
-    def on_head(self) -> OnHead | None:
-        return self._class.on_head
+    def tables_in_advance(self) -> tuple[str, ...]:
+        return self._class.tables_in_advance
+
+    def in_advance(self, preparer: Preparer, condition: Condition) -> dict[str, pa.Table]:
+        return self._class.in_advance(preparer, condition)
 
     def suits(self, condition: Condition) -> bool:
         return self._class.suits(condition)
@@ -150,7 +154,7 @@ def measurement(
     if not isinstance(function, str | Measurement):
         return Measurement.declare(function, options, {})
     found = find_measurement(function)
-    if found.probe.on_head and options:
+    if found.probe.tables_in_advance and options:
         raise InputError(f"{found.name} is computed once, before training. It takes no options.")
     if found.built_in and options.keys() - {"cadence"}:
         raise InputError(f"{found.name} is built in, so it takes only `every` or `steps`.")

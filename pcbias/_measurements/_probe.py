@@ -21,10 +21,8 @@ from pcbias._store.schemas import STEP_KEYS, build
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-    from pcbias._store.store import Store
 
 Columns = dict[str, Any]
-OnHead = Callable[["Store", Preparer, Condition], object]
 
 
 class Stack(Protocol):
@@ -113,8 +111,12 @@ class Probe:
     """
 
     schema: ClassVar[pa.Schema]
-    # For a measurement that needs no network: computes and stores it, before any training.
-    on_head: ClassVar[OnHead | None] = None
+    # A measurement that needs no network names the tables that it fills, and has `in_advance`.
+    tables_in_advance: ClassVar[tuple[str, ...]] = ()
+
+    @staticmethod
+    def in_advance(preparer: Preparer, condition: Condition) -> dict[str, pa.Table]:
+        raise NotImplementedError
 
     @staticmethod
     def suits(condition: Condition) -> bool:

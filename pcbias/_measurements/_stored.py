@@ -12,11 +12,12 @@ from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.code import short_name
 from pcbias._measurements._declaration import Measurement, find_measurement
 from pcbias._measurements._snapshot import LABELS
+from pcbias._store.schemas import measurement_schemas
 
 
 def built_in_tables() -> list[str]:
     """The built-in measurements' tables, at their default cadences."""
-    return [name for name in built_in("measurement") if not find_measurement(name).probe.on_head]
+    return list(measurement_schemas())
 
 
 def table_named(given: object) -> str:

@@ -1,4 +1,4 @@
-"""Stores the forecast in closed form, from `_theory/closed_form.py`. It needs no network."""
+"""The tables of the forecast in closed form, from `_theory/closed_form.py`. It needs no network."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,14 +8,11 @@ from pcbias._data.prepare import Preparer
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Probe
 from pcbias._store.schemas import build
-from pcbias._store.store import Store
 from pcbias._theory.closed_form import ClosedForm, closed_form
 from pcbias._theory.scope import follows_eq4
 
 
-def store_closed_form(store: Store, preparer: Preparer, condition: Condition) -> ClosedForm:
-    id = condition.identity(preparer.dataset.id)
-    found = closed_form(condition, preparer)
+def closed_form_tables(id: str, found: ClosedForm) -> dict[str, pa.Table]:
     pcs = len(found.eigenvalues)
     by_pc = build(
         "forecast_pcs",
@@ -32,19 +29,17 @@ def store_closed_form(store: Store, preparer: Preparer, condition: Condition) ->
         )
         for s, a in found.accessibility.items()
     )
-    store.add("forecast_pcs", id, lambda: by_pc)
-    store.add("forecasts", id, lambda: by_example)
-    return found
-
-
-def _unless_stored(store: Store, preparer: Preparer, condition: Condition) -> None:
-    if not store.has_forecast(condition.identity(preparer.dataset.id)):
-        store_closed_form(store, preparer, condition)
+    return {"forecast_pcs": by_pc, "forecasts": by_example}
 
 
 @measurement
 class Forecast(Probe):
-    on_head = _unless_stored
+    tables_in_advance = "forecast_pcs", "forecasts"
+
+    @staticmethod
+    def in_advance(preparer: Preparer, condition: Condition) -> dict[str, pa.Table]:
+        id = condition.identity(preparer.dataset.id)
+        return closed_form_tables(id, closed_form(condition, preparer))
 
     @staticmethod
     def suits(condition: Condition) -> bool:

@@ -1,5 +1,6 @@
-"""Attaches the report to a run: its findings as the description, and its figures as artifacts."""
+"""Attaches the report to a run: its findings as the description, which also shows the figures."""
 
+import functools
 import hashlib
 import re
 import tempfile
@@ -7,14 +8,14 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import quote
 
-from mlflow import MlflowClient
-from mlflow.entities import Experiment, Run, RunTag
+from mlflow.entities import Experiment, Run
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from pcbias._mlflow.backend import PORTABLE, Backend
 from pcbias._mlflow.experiments import text_hash
 from pcbias._mlflow.run_contents import RunContent
+from pcbias._mlflow.writes import ClientWrites
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store
 from pcbias.analysis._report.assessment import figure_path
@@ -25,28 +26,32 @@ from pcbias.analysis._tables.study import Study
 FIGURES_TAG = "pcbias.figures"  # A hash of the figures that pcbias gave the run, then their names.
 _DESCRIPTION = "mlflow.note.content"
 _OUR_LINES = "pcbias.note"  # A hash of each line that pcbias wrote in the description.
+_BOTH = _DESCRIPTION, _OUR_LINES
 _RESERVED_NAMES = "condition.png", "sweep.png"
 _LONGEST_DESCRIPTION = 5000  # MLflow's limit, in characters.
 _LONGEST_FINDINGS, _MOST_FIGURES = 3000, 9  # These leave room for the user's own text.
 
 
 class Attachments:
-    def __init__(self, client: MlflowClient, backend: Backend, store: Store) -> None:
-        self._client, self._backend, self._report = client, backend, store.report
+    def __init__(self, writes: ClientWrites, backend: Backend, store: Store) -> None:
+        self._writes, self._backend, self._report = writes, backend, store.report
         self._figures, self._findings, self._claims = (
             _by_study(read_table(store, name)) for name in ("figures", "findings", "claims")
         )
         self._descriptions: dict[str, str] = {}  # By study.
         self._files = set(own_files(store.report))
+        self._holders: dict[str, str] = {}  # By study: the condition whose run has its figures.
 
     def describe(self, experiment: Experiment, run: Run, content: RunContent) -> None:
         study = content.study
         if study.slug not in self._descriptions:
             self._descriptions[study.slug] = self._text(study) + self._images(experiment, study)
-        show_findings(self._client, run, self._descriptions[study.slug])
+        show_findings(self._writes, run, self._descriptions[study.slug])
 
-    def attach_figures(self, run: Run, content: RunContent) -> None:
-        figures, uri = self._artifacts(content), run.info.artifact_uri
+    def attach_figures(self, experiment: Experiment, run: Run, content: RunContent) -> None:
+        figures, uri = self._artifacts(experiment, content), run.info.artifact_uri
+        if not (figures or run.data.tags.get(FIGURES_TAG)):
+            return
         stamp = " ".join([hashlib.sha256(b"".join(figures.values())).hexdigest()[:16], *figures])
         folder = self._local_folder(uri)
         if run.data.tags.get(FIGURES_TAG) == stamp and (not folder or _holds(folder, figures)):
@@ -55,8 +60,9 @@ class Attachments:
         for file in repository.list_artifacts():
             if file.path in our_artifacts(run) - figures.keys():  # It would show older results.
                 repository.delete_artifacts(file.path)
-        _upload(repository, figures)
-        self._client.set_tag(run.info.run_id, FIGURES_TAG, stamp)
+        if figures:
+            _upload(repository, figures)
+        self._writes.set_tags(run, {FIGURES_TAG: stamp if figures else ""})
 
     def _text(self, study: Study) -> str:
         key = study.sweep, study.data_id
@@ -77,16 +83,17 @@ class Attachments:
         address = f"ajax-api/2.0/mlflow-artifacts/artifacts/{quote(folder)}"
         return "".join(f'\n\n<img width="640" src="{address}/{name}">' for name in figures)
 
-    def _artifacts(self, content: RunContent) -> dict[str, bytes]:
-        """A run gets all its study's figures, unless the experiment draws single conditions.
+    def _artifacts(self, experiment: Experiment, content: RunContent) -> dict[str, bytes]:
+        """A run has its condition's figure, once that is drawn.
 
-        Then it gets its condition's figure or, until that is drawn, the study's first.
+        If a description can't show the study's figures, its first run has those too.
         """
-        study, paths = content.study, self._drawn(content.study)
-        if any(row["condition"] for row in self._own_figures(study)):
-            own = f"{figure_path(study, 'condition', content.condition)}.png"
-            first = {"sweep.png": next(iter(paths.values()))} if paths else {}
-            paths = {"condition.png": own} if own in self._files else first
+        study, paths = content.study, {}
+        holder = self._holders.setdefault(study.slug, content.condition) == content.condition
+        if holder and not experiment.artifact_location.startswith(PORTABLE):
+            paths = self._drawn(study)
+        if (own := f"{figure_path(study, 'condition', content.condition)}.png") in self._files:
+            paths["condition.png"] = own
         return {name: self._report.read(path) for name, path in paths.items()}
 
     def _own_figures(self, study: Study) -> list[Row]:
@@ -115,16 +122,16 @@ def our_artifacts(run: Run) -> set[str]:
     return {*_RESERVED_NAMES, *run.data.tags.get(FIGURES_TAG, "").split()[1:]}
 
 
-def show_findings(client: MlflowClient, run: Run, findings: str) -> None:
+def show_findings(writes: ClientWrites, run: Run, findings: str) -> None:
     """Replace our lines of the description. Any other line, or an edited one, is the user's."""
-    if not _changed_tags(run, findings):
-        return
-    run = client.get_run(run.info.run_id)  # The user may have written since it was read.
-    client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in _changed_tags(run, findings)])
+    if _changed_tags(tuple(map(run.data.tags.get, _BOTH)), findings):
+        now = writes.tags(run)  # The user may have written since the run was read.
+        writes.set_tags(run, _changed_tags(tuple(map(now.get, _BOTH)), findings))
 
 
-def _changed_tags(run: Run, findings: str) -> set[tuple[str, str]]:
-    before = {key: run.data.tags.get(key, "") for key in (_DESCRIPTION, _OUR_LINES)}
+@functools.lru_cache(maxsize=16)  # Most of a study's runs have the same description.
+def _changed_tags(tags: tuple[str | None, ...], findings: str) -> dict[str, str]:
+    before = {key: value or "" for key, value in zip(_BOTH, tags, strict=True)}
     users = _users_text(before[_DESCRIPTION], before[_OUR_LINES].split())
     room = max(0, _LONGEST_DESCRIPTION - len(users) - 2)
     ours = f"{findings}\n"[: room + 1].rpartition("\n")[0].strip()
@@ -132,7 +139,7 @@ def _changed_tags(run: Run, findings: str) -> set[tuple[str, str]]:
         _DESCRIPTION: "\n\n".join(part for part in (users, ours) if part),
         _OUR_LINES: " ".join(text_hash(line.strip()) for line in ours.split("\n") if line),
     }
-    return after.items() - before.items()
+    return dict(after.items() - before.items())
 
 
 def _users_text(description: str, hashes: list[str]) -> str:

@@ -2,14 +2,17 @@
 
 import contextlib
 import itertools
+import os
 import secrets
 import shutil
 import sqlite3
 import tempfile
 import uuid
 from pathlib import Path
+from typing import Any
 
 import mlflow.db
+import sqlalchemy
 from alembic.script import ScriptDirectory
 from mlflow import MlflowClient
 from mlflow.store import db_migrations
@@ -74,9 +77,21 @@ def _migrated(original: Path | None, scratch: Path) -> Path:
             contextlib.closing(sqlite3.connect(path)) as copy,
         ):
             source.backup(copy)
-    mlflow.db.commands.main(["upgrade", sqlite_uri(path)], standalone_mode=False)
-    MlflowClient(sqlite_uri(path)).search_experiments()
+    # Each of hundreds of steps would wait for the disk, and the copy needs only the last.
+    sqlalchemy.event.listen(sqlalchemy.Engine, "connect", _unsynchronised)
+    try:
+        mlflow.db.commands.main(["upgrade", sqlite_uri(path)], standalone_mode=False)
+        MlflowClient(sqlite_uri(path)).search_experiments()
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "connect", _unsynchronised)
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
     return path
+
+
+def _unsynchronised(connection: Any, _: object) -> None:
+    if isinstance(connection, sqlite3.Connection):
+        connection.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY")
 
 
 def _set_aside(backend: Backend) -> Path:

@@ -1,10 +1,11 @@
 """The process that updates MLflow while a sweep runs. It reads the store, as any reader does.
 
-When the sweep ends, the run sends the report's stamp on stdin. If stdin closes without one, the
+When the sweep ends, the run sends the report's stamps on stdin. If stdin closes without them, the
 sweep was interrupted.
 """
 
 import contextlib
+import dataclasses
 import json
 import select
 import sys
@@ -65,11 +66,12 @@ class Follower:
         store = self._store
         self._studies = self._studies or find_studies(store)
         tables, members = defaultdict[str, list[Row]](list), {}
+        inventory = store.inventory_of(ids)
         for study in self._studies:
             for id in ids & study.conditions.keys():
-                one = study.only([id])
-                # A fresh inventory for each condition reads only that condition's files.
-                selection = Selection(store, store.inventory().only(id), one.rows, [one])
+                own = {id: study.conditions[id]}, {id: study.rows[id]}
+                one = dataclasses.replace(study, conditions=own[0], rows=own[1])
+                selection = Selection(store, inventory, one.rows, [one])
                 (count,) = COUNTS.rows(selection)
                 before, wanted = self._members.get(id), [COUNTS]
                 # Rewriting the curves is slow, so it waits until the ensemble has doubled.
@@ -99,8 +101,9 @@ def main(location: str, token: str) -> None:
             follower.catch_up()
         rest = follower.rest(time.monotonic() - started)
     try:
-        if stamp := sys.stdin.readline().strip():
-            sync.sync(store, warn=_warn)
+        if line := sys.stdin.readline().strip():
+            stamp, sweeps, ran = json.loads(line)
+            sync.sync(store, None, _warn, sweeps, ran)
             Backend.of(store).mark(stamp)
         else:
             follower.interrupted()

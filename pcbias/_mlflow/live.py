@@ -6,6 +6,7 @@ never talks to that process, so a tracking server can't slow a sweep or fail it.
 
 import contextlib
 import importlib.util
+import itertools
 import json
 import os
 import secrets
@@ -19,6 +20,7 @@ from pcbias._store.store import Store
 from pcbias.analysis._report.folder import Report
 
 WARNING, DONE = "warning:", "done"  # What the follower prints. A warning's text follows, as JSON.
+_RUNS = itertools.count()
 _GRACE = 10  # Seconds for the follower to mark the runs of an interrupted sweep.
 
 
@@ -29,6 +31,14 @@ class LiveTracking:
         # Copied now: Ray starts under another HOME, and MLflow's credentials may be in the user's.
         self._location, self._environment = location, dict(os.environ)
         self._process: subprocess.Popen[str] | None = None
+
+    def start_early(self) -> None:
+        """The follower then imports MLflow and makes its database while the first members train.
+
+        A process that runs many short sweeps does better to import MLflow itself, once.
+        """
+        if self.wanted and next(_RUNS) == 0 and "mlflow" not in sys.modules:
+            self.start()
 
     def start(self) -> None:
         """Start the follower, unless it is running or isn't wanted."""
@@ -48,12 +58,13 @@ class LiveTracking:
                 process_group=0,  # Ctrl-C must leave it time to mark the runs.
             )
 
-    def finish(self, store: Store, report: Report) -> None:
+    def finish(self, store: Store, report: Report, ran: list[str]) -> None:
         """Bring MLflow up to the report, or warn. The follower does it, if it is running."""
-        if self._process and self._relay(self._process.communicate(f"{report.stamp}\n")[0]):
+        line = json.dumps([report.stamp, report.sweeps, ran])
+        if self._process and self._relay(self._process.communicate(f"{line}\n")[0]):
             return
         try:
-            update_mlflow(store, report, self._warn)
+            update_mlflow(store, report, self._warn, ran)
         except Error as error:  # MLflow is a view, so the sweep has still succeeded.
             self._warn(str(error))
 
@@ -77,8 +88,10 @@ class LiveTracking:
         return DONE in lines
 
 
-def update_mlflow(store: Store, report: Report, warn: Warn = warnings.warn) -> None:
-    """Bring MLflow up to the report, unless it shows that report already."""
+def update_mlflow(
+    store: Store, report: Report, warn: Warn = warnings.warn, ran: list[str] | None = None
+) -> None:
+    """Bring MLflow up to the report. Sweeps in `ran`, or else all, are checked run by run."""
     backend = Backend.of(store)
     with backend.explained():
         if backend.shows(report.stamp):
@@ -90,7 +103,7 @@ def update_mlflow(store: Store, report: Report, warn: Warn = warnings.warn) -> N
             )
         from pcbias._mlflow.sync import sync  # MLflow takes seconds to import.
 
-        sync(store, report.studies, warn)
+        sync(store, report.studies, warn, report.sweeps, report.sweeps if ran is None else ran)
         backend.mark(report.stamp)
 
 

@@ -47,7 +47,8 @@ def reported_contents(
     store: Store, studies: list[Study], running: Sequence[Activity] = ()
 ) -> Iterator[RunContent]:
     """From the tables of the store's report."""
-    tables = {table.name: read_table(store, table.name) for table in tables_with_metrics()}
+    ids = [id for study in studies for id in study.conditions]
+    tables = {table.name: read_table(store, table.name, ids) for table in tables_with_metrics()}
     return run_contents(studies, tables, running)
 
 

@@ -14,14 +14,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-import sqlalchemy
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Experiment, Param, Run, ViewType
 
 from pcbias._mlflow.attachments import FIGURES_TAG, our_artifacts
 from pcbias._mlflow.backend import Backend
 from pcbias._mlflow.experiments import every_page, is_active
 from pcbias._mlflow.run_contents import RunContent
+from pcbias._mlflow.writes import ENDED, RUN_NAME, ClientWrites, SqlWrites
 from pcbias._store.migrate import mlflow_tags
 
 _CONDITION, _PROGRESS = "pcbias.condition", "progress"
@@ -30,7 +30,6 @@ _NUMBERS = "pcbias.numbers"  # The `stamp` of the metrics and parameters that th
 _GENERATION = "pcbias.generation"  # How many runs of the same condition it succeeds.
 _REPLACED = "pcbias.replaced"  # Set on a run that pcbias deleted, as opposed to the user.
 _INHERITS = "pcbias.inherits"  # The ids of replaced runs whose edits are still to be copied.
-_ENDED = "FINISHED", "FAILED", "KILLED"
 _FEW = 8  # Up to this many runs, a search for each is quicker than listing the experiment.
 
 
@@ -46,6 +45,7 @@ class RunWriter:
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.client = backend, MlflowClient(backend.uri)
+        self.writes = ClientWrites(self.client) if backend.is_server else SqlWrites(backend.uri)
 
     def write(
         self,
@@ -56,20 +56,20 @@ class RunWriter:
         """Skips what the user has deleted. Conditions not in `with_numbers` get only a status."""
         if not is_active(experiment):
             return
+        self.writes.commit()
         existing = self._existing(experiment, contents)
         for content in contents:
             if not (earlier := existing[content.condition]):
                 tags = {_CONDITION: content.condition, _NAME: content.name}
-                id = experiment.experiment_id
-                earlier = [self.client.create_run(id, None, tags, content.name)]
+                earlier = [self.writes.create(experiment, content.name, tags)]
             run = earlier[-1]
             if _REPLACED in run.data.tags:  # Its replacement was interrupted.
                 run = self._successor(run)
             if not is_active(run.info):
                 continue
             if added := mlflow_tags(run.data.tags, content.params, content.study.label):
-                self._set_tags(run, added)
-                run = self.client.get_run(run.info.run_id)
+                self.writes.set_tags(run, added)
+                run.data.tags.update(added)
             has_numbers = with_numbers is None or content.condition in with_numbers
             changed = [k for k, v in content.params.items() if run.data.params.get(k, v) != v]
             tags = {}
@@ -78,7 +78,12 @@ class RunWriter:
                 # The stamp goes last, so that an interrupted update is done again.
                 tags = {_NUMBERS: content.stamp} if self._log_numbers(run, content) else {}
             self._log_state(run, content, tags)
+            self.writes.pause()
             yield Written(experiment, run, content, earlier)
+        self.writes.commit()
+
+    def close(self) -> None:
+        self.writes.close()
 
     def inherit(self, written: Written) -> None:
         """Copy the user's parameters, metrics, datasets and files from its predecessors."""
@@ -119,25 +124,17 @@ class RunWriter:
 
     def _cleared(self, run: Run, params: list[str]) -> Run:
         """The run, or its successor, without our metrics and without these parameters."""
-        id, start = run.info.run_id, run.info.start_time
+        start = run.info.start_time
         if not (params or any(each.timestamp == start for each in run.data.to_proto().metrics)):
             return run
-        if self.backend.is_server:
+        if not isinstance(self.writes, SqlWrites):
             return self._successor(run)
-        self.client.set_tag(id, _NUMBERS, "")
-        rows = [("metrics", "timestamp", start), ("latest_metrics", "timestamp", start)]
-        with self._database.begin() as connection:  # MLflow's client can't delete these.
-            for table, column, value in [*rows, *(("params", "key", key) for key in params)]:
-                where = sqlalchemy.column("run_uuid") == id, sqlalchemy.column(column) == value
-                connection.execute(sqlalchemy.table(table).delete().where(*where))
+        self.writes.clear(run, params)
         return run
-
-    @functools.cached_property
-    def _database(self) -> sqlalchemy.Engine:
-        return sqlalchemy.create_engine(self.backend.uri, poolclass=sqlalchemy.NullPool)
 
     def _successor(self, run: Run) -> Run:
         """Delete the run, and create one with its name and tags."""
+        self.writes.commit()
         id = run.info.run_id
         if is_active(run.info):
             self.client.set_tag(id, _REPLACED, "true")
@@ -151,27 +148,19 @@ class RunWriter:
 
     def _log_numbers(self, run: Run, content: RunContent) -> bool:
         """Returns whether the metrics were logged, as well as the parameters."""
-        id, time = run.info.run_id, run.info.start_time
         # Logging the zeros of a run that has just started would only force a replacement later.
-        trained = content.status in _ENDED or any(value for _, value, _ in content.metrics)
-        metrics = [Metric(k, value, time, step) for k, value, step in content.metrics if trained]
-        self.client.log_batch(id, metrics, [Param(*item) for item in content.params.items()])
+        trained = content.status in ENDED or any(value for _, value, _ in content.metrics)
+        self.writes.log(run, content.params, content.metrics if trained else ())
         return trained
 
     def _log_state(self, run: Run, content: RunContent, tags: dict[str, str]) -> None:
         """Its progress, name and status. `tags` go in the same request."""
-        id, info, state = run.info.run_id, run.info, {_PROGRESS: content.progress}
-        if info.run_name == run.data.tags[_NAME]:  # Our name changes when the grid gains an axis.
-            state |= {_NAME: content.name, "mlflow.runName": content.name}
-        self._set_tags(run, tags | dict(state.items() - run.data.tags.items()))
-        if info.status != content.status and content.status in _ENDED:
-            self.client.set_terminated(id, content.status)
-        elif info.status != content.status:
-            self.client.update_run(id, content.status)
-
-    def _set_tags(self, run: Run, tags: dict[str, str]) -> None:
-        if tags:
-            self.client.log_batch(run.info.run_id, tags=[RunTag(*tag) for tag in tags.items()])
+        state = {_PROGRESS: content.progress}
+        if run.info.run_name == run.data.tags[_NAME]:  # Ours changes when the grid gains an axis.
+            state |= {_NAME: content.name, RUN_NAME: content.name}
+        self.writes.set_tags(run, tags | dict(state.items() - run.data.tags.items()))
+        if run.info.status != content.status:
+            self.writes.set_status(run, content.status)
 
 
 def _generation(run: Run) -> int:

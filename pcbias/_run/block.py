@@ -85,7 +85,7 @@ class TrialFailure:
     unfit: bool = False  # The worker can't train anything, and would fail every trial in turn.
 
     @classmethod
-    def of(cls, error: Exception) -> "TrialFailure":
+    def of(cls, error: BaseException) -> "TrialFailure":
         if isinstance(error, Error):
             return cls(str(error).rstrip("."))
         return cls(f"{type(error).__name__}: {first_line(error)}", out_of_memory(error))
@@ -101,11 +101,20 @@ class Message:
     results: BlockResults | None = field(default=None, repr=False)
     failure: TrialFailure | None = None
     warning: str = ""
+    ruled_out: bool = False  # By the data's PCs, which weren't known when the block was listed.
     worker: str = ""  # Which process trains the block, if it isn't the head.
 
     @property
     def last(self) -> bool:
-        return bool(self.results or self.failure)
+        return bool(self.results or self.failure or self.ruled_out)
+
+    @property
+    def size(self) -> int:
+        """The bytes of its large parts."""
+        results = self.results or BlockResults("", [])
+        files = (content for own in results.encoded.values() for content in own.values())
+        tables = sum(table.nbytes for table in results.tables.values())
+        return len(self.checkpoint or b"") + tables + sum(map(len, files))
 
 
 def train_block(

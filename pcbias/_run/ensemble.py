@@ -2,6 +2,9 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from pcbias._conditions.condition import NO_DATA_NAME, Condition
 from pcbias._data.dataset import Outline
@@ -9,6 +12,13 @@ from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._declaration import PlannedMeasurement
 from pcbias._models.model import Cost
 from pcbias._store.inventory import Inventory
+
+
+class Source(NamedTuple):
+    """A dataset under one rule of standardisation. It has one `Preparer`, and its own spectra."""
+
+    data_id: str
+    rule: str
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,14 @@ class PlannedEnsemble:
     @property
     def dataset(self) -> str:
         return self.data.name if self.data else NO_DATA_NAME
+
+    @property
+    def source(self) -> Source:
+        return Source(self.data_id, self.condition.standardise)
+
+    @property
+    def has_users_transform(self) -> bool:
+        return any(call.is_users for call in self.condition.calls("transform"))
 
     @property
     def tables(self) -> tuple[str, ...]:
@@ -56,12 +74,13 @@ class PlannedEnsemble:
 
 
 def prepared(ensemble: PlannedEnsemble, preparer: Preparer) -> Prepared:
-    """Its inputs and labels, with the further arrays that its model and measurements need.
+    return preparer.prepare(ensemble.condition, extras_of(ensemble, preparer))
 
-    It uses no plan or store, so it can run wherever the dataset and its spectra are.
-    """
+
+def extras_of(ensemble: PlannedEnsemble, preparer: Preparer) -> dict[str, np.ndarray]:
+    """The further arrays that its model and measurements need."""
     condition = ensemble.condition
     extras = condition.part("model").extras(condition, preparer)
     for measurement in ensemble.measurements:
         extras |= measurement.extras(condition, preparer)
-    return preparer.prepare(condition, extras)
+    return extras

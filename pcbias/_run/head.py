@@ -21,6 +21,7 @@ from pcbias._base.words import clock, count
 from pcbias._conditions.user_code.calling import Watch
 from pcbias._conditions.user_code.code import short_name
 from pcbias._run.block import Block, Message, TrialFailure
+from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
 from pcbias._run.prepare import Work
 from pcbias._run.progress import Display, Meter
@@ -58,6 +59,8 @@ class Head:
 
     def __init__(self, store: Store, meter: Meter, warn: Callable[[str], object]) -> None:
         self.meter = meter
+        self.lacking: Counter[str] = Counter()  # Members, by condition.
+        self.on_complete: Callable[[PlannedEnsemble], object] = lambda _: None
         self.warn = functools.cache(warn)  # Once each, since a lost node takes many trials with it.
         self.watch = Watch(self.warn)
         self.first_failure = ""  # The reason, once some members have failed for good.
@@ -85,6 +88,11 @@ class Head:
             self._store.commit(message.results)
             self._checkpoints.discard(id, block.members)
             self.meter.stored(len(block.members))
+            self.lacking[id] -= len(block.members)
+            if not self.lacking[id]:
+                self.on_complete(block.ensemble)
+        if message.ruled_out:
+            self.meter.members -= len(block.members)
         if message.failure:
             self._recover(block, message.failure)
         if message.last:
@@ -108,6 +116,7 @@ class Head:
             error = Error(f"{members} not stored, and the next run will try again.{reason}")
             error.__cause__ = self.cause
         store.unify_columns({table for each in plan.ensembles for table in each.tables})
+        store.memo.save()
         return Committed(plan, store, inventory, error)
 
     def _save(self, block: Block, checkpoint: bytes) -> None:
@@ -146,12 +155,15 @@ def committing(work: Work, display: Display, follower: Follower) -> Iterator[Hea
     seconds = {e.id: len(e.lacking(work.inventory)) * e.cost.seconds for e in work.ensembles}
     members, started = work.plan.lacking(work.inventory), time.monotonic()
     head = Head(work.store, display.meter(sum(seconds.values()), members), display.warn)
+    head.lacking.update({each.id: len(each.lacking(work.inventory)) for each in work.ensembles})
     if not members:
         yield head
         return
     with head.meter.shown(), head.watch.kept(), _published(work, seconds, head, follower):
         yield head
-    display.say(f"Ran {count(members, 'member')} in {clock(time.monotonic() - started)}.")
+    display.say(
+        f"Ran {count(head.meter.members, 'member')} in {clock(time.monotonic() - started)}."
+    )
 
 
 @contextlib.contextmanager

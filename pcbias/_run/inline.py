@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import torch
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from pcbias._base.errors import Error
 from pcbias._conditions.user_code.calling import seeded
@@ -27,9 +27,12 @@ def train(work: Work, head: Head, checkpoint_every: float) -> None:
     for block in work.plan.blocks(work.inventory, on_gpu):
         by_condition[block.ensemble.id].append(block)
     head.meter.stage("Training")
+    pools = ThreadpoolController()  # Finding the libraries takes longer than a small block.
     for id, data in work.arrays():
         blocks = by_condition[id]
-        with _as_on_a_worker():
+        if any(block.runs_users_code for block in blocks):  # It may have loaded others.
+            pools = ThreadpoolController()
+        with _as_on_a_worker(pools):
             while blocks:
                 for block in blocks:
                     for message in _messages(block, data, head, checkpoint_every):
@@ -54,13 +57,13 @@ def _messages(
 
 
 @contextlib.contextmanager
-def _as_on_a_worker() -> Iterator[None]:
+def _as_on_a_worker(pools: ThreadpoolController) -> Iterator[None]:
     """One thread, so that sums round as they do under Ray. The caller's switches are put back."""
     threads = torch.get_num_threads()
     try:
         torch.set_num_threads(1)
         # A user's network draws from the global generators, which `seeded` restores.
-        with threadpool_limits(1), seeded(0), torch.enable_grad(), default_arithmetic():
+        with pools.limit(limits=1), seeded(0), torch.enable_grad(), default_arithmetic():
             yield
     finally:
         torch.set_num_threads(threads)

@@ -42,6 +42,7 @@ class Declaration:
     measure: Sequence[str | Measurement]
     analysis: str  # A label to store with the sweep. The run doesn't read it.
     warn_of_unsuited: bool  # Whether to warn of a measurement that suits only some conditions.
+    neighbours: bool = False  # Whether it wants each example's neighbours, whatever they cost.
 
 
 @dataclass(frozen=True, eq=False)

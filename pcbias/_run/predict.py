@@ -1,5 +1,6 @@
 """Makes a plan's forecasts and stores them. It trains nothing, and reads no trained member."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,15 +11,15 @@ from pcbias._base import cpus
 from pcbias._base.errors import InputError
 from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
-from pcbias._measurements.forecast import store_closed_form
+from pcbias._measurements.forecast import closed_form_tables
+from pcbias._run.describe import Describer, Group, Preparers
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
-from pcbias._run.prepare import Preparers, register_condition, register_data
 from pcbias._run.progress import Display
 from pcbias._store.schemas import Row, from_rows
 from pcbias._store.store import Store
 from pcbias._theory import scope
-from pcbias._theory.closed_form import ClosedForm
+from pcbias._theory.closed_form import ClosedForm, closed_form
 from pcbias._theory.forecast import Forecast, Forecaster, Tangent
 
 _TABLES = "loc_forecasts", "kappa_forecasts"
@@ -39,11 +40,13 @@ def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
     with cpus.limited_threads(), meter.shown():
         meter.stage("Forecasting")
         preparers = Preparers(plan.datasets, store)
-        plan = register_data(plan, preparers, display.warn)
-        for preparer, ensembles in preparers.groups(plan.ensembles):
+        describer = Describer(preparers)
+        plan = describer.register_data(plan, display.warn)
+        for source, preparer, ensembles in preparers.groups(plan.ensembles):
             forecaster = Forecaster(preparer, _tangent_kernel) if preparer else None
-            for each in (each for each in ensembles if each.id in wanted):
-                register_condition(store, preparer, each)
+            own = [each for each in ensembles if each.id in wanted]
+            _register(describer, Group(source, preparer, own))
+            for each in own:
                 for table, rows in zip(_TABLES, _rows(each, forecaster), strict=True):
                     store.add(table, each.id, functools.partial(from_rows, table, rows))
                 meter.advance(each.id, 1)
@@ -92,10 +95,19 @@ def predict_in_closed_form(
     plan: Plan, store: Store, warn: Callable[[str], object]
 ) -> Iterator[Prediction]:
     preparers = Preparers(plan.datasets, store)
-    plan = register_data(plan, preparers, warn)
-    for preparer, ensembles in preparers.groups(plan.ensembles):
+    describer = Describer(preparers)
+    plan = describer.register_data(plan, warn)
+    for source, preparer, ensembles in preparers.groups(plan.ensembles):
         assert preparer is not None
         for ensemble in sorted(ensembles, key=plan.ensembles.index):
-            found = store_closed_form(store, preparer, ensemble.condition)
-            register_condition(store, preparer, ensemble)
+            found = closed_form(ensemble.condition, preparer)
+            for table, content in closed_form_tables(ensemble.id, found).items():
+                store.add(table, ensemble.id, content)
+            _register(describer, Group(source, preparer, [ensemble]))
             yield Prediction(ensemble, found, preparer.labels(ensemble.condition))
+
+
+def _register(describer: Describer, group: Group) -> None:
+    """Its conditions, without the measurements that a run would take."""
+    bare = [dataclasses.replace(each, measurements=()) for each in group.ensembles]
+    describer.register_conditions(group._replace(ensembles=bare), lambda _: None)

@@ -1,7 +1,6 @@
 """The third stage: train the members that the store lacks, in this process or under Ray."""
 
-import functools
-from collections.abc import Callable
+import operator
 from dataclasses import dataclass
 
 from pcbias._base.errors import InputError
@@ -9,20 +8,11 @@ from pcbias._base.words import size
 from pcbias._conditions.naming import describe
 from pcbias._data import memory
 from pcbias._run.ensemble import PlannedEnsemble
+from pcbias._run.execution import Execution, FollowUp
 from pcbias._run.head import Head
 from pcbias._run.plan import Plan
 from pcbias._run.prepare import Work
 from pcbias._run.ray import cluster
-
-
-@dataclass(frozen=True)
-class Execution:
-    """A run's options. None of them changes its members' results."""
-
-    inline: bool
-    checkpoint_every: float  # Seconds.
-    patience: float  # Seconds to wait when no worker takes a trial.
-    neighbours: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,28 +34,33 @@ class Executor:
                 ensemble.condition.check_device(on_gpu)
         return cls(how, address)
 
-    @property
-    def warm_up(self) -> Callable[[], object] | None:
-        """Slow imports, which can run beside other work."""
-        return None if self.how.inline else functools.partial(cluster.load_ray, self.address)
+    def ready(self, work: Work) -> Work:
+        """Do here what training must wait for. Under Ray, that is as little as it can be."""
+        if self.address and work.ensembles:
+            return work
+        work.embed()
+        work.announce_pcs()
+        if self.how.inline or not work.ensembles:
+            return work.describe()
+        # A fault in the user's code then shows without waiting for Ray to start.
+        return work.describe() if work.needs_rehearsal else work
 
-    def train(self, work: Work, head: Head) -> None:
-        """Hand every block's messages to the head. The data's own scores are stored, too."""
+    def train(self, work: Work, head: Head, follow_up: FollowUp) -> Work:
+        """Hand every block's messages to the head, and return the work as it was described."""
         how, address = self.how, self.address
-        score = functools.partial(work.score_examples, how.neighbours)
-        if not work.ensembles:
-            score()
-        elif how.inline:
-            from pcbias._run import inline  # It imports torch, which a Ray head can do without.
-
-            inline.train(work, head, how.checkpoint_every)
-            score()
-        else:
+        if work.ensembles and not how.inline:
             head.meter.stage(f"Joining Ray at {address}" if address else "Starting Ray")
             with cluster.connected(address, head.warn):
                 from pcbias._run.ray import executor  # Only now are Ray's switches set.
 
-                executor.train(work, head, bool(address), how.checkpoint_every, how.patience, score)
+                return executor.train(work, head, bool(address), how, follow_up)
+        if work.ensembles:
+            from pcbias._run import inline  # It imports torch, which a Ray head can do without.
+
+            head.on_complete = lambda ensemble: follow_up(ensemble, operator.call)
+            inline.train(work, head, how.checkpoint_every)
+        work.score_examples(how.neighbours)
+        return work
 
 
 def _fit_this_machine(plan: Plan) -> None:

@@ -13,10 +13,18 @@ from pcbias._base.words import spans
 from pcbias._conditions.condition import LEARNING_TABLES
 from pcbias._conditions.recorded import RECORDED
 from pcbias._store import checkpoints, descriptions
-from pcbias._store.commit import FILE_NAME, TABLE_NAME, CommitRecord, by_file, repair_trained
+from pcbias._store.commit import (
+    FILE_NAME,
+    TABLE_NAME,
+    CommitRecord,
+    by_file,
+    parse_record,
+    repair_trained,
+)
 from pcbias._store.descriptions import ID, assessment_id, path_of
-from pcbias._store.files import SET_ASIDE, Files
+from pcbias._store.files import SET_ASIDE, Entry, Files
 from pcbias._store.inventory import Fault, Findings, has
+from pcbias._store.memo import Memo
 from pcbias._store.migrate import MARKER, read_marker
 from pcbias._store.recorded import INDEX, Index
 from pcbias._store.schemas import DESCRIPTIONS, SCHEMAS, Row
@@ -33,10 +41,12 @@ _REMEDIES = {
     "kappa_forecasts": "`pcbias predict SWEEP` writes it again.",
 }
 _FORECAST = "forecasts", "forecast_pcs"
+_FEW = 50  # Conditions, up to which a listing looks for each by its prefix.
 
 
 def check_store(
     files: Files,
+    memo: Memo,
     thorough: bool = False,
     within: Collection[str] | None = None,
     repair: bool = False,
@@ -45,11 +55,12 @@ def check_store(
 
     A repair removes only what training will bring back. To repair, hold the lock.
     """
-    listing = _Listing(files)
+    within = within if thorough else ()
+    listing = _Listing(files, memo, within)
     if within is not None:
         data = [row["data_id"] for id, row in listing.conditions.items() if id in within]
         within = {*within, *data}
-    check = _Check(listing, within if thorough else ())
+    check = _Check(listing, within)
     indexed = check.indexes()  # First, since a Recorder writes its index last.
     check.members(repair)
     check.indexed_members(indexed)
@@ -60,11 +71,11 @@ def check_store(
     return check.found
 
 
-def check_condition(files: Files, condition: str) -> Findings:
-    """One condition's members. No other condition's file is read."""
-    listing = _Listing(files, prefix=condition)
+def check_conditions(files: Files, memo: Memo, ids: Collection[str]) -> Findings:
+    """Some conditions' members. No other condition's file is read."""
+    listing = _Listing(files, memo, (), only=ids)
     # Recorded members are read whole. A damaged one that passed couldn't be recorded again.
-    check = _Check(listing, {condition} - listing.trained)
+    check = _Check(listing, {*ids} - listing.trained)
     check.members(repair=False)
     return check.found
 
@@ -72,17 +83,24 @@ def check_condition(files: Files, condition: str) -> Findings:
 class _Listing:
     """The names and sizes in a store's folders, and the rows of its small tables.
 
-    Each folder is listed once. With a `prefix`, only the files whose names start with it.
+    Each folder is listed once, and with `only` for those conditions' files alone. The small files
+    of the conditions to `verify`, or of all if that is None, are checked though they are known.
     """
 
-    def __init__(self, files: Files, prefix: str = "") -> None:
-        self.files, self._prefix = files, prefix
-        self._sizes: dict[str, dict[str, int]] = {}
+    def __init__(
+        self,
+        files: Files,
+        memo: Memo,
+        verify: Collection[str] | None,
+        only: Collection[str] | None = None,
+    ) -> None:
+        self.files, self.memo, self._verify, self._only = files, memo, verify, only
+        self._entries: dict[str, dict[str, Entry]] = {}
         self.foreign: list[str] = []
         self.damaged: list[str] = []  # Files of the small tables.
         self.unfinished: list[str] = []  # A writer is filling them, or was when it was killed.
         # In the reverse of the order of writing, so that a running sweep seems to lack nothing.
-        self.sizes("members")
+        self.entries("members")
         self.sweeps = self._rows("sweeps")
         self.conditions = {row["condition"]: row for row in self._rows("conditions")}
         self.datasets = {row["data_id"]: row for row in self._rows("datasets")}
@@ -92,29 +110,36 @@ class _Listing:
         # A condition that no file describes may be a recorded one, so it isn't among these.
         self.trained = {*self.conditions, *(row["condition"] for row in self.sweeps)} - recorded
 
-    def sizes(self, folder: str) -> dict[str, int]:
-        """The sizes of the files that pcbias could have named."""
-        if folder not in self._sizes:
-            ours = self._sizes[folder] = {}
-            for name, size in sorted(self.files.sizes(folder, self._prefix).items()):
+    def entries(self, folder: str) -> dict[str, Entry]:
+        """The files that pcbias could have named."""
+        if folder not in self._entries:
+            ours = self._entries[folder] = {}
+            prefix = "" if self._only is None or len(self._only) > _FEW else tuple(self._only)
+            for name, entry in sorted(self.files.entries(folder, prefix).items()):
+                if self._only is not None and name[:16] not in self._only:
+                    continue
                 if name.startswith(".") and name.endswith((".parquet.tmp", ".bin.tmp")):
                     self.unfinished.append(f"{folder}/{name}")
                 elif _is_ours(folder, name):
-                    ours[name] = size
+                    ours[name] = entry
                 else:
                     self.foreign.append(f"{folder}/{name}")
-        return self._sizes[folder]
+        return self._entries[folder]
 
     def ids(self, table: str) -> list[str]:
-        return [name.removesuffix(".parquet") for name in self.sizes(table)]
+        return [name.removesuffix(".parquet") for name in self.entries(table)]
 
     def _rows(self, table: str) -> list[Row]:
-        sound, errors = descriptions.read_each(self.files, table, self.ids(table))
+        def verify(name: str) -> bool:
+            return table != "conditions" or self._verify is None or name[:16] in self._verify
+
+        listed = self.entries(table)
+        rows, errors = descriptions.rows_of_each(self.files, self.memo, table, listed, verify)
         for error in errors:
             # Almost any name could be a sweep's, so only the content shows that a file isn't one.
             foreign = isinstance(error, descriptions.Misplaced) and table == "sweeps"
             (self.foreign if foreign else self.damaged).append(error.path)
-        return [row for rows in sound.values() for row in rows.to_pylist()]
+        return rows
 
 
 class _Check:
@@ -142,13 +167,16 @@ class _Check:
 
     def members(self, repair: bool) -> None:
         listing, read = self._listing, functools.partial(CommitRecord, self._files)
-        records = {each.name: each for each in self._files.each(read, listing.sizes("members"))}
+        parse = functools.partial(parse_record, self._files)
+        listed = listing.entries("members")
+        parsed = listing.memo.small_files("members", listed, parse, self._is_thorough)
+        records = {name: read(name, found) for name, found in parsed.items()}
         self.found.tables = sorted({table for each in records.values() for table in each.sizes})
         # A table whose first commit was interrupted is in no commit record, but a sweep names it.
         asked = {table for row in listing.sweeps for table in row["measurements"]}
         named = {*self.found.tables, *asked, *SCHEMAS} - {*DESCRIPTIONS, "members"}
         tables = sorted(filter(TABLE_NAME.fullmatch, named))
-        unlisted = {name for table in tables for name in listing.sizes(table)} - records.keys()
+        unlisted = {name for table in tables for name in listing.entries(table)} - records.keys()
         records |= {each.name: each for each in self._files.each(read, unlisted)}
 
         names = sorted(records)
@@ -172,7 +200,7 @@ class _Check:
             for name in (name for name in gone if name not in self._at_fault):
                 held = f"It held {spans(gone[name])}."
                 others = "Files of the same name in other tables held them too."
-                kind = "Damaged" if name in self._listing.sizes("members") else "Missing"
+                kind = "Damaged" if name in self._listing.entries("members") else "Missing"
                 remedy = f"{held} {others} {_RECORD_AGAIN}"
                 self._faults.append(Fault(kind, f"members/{name}", remedy))
 
@@ -212,12 +240,12 @@ class _Check:
         if read_marker(self._files) is None:
             kind = "Damaged" if self._files.exists(MARKER) else "Missing"
             notes.append((kind, MARKER, "The tables are read without it, and a run rewrites it."))
-        for name in self._listing.sizes(checkpoints.FOLDER):
+        for name in self._listing.entries(checkpoints.FOLDER):
             with contextlib.suppress(FileNotFoundError):  # Its block has just finished.
                 if self._is_thorough(name[:16]) and checkpoints.read(self._files, name) is None:
                     remedy = "Running its sweep trains that block from the start."
                     notes.append(("Damaged", f"{checkpoints.FOLDER}/{name}", remedy))
-        for name in self._listing.sizes(SET_ASIDE):
+        for name in self._listing.entries(SET_ASIDE):
             remedy = "This is a copy of a file that was written over. Delete it when you like."
             notes.append(("Set aside", f"{SET_ASIDE}/{name}", remedy))
         self._faults += [Fault(*note, loses=False) for note in notes]
@@ -225,18 +253,19 @@ class _Check:
 
     def _is_thorough(self, name: str) -> bool:
         """For a file, by the last id in its name: that of its condition or of its data."""
-        return self._within is None or re.findall(ID, name)[-1] in self._within
+        if not self._within:
+            return self._within is None
+        return re.findall(ID, name)[-1] in self._within
 
     def _inspect(self, record: CommitRecord, tables: list[str]) -> list[str]:
         """Read the files that aren't as they were committed, and return their tables."""
         changed = []
         for table in tables:
-            size = self._listing.sizes(table).get(record.name)
-            if size is None:
+            if (entry := self._listing.entries(table).get(record.name)) is None:
                 sound = table not in record.sizes and not record.listed(table)
             else:
                 quick = not self._is_thorough(record.name)
-                sound = size == record.sizes.get(table) and (quick or record.is_sound(table))
+                sound = entry.size == record.sizes.get(table) and (quick or record.is_sound(table))
             if not sound:
                 record.inspect(table)
                 changed.append(table)
@@ -246,7 +275,7 @@ class _Check:
         remedy = _RUN_AGAIN if trained else _RECORD_AGAIN
         for table in sorted({*record.unreadable, *(t for t, lost in record.lost.items() if lost)}):
             held = f"It held {spans(sorted(lost))}. " if (lost := record.lost.get(table)) else ""
-            kind = "Damaged" if record.name in self._listing.sizes(table) else "Missing"
+            kind = "Damaged" if record.name in self._listing.entries(table) else "Missing"
             yield Fault(kind, record.path(table), held + remedy)
         uncommitted = set().union(*record.uncommitted.values())
         if uncommitted and "members" not in record.unreadable:
@@ -254,7 +283,7 @@ class _Check:
                 f"Other tables have rows of {spans(sorted(uncommitted))}, which it doesn't list. "
                 "A write or a copy was cut short, or is under way."
             )
-            kind = "Uncommitted" if record.name in self._listing.sizes("members") else "Missing"
+            kind = "Uncommitted" if record.name in self._listing.entries("members") else "Missing"
             yield Fault(kind, record.path("members"), f"{cause} {remedy}", loses=not trained)
 
     def _assessments_due(self) -> Iterator[str]:

@@ -14,12 +14,15 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pcbias._conditions.user_code.code import short_name
+from pcbias._store import parquet
 from pcbias._store.descriptions import ID
-from pcbias._store.files import Damaged, Files
+from pcbias._store.files import Damaged, Files, encoded
 from pcbias._store.inventory import has
 from pcbias._store.schemas import SCHEMAS, BlockResults, Row, from_rows, stacked
 
@@ -43,16 +46,46 @@ def commit_trained(files: Files, results: BlockResults) -> int:
                 gained |= {member} if has(rows[member], ()) else set()
             elif rows[member]["state"] == "diverged":  # When trained again for a new measurement.
                 stored.update(state="diverged", reason=rows[member]["reason"])
-        for table, fresh in results.tables.items():
+        for table in (*results.tables, *results.encoded):
             kept = _committed_rows(record, table)
             offered = {member for member in members if table in rows[member]["measurements"]}
             if new := offered - record.listed(table):
-                record.write_table(table, [*kept, rows_of(fresh, new)])
+                content = results.encoded.get(table, {}).get(name)
+                if content and not kept:
+                    record.write_table(table, content)
+                else:
+                    fresh = parquet.decode(content) if content else results.tables[table]
+                    record.write_table(table, [*kept, rows_of(fresh, new)])
                 gained |= new
                 for row in (record.rows[member] for member in new):
                     row["measurements"] = sorted([*row["measurements"], table])
         record.write()
     return len(gained)
+
+
+def with_files(results: BlockResults, ensemble: int) -> BlockResults:
+    """The same results, with the built-in tables as files. A user's may yet gain columns.
+
+    A block that shares its file with others of the `ensemble`'s members is left as it is.
+    """
+    if len(results.members) < min(PER_FILE, ensemble):
+        return results
+    members = [row["member"] for row in results.members if row["measurements"]]
+    ours = [table for table in results.tables if short_name(table) == table]
+    files = {
+        table: {
+            name: encoded(table, _by_member(rows_of(results.tables[table], own)))
+            for name, own in by_file(results.condition, members).items()
+        }
+        for table in ours
+    }
+    rest = {table: rows for table, rows in results.tables.items() if table not in files}
+    return BlockResults(results.condition, results.members, rest, files)
+
+
+def _by_member(rows: pa.Table) -> pa.Table:
+    in_order = not pc.any(pc.less(rows["member"][1:], rows["member"][:-1])).as_py()
+    return rows if in_order else rows.sort_by("member")
 
 
 def repair_trained(record: "CommitRecord", tables: Collection[str]) -> None:
@@ -82,7 +115,8 @@ class CommitRecord:
     A recorded member's row also has a `fingerprint`, which ties its tables to one run.
     """
 
-    def __init__(self, files: Files, name: str) -> None:
+    def __init__(self, files: Files, name: str, found: Any = None) -> None:
+        """`found` is what `parse_record` gave or raised, if it has been called already."""
         self._files, self.name = files, name
         self.condition = name.partition("-")[0]
         self.rows: dict[int, Row] = {}  # By member.
@@ -94,9 +128,14 @@ class CommitRecord:
         self.lost: dict[str, set[int]] = {}
         self.uncommitted: dict[str, set[int]] = {}
         try:
-            self._read()
+            found = found or parse_record(files, name)
         except Damaged as error:
-            self.unreadable |= set() if error.missing else {"members"}
+            found = error
+        if isinstance(found, Damaged):
+            self.unreadable |= set() if found.missing else {"members"}
+        else:
+            rows, self.sizes, self._checksums = found[0], dict(found[1]), dict(found[2])
+            self.rows = {r["member"]: r | {"measurements": [*r["measurements"]]} for r in rows}
 
     def path(self, table: str) -> str:
         return f"{table}/{self.name}"
@@ -134,11 +173,9 @@ class CommitRecord:
                 self.lost[table].add(member)
         return rows
 
-    def write_table(self, table: str, parts: list[pa.Table]) -> None:
+    def write_table(self, table: str, parts: list[pa.Table] | bytes) -> None:
         """Replace a table's file. Its new rows count only once the record is written."""
-        rows = stacked(parts)
-        if pc.any(pc.less(rows["member"][1:], rows["member"][:-1])).as_py():
-            rows = rows.sort_by("member")
+        rows = parts if isinstance(parts, bytes) else _by_member(stacked(parts))
         self.sizes[table], self._checksums[table] = self._files.write_table(self.path(table), rows)
 
     def distrust(self, table: str) -> None:
@@ -158,20 +195,22 @@ class CommitRecord:
         table = from_rows("members", rows).replace_schema_metadata(metadata)
         self._files.write_table(self.path("members"), table)
 
-    def _read(self) -> None:
-        table = self._files.read_table(self.path("members"), required=SCHEMAS["members"].names)
-        try:
-            rows, metadata = {r["member"]: r for r in table.to_pylist()}, table.schema.metadata
-            sizes, checksums = json.loads(metadata[b"sizes"]), dict(json.loads(metadata[b"seals"]))
-            for member, hashes in json.loads(metadata.get(b"fingerprints", "[]")):
-                rows[member]["fingerprint"] = hashes
-            named = {*sizes, *(each for row in rows.values() for each in row["measurements"])}
-            ours = all(file_name(row["condition"], m) == self.name for m, row in rows.items())
-            if not (ours and all(map(TABLE_NAME.fullmatch, named))):
-                raise ValueError("it names a member or a table that can't be here")
-        except (ValueError, KeyError, TypeError) as error:
-            raise self._files.damaged(self.path("members"), "it isn't a commit record") from error
-        self.rows, self.sizes, self._checksums = rows, sizes, checksums
+
+def parse_record(files: Files, name: str) -> list[Any]:
+    """A commit record's rows, and by table the sizes and the checksums of its files."""
+    table = files.read_table(path := f"members/{name}", required=SCHEMAS["members"].names)
+    try:
+        rows, metadata = {r["member"]: r for r in table.to_pylist()}, table.schema.metadata
+        sizes, checksums = json.loads(metadata[b"sizes"]), dict(json.loads(metadata[b"seals"]))
+        for member, hashes in json.loads(metadata.get(b"fingerprints", "[]")):
+            rows[member]["fingerprint"] = hashes
+        named = {*sizes, *(each for row in rows.values() for each in row["measurements"])}
+        ours = all(file_name(row["condition"], m) == name for m, row in rows.items())
+        if not (ours and all(map(TABLE_NAME.fullmatch, named))):
+            raise ValueError("it names a member or a table that can't be here")
+    except (ValueError, KeyError, TypeError) as error:
+        raise files.damaged(path, "it isn't a commit record") from error
+    return [list(rows.values()), dict(sizes), checksums]
 
 
 def file_name(condition: str, member: int) -> str:

@@ -5,7 +5,8 @@ They are `datasets`, `examples`, `texts` and `spectra`.
 
 import functools
 import io
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,15 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
+from pcbias._base import cpus
 from pcbias._conditions.condition import BY_CHANNEL, digest
 from pcbias._data.dataset import Dataset
 from pcbias._data.prepare import Preparer
 from pcbias._data.spectrum import CENTRED, UNCENTRED, Gram, Spectrum, stored_name
+from pcbias._store import parquet
+from pcbias._store.files import encoded
 from pcbias._store.schemas import SCHEMAS, SPLITS, build, from_rows, to_array
+from pcbias._theory.example_scores import critical_pc_scores, neighbour_scores
 
 # The scores that come from the data alone, in the two groups that are computed together.
 CRITICAL, NEIGHBOURLY = ("critical_pc", "stable_pc"), ("discriminability", "neighbours_agree")
@@ -109,19 +114,44 @@ def png(image: np.ndarray, low: float, high: float) -> bytes:
     return buffer.getvalue()
 
 
-def spectra_of(preparer: Preparer) -> Iterator[tuple[str, Callable[[], Spectrum]]]:
-    """The spectra that a store keeps: each one's `basis`, and the function that computes it.
+def examples_file(preparer: Preparer) -> bytes:
+    return encoded("examples", examples_table(preparer.dataset))
 
-    They are under the preparer's standardisation and under the default one.
-    """
-    gram = functools.lru_cache(maxsize=1)(lambda rule: Gram(preparer.under(rule)[0]))
 
-    def decomposed(rule: str, basis: str) -> Spectrum:
-        return preparer.real_pcs(gram(rule).spectrum(basis), basis, rule)
+def bases_of(rule: str) -> dict[str, tuple[str, str]]:
+    """The spectra that a store keeps, by name: under this standardisation, and the default."""
+    rules = dict.fromkeys([rule, BY_CHANNEL])
+    return {stored_name(b, each): (each, b) for each in rules for b in (CENTRED, UNCENTRED)}
 
-    for rule in dict.fromkeys([preparer.rule, BY_CHANNEL]):
-        for basis in (CENTRED, UNCENTRED):
-            yield stored_name(basis, rule), functools.partial(decomposed, rule, basis)
+
+def spectrum_files(preparer: Preparer, names: list[str]) -> dict[str, bytes]:
+    bases, files = bases_of(preparer.rule), dict[str, bytes]()
+
+    def file(gram: Gram, name: str) -> bytes:
+        rule, basis = bases[name]
+        spectrum = preparer.real_pcs(gram.spectrum(basis), basis, rule)
+        return encoded("spectra", spectrum_table(preparer.dataset.id, name, spectrum))
+
+    for rule, group in itertools.groupby(names, lambda name: bases[name][0]):
+        own, x = list(group), preparer.under(rule)[0]
+        # A decomposition gains little from more threads, so two of middling size go side by side.
+        together = len(own) if 2**16 < min(x.shape) * x.shape[1] <= 2**24 else 1
+        make = functools.partial(file, Gram(x))
+        files |= zip(own, cpus.side_by_side(make, own, together), strict=True)
+    return files
+
+
+def score_files(preparer: Preparer, groups: list[str]) -> dict[str, bytes]:
+    """Groups of the columns of `examples`, each named by its first."""
+    assert preparer.rule == BY_CHANNEL
+    dataset, inputs, files = preparer.dataset, preparer.standardised, {}
+    for name in groups:
+        if name == CRITICAL[0]:
+            scores = critical_pc_scores(dataset, inputs, preparer.spectrum(CENTRED))
+        else:
+            scores = neighbour_scores(dataset, inputs)
+        files[name] = parquet.encode(as_columns(scores))
+    return files
 
 
 def spectrum_table(data_id: str, basis: str, spectrum: Spectrum) -> pa.Table:
@@ -145,4 +175,5 @@ def read_spectrum(file: pq.ParquetFile, directions: bool) -> Spectrum:
         rows = rows if done else np.empty((len(values), part.shape[1]))
         rows[done : done + len(part)] = part
         done += len(part)
+    pa.default_memory_pool().release_unused()
     return Spectrum(values, rows)

@@ -7,7 +7,7 @@ and needs no commit record.
 import contextlib
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import pyarrow as pa
 
@@ -16,7 +16,8 @@ from pcbias._data.dataset import is_image
 from pcbias._data.spectrum import CENTRED, UNCENTRED, stored_name
 from pcbias._data.transforms import of_inputs
 from pcbias._store.conditions import condition_of
-from pcbias._store.files import Damaged, Files
+from pcbias._store.files import Damaged, Entry, Files
+from pcbias._store.memo import Memo
 from pcbias._store.schemas import SCHEMAS, Row
 
 # The tables that are small enough for every check to read, and the column that names each file.
@@ -56,9 +57,12 @@ def is_ours(table: str, name: str) -> bool:
     return bool(re.fullmatch(rf"{_STEMS.get(table, ID)}\.parquet", name))
 
 
+def listing(files: Files, table: str) -> dict[str, Entry]:
+    return {name: e for name, e in sorted(files.entries(table).items()) if is_ours(table, name)}
+
+
 def stored_ids(files: Files, table: str) -> list[str]:
-    names = sorted(name for name in files.sizes(table) if is_ours(table, name))
-    return [name.removesuffix(".parquet") for name in names]
+    return [name.removesuffix(".parquet") for name in listing(files, table)]
 
 
 def ids_for(table: str, conditions: Iterable[Row]) -> list[str]:
@@ -89,20 +93,21 @@ def read_small(files: Files, table: str, id: str) -> pa.Table:
     return rows
 
 
-def read_each(
-    files: Files, table: str, ids: Iterable[str]
-) -> tuple[dict[str, pa.Table], list[Damaged]]:
-    """Some files of a small table: those that are sound, by id, and the errors of the others."""
+def rows_of_each(
+    files: Files,
+    memo: Memo,
+    table: str,
+    listed: Mapping[str, Entry],
+    verify: Callable[[str], bool] = lambda _: False,
+) -> tuple[list[Row], list[Damaged]]:
+    """The rows of the listed files of a small table, and the errors of those that aren't sound."""
 
-    def read(id: str) -> tuple[str, pa.Table | Damaged]:
-        try:
-            return id, read_small(files, table, id)
-        except Damaged as error:
-            return id, error
+    def parse(name: str) -> list[Row]:
+        return read_small(files, table, name.removesuffix(".parquet")).to_pylist()
 
-    found = dict(files.each(read, ids))
-    sound = {id: rows for id, rows in found.items() if not isinstance(rows, Damaged)}
-    return sound, [found[id] for id in found if id not in sound]
+    found = memo.small_files(table, listed, parse, verify)
+    errors = [each for each in found.values() if isinstance(each, Damaged)]
+    return [row for rows in found.values() if not isinstance(rows, Damaged) for row in rows], errors
 
 
 def is_sound(files: Files, table: str, id: str, thorough: bool = True) -> bool:

@@ -5,11 +5,13 @@
 
 import contextlib
 import os
+import stat
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -24,6 +26,15 @@ from pcbias._store.schemas import explained
 T = TypeVar("T")
 SET_ASIDE, LOCK = "set-aside", ".lock"
 _SEE_STATUS = "`pcbias status` gives the remedy."
+
+_CLOCK_TICK = 2 * 10**9  # Nanoseconds, on the coarsest file systems.
+
+
+class Entry(NamedTuple):
+    """A file in a listing."""
+
+    size: int
+    version: str  # It changes whenever the file does. Empty if that can't be promised yet.
 
 
 class Damaged(Error):
@@ -55,6 +66,11 @@ def cache_for(root: str, endpoint: str | None = None) -> Path:
     return cache_folder() / "stores" / digest({"endpoint": endpoint, "path": root})
 
 
+def encoded(folder: str, table: pa.Table) -> bytes:
+    """The bytes of a file of this table. Any process can make them."""
+    return parquet.encode(explained(folder, table))
+
+
 class Files(ABC):
     def __init__(self, root: str, local: Path, cache: Path) -> None:
         self._root, self.cache = root, cache
@@ -69,8 +85,8 @@ class Files(ABC):
     def exists(self, name: str) -> bool: ...
 
     @abstractmethod
-    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
-        """The size of each file in a folder, which needn't exist. A subfolder's name ends in /."""
+    def entries(self, folder: str, prefix: str | tuple[str, ...] = "") -> dict[str, Entry]:
+        """Each file in a folder, which needn't exist. A subfolder's name ends in /."""
 
     @abstractmethod
     def modified(self, name: str) -> int:
@@ -89,6 +105,9 @@ class Files(ABC):
 
     @abstractmethod
     def _replace(self, name: str, content: bytes) -> None: ...
+
+    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
+        return {name: entry.size for name, entry in self.entries(folder, prefix).items()}
 
     def writable(self, folder: str) -> bool:
         """Whether this process may make the folder, or write in it, as far as can be told."""
@@ -153,12 +172,13 @@ class Files(ABC):
         with self._writing(name):
             self._replace(name, content)
 
-    def write_table(self, name: str, table: pa.Table) -> tuple[int, str]:
-        """Returns the file's size and checksum. Hold the lock."""
-        if "/" in name:  # The report's tables are in no folder, and have their meanings already.
-            table = explained(name.partition("/")[0], table)
-        self.write(name, content := parquet.encode(table))
-        return len(content), parquet.checksum_of(content)
+    def write_table(self, name: str, table: pa.Table | bytes) -> tuple[int, str]:
+        """A table, or what `encoded` made of it. Returns the size and checksum. Hold the lock."""
+        if isinstance(table, pa.Table):
+            # The report's tables are in no folder, and have their meanings already.
+            table = encoded(name.partition("/")[0], table) if "/" in name else parquet.encode(table)
+        self.write(name, table)
+        return len(table), parquet.checksum_of(table)
 
     def set_aside(self, name: str) -> None:
         """Keep a copy of a file that is about to be written over. Hold the lock."""
@@ -203,13 +223,18 @@ class Folder(Files):
     def exists(self, name: str) -> bool:
         return os.path.exists(self.where(name))
 
-    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
-        sizes = {}
+    def entries(self, folder: str, prefix: str | tuple[str, ...] = "") -> dict[str, Entry]:
+        found, path, settled = {}, self.where(folder), time.time_ns() - _CLOCK_TICK
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            for entry in [e for e in os.scandir(self.where(folder)) if e.name.startswith(prefix)]:
-                with contextlib.suppress(FileNotFoundError):  # A writer has just renamed it.
-                    sizes[entry.name + "/" * entry.is_dir()] = entry.stat().st_size
-        return sizes
+            for name in [name for name in os.listdir(path) if name.startswith(prefix)]:
+                try:
+                    about = os.stat(f"{path}/{name}")
+                except FileNotFoundError:  # A writer has just renamed it.
+                    continue
+                size, when = about.st_size, about.st_mtime_ns
+                version = f"{size} {when}" if when < settled else ""
+                found[name + "/" * stat.S_ISDIR(about.st_mode)] = Entry(size, version)
+        return found
 
     def modified(self, name: str) -> int:
         return os.stat(self.where(name)).st_mtime_ns

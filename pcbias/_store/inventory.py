@@ -3,6 +3,7 @@
 check.py finds them.
 """
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -38,50 +39,29 @@ class Findings:
     tables: list[str] = field(default_factory=list)  # Those that have rows by member.
 
 
-Look = Callable[[str | None], Findings]  # Checks one condition's members, or else the whole store.
-
-
-class _Members(Mapping[str, dict[int, Row]]):
-    """Read when first used. The whole store is checked only once a second condition is wanted."""
-
-    def __init__(self, look: Look) -> None:
-        self._look = look
-        self._first: dict[str, dict[int, Row]] = {}
-
-    @cached_property
-    def whole(self) -> Findings:
-        return self._look(None)
-
-    def __getitem__(self, condition: str) -> dict[int, Row]:
-        if "whole" in vars(self) or self._first.keys() - {condition}:
-            return self.whole.members.get(condition, {})
-        if not self._first:
-            self._first[condition] = self._look(condition).members[condition]
-        return self._first[condition]
-
-    def __contains__(self, condition: object) -> bool:
-        return condition in self.whole.members
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.whole.members)
-
-    def __len__(self) -> int:
-        return len(self.whole.members)
+class _Members(dict[str, dict[int, Row]]):
+    def __missing__(self, condition: str) -> dict[int, Row]:
+        return {}
 
 
 class Inventory:
     """Each condition's rows of `members`, without the measurements whose files are damaged."""
 
-    def __init__(self, look: Look = lambda _: Findings()) -> None:
-        self.members = _Members(look)
+    def __init__(self, look: Callable[[], Findings] = Findings) -> None:
+        """`look` is called when the inventory is first used."""
+        self._found = functools.cache(look)
+
+    @cached_property
+    def members(self) -> Mapping[str, dict[int, Row]]:
+        return _Members(self._found().members)
 
     @property
     def faults(self) -> list[Fault]:
-        return self.members.whole.faults
+        return self._found().faults
 
     @property
     def tables(self) -> list[str]:
-        return self.members.whole.tables
+        return self._found().tables
 
     @property
     def losses(self) -> list[Fault]:
@@ -95,12 +75,7 @@ class Inventory:
     def with_members(self, changed: dict[str, dict[int, Row]]) -> "Inventory":
         """A copy in which some conditions have other rows."""
         found = Findings(defaultdict(dict, {**self.members, **changed}), self.faults, self.tables)
-        return Inventory(lambda _: found)
-
-    def only(self, condition: str) -> "Inventory":
-        """One condition's members. If it is the first to be asked for, no other is read."""
-        found = Findings(defaultdict(dict, {condition: self.members[condition]}))
-        return Inventory(lambda _: found)
+        return Inventory(lambda: found)
 
     def has_examples(self, condition: Row) -> bool:
         """Whether the files that name its examples and classes have survived."""

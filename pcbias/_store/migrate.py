@@ -29,7 +29,7 @@ from pcbias._conditions.condition import digest
 from pcbias._conditions.recorded import RECORDED
 from pcbias._store import descriptions, parquet, sweeps
 from pcbias._store.conditions import condition_of
-from pcbias._store.files import Files
+from pcbias._store.files import Damaged, Files
 from pcbias._store.schemas import SCHEMAS, common_schema, widened
 
 FORMAT_VERSION = 2
@@ -160,7 +160,13 @@ def add_columns(files: Files, *more: pa.Schema) -> pa.Schema:
             return schema
     write_marker(files, None)
     ids = descriptions.stored_ids(files, "conditions")
-    tables, _ = descriptions.read_each(files, "conditions", ids)  # A check names the damaged.
+
+    def read(id: str) -> pa.Table | None:
+        with contextlib.suppress(Damaged):  # A check names it.
+            return descriptions.read_small(files, "conditions", id)
+        return None
+
+    tables = {id: table for id, table in zip(ids, files.each(read, ids), strict=True) if table}
     schema = common_schema([SCHEMAS["conditions"], *(t.schema for t in tables.values()), *more])
     for id, table in tables.items():
         files.write_table(descriptions.path_of("conditions", id), with_columns(table, schema))

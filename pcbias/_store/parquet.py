@@ -60,6 +60,11 @@ def opened(content: bytes, required: Collection[str] = ()) -> Iterator[pq.Parque
         raise Unreadable(first_line(error)) from error
 
 
+def decode(content: bytes, columns: list[str] | None = None) -> pa.Table:
+    with opened(content) as file:
+        return in_own_schema(file.read(columns, use_threads=False))
+
+
 def is_intact(content: bytes) -> bool | None:
     """Whether every byte is as `encode` wrote it. None if no checksum can be found."""
     view = memoryview(content)

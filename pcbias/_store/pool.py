@@ -1,5 +1,6 @@
 """Several stores read as one, with the members that `collect` would give. Nothing is copied."""
 
+import contextlib
 import functools
 import itertools
 from collections import defaultdict
@@ -43,6 +44,9 @@ class Pool(Store):
 
     def report_in(self, folder: Path) -> None:
         self.report = Folder(str(folder))
+
+    def remembering(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     # Members
 
@@ -91,7 +95,7 @@ class Pool(Store):
                     ours[new] = _merged(ours.get(new), theirs[old] | {"member": new})
                     for table in theirs[old]["measurements"]:
                         self._sources.setdefault((id, new, table), _Source(store, old))
-        return Inventory(lambda _: found)
+        return Inventory(lambda: found)
 
     # The tables with a file for each condition or dataset
 

@@ -18,7 +18,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from pcbias._base.errors import InputError, first_line
-from pcbias._store.files import LOCK, Files, Overtaken, T, cache_for
+from pcbias._store.files import LOCK, Entry, Files, Overtaken, T, cache_for
 
 _READERS = 16  # Reading a small file is mostly waiting, so many are read at once.
 _LARGEST_PUT = 5 * 10**9  # Bytes that S3 takes in one request.
@@ -146,15 +146,18 @@ class Bucket(Files):
         folder, _, last = name.rpartition("/")
         return not {last, f"{last}/"}.isdisjoint(self.sizes(folder, last))
 
-    def sizes(self, folder: str, prefix: str = "") -> dict[str, int]:
-        start, sizes = self._folder + f"{folder}/".lstrip("/"), dict[str, int]()
+    def entries(self, folder: str, prefix: str | tuple[str, ...] = "") -> dict[str, Entry]:
+        start, found = self._folder + f"{folder}/".lstrip("/"), dict[str, Entry]()
+        prefixes = [prefix] if isinstance(prefix, str) else prefix
+        common = start + (prefixes[0] if len(prefixes) == 1 else "")
         with _as_os_errors():
             pages = self._s3.get_paginator("list_objects_v2")
-            for page in pages.paginate(Bucket=self._bucket, Prefix=start + prefix, Delimiter="/"):
-                sizes |= {each["Key"]: each["Size"] for each in page.get("Contents", ())}
-                sizes |= {each["Prefix"]: 0 for each in page.get("CommonPrefixes", ())}
+            for page in pages.paginate(Bucket=self._bucket, Prefix=common, Delimiter="/"):
+                found |= {f["Key"]: Entry(f["Size"], f["ETag"]) for f in page.get("Contents", ())}
+                found |= {each["Prefix"]: Entry(0, "") for each in page.get("CommonPrefixes", ())}
+        names = {key.removeprefix(start): entry for key, entry in found.items()}
         # Some tools mark a folder with an empty file of its name.
-        return {key.removeprefix(start): size for key, size in sizes.items() if key != start}
+        return {name: entry for name, entry in names.items() if name and name.startswith(prefix)}
 
     def modified(self, name: str) -> int:
         with _as_os_errors():

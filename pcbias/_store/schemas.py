@@ -4,6 +4,7 @@ A measurement that is made on request keeps its schema in its own file.
 """
 
 import contextlib
+import functools
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -256,10 +257,11 @@ SCHEMAS: dict[str, pa.Schema] = {
 DESCRIPTIONS = tuple(name for name, schema in SCHEMAS.items() if "member" not in schema.names)
 
 
+@functools.cache
 def measurement_schemas() -> dict[str, pa.Schema]:
     """Of the built-in measurements that have a table of their own name."""
     probes: dict[str, Any] = {name: p.function for name, p in built_in("measurement").items()}
-    return {name: probe.schema for name, probe in probes.items() if not probe.on_head}
+    return {name: probe.schema for name, probe in probes.items() if not probe.tables_in_advance}
 
 
 def explained(name: str, table: pa.Table) -> pa.Table:
@@ -280,6 +282,8 @@ class BlockResults:
     condition: str
     members: list[Row]
     tables: dict[str, pa.Table] = field(default_factory=dict)
+    # Further tables, which a worker has made into files already: their bytes, by the file's name.
+    encoded: dict[str, dict[str, bytes]] = field(default_factory=dict)
 
     @classmethod
     def of(

@@ -6,31 +6,48 @@ import hashlib
 import secrets
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from pcbias._base.errors import Error, InputError
-from pcbias._conditions.condition import BY_CHANNEL, digest
-from pcbias._data.prepare import Preparer
-from pcbias._data.spectrum import CENTRED, Spectrum
-from pcbias._store import checkpoints, columns, datasets, descriptions, migrate, running
+from pcbias._conditions.condition import digest
+from pcbias._conditions.user_code.code import short_name
+from pcbias._data.prepare import Apply, Preparer
+from pcbias._data.spectrum import Spectrum
+from pcbias._store import (
+    checkpoints,
+    columns,
+    datasets,
+    descriptions,
+    memo,
+    migrate,
+    parquet,
+    running,
+)
 from pcbias._store.cache import cached
-from pcbias._store.check import check_condition, check_store
-from pcbias._store.commit import FILE_NAME, by_file, commit_trained, rows_of
+from pcbias._store.check import check_conditions, check_store
+from pcbias._store.commit import (
+    FILE_NAME,
+    CommitRecord,
+    by_file,
+    commit_trained,
+    rows_of,
+    with_files,
+)
 from pcbias._store.descriptions import assessment_id, path_of, spectrum_id, stored_ids
 from pcbias._store.files import SET_ASIDE, Damaged, Files, Folder, T
 from pcbias._store.inventory import Inventory
+from pcbias._store.parcel import Parcel
 from pcbias._store.readme import write_readme
 from pcbias._store.recorded import INDEX, Placed, RecordedEnsemble, fingerprinted
 from pcbias._store.runs import RunLog
 from pcbias._store.schemas import SCHEMAS, BlockResults, Row, from_rows
 from pcbias._store.sweeps import add_run
-from pcbias._theory.example_scores import critical_pc_scores, neighbour_scores
 
 _REPORT, _MLFLOW, _IDENTITY = "report", "mlflow", "store-id.txt"
+_LARGEST_PARCEL = 3e8  # Bytes.
 
 
 class Store:
@@ -41,6 +58,8 @@ class Store:
         self.files.migration = migrate.EarlierFormats(self.files)
         self.location = self.files.where()
         self.on_s3 = not isinstance(self.files, Folder)
+        self.memo = memo.Memo(self.files)
+        self.memo.writable = create
         self.running = running.Running(self.files)
         self._first_files = columns.FirstFiles(self.files)
         self._met_damage = False
@@ -65,7 +84,13 @@ class Store:
     def exists(location: str) -> bool:
         return _is_store(_open(location))
 
+    def remembering(self) -> contextlib.AbstractContextManager[None]:
+        """Lets a reader add to the memo."""
+        return self.memo.writing()
+
     # Members
+
+    encoded = staticmethod(with_files)
 
     def commit(self, results: BlockResults) -> None:
         """Add the trained members and measurements that are new. The stored ones never change."""
@@ -144,6 +169,20 @@ class Store:
         for name, own in by_file(condition, members).items():
             yield rows_of(self.files.read_table(f"{table}/{name}", columns), own)
 
+    def parcel(self, condition: str, members: int, tables: Collection[str]) -> Parcel | None:
+        """The first members of a trained condition, in these tables. None if they are too large."""
+        records = [CommitRecord(self.files, name) for name in by_file(condition, range(members))]
+        sizes = {
+            record.path(table): size
+            for record in records
+            for table, size in record.sizes.items()
+            if short_name(table) in tables
+        }
+        if sum(sizes.values()) > _LARGEST_PARCEL:
+            return None
+        rows = {member: row for record in records for member, row in record.rows.items()}
+        return Parcel(rows, dict(zip(sizes, self.files.each(self.files.read, sizes), strict=True)))
+
     def unify_columns(self, tables: Iterable[str]) -> None:
         """Give each user's measurement one schema. It reads all their files, so call it once."""
         for table in filter(columns.is_users, tables):
@@ -161,16 +200,21 @@ class Store:
         `within` keeps the thorough part to some conditions, and their data.
         """
         if thorough or self._met_damage:
-            found = check_store(self.files, thorough=True, within=within)
-            return Inventory(lambda _: found)
-        files = self.files
-        return Inventory(lambda id: check_condition(files, id) if id else check_store(files))
+            found = check_store(self.files, self.memo, thorough=True, within=within)
+            return Inventory(lambda: found)
+        return Inventory(functools.partial(check_store, self.files, self.memo))
+
+    def inventory_of(self, conditions: Collection[str]) -> Inventory:
+        """A quick inventory of these conditions' members, which reads nothing of the others."""
+        if self._met_damage:
+            return self.inventory(within=conditions)
+        return Inventory(functools.partial(check_conditions, self.files, self.memo, conditions))
 
     def repair(self, within: Collection[str] | None = None) -> Inventory:
         """Take a thorough inventory, and clear trained members' damaged and uncommitted rows."""
         with self.files.locked():
-            found = check_store(self.files, thorough=True, within=within, repair=True)
-        return Inventory(lambda _: found)
+            found = check_store(self.files, self.memo, thorough=True, within=within, repair=True)
+        return Inventory(lambda: found)
 
     def despite_damage(self, read: Callable[[], T]) -> T:
         """If `read` meets damage that a quick inventory missed, retry it with thorough ones."""
@@ -200,21 +244,28 @@ class Store:
         ids = descriptions.ids_for(table, conditions)
         return [self.table(table, id) for id in ids if self.has(table, id)]
 
-    def add(self, table: str, id: str, make: Callable[[], pa.Table]) -> None:
-        """Make and write a file, unless it is there and sound."""
-        if not self.has(table, id):
-            content = make()
-            with self.files.locked():
-                if not self.has(table, id):
-                    self.replace(table, id, content)
+    def add(
+        self, table: str, id: str, content: pa.Table | bytes | Callable[[], pa.Table | bytes]
+    ) -> None:
+        """Write a file, unless it is there and sound. A function is called only if it isn't."""
+        if callable(content):
+            if self.has(table, id):
+                return
+            content = content()
+        with self.files.locked():
+            if not self.has(table, id):
+                self.replace(table, id, content)
 
-    def replace(self, table: str, id: str, content: pa.Table, date: int | None = None) -> None:
+    def replace(
+        self, table: str, id: str, content: pa.Table | bytes, date: int | None = None
+    ) -> None:
         """`date` is for a copy, which keeps its original's."""
         with self.files.locked():
             if table in descriptions.DATED:
                 date = self._next_date(table, id) if date is None else date
                 content = descriptions.dated(content, date)
             if table == "conditions":
+                assert not isinstance(content, bytes)
                 schema = migrate.add_columns(self.files, content.schema)
                 content = migrate.with_columns(content, schema)
             self.files.write_table(path_of(table, id), content)
@@ -237,9 +288,10 @@ class Store:
 
     def _rows(self, table: str, ids: Iterable[str] | None = None) -> list[Row]:
         """It leaves out damaged files, which the inventory names."""
-        ids = stored_ids(self.files, table) if ids is None else ids
-        sound, _ = descriptions.read_each(self.files, table, ids)
-        return [row for rows in sound.values() for row in rows.to_pylist()]
+        listed = descriptions.listing(self.files, table)
+        if ids is not None:
+            listed = {name: listed[name] for id in ids if (name := f"{id}.parquet") in listed}
+        return descriptions.rows_of_each(self.files, self.memo, table, listed)[0]
 
     # Datasets
 
@@ -247,56 +299,59 @@ class Store:
         return {row["data_id"]: row for row in self._rows("datasets")}
 
     def add_dataset(self, preparer: Preparer) -> None:
-        """Store its description, spectra and examples. If they are there, update their names."""
+        self.add_spectra(preparer, preparer.apply)
+        self.add_examples(preparer, preparer.apply)
+
+    def add_spectra(self, preparer: Preparer, apply: Apply) -> None:
+        """Decompose a dataset once, so that members trained at any time share one basis."""
+        id = preparer.dataset.id
+        lacking = [b for b in datasets.bases_of(preparer.rule) if not self.has_spectrum(id, b)]
+        files = cached(id, lacking, functools.partial(apply, datasets.spectrum_files))
+        for basis, content in files.items():
+            self.add("spectra", spectrum_id(id, basis), content)
+
+    def add_examples(self, preparer: Preparer, apply: Apply) -> None:
+        """Store a dataset's description and examples. If they are there, update their names."""
         dataset, id = preparer.dataset, preparer.dataset.id
-        row = datasets.dataset_table(dataset)
-        self.add("datasets", id, lambda: row)
+        self.add("datasets", id, row := datasets.dataset_table(dataset))
         if self.table("datasets", id)["names"] != row["names"]:
             with self.files.locked():
                 if self.has("examples", id):
                     self.update_examples(id, datasets.as_columns(datasets.names_of(dataset)))
                 self.replace("datasets", id, row)
-        for basis, compute in datasets.spectra_of(preparer):
-            self.add_spectrum(id, basis, compute)
         if dataset.texts:
             self.add("texts", id, lambda: datasets.texts_table(dataset))
-        self.add("examples", id, lambda: datasets.examples_table(dataset))
+        self.add("examples", id, lambda: apply(datasets.examples_file))
 
     def has_spectrum(self, data_id: str, basis: str) -> bool:
         return self.has("spectra", spectrum_id(data_id, basis))
 
-    def add_spectrum(self, data_id: str, basis: str, compute: Callable[[], Spectrum]) -> None:
-        """Decompose a dataset once, so that members trained at any time share one basis."""
-
-        def make() -> pa.Table:
-            return datasets.spectrum_table(data_id, basis, compute())
-
-        id = spectrum_id(data_id, basis)
-        self.add("spectra", id, lambda: cached(f"spectra-{id}", make))
-
     def spectrum(self, data_id: str, basis: str, directions: bool = True) -> Spectrum:
         with self.files.open_table(path_of("spectra", spectrum_id(data_id, basis))) as file:
-            spectrum = datasets.read_spectrum(file, directions)
-        pa.default_memory_pool().release_unused()
-        return spectrum
+            return datasets.read_spectrum(file, directions)
+
+    def spectrum_file(self, data_id: str, basis: str) -> bytes:
+        """For a process that can't reach the store, which calls `spectrum_in`."""
+        return self.files.read(path_of("spectra", spectrum_id(data_id, basis)))
+
+    @staticmethod
+    def spectrum_in(content: bytes) -> Spectrum:
+        with parquet.opened(content) as file:
+            return datasets.read_spectrum(file, directions=True)
 
     def has_scores(self, data_id: str, group: Sequence[str]) -> bool:
         """Whether a group of the columns of `examples` has been computed."""
         return datasets.is_filled(self.table("examples", data_id, list(group[:1]))[0])
 
-    def score_examples(self, preparer: Preparer, neighbours: bool = True) -> None:
-        """Fill in the scores that come from the data alone. No training needs them."""
-        dataset, inputs = preparer.dataset, functools.cache(lambda: preparer.under(BY_CHANNEL))
-
-        def fill(group: Sequence[str], compute: Callable[[], Mapping[str, Any]]) -> None:
-            if not self.has_scores(dataset.id, group):
-                scores = cached(f"{group[0]}-{dataset.id}", lambda: datasets.as_columns(compute()))
-                self.update_examples(dataset.id, scores)
-
-        centred = functools.partial(self.spectrum, dataset.id, CENTRED)
-        fill(datasets.CRITICAL, lambda: critical_pc_scores(dataset, inputs(), centred()))
-        if neighbours:
-            fill(datasets.NEIGHBOURLY, lambda: neighbour_scores(dataset, inputs()))
+    def score_examples(
+        self, preparer: Preparer, neighbours: bool = True, apply: Apply | None = None
+    ) -> None:
+        """Fill in the scores that come from the data alone, under the default standardisation."""
+        id, compute = preparer.dataset.id, apply or preparer.apply
+        for group in (datasets.CRITICAL, datasets.NEIGHBOURLY)[: 1 + neighbours]:
+            if not self.has_scores(id, group):
+                files = cached(id, group[:1], functools.partial(compute, datasets.score_files))
+                self.update_examples(id, parquet.decode(files[group[0]]))
 
     def update_examples(self, data_id: str, columns: pa.Table) -> None:
         with self.files.locked():
@@ -392,7 +447,7 @@ class Store:
 def is_reserved(name: str) -> bool:
     """Whether a store may use this name at its top. It leaves out built-in measurements."""
     folders = *SCHEMAS, running.FOLDER, checkpoints.FOLDER, INDEX, SET_ASIDE, _REPORT, _MLFLOW
-    return name in (*folders, migrate.MARKER, _IDENTITY) or columns.is_users(name)
+    return name in (*folders, migrate.MARKER, memo.FOLDER, _IDENTITY) or columns.is_users(name)
 
 
 def _create(files: Files) -> None:

@@ -5,9 +5,10 @@ from argparse import Namespace
 from pcbias._base.terminal import say, say_some, table, warn
 from pcbias._base.words import size
 from pcbias._conditions.naming import describe, shared, varying
+from pcbias._run.execution import Execution
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
-from pcbias._run.train import Execution, Executor
+from pcbias._run.train import Executor
 from pcbias._store.inventory import Inventory
 from pcbias._store.store import Store
 from pcbias._sweep.stages import Outcome, Preset, plan_preset, run_stages
@@ -21,7 +22,8 @@ def run_and_print(preset: Preset, options: Namespace) -> None:
         _print_plan(plan, Store(location).inventory() if Store.exists(location) else Inventory())
         Executor.of(plan, how, dry_run=True)  # Raises if the plan doesn't fit this machine.
         return
-    outcome = run_stages(preset, options.store, how, Display(say, warn, meter_for_here()))
+    display = Display(say, warn, meter_for_here())
+    outcome = run_stages(preset, options.store, how, display, answer=show_results)
     _print_outcome(outcome)
     if outcome.error:
         raise outcome.error
@@ -29,10 +31,8 @@ def run_and_print(preset: Preset, options: Namespace) -> None:
 
 def _print_outcome(outcome: Outcome) -> None:
     names = {each.id: outcome.plan.describe(each) for each in outcome.plan.ensembles}
-    if outcome.studies is not None:
-        show_results(outcome.store, [study.only(names) for study in outcome.studies])
     say_some(outcome.inventory.troubles_in_words(names))
-    if outcome.studies is not None:
+    if outcome.reported:
         show_location(outcome.store)
 
 

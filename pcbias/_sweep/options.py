@@ -1,6 +1,6 @@
 """The flags of `pcbias run` and `sweep.main()`. `pcbias predict` shares those of the conditions."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
 from pcbias._base.errors import InputError
 from pcbias._base.terminal import add_store, positive
@@ -19,11 +19,11 @@ def add_run_options(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--inline", action="store_true", help="train in this process, with no Ray")
     parser.add_argument(
-        "--no-neighbours",
-        "--no-neighbors",
-        dest="neighbours",
-        action="store_false",
-        help="leave out the neighbour search, whose time grows with the square of the examples",
+        "--neighbours",
+        "--neighbors",
+        action=BooleanOptionalAction,
+        help="search for each example's neighbours, in time that grows with the square of the "
+        "examples (default: if that is quick, or the sweep is about them)",
     )
     parser.add_argument(
         "--checkpoint-every",

@@ -6,7 +6,7 @@ of the fifth.
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pcbias._base import cpus
@@ -15,18 +15,22 @@ from pcbias._base.interruption import terminable
 from pcbias._conditions.grid import Changes
 from pcbias._conditions.user_code.excerpt import source_text
 from pcbias._mlflow.live import LiveTracking
+from pcbias._run.execution import Execution
 from pcbias._run.head import Committed, committing
 from pcbias._run.plan import Declaration, Plan, make_plan
 from pcbias._run.prepare import prepare
 from pcbias._run.progress import Display
 from pcbias._run.ray.cluster import refuse_temporary_store
-from pcbias._run.train import Execution, Executor
+from pcbias._run.train import Executor
 from pcbias._store.inventory import Inventory
 from pcbias._store.runs import RunLog
 from pcbias._store.store import Store
+from pcbias._sweep.statistics import Statistics
 from pcbias.analysis._claims.experiment import PAPERS, Experiment
-from pcbias.analysis._report.folder import write_report
+from pcbias.analysis._report.folder import Read, Report, write_report
 from pcbias.analysis._tables.study import Study, find_studies
+
+Answer = Callable[[Read, list[Study]], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +48,22 @@ class Outcome:
     plan: Plan
     store: Store
     inventory: Inventory
-    studies: Sequence[Study] | None  # This run's part of the report, if one was written.
+    reported: bool  # Whether the report was written.
     error: Error | None  # For the caller to raise, once it has shown the rest.
 
 
 def run_stages(
-    preset: Preset, location: str, how: Execution, display: Display, report: bool = True
+    preset: Preset,
+    location: str,
+    how: Execution,
+    display: Display,
+    report: bool = True,
+    answer: Answer = lambda *_: None,
 ) -> Outcome:
-    """With `report` off, the report and MLflow are left as they are."""
+    """With `report` off, the report and MLflow are left as they are.
+
+    `answer` gets this run's results as soon as they are known.
+    """
     plan = plan_preset(preset)
     log = _log_of(preset, plan)
     with (
@@ -61,11 +73,21 @@ def run_stages(
     ):
         plan.announce(display.say, display.warn)
         executor = Executor.of(plan, how)
-        work = prepare(plan, _open_store(location, plan), display, executor.warm_up)
-        planned = [each.id for each in work.ensembles]
+        work = prepare(plan, _open_store(location, plan), display)
+        work = executor.ready(work)
+        if planned := [each.id for each in work.ensembles]:
+            mlflow.start_early()
+        statistics = Statistics(plan, work.store, in_detail=not how.inline)
         with work.store.logging(log, planned), committing(work, display, mlflow) as head:
-            executor.train(work, head)
-        return _analyse(head.finish(work), preset, report, display, mlflow)
+            work = executor.train(work, head, statistics if report else lambda *_: None)
+        done = head.finish(work)
+        error = done.error
+        try:
+            _assess(done, preset)
+        except InputError as fault:  # The report is still worth writing.
+            error = error or fault
+        reported = report and _update_views(done, display, mlflow, answer)
+        return Outcome(done.plan, done.store, done.inventory, reported, error)
 
 
 def plan_preset(preset: Preset, fetch: bool = True) -> Plan:
@@ -97,18 +119,6 @@ def _open_store(location: str, plan: Plan) -> Store:
     return store
 
 
-def _analyse(
-    done: Committed, preset: Preset, report: bool, display: Display, mlflow: LiveTracking
-) -> Outcome:
-    error = done.error
-    try:
-        _assess(done, preset)
-    except InputError as fault:  # The report is still worth writing.
-        error = error or fault
-    studies = _update_views(done, display, mlflow) if report else None
-    return Outcome(done.plan, done.store, done.inventory, studies, error)
-
-
 def _assess(done: Committed, preset: Preset) -> None:
     """Run users' experiments while their code is at hand, and keep the outputs in the store."""
     own = {sweep.name: sweep for sweep, each in preset.experiments.items() if not each.built_in}
@@ -121,17 +131,23 @@ def _assess(done: Committed, preset: Preset) -> None:
             assess_and_keep(preset.experiments[sweep], ran, done.store, done.inventory)
 
 
-def _update_views(done: Committed, display: Display, mlflow: LiveTracking) -> list[Study] | None:
-    display.say("Updating the report and MLflow...")
+def _update_views(done: Committed, display: Display, mlflow: LiveTracking, answer: Answer) -> bool:
+    asked = {sweep.name: own for sweep, own in done.plan.asked.items()}
+
+    def first(report: Report, read: Read) -> None:
+        ran = (study.only(asked.get(study.sweep, ())) for study in report.studies)
+        answer(read, [study for study in ran if study.conditions])
+        display.say("\nUpdating the report and MLflow...")
+
     try:
-        report = write_report(done.store)
+        report = write_report(done.store, answer=first)
+    except BrokenPipeError:
+        raise
     except Exception as fault:  # The report is a view, so the sweep has still succeeded.
         display.warn(
             f"The report and MLflow weren't updated: {first_line(fault)}. The results are stored, "
             "and `pcbias report` tries again."
         )
-        return None
-    mlflow.finish(done.store, report)
-    asked = done.plan.asked.items()
-    ran = {(sweep.name, each.data_id) for sweep, own in asked for each in own.values()}
-    return [study for study in report.studies if (study.sweep, study.data_id) in ran]
+        return False
+    mlflow.finish(done.store, report, list(asked))
+    return True

@@ -45,6 +45,9 @@ class Sweep:
 
     `analysis` is the experiment whose measurements, figures and claims the sweep gets: a built-in
     one by name, or a function under `@pcbias.experiment`.
+
+    `neighbours` asks for each example's nearest neighbours, and so its discriminability, even where
+    the search is long.
     """
 
     def __init__(
@@ -57,11 +60,12 @@ class Sweep:
         paper: Grid | Sequence[Grid] = (),
         measure: "Sequence[str | Measurement] | Measurement" = (),
         analysis: "str | Experiment" = "loc",
+        neighbours: bool = False,
     ) -> None:
         from pcbias.analysis._claims import experiment
 
         self.name, self.analysis = checked_name(name), experiment.checked(analysis)
-        self._measure = _checked_measurements(measure)
+        self._measure, self._neighbours = _checked_measurements(measure), bool(neighbours)
         if not isinstance(analysis, str):
             _checked_measurements(analysis.measure)
         given = zip(PRESETS, (quick, cpu, overnight, paper), strict=True)
@@ -83,7 +87,7 @@ class Sweep:
         inline: bool = False,
         report: bool = True,
         progress: bool = True,
-        neighbours: bool = True,
+        neighbours: bool | None = None,
         checkpoint_every: float = CHECKPOINT_EVERY,
         patience: float = PATIENCE,
         **settings: object,
@@ -92,14 +96,14 @@ class Sweep:
 
         Further keywords replace the grid's settings, as `--set` does, or give the data's options,
         such as `subsample`. `inline` trains in this process, with no Ray. `report=False` leaves the
-        report and MLflow as they are, and `progress=False` prints nothing. `neighbours=False`
-        leaves out the neighbour search, and so discriminability.
+        report and MLflow as they are, and `progress=False` prints nothing. `neighbours`
+        turns the neighbour search on or off, whatever the sweep wants.
 
         Raises `InputError` for bad input, and `Error` if members could not be stored.
         """
         from pcbias._results import results_of_run
+        from pcbias._run.execution import Execution
         from pcbias._run.progress import python_display
-        from pcbias._run.train import Execution
         from pcbias._sweep.stages import run_stages
 
         limits = {"checkpoint_every": checkpoint_every, "patience": patience}
@@ -210,7 +214,8 @@ def _preset_of(
             raise unknown(f"preset of {each.name}", preset, each._presets)
         label = each._experiment.label
         warn = each.name not in PAPERS  # Those sweeps mean to measure only some conditions.
-        declaration = Declaration(each.name, grids, each.measure, label, warn_of_unsuited=warn)
+        neighbours = each._neighbours or each._experiment.wants_neighbours
+        declaration = Declaration(each.name, grids, each.measure, label, warn, neighbours)
         experiments[declaration] = each._experiment
     return Preset(sweep.name, experiments, Changes(settings, data))
 

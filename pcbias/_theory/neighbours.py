@@ -1,10 +1,9 @@
 """Exact nearest neighbours, with ties that fall the same way on every machine."""
 
 import numpy as np
-from threadpoolctl import threadpool_info, threadpool_limits
 
 _NUDGE = 1e-11  # Of a squared length: far above float64's rounding, and below any real difference.
-_WORK = 1e11  # Multiply-adds in one call to the library, which Ctrl-C must wait for.
+_DISTANCES = 2**22  # The most that are held at once.
 
 
 def tie_breakers(norms: np.ndarray) -> np.ndarray:
@@ -21,20 +20,19 @@ def nearest(x: np.ndarray, most: int, queries: np.ndarray | None = None) -> np.n
 
     With no queries they are the rows of x, and none is its own neighbour.
     """
-    threads = min((pool["num_threads"] for pool in threadpool_info()), default=1)
-    from sklearn.neighbors import NearestNeighbors  # It is slow to import.
-
-    own = queries is None
-    queries = x if queries is None else queries
-    nudges = tie_breakers(np.einsum("nq,nq->n", x, x))
-    search = NearestNeighbors(n_neighbors=min(most + own, len(x)), algorithm="brute")
-    search.fit(np.column_stack([x, np.sqrt(nudges)]))  # The queries are zero in that column.
-    parts = np.array_split(queries, int(len(queries) * len(x) * (x.shape[1] + 100) / _WORK) + 1)
-    with threadpool_limits(threads):  # The import may bring a pool that knows of no limit.
-        padded = (np.pad(part, ((0, 0), (0, 1))) for part in parts)
-        found = np.vstack([search.kneighbors(part, return_distance=False) for part in padded])
-    if not own:
-        return found
-    itself = found == np.arange(len(x))[:, None]
-    itself[:, -1] |= ~itself.any(axis=1)  # Copies of a row may have crowded it out.
-    return found[~itself].reshape(len(x), -1)
+    x = np.asarray(x, np.float64)
+    own, asked = queries is None, x if queries is None else np.asarray(queries, np.float64)
+    norms = np.einsum("nq,nq->n", x, x)
+    halves = (norms + tie_breakers(norms)) / 2
+    most, at_once = min(most, len(x) - own), max(64, _DISTANCES // len(x))
+    found = np.empty((len(asked), most), np.intp)
+    for first in range(0, len(asked), at_once):
+        # Half the squared distances, less the query's own squared length, which changes no order.
+        distances = asked[first : first + at_once] @ x.T
+        np.subtract(halves, distances, out=distances)
+        if own:
+            np.fill_diagonal(distances[:, first:], np.inf)
+        near = np.argpartition(distances, most - 1, axis=1)[:, :most]
+        order = np.take_along_axis(distances, near, axis=1).argsort(axis=1)
+        found[first : first + at_once] = np.take_along_axis(near, order, axis=1)
+    return found

@@ -63,7 +63,7 @@ function examplesView(study, root, paired) {
 function sheetOf(study, examples, ids, found) {
   const [a, b] = found, classOf = i => examples.classes[a.label[i]];
   const column = (key, values) => ({ key, values, title: key.replaceAll("_", " ") });
-  let numbers = Object.entries(a.scores).map(([key, values]) => column(key, values)), shown = ["variability", "confidence"];
+  let numbers = Object.entries({ ...a.scores, ...examples.scores }).map(([key, values]) => column(key, values)), shown = ["variability", "confidence"];
   if (b) {
     const both = key => [column(`${key}_A`, a.scores[key]), column(`${key}_B`, b.scores[key])];
     const change = b.scores.accessibility.map((value, i) => value - a.scores.accessibility[i]);

@@ -225,6 +225,8 @@ def _correlation(predicted: np.ndarray, store: Store, inventory: Inventory, id: 
 
 
 def _compared(selection: Selection) -> Iterator[Row]:
+    if not selection.store.forecasts():  # Or finding the usable members would be wasted.
+        return
     for comparison in comparisons(selection.store, selection.usable, selection.rows):
         yield from comparison.rows
 

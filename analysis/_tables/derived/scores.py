@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._conditions.condition import LEARNING_TABLES
+from pcbias._store.parcel import HasMembers
 from pcbias._store.schemas import SPLITS, Row, stacked, to_array, widened
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS
@@ -156,15 +157,11 @@ def all_scores(store: Store, scope: Scope | None, neighbours: int) -> Iterator[p
 
 
 def condition_scores(
-    store: Store,
-    condition: Row,
-    members: list[int],
-    neighbours: int = NEIGHBOURS,
-    splits: Sequence[str] = SPLITS,
+    store: Store, condition: Row, members: list[int], neighbours: int = NEIGHBOURS
 ) -> dict[str, pa.Table]:
     """One condition's scores, by split."""
     id, data_id = condition["condition"], condition["data_id"]
-    labels, moments = _from_training(store, id, members, splits)
+    labels, moments = _from_training(store, id, members, SPLITS)
     columns = ["split", "example", "name", "class_name", *FROM_DATA[:2], "neighbours_agree"]
     examples = store.table("examples", data_id, columns)
     classes = store.table("datasets", data_id)["classes"][0].values
@@ -195,8 +192,22 @@ def condition_scores(
     return _with_flags(tables, condition) if condition.get("holdout") else tables
 
 
+def training_scores(
+    store: HasMembers, id: str, members: list[int], classes: int, holdout: bool
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The training split's labels, and those of its scores that come from the members alone."""
+    by_split = _from_training(store, id, members, ["train"])
+    labels, moments = by_split[0]["train"], by_split[1]["train"]
+    found = {name: moments[name].mean for name in FROM_TRAINING}
+    if holdout:
+        numbers = pa.array(range(classes))
+        unseen = _from_held_out(store, id, members, "train", labels, numbers, moments["learned"])
+        found |= {name: unseen[name].to_numpy(zero_copy_only=False) for name in FROM_HELD_OUT}
+    return labels, found
+
+
 def _from_training(
-    store: Store, id: str, members: list[int], splits: Sequence[str]
+    store: HasMembers, id: str, members: list[int], splits: Sequence[str]
 ) -> tuple[dict[str, np.ndarray], dict[str, dict[str, Moments]]]:
     """By split: the labels, and each score over the members that trained on an example."""
     labels = {}
@@ -227,7 +238,7 @@ def _from_predictions(correct: np.ndarray) -> dict[str, np.ndarray]:
 
 
 def _from_held_out(
-    store: Store,
+    store: HasMembers,
     id: str,
     members: list[int],
     split: str,

@@ -1,6 +1,7 @@
 """A dataset whose inputs are embeddings. They are computed when first needed, and cached."""
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import itertools
@@ -15,7 +16,7 @@ import numpy as np
 from pcbias._base.environment import cache_folder
 from pcbias._base.errors import Error
 from pcbias._base.words import clock
-from pcbias._data.dataset import Dataset, first_indices
+from pcbias._data.dataset import Dataset, Embed, first_indices
 from pcbias._data.encoders.originals import Originals
 
 if TYPE_CHECKING:
@@ -134,12 +135,16 @@ class EncodedDataset(Dataset):
     def texts(self) -> Sequence[str] | None:
         return self._originals.texts
 
-    def complete(self, say: Callable[[str], object]) -> None:
+    def __getstate__(self) -> dict[str, object]:
+        """For a worker, once it is complete."""
+        state = vars(self) | {k: getattr(self, k) for k in ("x_train", "x_test", "id", "shape")}
+        state["_originals"] = dataclasses.replace(self._originals, fetch=iter)
+        return {key: value for key, value in state.items() if key not in ("_encoder", "_cache")}
+
+    def complete(self, say: Callable[[str], object], elsewhere: Embed | None = None) -> None:
         if "x_train" not in vars(self):
-            x, n = (
-                self._embeddings(len(self._originals.keys), say)[:, :, None, None],
-                len(self.y_train),
-            )
+            x = self._embeddings(len(self._originals.keys), say, elsewhere)[:, :, None, None]
+            n = len(self.y_train)
             vars(self).update(x_train=x[:n], x_test=x[n:])
             vars(self).pop("_encoder", None)
 
@@ -175,22 +180,28 @@ class EncodedDataset(Dataset):
         texts = self.texts
         return np.array(sorted(places, key=lambda i: len(texts[i]) if texts else i), int)
 
-    def _embeddings(self, count: int, say: Callable[[str], object]) -> np.ndarray:
+    def _embeddings(
+        self, count: int, say: Callable[[str], object], elsewhere: Embed | None = None
+    ) -> np.ndarray:
         """Those of the first `count` examples. Each batch is cached as soon as it is made."""
         keys = self._originals.keys[:count]
         found = self._cache.get(keys)
         lacking = self._batched({key: i for i, key in enumerate(keys) if key not in found}.values())
         if len(lacking):
             say(f"Embedding {len(lacking):,} examples with {self._originals.encoder.name}...")
-        examples = self._originals.fetch(lacking)
+        originals, starts = self._originals, range(0, len(lacking), _BATCH)
+        examples = originals.fetch(lacking)
+        batches = (list(itertools.islice(examples, _BATCH)) for _ in starts)
+        embedded: Iterable[np.ndarray] = (self._encoder(batch) for batch in batches)
+        if elsewhere and starts:
+            embedded = elsewhere(originals.encoder, originals.kind, batches, len(starts))
         started = said = time.monotonic()
-        for done in range(0, len(lacking), _BATCH):
+        for done, vectors in zip(starts, embedded, strict=True):
             if done and (now := time.monotonic()) - said > _SAY_EVERY:
                 left, said = (now - started) * (len(lacking) - done) / done, now
                 say(f"{done / len(lacking):4.0%}  {done:,} examples, about {clock(left)} left")
-            vectors = self._encoder(list(itertools.islice(examples, _BATCH))).astype("<f4")
             own = (keys[i] for i in lacking[done : done + _BATCH])
-            new = dict(zip(own, map(np.ndarray.tobytes, vectors), strict=True))
+            new = dict(zip(own, map(np.ndarray.tobytes, vectors.astype("<f4")), strict=True))
             self._cache.put(new)
             found |= new
         return np.stack([np.frombuffer(found[key], "<f4") for key in keys])

@@ -1,5 +1,7 @@
 """How many CPUs and GPUs a cluster has, or its autoscaler can add."""
 
+import dataclasses
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ import yaml
 from ray._private.state import state
 
 from pcbias._base.errors import Error
+from pcbias._run.block import Block
 
 _WAIT_FOR_WORKERS = 600  # Seconds. A lab machine's first start includes installing torch.
 
@@ -21,6 +24,19 @@ class Capacity:
 
     cpus: float
     gpus: float
+    cpus_a_card: float = math.inf  # On the node that has the fewest.
+
+    def spread(self, blocks: list[Block]) -> list[Block]:
+        """The blocks, with shares of a card that leave no card idle while another is shared.
+
+        Ray fills one card before the next. So no more trials may fit on a card than there are
+        blocks and CPUs for on every card.
+        """
+        if not (on_cards := sum(block.gpus > 0 for block in blocks)):
+            return blocks
+        # Ray counts in ten-thousandths, so a share is rounded down to those.
+        least = 10_000 // max(1, int(min(on_cards / self.gpus, self.cpus_a_card))) / 10_000
+        return [dataclasses.replace(b, gpus=max(b.gpus, least)) if b.gpus else b for b in blocks]
 
     def slots(self, gpu_share: float) -> int:
         """How many trials can run at once. Each takes a CPU."""
@@ -39,7 +55,8 @@ def capacity_of(nodes: list[dict[str, float]], config: dict[str, Any]) -> Capaci
         usable = ([r for r in group if r.get("CPU", 0) >= 1] for group in (nodes, growable))
         return max(sum(resources.get(key, 0) for resources in group) for group in usable)
 
-    found = Capacity(total("CPU"), total("GPU"))
+    ratios = (r["CPU"] / r["GPU"] for r in (*nodes, *growable) if r.get("CPU") and r.get("GPU"))
+    found = Capacity(total("CPU"), total("GPU"), min(ratios, default=math.inf))
     if not found.gpus and any(resources.get("GPU") for resources in (*nodes, *growable)):
         raise Error(
             "The cluster's GPUs are on nodes that offer no CPU, and a trial needs one of each. "

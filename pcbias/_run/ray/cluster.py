@@ -1,12 +1,13 @@
 """Joins the Ray cluster that this machine belongs to, or starts a private local one."""
 
 import contextlib
-import importlib
+import importlib.util
 import logging
 import os
 import shutil
 import socket
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -62,7 +63,7 @@ def refuse_temporary_store(location: str) -> None:
         )
 
 
-def load_ray(address: str | None) -> None:
+def _load_ray(address: str | None) -> None:
     """Import Ray, which takes seconds. It reads its environment variables on import."""
     quieten()
     if address is None:
@@ -73,7 +74,7 @@ def load_ray(address: str | None) -> None:
 @contextlib.contextmanager
 def connected(address: str | None, warn: Callable[[str], object]) -> Iterator[None]:
     """Connect to the cluster at that address. With none, start a private one."""
-    load_ray(address)
+    _load_ray(address)
     if _is_connected():  # The caller made that connection, so it stays open.
         yield
         return
@@ -86,8 +87,8 @@ def connected(address: str | None, warn: Callable[[str], object]) -> Iterator[No
             stack.enter_context(node.head(_local_gpus(warn)))
         else:
             stack.callback(ray.shutdown)
-            with node.signals_left_alone():
-                _join(address)
+            with node.signals_left_alone(), _whole_package() as package:
+                _join(address, package)
         yield
 
 
@@ -95,13 +96,26 @@ def _is_connected() -> bool:
     return "ray" in sys.modules and sys.modules["ray"].is_initialized()
 
 
-def _join(address: str) -> None:
+@contextlib.contextmanager
+def _whole_package() -> Iterator[str]:
+    """A copy in the installed shape. In a checkout, the analysis lies beside the package."""
+    found = importlib.util.find_spec("pcbias.analysis")
+    assert found and found.origin
+    with tempfile.TemporaryDirectory() as folder:
+        copy, skipped = Path(folder, "pcbias"), shutil.ignore_patterns("__pycache__")
+        shutil.copytree(_PACKAGE, copy, ignore=skipped)
+        analysis = Path(found.origin).parent
+        shutil.copytree(analysis, copy / "analysis", ignore=skipped, dirs_exist_ok=True)
+        yield str(copy)
+
+
+def _join(address: str, package: str) -> None:
     import ray
 
     try:
         ray.init(
             address,
-            runtime_env={"py_modules": [str(_PACKAGE)]},  # Every worker runs the head's code.
+            runtime_env={"py_modules": [package]},  # Every worker runs the head's code.
             logging_level=logging.ERROR,
             log_to_driver=False,
         )

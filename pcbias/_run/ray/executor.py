@@ -4,11 +4,12 @@ Tune is only the scheduler. What is done is read from the store, and never from 
 """
 
 import contextlib
+import dataclasses
+import functools
 import logging
 import os
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 from unittest.mock import patch
@@ -16,104 +17,98 @@ from unittest.mock import patch
 import ray
 from ray import tune
 from ray.air._internal import usage
-from threadpoolctl import threadpool_limits
 
 from pcbias._base.errors import Error, first_line
 from pcbias._base.interruption import in_background
 from pcbias._base.scratch import scratch_folder
 from pcbias._base.version import code_hash
+from pcbias._data.prepare import preparation_order
 from pcbias._run.block import Block, Message, Spacing, TrialFailure
+from pcbias._run.describe import Describer
 from pcbias._run.ensemble import PlannedEnsemble
+from pcbias._run.execution import Execution, FollowUp
 from pcbias._run.head import Head
 from pcbias._run.prepare import Work
 from pcbias._run.ray.capacity import find_capacity
+from pcbias._run.ray.embedding import embed
+from pcbias._run.ray.helpers import Helpers
+from pcbias._run.ray.inbox import Inbox
 from pcbias._run.ray.sharing import Supply
 from pcbias._run.ray.trial import Job, Trial
 
-Receiver = Callable[[Block, Message], None]
 
-_MOST_WAITING = 4  # Messages that wait to be stored. Each may be large.
-
-
-def train(
-    work: Work,
-    head: Head,
-    joined: bool,
-    checkpoint_every: float,
-    patience: float,
-    meanwhile: Callable[[], object],
-) -> None:
-    """`joined` says that the cluster isn't one that this run started.
-
-    `meanwhile` is further work for the head, once it has prepared every condition's data.
-    """
+def train(work: Work, head: Head, joined: bool, how: Execution, follow_up: FollowUp) -> Work:
+    """`joined` says that the cluster isn't one that this run started."""
     capacity = find_capacity(joined, head.meter.stage, head.warn)
-    blocks, order = work.plan.blocks(work.inventory, capacity.gpus > 0), work.ensembles
+    blocks = capacity.spread(work.plan.blocks(work.inventory, capacity.gpus > 0))
+    if joined:
+        work.embed(functools.partial(embed, capacity, how.patience))
+        work.announce_pcs()
     with contextlib.ExitStack() as stack:
-        supply = stack.enter_context(contextlib.closing(Supply()))
-        prepared = work.arrays()
-        # A user's transform may draw from the global generators, so nothing may run beside it.
-        if own := [i for i, each in enumerate(order, 1) if _has_users_transform(each)]:
-            head.meter.stage("Preparing the data")
-            supply.fill(prepared, own[-1])
+        helpers = Helpers(work.plan.datasets, work.store, capacity.cpus)
+        followers = stack.enter_context(ThreadPoolExecutor(helpers.count))
+        stack.callback(helpers.close)  # This ends any call that a follower is waiting for.
+        describer = Describer(work.preparers, helpers.on)
+        helpers.with_spectra = describer.stored
+        supply = Supply(work.preparers, helpers, describer)
+        stack.callback(supply.close)
+        stack.callback(followers.shutdown, wait=False, cancel_futures=True)
+        head.on_complete = lambda ensemble: followers.submit(follow_up, ensemble, helpers.call)
 
-        def on_the_head() -> None:
-            # On a private Ray the workers have every core, so BLAS gets one thread.
-            with threadpool_limits(None if joined else 1):
-                supply.fill(prepared)
-                meanwhile()
+        remarks: list[str] = []  # Tune's loop has no stdout.
+        display = dataclasses.replace(work.display, say=remarks.append)
+        describe = functools.partial(dataclasses.replace(work, display=display).describe, describer)
+        described = Future[Work]()
+        if work.described:
+            describer.assume_stored(work.plan)
+            described.set_result(work)
+        elif work.needs_rehearsal:
+            described.set_result(describe())
+
+        def beside_training() -> None:
+            if not described.done():
+                described.set_result(describe())
+            described.result().score_examples(how.neighbours, describer)
 
         def job(block: Block, slots: int) -> Job:
             saved = head.checkpoint(block)
             reference = None if saved is None else ray.put(saved)
-            spacing = Spacing(checkpoint_every, min(slots, len(blocks)))
+            spacing = Spacing(how.checkpoint_every, min(slots, len(blocks)))
             return Job(block, supply.shelf, reference, spacing, code_hash())
 
-        preparing = stack.enter_context(in_background(on_the_head))
+        beside = stack.enter_context(in_background(beside_training))
         head.meter.stage("Training")
         while blocks:
             slots = capacity.slots(min((block.gpus for block in blocks if block.gpus), default=0))
-            jobs = [job(block, slots) for block in _as_ready(blocks, order, slots)]
-            with _in_order(head.receive) as receive:
-                tune_pass(jobs, slots, patience, receive, preparing)
+            supply.expect(blocks := _by_inputs(blocks, work.ensembles, slots), slots)
+            with Inbox(head.receive, described, beside) as inbox:
+                tune_pass(
+                    [job(block, slots) for block in blocks], slots, how.patience, inbox, supply
+                )
             blocks = head.take_retries()
-        preparing.result()
+        beside.result()
+        followers.shutdown()
+    for remark in remarks:
+        work.display.say(remark)
+    return described.result()
 
 
-def _has_users_transform(ensemble: PlannedEnsemble) -> bool:
-    return any(call.is_users for call in ensemble.condition.calls("transform"))
+def _by_inputs(blocks: list[Block], order: Sequence[PlannedEnsemble], slots: int) -> list[Block]:
+    """Blocks with equal inputs go together, longest first, so that each input is prepared once.
 
-
-def _as_ready(blocks: list[Block], order: Sequence[PlannedEnsemble], slots: int) -> list[Block]:
-    """Blocks long enough to hold up the end go first. The rest go as their data are prepared."""
-    places = {ensemble.id: i for i, ensemble in enumerate(order)}
-    long = sum(block.seconds for block in blocks) / slots / 10
-    return sorted(blocks, key=lambda b: -b.seconds if b.seconds > long else places[b.ensemble.id])
-
-
-@contextlib.contextmanager
-def _in_order(receive: Receiver) -> Iterator[Receiver]:
-    """Handle messages in order on a thread, so that workers don't wait for the disk."""
-    waiting: deque[Future[None]] = deque()
-
-    def submit(block: Block, message: Message) -> None:
-        while waiting and (waiting[0].done() or len(waiting) >= _MOST_WAITING):
-            waiting.popleft().result()
-        waiting.append(thread.submit(receive, block, message))
-
-    with ThreadPoolExecutor(1) as thread:
-        yield submit
-        for handled in waiting:
-            handled.result()
-
-
-def tune_pass(
-    jobs: list[Job], slots: int, patience: float, receive: Receiver, preparing: Future[object]
-) -> None:
-    """Run the jobs in order. `receive` gets each message, with the block that sent it.
-
-    `preparing` is the head's work on the data. Jobs wait for it, so its failure ends the pass.
+    Inputs with a block that is long enough to hold up the end go before the rest.
     """
+    long = sum(block.seconds for block in blocks) / slots / 10
+    inputs = {e.id: (e.source, repr(preparation_order(e.condition))) for e in order}
+    groups: dict[object, list[Block]] = {key: [] for key in inputs.values()}
+    for block in sorted(blocks, key=lambda block: -block.seconds):
+        groups[inputs[block.ensemble.id]].append(block)
+    ordered = sorted(filter(None, groups.values()), key=lambda own: own[0].seconds <= long)
+    return [block for own in ordered for block in own]
+
+
+def tune_pass(jobs: list[Job], slots: int, patience: float, inbox: Inbox, supply: Supply) -> None:
+    """Run the jobs in order."""
     os.environ.update(
         RAY_CHDIR_TO_TRIAL_DIR="0",  # So that a relative path in a user's code finds its file.
         # Otherwise Tune itself restarts a trial on a drained node, without its newest checkpoint.
@@ -130,7 +125,8 @@ def tune_pass(
         tune.with_parameters(Trial, jobs=jobs),
         lambda trial: tune.PlacementGroupFactory([{"CPU": 1, "GPU": gpus[trial["job"]]}]),
     )
-    callback = TuneCallback([job.block for job in jobs], receive, patience, preparing)
+    callback = TuneCallback([job.block for job in jobs], patience, inbox, supply)
+    supply.top_up()
     with scratch_folder() as scratch:
         tuner = tune.Tuner(
             trainable,
@@ -161,11 +157,8 @@ def tune_pass(
 class TuneCallback(tune.Callback):
     """Removes each message from Tune's result as it arrives, or Tune would keep it in memory."""
 
-    def __init__(
-        self, blocks: list[Block], receive: Receiver, patience: float, preparing: Future[object]
-    ) -> None:
-        self._blocks, self._receive = blocks, receive
-        self._patience, self._preparing = patience, preparing
+    def __init__(self, blocks: list[Block], patience: float, inbox: Inbox, supply: Supply) -> None:
+        self._blocks, self._patience, self._inbox, self._supply = blocks, patience, inbox, supply
         self._running: set[int] = set()
         self._idle_since = time.monotonic()
         self.error: BaseException | None = None
@@ -189,22 +182,28 @@ class TuneCallback(tune.Callback):
         self._deliver(trial, Message(0.0, failure=failure))
 
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
-        if self._preparing.done() and (error := self._preparing.exception()):
-            self.error = error
-            raise error
-        if not self._running and time.monotonic() - self._idle_since > self._patience:
-            self.error = Error(
-                f"No worker has taken a trial for {self._patience:g} seconds. `ray status` shows "
-                "what is pending: check the quota and spot capacity, or raise --patience."
-            )
-            raise self.error
+        with self._keeping_errors():
+            self._supply.top_up()
+            self._inbox.poll()
+            if not self._running and time.monotonic() - self._idle_since > self._patience:
+                raise Error(
+                    f"No worker has taken a trial for {self._patience:g} seconds. `ray status` "
+                    "shows what is pending: check the quota and spot capacity, or raise --patience."
+                )
 
     def _deliver(self, trial: Any, message: Message) -> None:
+        block = self._blocks[trial.config["job"]]
+        with self._keeping_errors():
+            self._inbox.put(block, message)
+        if message.last:
+            self._supply.ended(block)
+            self._running.discard(trial.config["job"])
+            self._idle_since = time.monotonic()
+
+    @contextlib.contextmanager
+    def _keeping_errors(self) -> Iterator[None]:
         try:
-            self._receive(self._blocks[trial.config["job"]], message)
+            yield
         except Exception as error:  # Tune would wrap it in an error of its own.
             self.error = error
             raise
-        if message.last:
-            self._running.discard(trial.config["job"])
-            self._idle_since = time.monotonic()

@@ -10,9 +10,11 @@ from typing import Any
 import ray
 from ray import tune
 
+from pcbias._base.errors import first_line
 from pcbias._base.version import code_hash
 from pcbias._run.block import Block, Message, Spacing, TrialFailure, train_block
 from pcbias._run.ray.sharing import from_shelf
+from pcbias._store.store import Store
 
 _REPORT_EVERY = 2.0  # Seconds.
 
@@ -51,8 +53,10 @@ class Trial(tune.Trainable):
     def _next_message(self) -> Message:
         try:
             return next(self._messages)
-        except ray.exceptions.RayError:  # The cluster's trouble, and not the condition's.
-            raise
+        except ray.exceptions.RayTaskError as error:  # Preparing its data raised this.
+            failure = TrialFailure.of(error.cause)
+        except ray.exceptions.RayError as error:  # The cluster's trouble, and not the condition's.
+            failure = TrialFailure(f"its data were lost: {first_line(error)}", died=True)
         except _Unfit as error:
             failure = TrialFailure(f"The worker on {platform.node()} {error}", unfit=True)
         except Exception as error:
@@ -69,11 +73,18 @@ def _train(job: Job) -> Iterator[Message]:
             f"has code {code_hash()}, and the sweep began on {job.code}. "
             "Run the same command to go on with the new code."
         )
-    device = _device(job.block)  # First, so that torch loads while the head prepares the data.
-    ensemble = job.block.ensemble
+    device = _device(job.block)  # First, so that torch loads while the data are prepared.
+    block, ensemble = job.block, job.block.ensemble
     data = from_shelf(job.shelf, ensemble.id) if ensemble.data else None
+    if ensemble.data and data is None:
+        yield Message(1.0, ruled_out=True)
+        return
     saved = None if job.checkpoint is None else ray.get(job.checkpoint)
-    yield from train_block(job.block, data, device, saved, job.spacing, _REPORT_EVERY)
+    for message in train_block(block, data, device, saved, job.spacing, _REPORT_EVERY):
+        if message.results:
+            results = Store.encoded(message.results, ensemble.members)
+            message = dataclasses.replace(message, results=results)
+        yield message
 
 
 def _device(block: Block) -> str:

@@ -23,9 +23,9 @@ from pcbias.analysis._tables.members import (
     each_member,
     each_seen,
     early_answers,
+    epoch_ends,
     read_curves,
     read_labels,
-    steps_per_epoch,
 )
 
 _MOST_EPOCHS = 24  # LOC so far and κ are computed at this many epochs at most.
@@ -76,7 +76,8 @@ class Summary:
 
 def summarise(store: HasMembers, inventory: Inventory, id: str, condition: Condition) -> Summary:
     members = inventory.measured(id, LEARNING_TABLES)
-    epochs = condition.epochs
+    steps = epoch_ends(store, id, members)
+    epochs = len(steps) - 1
     sampled = np.arange(1, epochs + 1)
     if epochs > _MOST_EPOCHS:
         sampled = log_spaced(epochs, _MOST_EPOCHS)
@@ -86,8 +87,8 @@ def summarise(store: HasMembers, inventory: Inventory, id: str, condition: Condi
     total, seen_by, right = np.zeros((), np.int64), np.zeros((), np.int64), np.zeros(())
     masks = each_seen(store, id, members) if condition.holdout else itertools.repeat(None)
     early = early_answers(store, id, members, _early_tables(inventory, id, members))
-    answers, per_epoch = Answers(len(members)), steps_per_epoch(store, id, members)
-    ends = {(epoch, per_epoch and epoch * per_epoch): epoch for epoch in [0, *sampled.tolist()]}
+    answers = Answers(len(members))
+    ends = {(epoch, steps[epoch]): epoch for epoch in [0, *sampled.tolist()]}
     for split, member in each_member(store, "predictions", id, members, ["correct"]):
         seen = next(masks) if split == "train" else None
         correct = member["correct"] if seen is None else member["correct"] & seen  # [epochs + 1, n]

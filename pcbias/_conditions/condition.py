@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import cos, pi
+from math import ceil, cos, pi
 from typing import Any
 
 from pcbias._base.errors import InputError, unknown
@@ -104,7 +104,15 @@ class Condition:
         0.0, NON_NEGATIVE, "Weight decay, on weight matrices and filters"
     )
     batch_size: int = _general(100, COUNT, "Examples in each step")
-    epochs: int = _general(10, COUNT, "Passes over the training split")
+    epochs: int = _general(10, COUNT, "Passes over the training split", when=lambda c: not c.steps)
+    steps: int = _general(
+        0,
+        COUNT,
+        "Updates of the weights, in place of epochs",
+        when=lambda c: c.steps,
+        instead_of="epochs",
+        exclusive=True,
+    )
     precision: str = _general(
         "float32",
         choice("float32", "float64", "tf32", "bfloat16"),
@@ -196,8 +204,8 @@ class Condition:
 
     def changed(self) -> dict[str, Value]:
         """The settings that apply and aren't at their defaults."""
-        found = self._settings.items()
-        return {k: v for k, v in found if k not in SETTINGS or v != SETTINGS[k].default}
+        own, found = self.part("model").unstated, self._settings.items()
+        return {k: v for k, v in found if k not in SETTINGS or v != own.get(k, SETTINGS[k].default)}
 
     def identity(self, data_id: str) -> str:
         """The condition's id on the dataset with this fingerprint."""
@@ -214,7 +222,8 @@ class Condition:
     @property
     def seeded_by(self) -> dict[str, Value]:
         """Conditions on one dataset share their networks if these settings are equal."""
-        return {k: v for k, v in self.changed().items() if k not in _SAME_NETWORKS}
+        same = (*_SAME_NETWORKS, "steps") if self.classifier else _SAME_NETWORKS
+        return {k: v for k, v in self.changed().items() if k not in same}
 
     def part(self, kind: str) -> Any:
         """Its model, loss or optimiser. Asking what that can do needs no torch or user's code."""
@@ -248,14 +257,14 @@ class Condition:
         if self.precision == "tf32" and not on_gpu:
             raise InputError("precision=tf32 needs a GPU. On a CPU, use --set precision=float32.")
 
-    def lr_at(self, step: int, per_epoch: int) -> float:
-        """The learning rate once `step` steps have been taken."""
+    def lr_at(self, step: int, total: int) -> float:
+        """The learning rate once `step` of the run's `total` steps have been taken."""
         rate = self.lr * self.lr_decay ** -(step // self.lr_decay_every)
         if step < self.warmup:
             return rate * (step + 1) / self.warmup
         if self.schedule == "steps":
             return rate
-        passed = (step - self.warmup) / max(1, self.epochs * per_epoch - self.warmup)
+        passed = (step - self.warmup) / max(1, total - self.warmup)
         return rate * (1 - passed if self.schedule == "linear" else (1 + cos(pi * passed)) / 2)
 
     @property
@@ -267,6 +276,12 @@ class Condition:
         for call in self.calls("sampler"):
             examples = call.part.rows_seen(self, examples)
         return examples
+
+    def length(self, examples: int) -> tuple[int, int]:
+        """A classifier's epochs and steps on so many training examples, whichever was given."""
+        per_epoch = ceil(self.rows_seen(examples) / self.batch_size)
+        steps = self.steps or self.epochs * per_epoch
+        return ceil(steps / per_epoch), steps
 
     def fills_a_batch(self, examples: int) -> bool:
         """Whether an epoch's rows run out part of the way through a batch."""

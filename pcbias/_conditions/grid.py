@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._conditions.catalogue import built_in
+from pcbias._conditions.catalogue import built_in, part_named
 from pcbias._conditions.condition import CHOOSERS, KINDS, SETTINGS, Condition, parse
 from pcbias._conditions.data import Data
 from pcbias._conditions.part import Part
@@ -114,7 +114,8 @@ def _expanded(
     each_grid, size = [], 0
     for grid in grids:
         kept = changes.keep_synthetic and grid._axes["dataset"] == [_SYNTHETIC]
-        replaced = {key for pair in _exclusive() if given.keys() & pair for key in pair}
+        pairs = _exclusive(*(grid._axes | given).get("model", [Condition.model]))
+        replaced = {key for pair in pairs if given.keys() & pair for key in pair}
         own = {key: values for key, values in grid._axes.items() if key not in replaced}
         axes = _resolved(own | given | ({"dataset": [_SYNTHETIC]} if kept else {}), capture)
         each_grid.append((axes, {} if kept else changes.data))
@@ -148,7 +149,7 @@ def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
             point[kind], own = point[kind]
             parameters |= own
     condition = Condition.of(parameters, **point)
-    for first, second in _exclusive():
+    for first, second in _exclusive(condition.part("model")):
         if first in point and second in point and second in condition.changed():
             raise InputError(
                 f"{first} and {second} say the same thing in two ways. Give one, or put each in a "
@@ -159,9 +160,13 @@ def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
     return Request(data if condition.uses_data else None, condition, members, frozenset(point))
 
 
-@functools.cache
-def _exclusive() -> list[tuple[str, str]]:
-    return [(setting.instead_of, key) for key, setting in SETTINGS.items() if setting.exclusive]
+@functools.lru_cache(maxsize=32)
+def _exclusive(*models: Any) -> list[tuple[str, str]]:
+    """The settings that say one thing in two ways. Deep LDA has `steps`, but no `epochs`."""
+    parts: list[Any] = [part_named("model", m) if isinstance(m, str) else m for m in models]
+    in_epochs = any("epochs" in part.takes for part in parts)
+    found = ((setting.instead_of, key) for key, setting in SETTINGS.items() if setting.exclusive)
+    return [pair for pair in found if in_epochs or pair[0] != "epochs"]
 
 
 def checked_name(name: str) -> str:

@@ -57,7 +57,7 @@ class PlannedMeasurement:
     def disk(self, sizes: Sizes) -> float:
         """Bytes for one member, over the whole run."""
         c, probe = sizes.condition, self._class
-        readings = probe.cadence_under(c, self.cadence).count(c.epochs, sizes.steps)
+        readings = probe.cadence_under(c, self.cadence).count(*c.length(sizes.data.train))
         return readings * probe.bytes_per_reading(sizes)
 
     @property

@@ -16,6 +16,7 @@ from pcbias._conditions.user_code.calling import seeded
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._cadence import LAST, Cadence, Moment
+from pcbias._measurements._timetable import Timetable
 from pcbias._store.schemas import STEP_KEYS, build
 
 if TYPE_CHECKING:
@@ -55,8 +56,6 @@ class Sizes(Protocol):
     @property
     def data(self) -> Outline: ...
     @property
-    def steps(self) -> int: ...
-    @property
     def weight_bytes(self) -> float: ...
 
 
@@ -68,7 +67,7 @@ class Setup:
     data: Prepared
     x: dict[str, "Tensor"]
     y: dict[str, "Tensor"]
-    steps_per_epoch: int
+    timetable: Timetable
     members: Sequence[int]
     networks: Sequence["nn.Module"]  # As users know them. They share the stack's weights.
     diverged: Mapping[int, str]  # By member. Training adds to it at the end of each epoch.
@@ -77,12 +76,8 @@ class Setup:
     seen: np.ndarray | None = None  # Under `holdout`: whether each member trains on a row [M, n].
 
     @property
-    def last_step(self) -> int:
-        return self.steps_per_epoch * self.condition.epochs
-
-    def moment(self, step: int) -> Moment:
-        finished, since = divmod(step, self.steps_per_epoch)
-        return Moment(finished + (since > 0), step, since == 0, step == self.last_step)
+    def last(self) -> Moment:
+        return self.timetable.moment(self.timetable.steps)
 
     def one_hot(self) -> "Tensor":
         """The training labels [n, K], in float64."""

@@ -94,7 +94,9 @@ class SnapshotProbe(Probe):
         self._faults: dict[int, InputError] = {}  # By row, in this epoch.
 
     def rehearse(self, stack: Stack) -> None:
-        self._call(0, self._setup.moment(self._setup.last_step if self._cadence == LAST else 0))
+        self._call(
+            0, self._setup.last if self._cadence == LAST else self._setup.timetable.moment(0)
+        )
 
     def observe(self, moment: Moment, stack: Stack) -> None:
         """A diverging member's weights may be NaN, and the function may fail on them.

@@ -15,6 +15,7 @@ from pcbias._measurements._cadence import LOG_STEPS, Cadence, Moment
 from pcbias._measurements._declaration import measurement
 from pcbias._measurements._probe import Columns, Probe, Setup, Sizes, Stack
 from pcbias._measurements._stored import exploded
+from pcbias._measurements._timetable import Timetable
 from pcbias._store.meanings import list_of
 from pcbias._store.schemas import per_step
 
@@ -23,16 +24,17 @@ _MOST = 10  # Records.
 _WIDEST = 2.5  # The greatest ratio between the steps of two records.
 
 
-def early_steps(condition: Condition, per_epoch: int) -> list[int]:
+def early_steps(condition: Condition, timetable: Timetable) -> list[int]:
     """As many steps as add under a tenth to the time of training, and none that ends an epoch.
 
     A record is a pass over the training split. That is a quarter of an epoch's work in a non-linear
     network, and a sixth or less in a linear one, whose layers are multiplied together first.
     """
-    count = min(_MOST, condition.epochs // (2 if condition.linear else 3))
+    per_epoch = timetable.steps_in(1)
+    count = min(_MOST, timetable.epochs // (2 if condition.linear else 3))
     last = max(1, per_epoch * (1.5 if count > _MOST / 2 else 1 / _WIDEST))
     steps = np.geomspace(max(1, last / _WIDEST ** (count - 1)), last, count).round().astype(int)
-    return [step for step in sorted(set(steps.tolist())) if step % per_epoch]
+    return sorted(set(steps.tolist()) - set(timetable.ends))
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class EarlyPredictions(Probe):
 
     def __init__(self, setup: Setup, cadence: Cadence) -> None:
         if cadence == LOG_STEPS:  # A sweep that asks for the table must get a row.
-            steps = early_steps(setup.condition, setup.steps_per_epoch) or [0]
+            steps = early_steps(setup.condition, setup.timetable) or [0]
             cadence = _AtSteps("steps", "log", frozenset(steps))
         super().__init__(setup, cadence)
 

@@ -82,7 +82,7 @@ class Evolution(Probe):
         eq4, eq5 = self._carried["eq4"], self._carried["eq5"]
         terms = zip(self._scales.beta, above(stack.layers()), strict=True)
         a = torch.stack([float(beta) * s @ s.mT for beta, s in terms]).sum(0).double()
-        lr = self._setup.condition.lr_at(moment.step, self._setup.steps_per_epoch)
+        lr = self._setup.condition.lr_at(moment.step, self._setup.timetable.steps)
         self._carried = {
             "eq4": eq4 - lr * self._scales.gain * (self._d * eq4 - self._m),
             "eq5": eq5 - lr * a @ (self._d * eq5 - self._m),

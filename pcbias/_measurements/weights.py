@@ -37,7 +37,7 @@ class Weights(Probe):
             yield {"states": [{k: t.to("cpu", copy=True) for k, t in s.items()} for s in states]}
 
     def table(self, rows: list[int], keys: Keys) -> pa.Table:
-        last = self._setup.moment(self._setup.last_step)
+        last = self._setup.last
         states = [_tensors(network) for network in self._setup.networks]
         records = [*self._records, {"epoch": last.epoch, "step": last.step, "states": states}]
         found = [

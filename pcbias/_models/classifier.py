@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 TRAINING = frozenset(
     {"sampler", "flip", "crop", "loss", "optimizer", "weight_decay", "epochs", "precision", "seed"}
-    | {"lr", "schedule", "warmup", "lr_decay", "lr_decay_every", "convergence_every"}
+    | {"steps", "lr", "schedule", "warmup", "lr_decay", "lr_decay_every", "convergence_every"}
 )
 _MULTIPLY_ADDS_PER_SECOND = 2e10
 # Ten members lie in one file. A block that divides ten or is made of tens leaves whole files.
@@ -127,7 +127,11 @@ class ClassifierCost(Cost):
 
     @property
     def steps(self) -> int:
-        return self.condition.epochs * self.steps_per_epoch
+        return self.condition.length(self.data.train)[1]
+
+    @property
+    def epochs(self) -> int:
+        return self.condition.length(self.data.train)[0]
 
     @property
     def seconds(self) -> float:
@@ -138,8 +142,9 @@ class ClassifierCost(Cost):
             vectors = min(data.classes + 2 * c.dense, c.batch_size)
             work = 3 * forward * vectors * steps + 40 * data.train * math.prod(data.shape)
         else:
-            work = forward * (4 * data.train + data.test) + 30 * parameters * steps
-        return c.epochs * (work / _MULTIPLY_ADDS_PER_SECOND + 2e-5 * steps)
+            passes = 3 * c.rows_seen(data.train) + data.train + data.test
+            work = forward * passes + 30 * parameters * steps
+        return self.epochs * (work / _MULTIPLY_ADDS_PER_SECOND + 2e-5 * steps)
 
     @property
     def memory(self) -> float:
@@ -171,7 +176,7 @@ class ClassifierCost(Cost):
     @property
     def prediction_bytes(self) -> float:
         """A bit for each example and epoch, and for up to ten early steps."""
-        return (self.condition.epochs + 11) * (self.data.train + self.data.test) / 8
+        return (self.epochs + 11) * (self.data.train + self.data.test) / 8
 
     def stack(self, on_gpu: bool) -> int:
         return 1

@@ -114,6 +114,8 @@ class Model(Part):
     # The general settings and the kinds of part that apply to it, besides those of the data.
     takes: frozenset[str] = frozenset()
     recipe: Mapping[str, Value] = field(default_factory=dict)  # Defaults of its own.
+    # Values that its ids leave out, where those aren't the settings' own defaults.
+    unstated: Mapping[str, Value] = field(default_factory=dict)
     # Its settings in their stored form, where they can be given in several.
     normalised: Callable[[dict[str, Any]], dict[str, Any]] = lambda settings: settings
     cost: Callable[[Condition, Outline | None], Cost] = lambda *_: NotImplemented

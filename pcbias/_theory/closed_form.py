@@ -108,7 +108,7 @@ class _Descent:
         return steps
 
     def _factor(self, step: int) -> np.ndarray:
-        factor = 1 - self.condition.lr_at(step, self.per_epoch) * self.rates
+        factor = 1 - self.condition.lr_at(step, self.condition.epochs * self.per_epoch) * self.rates
         return np.maximum(factor, 0) if self.saturates else factor
 
 

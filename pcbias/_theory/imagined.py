@@ -138,7 +138,8 @@ def follow(
     worn, clock = mobility.wear(spectrum.astype(np.float64)), 0.0
     for epoch in range(c.epochs):
         rates = [
-            c.lr_at(epoch * per_epoch + s, per_epoch) / (1 - c.momentum) for s in range(per_epoch)
+            c.lr_at(epoch * per_epoch + s, c.epochs * per_epoch) / (1 - c.momentum)
+            for s in range(per_epoch)
         ]
         for start, end in itertools.pairwise(_marks(epoch)):
             errors, curvature = _errors(logits[:, :, :n], targets[:, :n], softmax)

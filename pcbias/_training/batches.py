@@ -1,5 +1,6 @@
 """An epoch's batches, gathered and augmented on the device that holds the data."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -25,17 +26,16 @@ class Batches:
         self._x, self._y, self._classes, self._shape = x, y, data.classes, data.shape
         self._condition, self._order = condition, order
         self._augmented = condition.flip or condition.crop > 0
-        self._batch = min(condition.batch_size, order.size)
-        self._size = order.steps(self._batch) * self._batch
 
     def rows(self, epoch: int, seeds: Sequence[Seeds]) -> np.ndarray:
         """Each member's order [M, rows]."""
-        return np.stack([np.resize(self._order.rows(each, epoch), self._size) for each in seeds])
+        size = math.prod(self._sizes(epoch))
+        return np.stack([np.resize(self._order.rows(each, epoch), size) for each in seeds])
 
     def epoch(self, epoch: int, seeds: Sequence[Seeds]) -> Iterator[tuple[Tensor, Tensor]]:
         """Inputs [M, B, q] and targets [M, K, B]. Each batch overwrites the last."""
         x, members = self._x, len(seeds)
-        if self._size == self._batch and self._order.each_row_once and not self._augmented:
+        if self._sizes(epoch)[0] == 1 and self._order.each_row_once and not self._augmented:
             # A full batch needs no shuffling, so use the data in place.
             yield x.expand(members, -1, -1), self._one_hot(self._y[None]).expand(members, -1, -1)
         else:
@@ -44,9 +44,12 @@ class Batches:
     def draw(self, epoch: int, seeds: Sequence[Seeds]) -> dict[str, Tensor]:
         """What is random in an epoch: `rows` [steps, M, B], and any `moves` [steps, M, B, 3]."""
         c, drawn = self._condition, {"rows": self.rows(epoch, seeds)}
+        steps, batch = self._sizes(epoch)
         if self._augmented:
-            drawn["moves"] = np.stack([s.moves(epoch, self._size, c.flip, c.crop) for s in seeds])
-        return {name: self._by_step(values) for name, values in drawn.items()}
+            drawn["moves"] = np.stack(
+                [s.moves(epoch, steps * batch, c.flip, c.crop) for s in seeds]
+            )
+        return {name: self._by_step(values, batch) for name, values in drawn.items()}
 
     def gather(self, rows: Tensor, moves: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """The batches of any of the steps that `draw` gave. It never waits for the device."""
@@ -63,8 +66,14 @@ class Batches:
     def _one_hot(self, y: Tensor) -> Tensor:
         return self._x.new_zeros(len(y), self._classes, y.shape[1]).scatter_(1, y[:, None], 1)
 
-    def _by_step(self, values: np.ndarray) -> Tensor:
-        steps = values.reshape(len(values), -1, self._batch, *values.shape[2:]).swapaxes(0, 1)
+    def _sizes(self, epoch: int) -> tuple[int, int]:
+        """A whole epoch's steps, and the rows in each."""
+        rows = self._order.size_in(epoch)
+        batch = min(self._condition.batch_size, rows)
+        return math.ceil(rows / batch), batch
+
+    def _by_step(self, values: np.ndarray, batch: int) -> Tensor:
+        steps = values.reshape(len(values), -1, batch, *values.shape[2:]).swapaxes(0, 1)
         return torch.from_numpy(np.ascontiguousarray(steps)).to(self._x.device)
 
 

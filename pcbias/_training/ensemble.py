@@ -1,5 +1,6 @@
 """Trains a block of members under one condition."""
 
+import dataclasses
 import io
 import time
 import warnings
@@ -15,6 +16,7 @@ from pcbias._conditions.condition import Condition
 from pcbias._data.prepare import Prepared
 from pcbias._measurements._declaration import PlannedMeasurement, find_measurement
 from pcbias._measurements._probe import Keys, Probe, Setup
+from pcbias._measurements._timetable import Timetable
 from pcbias._measurements.early_predictions import EARLY, early_steps
 from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
@@ -45,20 +47,21 @@ class Ensemble:
         measurements: Sequence[PlannedMeasurement] = (),
     ) -> None:
         self._started = time.perf_counter()
-        self._condition, self._id = condition, condition.identity(data.data_id)
+        self._id = condition.identity(data.data_id)
         self._members, self._device = list(members), torch.device(device)
         self._seeds = [Seeds(condition.entropy(data.data_id), member) for member in members]
         apply_precision(condition, self._device)
         set_up_process()
+        order = order_for(condition, data.y_train, data.copies)
+        self._timetable = Timetable.of(condition, order.size_in)
+        # Under `steps`, its epochs are those that it comes to. They are no part of its id.
+        self._condition = condition = dataclasses.replace(condition, epochs=self._timetable.epochs)
         model = condition.part("model")
         networks = [
             model.build(condition, data.shape, data.classes, seeds.initialisation(), device)
             for seeds in self._seeds
         ]
         self.learner = fastest_step(networks, condition, data, self._device)
-        order = order_for(condition, data.y_train, data.copies)
-        self._steps_per_epoch = order.steps(condition.batch_size)
-        self._last_step = self._steps_per_epoch * condition.epochs
 
         self._x = {"train": self._tensor(data.x_train), "test": self._tensor(data.x_test)}
         labels = {"train": self._tensor(data.y_train), "test": self._tensor(data.y_test)}
@@ -79,7 +82,7 @@ class Ensemble:
             data,
             self._x,
             labels,
-            self._steps_per_epoch,
+            self._timetable,
             self._members,
             [on_examples(network) for network in networks],
             self._diverged,
@@ -87,7 +90,7 @@ class Ensemble:
             seen["train"],
         )
         self._probes = {m.name: m.probe(self._setup) for m in measurements if m.probe}
-        if EARLY not in self._probes and early_steps(condition, self._steps_per_epoch):
+        if EARLY not in self._probes and early_steps(condition, self._timetable):
             early = find_measurement(EARLY)
             self._probes[EARLY] = early.probe(self._setup, early.cadence)
         self._epoch = 0
@@ -95,7 +98,8 @@ class Ensemble:
 
     def __iter__(self) -> Iterator[float]:
         """Train, and yield the share of the work that is done after steps and after each epoch."""
-        step = self._epoch * self._steps_per_epoch
+        ends = self._timetable.ends
+        step = ends[self._epoch]
         if step == 0:
             self._seed(0)
             self._record_epoch(0)
@@ -103,13 +107,13 @@ class Ensemble:
             self.between_epochs = False
             self._seed(self._epoch + 1)
             for step in self._train_epoch():
-                if step % self._steps_per_epoch:  # The last waits until divergence is known.
+                if step < ends[self._epoch + 1]:  # The last waits until divergence is known.
                     self._observe(step)
-                yield step / self._last_step
+                yield step / ends[-1]
             self._epoch += 1
             self._record_epoch(self._epoch)
             self.between_epochs = True
-            yield step / self._last_step
+            yield step / ends[-1]
 
     def rehearse(self) -> None:
         """Try the measurements on the untrained networks."""
@@ -151,31 +155,32 @@ class Ensemble:
 
     def _train_epoch(self) -> Iterator[int]:
         """Yields the steps taken so far, at least wherever a probe reads the networks."""
-        c, epoch, length = self._condition, self._epoch + 1, self._steps_per_epoch
-        first = self._epoch * length
-        rates = [c.lr_at(first + step, length) for step in range(length)]
+        c, epoch, timetable = self._condition, self._epoch + 1, self._timetable
+        first, length = timetable.ends[self._epoch], timetable.steps_in(epoch)
+        rates = [c.lr_at(first + step, timetable.steps) for step in range(length)]
         if self._replay:
             self._replay.start(epoch, self._seeds, rates)
-            for _, stop in self._stretches(first):
+            for _, stop in self._stretches(first, length):
                 self._replay.run_until(stop)
                 yield first + stop
         elif isinstance(self.learner, GathersRows):
             rows = self._batches.rows(epoch, self._seeds)
-            for start, stop in self._stretches(first):
+            for start, stop in self._stretches(first, length):
                 own = rows[:, start * c.batch_size : stop * c.batch_size]
                 self.learner.take_steps(self._x["train"], self._y, own, rates[start:stop])
                 yield first + stop
         else:
-            for step, batch in enumerate(self._batches.epoch(epoch, self._seeds)):
+            batches = self._batches.epoch(epoch, self._seeds)
+            for step, batch in zip(range(length), batches, strict=False):
                 self.learner.step(*batch, rates[step])
                 yield first + step + 1
 
-    def _stretches(self, first: int) -> Iterator[tuple[int, int]]:
+    def _stretches(self, first: int, length: int) -> Iterator[tuple[int, int]]:
         """Cuts the epoch that follows step `first` into stretches that no probe interrupts."""
         start = 0
-        for stop in range(1, self._steps_per_epoch + 1):
-            read = any(p.needs(self._setup.moment(first + stop)) for p in self._probes.values())
-            if read or stop in (self._steps_per_epoch, start + _MOST_STEPS):
+        for stop in range(1, length + 1):
+            read = any(p.needs(self._timetable.moment(first + stop)) for p in self._probes.values())
+            if read or stop in (length, start + _MOST_STEPS):
                 yield start, stop
                 start = stop
 
@@ -187,12 +192,12 @@ class Ensemble:
 
     def _tables(self, rows: list[int]) -> dict[str, pa.Table]:
         keys = Keys(self._id, [self._members[row] for row in rows])
-        tables = learning_tables(self._recorders.values(), rows, keys, self._steps_per_epoch)
+        tables = learning_tables(self._recorders.values(), rows, keys, self._timetable.ends)
         return tables | {name: probe.table(rows, keys) for name, probe in self._probes.items()}
 
     def _observe(self, step: int) -> None:
         for probe in self._probes.values():
-            probe.observe(self._setup.moment(step), self.learner)
+            probe.observe(self._timetable.moment(step), self.learner)
 
     def _record_epoch(self, epoch: int) -> None:
         softmax = self._condition.part("loss").softmax
@@ -203,7 +208,7 @@ class Ensemble:
         for row in np.flatnonzero(~(np.abs(loss) < BLOW_UP * np.maximum(np.abs(first), 1.0))):
             reason = f"train loss was {loss[row]:.3g} after epoch {epoch}"
             self._diverged.setdefault(self._members[row], reason)
-        self._observe(epoch * self._steps_per_epoch)
+        self._observe(self._timetable.ends[epoch])
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         with warnings.catch_warnings():  # Ray's arrays are read-only, and we only read them.

@@ -4,7 +4,7 @@ Each recorder keeps arrays whose first axis is the member, and makes rows of the
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -91,7 +91,7 @@ class SplitRecorder:
         self._sums, self._el2n = (each.to(self._y.device) for each in state[2:])
 
     def tables(
-        self, rows: list[int], keys: Keys, steps_per_epoch: int | None
+        self, rows: list[int], keys: Keys, ends: Sequence[int] | None
     ) -> dict[str, pa.Table]:
         members, records, n = len(rows), self._records, len(self._y)
         predictions, accuracy, accessibility = [], [], []
@@ -124,7 +124,7 @@ class SplitRecorder:
                 "curves",
                 len(epoch),
                 **by_epoch,
-                step=steps_per_epoch and epoch * steps_per_epoch,
+                step=ends and np.take(ends, epoch),
                 loss=self.losses.T[rows].ravel(),
                 accuracy=np.concatenate(accuracy),
             ),
@@ -158,8 +158,8 @@ class SplitRecorder:
 
 
 def learning_tables(
-    recorders: Iterable[SplitRecorder], rows: list[int], keys: Keys, steps_per_epoch: int | None
+    recorders: Iterable[SplitRecorder], rows: list[int], keys: Keys, ends: Sequence[int] | None
 ) -> dict[str, pa.Table]:
-    """The tables of all the splits together. A user's own loop has no known steps."""
-    splits = [recorder.tables(rows, keys, steps_per_epoch) for recorder in recorders]
+    """The tables of all the splits together. `ends` has each epoch's last step, if it is known."""
+    splits = [recorder.tables(rows, keys, ends) for recorder in recorders]
     return {name: pa.concat_tables(split[name] for split in splits) for name in splits[0]}

@@ -73,7 +73,7 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "imbalance": 0.0,
         "activation": "none",
         "solver": "descent",
-        "steps": 2000,
+        "steps": 0,
     }
     assert pinned == {key: setting.default for key, setting in SETTINGS.items()}
 

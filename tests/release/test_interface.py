@@ -74,6 +74,8 @@ def test_a_wide_spread_of_conditions_keep_their_ids():
         # The release let `widths` set the depth of a model that has no widths.
         if settings["model"] == "diagonal" and "widths" in settings:
             settings |= {"depth": 3}
+        if settings["model"] != "diagonal":  # It ignored a classifier's `steps`.
+            settings.pop("steps", None)
         # Its default strength is now the top band's alone.
         grid = Grid(**{"amplify_strength": 10} | settings)
         assert ids_under_numerics_1(Sweep("s", quick=grid)) == ids, settings

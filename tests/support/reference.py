@@ -53,11 +53,13 @@ def plain_loop(c, data, member, own_loss=None):
     else:
         optimiser = torch.optim.SGD(groups, lr=c.lr, momentum=c.momentum)
     schedule = torch.optim.lr_scheduler.StepLR(optimiser, c.lr_decay_every, 1 / c.lr_decay)
+    left = c.steps or -(-len(data.y_train) // c.batch_size) * c.epochs
     if c.schedule != "steps" or c.warmup:
-        schedule = _torchs_schedule(optimiser, c, -(-len(data.y_train) // c.batch_size) * c.epochs)
+        schedule = _torchs_schedule(optimiser, c, left)
     x, y = torch.tensor(data.x_train), torch.tensor(data.y_train)
     history = [network.eval()(x.clone()).detach()]
-    for epoch in range(1, c.epochs + 1):
+    while left:
+        epoch = len(history)
         torch.manual_seed(seeds.dropout(epoch))
         order = torch.tensor(seeds.order(epoch, len(x)))
         if len(x) > c.batch_size:
@@ -80,6 +82,8 @@ def plain_loop(c, data, member, own_loss=None):
             loss.backward()
             optimiser.step()
             schedule.step()
+            if not (left := left - 1):
+                break
         history.append(network.eval()(x.clone()).detach())
     return torch.stack(history)
 

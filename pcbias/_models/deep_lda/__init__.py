@@ -120,11 +120,11 @@ DIAGONAL = Model(
         "solver": Setting(
             "descent", choice("descent", "flow"), "Deep LDA's gradient descent, or its flow"
         ),
-        "steps": Setting(2000, COUNT, "Deep LDA's steps of descent"),
     },
     listed_before="seed",
-    takes=frozenset({"lr", "seed"}),
-    recipe={"lr": 0.005, "batch_size": FULL_BATCH},
+    takes=frozenset({"lr", "steps", "seed"}),
+    recipe={"lr": 0.005, "batch_size": FULL_BATCH, "steps": 2000},
+    unstated={"steps": 2000},
     check=_check,
     cost=DiagonalCost,
     extras=_extras,

@@ -4,7 +4,6 @@ An epoch is a fresh permutation of the rows. A sampler takes that order, or the 
 before it has made, and the `Examples`. It returns another order.
 """
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -38,9 +37,9 @@ class Examples:
 
 
 class Order(ABC):
-    """Every member and epoch gets `size` rows, so that members can be stacked."""
+    """In any one epoch, every member gets the same number of rows, so that they can be stacked."""
 
-    size: int
+    size: int  # Of an epoch.
     each_row_once = False  # If so, a full batch is the data as they lie.
 
     @abstractmethod
@@ -51,8 +50,8 @@ class Order(ABC):
         """Whether each member ever trains on each row, as [M, n]. None if they all do."""
         return None
 
-    def steps(self, batch_size: int) -> int:
-        return math.ceil(self.size / batch_size)
+    def size_in(self, epoch: int) -> int:
+        return self.size
 
 
 class Permutation(Order):

@@ -53,7 +53,8 @@ def fuses(c: Condition, classes: int, examples: int) -> bool:
     parts = c.dense and c.part("loss").closed_form and c.part("optimizer").plain(c)
     plain = parts and _in_class_space(c, classes) and not (c.bias or c.flip or c.crop)
     small = max(classes, c.depth) <= _MOST_FUSED and c.batch_size < examples
-    return plain and small and c.epochs * examples >= _FEWEST_FUSED_STEPS * c.batch_size
+    steps = c.steps or c.epochs * examples / c.batch_size
+    return plain and small and steps >= _FEWEST_FUSED_STEPS
 
 
 def replays(c: Condition, examples: int, device: "torch.device", steps: int = 1) -> bool:

@@ -40,7 +40,8 @@ class Replay:
             finite = [representable(rate, dtype) for rate in rates]
             by_step["rates"] = torch.tensor(finite, dtype=dtype, device="cuda")
         for name, values in by_step.items():
-            self._by_step.setdefault(name, values).copy_(values)
+            # Under `steps`, the last epoch may have fewer rates than the first.
+            self._by_step.setdefault(name, values)[: len(values)].copy_(values)
         self._counter.zero_()
         self._taken, self._length = 0, len(rates)
 

@@ -15,6 +15,7 @@ from pcbias._data.transforms import transform
 from pcbias._models.user import network
 from pcbias._sweep.sweep import Sweep
 from pcbias._training.losses import loss
+from pcbias._training.optimisers.own import optimizer
 
 # These need numpy, Arrow or torch, so each is imported when it is first used.
 _LAZY = {
@@ -59,5 +60,6 @@ __all__ = [
     "loss",
     "measurement",
     "network",
+    "optimizer",
     "transform",
 ]

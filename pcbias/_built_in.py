@@ -42,10 +42,11 @@ list_parts(
 )
 list_parts(
     "optimizer",
-    "_training.optimisers:Optimiser",
+    "_training.optimisers.own:TorchOptimiser",
     [
         "_training.optimisers.sgd",
         "_training.optimisers.adamw",
+        "_training.optimisers.muon",
     ],
 )
 list_parts(

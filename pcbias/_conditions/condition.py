@@ -82,7 +82,7 @@ class Condition:
     flip: bool = _general(False, FLAG, "Whether training images are mirrored at random")
     crop: int = _general(0, WHOLE, "Pixels of padding for random crops of training images")
     loss: str = _general("cross-entropy", choice(), "cross-entropy, squared, or a user's NAME@HASH")
-    optimizer: str = _general("sgd", choice(), "sgd or adamw")
+    optimizer: str = _general("sgd", choice(), "sgd, adamw, muon, or a user's NAME@HASH")
     lr: float = _general(0.001, POSITIVE, "The learning rate")
     schedule: str = _general(
         "steps",
@@ -323,6 +323,11 @@ class Condition:
     def runs_users_code(self) -> bool:
         """As it trains. Transforms are done by then."""
         return any(call.is_users and call.part.kind != "transform" for call in self.calls())
+
+    @property
+    def trains_alone(self) -> bool:
+        """A user's network or optimiser may draw from the global generators, so can't share them."""
+        return not (self.part("model").built_in and self.part("optimizer").built_in)
 
     @property
     def sampled(self) -> bool:

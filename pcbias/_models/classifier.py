@@ -137,14 +137,15 @@ class ClassifierCost(Cost):
     def seconds(self) -> float:
         c, data, steps = self.condition, self.data, self.steps_per_epoch
         parameters, forward, _ = self.size
-        if c.linear:
+        if c.linear and not c.part("optimizer").needs_network:
             # A dense step's thin products wait on memory, which costs about two more vectors.
             vectors = min(data.classes + 2 * c.dense, c.batch_size)
             work = 3 * forward * vectors * steps + 40 * data.train * math.prod(data.shape)
         else:
             passes = 3 * c.rows_seen(data.train) + data.train + data.test
             work = forward * passes + 30 * parameters * steps
-        return self.epochs * (work / _MULTIPLY_ADDS_PER_SECOND + 2e-5 * steps)
+        overhead = 3e-4 if c.part("optimizer").needs_network else 2e-5  # Python's, for a step.
+        return self.epochs * (work / _MULTIPLY_ADDS_PER_SECOND + overhead * steps)
 
     @property
     def memory(self) -> float:

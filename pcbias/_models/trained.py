@@ -9,8 +9,8 @@ from pcbias._conditions.condition import Condition
 from pcbias._conditions.rules import WHOLE
 from pcbias._measurements import weights
 from pcbias._store.store import Store
-from pcbias._training.ensemble import on_examples
 from pcbias._training.seeds import Seeds
+from pcbias._training.steps.autograd import on_examples
 
 
 def trained_network(store: Store, id: str, condition: Condition, member: int) -> nn.Module:

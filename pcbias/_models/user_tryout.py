@@ -1,4 +1,4 @@
-"""Tries a user's network, loss and measurements, so that a fault shows before any training.
+"""Tries a user's network, loss, optimiser and measurements, so that a fault shows before any training.
 
 The head tries them as it plans, on its own card if it has one. A worker with a card tries them
 again, since the head may have none.
@@ -23,6 +23,8 @@ from pcbias._training.criterion import Criterion
 from pcbias._training.device import asks_for_gpu, default_arithmetic, device_for_tryouts
 from pcbias._training.ensemble import Ensemble
 from pcbias._training.outputs import has_rival_logits, output_rows, sum_to_one
+from pcbias._training.steps.autograd import BuiltIn
+from pcbias._training.steps.user_module import UserModule
 
 REMEDY = "Mend the network, or resize the images with --image-size."
 _PASSED_ON_CARD: set[Hashable] = set()
@@ -59,13 +61,15 @@ def try_on_card(c: Condition, data: Prepared, measurements: Sequence[PlannedMeas
     """Raises if a part that isn't built in fails on this process's card. Each is tried once."""
     outline = Outline("", data.shape, data.classes, len(data.y_train), len(data.y_test))
     doubtful = tuple(each for each in measurements if each.needs_trying(c))
-    key = c.calls("model", "loss"), doubtful, outline, c.precision, c.batch_size == 1
+    key = c.calls("model", "loss", "optimizer"), doubtful, outline, c.precision, c.batch_size == 1
     if key in _PASSED_ON_CARD:
         return
     if not c.part("loss").built_in:
         try_loss(c, outline, "cuda")
     if not c.part("model").built_in:
         try_network(c, outline, data.x_train[np.arange(3) % outline.train], "cuda")
+    if not c.part("optimizer").built_in:
+        try_optimiser(c, outline, data.x_train[np.arange(3) % outline.train], "cuda")
     if doubtful:
         with seeded(0):
             rehearsal(c, data, doubtful, "cuda")()
@@ -83,6 +87,19 @@ def rehearsal(
 def try_loss(c: Condition, data: Outline, device: str) -> None:
     splits = c.rows_seen(data.train), data.test
     Criterion(c).try_out(data.classes, c.dtype, min(c.batch_size, splits[0]), splits, device)
+
+
+def try_optimiser(c: Condition, data: Outline, rows: np.ndarray, device: str) -> None:
+    """Two steps on these rows [3, q], since many optimisers make their state in the first."""
+    c = dataclasses.replace(c, precision=c.dtype)  # The head may be unable to take its own.
+    x = torch.tensor(rows, dtype=getattr(torch, c.dtype), device=device)
+    targets = torch.eye(data.classes).to(x)[:, torch.arange(len(x)) % data.classes]
+    with seeded(0):
+        rng, model = np.random.default_rng(0), c.part("model")
+        network = model.build(c, data.shape, data.classes, rng, device)
+        learner = BuiltIn(network, c, x.shape[1]) if model.layers else UserModule(network, c)
+        for _ in range(2):
+            learner.step(x[None], targets[None], c.lr)
 
 
 def try_network(

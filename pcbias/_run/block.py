@@ -56,7 +56,7 @@ class Block:
 def blocks_of(ensemble: PlannedEnsemble, inventory: Inventory, on_gpu: bool) -> Iterator[Block]:
     """Its lacking members. Blocks start at fixed member indices, so a rerun rounds the same way."""
     cost = ensemble.cost
-    size, stacks = cost.stack(on_gpu), defaultdict(list)
+    size, stacks = 1 if ensemble.condition.trains_alone else cost.stack(on_gpu), defaultdict(list)
     for member in ensemble.lacking(inventory):
         stacks[member // size].append(member)
     for members in map(tuple, stacks.values()):

@@ -1,10 +1,10 @@
 """Calls the user's parts on the head, before anything is trained. It does so at three moments.
 
 `note_reads` comes before ids are made, to find the files and modules that each part reads.
-`try_out` is part of planning, so a dry run finds a faulty network or loss. `rehearse` waits for the
-stored PCs, which transforms and measurements may need.
+`try_out` is part of planning, so a dry run finds a faulty network, loss or optimiser. `rehearse`
+waits for the stored PCs, which transforms and measurements may need.
 
-Networks, losses and measurements are called on the head's card, if it has one.
+Networks, losses, optimisers and measurements are called on the head's card, if it has one.
 """
 
 import contextlib
@@ -54,10 +54,11 @@ def note_reads(
 
 
 def try_out(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset]) -> list[str]:
-    """Raises if a network or a loss that isn't built in can't train. Returns any warnings."""
+    """Raises if a network, loss or optimiser that isn't built in can't train. Returns warnings."""
     cautions: list[str] = []
     losses: dict[Hashable, tuple[Condition, Outline]] = {}
     networks: dict[Hashable, tuple[Condition, Outline, str]] = {}
+    optimisers: dict[Hashable, tuple[Condition, Outline, str]] = {}
     for each in ensembles:
         if (c := each.condition).classifier and each.data:
             if not c.part("loss").built_in:
@@ -65,10 +66,13 @@ def try_out(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset
             if not c.part("model").built_in:
                 inputs = each.data_id, c.standardise, c.transform, c.dtype, c.batch_size == 1
                 networks[c.calls("model"), c.part("loss"), inputs] = c, each.data, each.data_id
-    if not (losses or networks):
+            if not c.part("optimizer").built_in:
+                key = c.calls("optimizer", "model"), each.data_id, c.dtype, c.constant_lr
+                optimisers.setdefault(key, (c, each.data, each.data_id))
+    if not (losses or networks or optimisers):
         return cautions
     # Only these plans wait for torch.
-    from pcbias._models.user_tryout import on_the_head, try_loss, try_network
+    from pcbias._models.user_tryout import on_the_head, try_loss, try_network, try_optimiser
 
     for c, data in losses.values():
         with on_the_head(f"The loss {short_name(c.loss)}", cautions.append) as device:
@@ -77,6 +81,10 @@ def try_out(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset
         rows = _some_rows(datasets.get(id), data, c)
         with on_the_head(f"The network {short_name(c.model)}", cautions.append) as device:
             cautions.extend(try_network(c, data, rows, device))
+    for c, data, id in optimisers.values():
+        rows = _some_rows(datasets.get(id), data, c)
+        with on_the_head(f"The optimiser {short_name(c.optimizer)}", cautions.append) as device:
+            try_optimiser(c, data, rows, device)
     return cautions
 
 
@@ -124,7 +132,7 @@ def _first_calls(
             inputs = preparer(each.data_id, c.standardise).untransformed()
             return functools.partial(inputs.then, part)
         # Only these plans wait for torch.
-        from pcbias._models.user_tryout import try_loss
+        from pcbias._models.user_tryout import try_loss, try_optimiser
         from pcbias._training.device import device_for_tryouts
 
         device = device_for_tryouts()
@@ -133,7 +141,8 @@ def _first_calls(
         if part.part.kind == "loss":
             return functools.partial(try_loss, c, data, device)
         rows = _some_rows(datasets.get(each.data_id), data, c)
-        return functools.partial(_call_network, c, data, rows, device)
+        work = try_optimiser if part.part.kind == "optimizer" else _call_network
+        return functools.partial(work, c, data, rows, device)
 
     done: set[Hashable] = set()
     for each in sorted(ensembles, key=lambda each: (each.data_id, each.condition.standardise)):
@@ -141,7 +150,7 @@ def _first_calls(
         # The transform comes first, since the others' inputs go through it.
         parts: list[tuple[str, Any, Hashable]] = [
             (call.label, call, call)
-            for call in c.calls("transform", "model", "loss")
+            for call in c.calls("transform", "model", "loss", "optimizer")
             if capture.fingerprint(call.label)
             and (call.part.kind != "transform" or (loaded and is_doubtful(call.label)))
         ]

@@ -9,10 +9,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from pcbias._base.version import provenance
 from pcbias._conditions.condition import Condition
+from pcbias._conditions.user_code.calling import seeded
 from pcbias._data.prepare import Prepared
 from pcbias._measurements._declaration import PlannedMeasurement, find_measurement
 from pcbias._measurements._probe import Keys, Probe, Setup
@@ -24,6 +25,7 @@ from pcbias._training.device import apply_precision, device_name, set_up_process
 from pcbias._training.record import SplitRecorder, learning_tables
 from pcbias._training.samplers import order_for
 from pcbias._training.seeds import Seeds
+from pcbias._training.steps.autograd import on_examples
 from pcbias._training.steps.fastest import fastest_step, replays
 from pcbias._training.steps.learner import GathersRows
 from pcbias._training.steps.replay import Replay
@@ -35,7 +37,7 @@ _MOST_STEPS = 200  # In one call to a learner, so that progress shows.
 class Ensemble:
     """Iterate over it to train, a step at a time, and then ask for `results`.
 
-    Built-in networks train any number of members together, and a user's own network one.
+    Built-in networks train any number of members together, and a user's network or optimiser one.
     """
 
     def __init__(
@@ -61,7 +63,8 @@ class Ensemble:
             model.build(condition, data.shape, data.classes, seeds.initialisation(), device)
             for seeds in self._seeds
         ]
-        self.learner = fastest_step(networks, condition, data, self._device)
+        with seeded(self._seeds[0].dropout(0)):  # A user's optimiser may draw as it is made.
+            self.learner = fastest_step(networks, condition, data, self._device)
 
         self._x = {"train": self._tensor(data.x_train), "test": self._tensor(data.x_test)}
         labels = {"train": self._tensor(data.y_train), "test": self._tensor(data.y_test)}
@@ -214,10 +217,3 @@ class Ensemble:
         with warnings.catch_warnings():  # Ray's arrays are read-only, and we only read them.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return torch.from_numpy(array).to(self._device)
-
-
-def on_examples(network: nn.Sequential) -> nn.Module:
-    """The same layers, taking examples in their own shape. A user's module comes back as it was."""
-    first, *rest = network
-    layers = rest if isinstance(first, nn.Unflatten | nn.Identity) else [nn.Flatten(), *network]
-    return layers[0] if len(layers) == 1 else nn.Sequential(*layers)

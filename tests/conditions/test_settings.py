@@ -74,6 +74,7 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "activation": "none",
         "solver": "descent",
         "steps": 0,
+        "muon_momentum": 0.95,
     }
     assert pinned == {key: setting.default for key, setting in SETTINGS.items()}
 
@@ -88,6 +89,7 @@ def test_every_setting_changes_the_id_where_it_applies(key):
         "widths": "4x8",
     }
     bases = {}, dense, dense | {"amplify_to": 0.5}, {"model": "stvgg"}, {"model": "diagonal"}
+    bases += ({"optimizer": "muon"},)
     base, setting = next(b for b in bases if key in Condition.of(**b).settings()), SETTINGS[key]
     now = getattr(Condition.of(**base), key)
     others = (

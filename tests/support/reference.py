@@ -1,5 +1,7 @@
 """The plain loop that every learner is held to. It needs only what training needs."""
 
+import functools
+
 import numpy as np
 import torch
 from torch.nn import functional
@@ -40,7 +42,7 @@ def resumed(c, data, members, device="cpu", measurements=()):
     return fresh
 
 
-def plain_loop(c, data, member, own_loss=None):
+def plain_loop(c, data, member, own_loss=None, own_optimiser=None):
     """One network's training logits [epochs + 1, n, K], sharing only its seeds with the product."""
     seeds = Seeds(c.entropy(data.data_id), member)
     network = c.part("model").build(c, data.shape, data.classes, seeds.initialisation())
@@ -48,7 +50,9 @@ def plain_loop(c, data, member, own_loss=None):
         {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": c.weight_decay},
         {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0},
     ]
-    if c.optimizer == "adamw":
+    if own_optimiser:
+        optimiser = own_optimiser(network, c.lr)
+    elif c.optimizer == "adamw":
         optimiser = torch.optim.AdamW(groups, lr=c.lr)
     else:
         optimiser = torch.optim.SGD(groups, lr=c.lr, momentum=c.momentum)
@@ -58,6 +62,20 @@ def plain_loop(c, data, member, own_loss=None):
         schedule = _torchs_schedule(optimiser, c, left)
     x, y = torch.tensor(data.x_train), torch.tensor(data.y_train)
     history = [network.eval()(x.clone()).detach()]
+
+    def closure(rows, labels):
+        with torch.autocast("cpu", enabled=c.precision == "bfloat16"):
+            out = network.train()(rows.flatten(1).clone()).to(x.dtype)
+        if own_loss:
+            loss = own_loss(out, labels).mean()
+        elif c.loss == "squared":
+            loss = ((out - functional.one_hot(labels, data.classes)) ** 2).sum(1).mean() / 2
+        else:
+            loss = functional.cross_entropy(out, labels)
+        optimiser.zero_grad()
+        loss.backward()
+        return loss
+
     while left:
         epoch = len(history)
         torch.manual_seed(seeds.dropout(epoch))
@@ -70,17 +88,7 @@ def plain_loop(c, data, member, own_loss=None):
             pairs = zip(inputs.view(-1, *data.shape), moves, strict=True)
             inputs = torch.stack([augmented(image, c.crop, *move) for image, move in pairs])
         for rows, labels in zip(*(t.split(c.batch_size) for t in (inputs, y[order])), strict=True):
-            with torch.autocast("cpu", enabled=c.precision == "bfloat16"):
-                out = network.train()(rows.flatten(1).clone()).to(x.dtype)
-            if own_loss:
-                loss = own_loss(out, labels).mean()
-            elif c.loss == "squared":
-                loss = ((out - functional.one_hot(labels, data.classes)) ** 2).sum(1).mean() / 2
-            else:
-                loss = functional.cross_entropy(out, labels)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
+            optimiser.step(functools.partial(closure, rows, labels))
             schedule.step()
             if not (left := left - 1):
                 break

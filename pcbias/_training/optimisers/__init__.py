@@ -2,7 +2,8 @@
 
 An optimiser is a function that updates a list of parameters in place. It takes the gradients, the
 parameters, what it remembers of them, the learning rate and the weight decay. It may run in a CUDA
-graph, so it can read no tensor's value in Python.
+graph, so it can read no tensor's value in Python. `own.py` has the other kind, which makes an object
+of `torch.optim`.
 """
 
 import functools
@@ -32,6 +33,8 @@ class Optimiser(Part):
     counts_steps: bool = False
     elementwise: bool = False  # Whether it can update a stack of members' weights as one tensor.
     descends: bool = False  # Whether it is SGD, with or without momentum.
+    needs_network: bool = False  # Whether it makes a torch optimiser, so that only autograd serves.
+    decays: bool = False  # Whether such a function takes the weight decay, after the rate.
 
     def plain(self, condition: Condition) -> bool:
         """Whether an update is a multiple of the weights plus a multiple of the gradient."""
@@ -67,6 +70,18 @@ class Updater:
     @property
     def state(self) -> list["Tensor"]:
         return [tensor for kind in zip(*self._slots, strict=True) for tensor in kind]
+
+    def descend(self, loss: Callable[[], "Tensor"], lr: Rate) -> None:
+        import torch
+
+        self.step(torch.autograd.grad(loss(), self.parameters, allow_unused=True), lr)
+
+    def memory(self) -> list[Any]:
+        """What a checkpoint needs besides `state`."""
+        return []
+
+    def remember(self, memory: list[Any]) -> None:
+        """The inverse of `memory`."""
 
     def step(self, gradients: Sequence["Tensor | None"], lr: Rate) -> None:
         """From gradients in the order of `parameters`. One that has none is left as it is."""

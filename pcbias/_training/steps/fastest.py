@@ -30,9 +30,9 @@ def fastest_step(
         user_module,
     )
 
+    assert len(networks) == 1 or not c.trains_alone
     if not c.part("model").layers:
-        (network,) = networks  # It draws from the global generators, so it trains alone.
-        return user_module.UserModule(network, c)
+        return user_module.UserModule(networks[0], c)
     if device.type == "cpu" and thin.available() and fuses(c, data.classes, len(data.y_train)):
         from pcbias._training.steps.fused import FusedLinear  # It needs llvmlite.
 
@@ -64,6 +64,7 @@ def replays(c: Condition, examples: int, device: "torch.device", steps: int = 1)
     to gain, since each of its steps is followed by a record, which waits for the card.
     """
     ours = bool(c.part("model").layers) and not c.runs_users_code
+    ours = ours and not c.part("optimizer").needs_network
     return device.type == "cuda" and ours and c.rows_seen(examples) > steps * c.batch_size
 
 
@@ -72,4 +73,5 @@ def _in_class_space(c: Condition, classes: int) -> bool:
 
     It rounds in other places than autocast does, so it wouldn't be the bfloat16 run asked for.
     """
-    return c.linear and 2 * classes <= c.batch_size and c.precision != "bfloat16"
+    linear = c.linear and not c.part("optimizer").needs_network
+    return linear and 2 * classes <= c.batch_size and c.precision != "bfloat16"

@@ -5,8 +5,8 @@ norm, because they share nothing.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -45,6 +45,17 @@ class SideBySide(Learner):
 
     def tensors(self) -> list[Tensor]:
         return [tensor for member in self._members for tensor in member.tensors()]
+
+    def seed(self, seeds: Iterable[int]) -> None:
+        for member, seed in zip(self._members, seeds, strict=True):
+            member.seed([seed])
+
+    def state(self) -> Any:
+        return [member.state() for member in self._members]
+
+    def restore(self, state: Any) -> None:
+        for member, own in zip(self._members, state, strict=True):
+            member.restore(own)
 
     def _each(self, work: Callable[[int, Learner], _Result]) -> list[_Result]:
         """Fork from the current stream and join it again, which a CUDA graph can capture.

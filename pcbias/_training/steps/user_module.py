@@ -7,13 +7,8 @@ all else that the network can reach is hashed when it is built, and if a hash ha
 member gets no checkpoint.
 """
 
-import builtins
 import contextlib
-import threading
-import weakref
-from collections import Counter, OrderedDict
-from collections.abc import Iterable
-from types import CodeType
+from collections import Counter
 from typing import Any
 
 import torch
@@ -21,13 +16,11 @@ from torch import Tensor, nn
 
 from pcbias._base.errors import InputError, Unsaveable
 from pcbias._conditions.condition import Condition
-from pcbias._conditions.user_code.calling import blamed, seed_python_and_numpy
+from pcbias._conditions.user_code.calling import blamed
 from pcbias._conditions.user_code.code import short_name
-from pcbias._conditions.user_code.fingerprint import Fingerprint
 from pcbias._training.outputs import by_class, output_rows
 from pcbias._training.steps.autograd import Autograd, in_parts
-
-_LOCKS = type(threading.Lock()), type(threading.RLock())
+from pcbias._training.steps.state_hasher import StateHasher
 
 
 class UserModule(Autograd):
@@ -39,11 +32,6 @@ class UserModule(Autograd):
         self._as_built: dict[tuple[str, str], str] = {}
         with contextlib.suppress(Unsaveable):  # It can still train, and `state` will say why not.
             self._as_built = self._unsaved_state()
-
-    def seed(self, seeds: Iterable[int]) -> None:
-        (seed,) = seeds
-        torch.manual_seed(seed)
-        seed_python_and_numpy(seed)
 
     def jacobian(self, x: Tensor) -> Tensor:
         try:
@@ -122,7 +110,7 @@ class UserModule(Autograd):
         stand_ins: dict[int, object] = {id(module): path for path, module in modules.items()}
         stand_ins |= {id(p): (i, p.requires_grad) for i, p in enumerate(self._optimiser.parameters)}
         stand_ins |= {id(tensor): name for name, tensor in self._untrained().items()}
-        hasher, found = _StateHasher(stand_ins), {}
+        hasher, found = StateHasher(stand_ins), {}
         for path, module in modules.items():
             kind = type(module).__name__
             values = {f"{kind}.{name}": value for name, value in vars(module).items()}
@@ -139,47 +127,3 @@ class UserModule(Autograd):
             f"{self._name} gets no checkpoints, since {cause}. An interrupted member will start "
             "again. To get them, keep whatever changes in a buffer (`register_buffer`)."
         )
-
-
-class _StateHasher(Fingerprint):
-    """Hashes a live network, to compare with itself later in the same process."""
-
-    def __init__(self, stand_ins: dict[int, object]) -> None:
-        """`stand_ins` has what to hash in place of an object, by the object's id."""
-        self._stand_ins = stand_ins
-        self._known: dict[int, tuple[str, object]] = {}  # It holds each, so that no id is reused.
-        super().__init__("", None)
-
-    def hash(self, value: object) -> str:
-        """Unlike `Fingerprint`, this ignores whether two references lead to one object or to two.
-
-        Loading a measurement that names the network's class replaces its globals with equal copies.
-        """
-        if isinstance(value, CodeType):  # Describing it by its source is slow.
-            return str(builtins.hash(value))
-        if type(value) in (dict, OrderedDict, set) and not value:  # Each module has a dozen.
-            return ""
-        if id(value) not in self._known:
-            self._known[id(value)] = "cycle", value
-            self._known[id(value)] = super().hash(value), value
-        return self._known[id(value)][0]
-
-    def library(self, name: str) -> str:
-        return name
-
-    def parts(self, value: Any) -> list[object]:
-        if id(value) in self._stand_ins:
-            extras = [vars(value), value._backward_hooks] if isinstance(value, Tensor) else []
-            return [self._stand_ins[id(value)], *extras]
-        if isinstance(value, nn.Module):  # A parametrized one refuses to be pickled.
-            return [type(value), vars(value)]
-        if isinstance(value, weakref.ref):  # As in an LSTM.
-            return [value()]
-        # Neither a lock nor torch.compile's counters can change a result.
-        if isinstance(value, _LOCKS) or type(value).__module__.startswith("torch._dynamo."):
-            return []
-        return super().parts(value)
-
-    def pickled(self, value: Any) -> list[object]:
-        """A class's own `__getstate__` may leave attributes out."""
-        return [vars(value) if type(value).__dictoffset__ else None, *super().pickled(value)]

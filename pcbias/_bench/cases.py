@@ -1,7 +1,7 @@
 """What is timed, and on what data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,10 +40,11 @@ class Case:
         return min(self.examples, batch * math.ceil(share * self.examples / batch))
 
     def noise(self, examples: int) -> Prepared:
-        """Random data, since speed doesn't depend on the pixels."""
+        """Random pixels, standardised. Speed depends on their being bytes, and on nothing else."""
         rng = np.random.default_rng(0)
         total = sum(self._sizes(examples))
-        x = rng.standard_normal((total, math.prod(self.shape)), dtype=np.float32)
+        x = rng.integers(256, size=(total, math.prod(self.shape)), dtype=np.uint8)
+        x = (x - np.float32(127.5)) / np.float32(73.9)
         y = rng.integers(self.classes, size=total)
         splits = x[:examples], y[:examples], x[examples:], y[examples:]
         return Prepared("bench", self.shape, self.classes, *splits)
@@ -70,7 +71,7 @@ CASES = (
         "Linear, 2 layers of 128, 2 classes",
         Condition.of(width=128, epochs=10),
         classes=2,
-        target=20,
+        target=45,
         members=10,
     ),
     Case(
@@ -98,6 +99,18 @@ CASES = (
         target=1,
         own_share=0.2,
         peer_share=0.2,
+    ),
+    Case(
+        "MLP, 2 layers of 128, 2 classes",
+        Condition.of(model="mlp", width=128, epochs=3),
+        classes=2,
+        target=1.5,
+    ),
+    replace(
+        DIGITS,
+        name="MLP, 2 layers of 128, digits, 100 members",
+        condition=Condition.of(model="mlp", width=128, epochs=10),
+        target=3,
     ),
     Case(
         "st-VGG, 5 classes",

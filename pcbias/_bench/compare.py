@@ -54,7 +54,7 @@ def compare(case: Case, repeats: int) -> Comparison:
     one_batch = case.noise(case.part(1 / case.examples))
     for side in contenders:  # Libraries load and choose their kernels on first use.
         _seconds(case, dataclasses.replace(side, epochs=1), one_batch)
-    if case.condition.model == "linear":  # Its kernels are built for the true shapes, once.
+    if case.condition.dense:  # Its kernels are built for the true shapes, once.
         members = min(case.members, case.cost.stack(case.device == "cuda"))
         _seconds(case, dataclasses.replace(contenders[0], members=members), data[case.own_share])
     rounds = [

@@ -14,6 +14,7 @@ from pcbias._bench.cases import Case
 from pcbias._bench.clock import Clock
 from pcbias._conditions.condition import Condition
 from pcbias._training.device import apply_precision, autocast, default_arithmetic
+from pcbias._training.kernels import products
 from pcbias._training.steps.fastest import fuses
 
 
@@ -45,7 +46,8 @@ def floor(case: Case) -> Floor:
         widths = q, *c.hidden, case.classes
         reads -= sum(a * b for a, b in itertools.pairwise(widths[-3:]))
         block = 4 * weights
-    traffic = 4 * (reads * steps + q * (data.train + evaluated / stack))
+    # The fused step reads a pixel as a byte.
+    traffic = 4 * (reads * steps + q * (data.train / (4 if fused else 1) + evaluated / stack))
     speeds = _bandwidth(max(block, 2**24), case.device), _arithmetic(c.precision, case.device)
     times = {"bandwidth": traffic / speeds[0], "arithmetic": 2 * multiply_adds / speeds[1]}
     bound = max(times, key=times.__getitem__)
@@ -74,11 +76,11 @@ def _bandwidth(size: int, device: str) -> float:
 @functools.cache
 def _arithmetic(precision: str, device: str) -> float:
     side = 4096 if device == "cuda" else 768
-    square = torch.rand(side, side, device=device)
+    square = torch.rand(1, side, side, device=device)
     c = Condition(precision=precision)
     with default_arithmetic(), autocast(c, square.device):
         apply_precision(c, square.device)
-        return 2 * side**3 / _best(lambda: square @ square, device)
+        return 2 * side**3 / _best(lambda: products.times(square, square), device)
 
 
 def _best(work: Callable[[], object], device: str) -> float:

@@ -16,7 +16,7 @@ from pcbias._bench.cases import CASES, Case
 from pcbias._bench.compare import Comparison, compare
 from pcbias._cli.export import refuse_to_overwrite
 from pcbias._training.device import device_name
-from pcbias._training.kernels import thin
+from pcbias._training.kernels.products import kernels_available
 
 
 def command(options: Namespace) -> int:
@@ -25,7 +25,7 @@ def command(options: Namespace) -> int:
     out = _writable(Path(options.out)) if options.out else None
     found = provenance(device_name(torch.device("cpu")))
     about: dict[str, Any] = {key: value for key, value in found.items() if key != "host"}
-    about |= {"repeats": options.repeats, "kernels": thin.available()}
+    about |= {"repeats": options.repeats, "kernels": kernels_available()}
     if any(case.device == "cuda" for case in cases):
         about["device"] += f" and {torch.cuda.get_device_name()}"
     print(f"Batch 100, float32, median of {options.repeats}, on {about['device']}")

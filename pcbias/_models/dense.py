@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 _STACK_BYTES = 8e6  # A stack that outgrows the cache is slower than its members one by one.
-_TINY_STACK_BYTES = 3.2e6  # Past ten members, only networks that are mostly overhead still gain.
+_TINY_STACK_BYTES = 3.6e6  # Past ten members, only networks that are mostly overhead still gain.
 _GPU_STACK_BYTES = 5e8
 _RECORD_BYTES = 1e8
 _FUSED_STACK_BYTES = 6.4e7  # Its members take turns in the cache, and share only the recording.

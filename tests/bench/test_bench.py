@@ -68,10 +68,10 @@ def test_a_share_is_scaled_up_and_building_is_not(monkeypatch):
 def test_the_floor_counts_a_steps_work(monkeypatch):
     monkeypatch.setattr(floor, "_bandwidth", lambda *_: 1e10)
     monkeypatch.setattr(floor, "_arithmetic", lambda *_: 1e11)
-    two_classes, stvgg = floor.floor(CASES[2]), floor.floor(CASES[7])
+    two_classes, stvgg = floor.floor(CASES[2]), floor.floor(CASES[9])
     assert (two_classes.bound, stvgg.bound) == ("bandwidth", "arithmetic")
     assert two_classes.seconds == pytest.approx(
-        (100 * (2 * 25.2e6 - 4.2e6) + 16_000 * 12_288) / 1e10, rel=0.01
+        (100 * (2 * 25.2e6 - 4.2e6) + 10_000 * 3072 + 6000 * 12_288) / 1e10, rel=0.01
     )
     assert stvgg.seconds == pytest.approx((100 * 27e9 + 12_000 * 9e7) / 1e11, rel=0.03)
 

@@ -7,7 +7,7 @@ from pcbias._conditions.catalogue import built_in
 from pcbias._conditions.condition import Condition
 from pcbias._store.checkpoints import Checkpoints
 from pcbias._store.store import Store
-from pcbias._training.kernels import thin
+from pcbias._training.kernels import products
 from reference import trainer_for
 
 
@@ -26,7 +26,7 @@ from reference import trainer_for
     ],
 )
 def test_resuming_is_bit_identical(settings, monkeypatch):
-    monkeypatch.setattr(thin, "_COMPILER", (settings := dict(settings)).pop("compiler", True))
+    monkeypatch.setattr(products, "COMPILER", (settings := dict(settings)).pop("compiler", True))
     c = Condition.of(**{"filter_scale": 1 / 8, "epochs": 3, "batch_size": 6, "lr": 0.01} | settings)
     data, measurements = prepare(images(10, (1, 8, 8)), c, built_in("measurement"))
     members = (3, 4)

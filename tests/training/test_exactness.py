@@ -13,12 +13,13 @@ from pcbias._conditions.condition import Condition
 from pcbias._data.dataset import Outline
 from pcbias._data.prepare import Preparer
 from pcbias._store.schemas import to_array
-from pcbias._training.kernels import thin
+from pcbias._training.kernels import products, thin
 from pcbias._training.seeds import Seeds
 from pcbias._training.steps.autograd import BuiltIn
 from pcbias._training.steps.conv_linear import ConvLinear
 from pcbias._training.steps.dense_layers import FusedLayer
 from pcbias._training.steps.dense_linear import DenseLinear
+from pcbias._training.steps.elu import Elu
 from pcbias._training.steps.side_by_side import SideBySide
 from pcbias._training.steps.stacked import Stacked
 from reference import final_logits, noise, plain_loop, trainer_for
@@ -62,7 +63,7 @@ def test_dense_class_space_step(depth, loss, bias, optimiser):
 @pytest.mark.parametrize("decay", [{}, {"weight_decay": 0.1, "lr_decay": 2, "lr_decay_every": 9}])
 @pytest.mark.parametrize("compiler", [True, False])
 def test_wide_layers_with_and_without_a_compiler(loss, decay, compiler, monkeypatch):
-    monkeypatch.setattr(thin, "_COMPILER", compiler)
+    monkeypatch.setattr(products, "COMPILER", compiler)
     settings = {"widths": "400x380", "bias": True, "loss": loss, "epochs": 4, "lr": 0.003}
     ensemble = check(DenseLinear, images(), (0, 1), **settings, **decay)
     assert type(ensemble.learner._layers[1]) is FusedLayer
@@ -88,6 +89,45 @@ def test_the_kernels_equal_blas_at_every_edge(dtype, k, rows, columns, monkeypat
 def test_kernels_on_the_batch_the_layers_and_the_evaluation(optimiser, monkeypatch):
     monkeypatch.setattr(thin, "LARGE", 0)
     check(DenseLinear, images(), (0, 1), width=9, bias=True, **optimiser)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "inner", "columns"),
+    [(torch.float32, 13, 531, 83), (torch.float64, 6, 9, 32), (torch.float64, 1, 1, 1)],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_product_equals_blas_at_every_edge(
+    dtype, rows, inner, columns, transposed, monkeypatch
+):
+    monkeypatch.setattr(products, "_LEAST", 0)
+    a, b = torch.randn(3, inner, rows, dtype=dtype), torch.randn(3, inner, columns, dtype=dtype)
+    a, b = (a.mT.contiguous(), b.mT.contiguous().mT) if transposed else (a.mT, b)
+    guarded = torch.randn(5, rows, columns, dtype=dtype)
+    expected, close = (
+        guarded.double().clone(),
+        {"rtol": 0, "atol": inner * 2 * torch.finfo(dtype).eps},
+    )
+    assert products._compiled(a, b)
+    products.add_to(guarded[1:4], a, b, 0.9, -0.5)
+    expected[1:4] = 0.9 * expected[1:4] - 0.5 * a.double() @ b.double()
+    torch.testing.assert_close(guarded.double(), expected, **close)
+    products.add_to(guarded[1:4].fill_(torch.nan), a, b, 0, 1)
+    torch.testing.assert_close(guarded[1:4], a @ b, **close)
+
+
+@pytest.mark.parametrize("optimiser", [OPTIMISERS[0], OPTIMISERS[3]])
+def test_mlps_by_the_compiled_product(optimiser, monkeypatch):
+    monkeypatch.setattr(products, "_LEAST", 0)
+    check(Stacked, images(150), (0, 1), model="mlp", width=9, bias=True, epochs=1, **optimiser)
+
+
+def test_the_fast_elu_is_torchs():
+    x = torch.tensor([-800, -3, -1e-9, 0, 1e-9, 2, 800, torch.nan], dtype=torch.float64)
+    x.requires_grad_()
+    found, expected = Elu(inplace=True)(x.clone()), functional.elu(x)
+    slopes = (torch.autograd.grad(each[:-1].sum(), x)[0][:-1] for each in (found, expected))
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-15, equal_nan=True)
+    torch.testing.assert_close(*slopes, rtol=0, atol=1e-15)
 
 
 def test_full_batch():

@@ -1,5 +1,7 @@
 """The fused step follows a plain autograd loop, at every edge of its bands and vectors."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,8 @@ import torch
 from helpers import images, prepare
 from pcbias._conditions.condition import Condition
 from pcbias._training.kernels import bands, fused_kernel, vector_code
-from pcbias._training.steps import fastest
+from pcbias._training.kernels.pixels import as_pixels
+from pcbias._training.steps import fastest, fused
 from pcbias._training.steps.fused import FusedLinear
 from reference import plain_loop, trainer_for
 
@@ -36,6 +39,16 @@ def check(dataset, tolerance=1e-9, **settings):
         expected = plain_loop(c, data, member)
         assert (expected[-1] - expected[0]).abs().max() > 1e-2, "the network must have moved"
         torch.testing.assert_close(logits.T, expected[-1], rtol=0, atol=tolerance)
+    return ensemble.learner
+
+
+def photos(**more):
+    """Bytes, in channels that use all the levels, a few of them, and every other one."""
+    dataset = images(shape=(3, 5, 7), **more)
+    x = np.concatenate([dataset.x_train, dataset.x_test])
+    x = np.rint((x - x.min()) / np.ptp(x) * [[[400]], [[30]], [[100]]]) * [[[1]], [[1]], [[2]]]
+    x = (x - [[[70]], [[0]], [[0]]]).clip(0, 255).astype(np.uint8)
+    return dataclasses.replace(dataset, x_train=x[:60], x_test=x[60:])
 
 
 @pytest.mark.parametrize("loss", ["cross-entropy", "squared"])
@@ -48,6 +61,32 @@ def test_each_depth_and_loss(loss, layers, more):
 @pytest.mark.parametrize("classes", [2, 12])
 def test_one_vector_and_more_than_fit_in_the_registers(classes):
     check(images(classes=classes), width=16)
+
+
+@pytest.mark.parametrize(
+    ("classes", "settings"),
+    [
+        (2, {"depth": 1}),
+        (3, {"width": 7, "loss": "squared", "standardise": "global", **SCHEDULE}),
+        (12, {"depth": 3, "width": 9}),
+        (3, {"width": 7, "precision": "float32", "tolerance": 2e-5}),
+    ],
+)
+def test_rows_as_bytes(classes, settings, monkeypatch):
+    monkeypatch.setattr(fused, "_CACHED", 0)
+    assert check(photos(classes=classes), **settings)._pixels
+
+
+def test_only_rows_that_are_bytes_to_rounding_are_read_as_bytes():
+    c = Condition.of()
+    x = prepare(photos(), c)[0].x_train.copy()
+    levels, (scale, offset) = as_pixels(x, 3)
+    np.testing.assert_allclose(offset + scale * levels, x, rtol=0, atol=1e-6)
+    assert as_pixels(prepare(photos(), Condition.of(whiten="zca"))[0].x_train, 3) is None
+    for change in (1e-4, 300 * float(scale[0]), np.nan):  # In a row that isn't sampled.
+        changed = x.copy()
+        changed[58, 0] += change
+        assert as_pixels(changed, 3) is None
 
 
 def test_float32():

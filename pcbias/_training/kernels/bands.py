@@ -29,6 +29,7 @@ class Band(NamedTuple):
     columns: int
     # Rows to fetch meanwhile. The CPU's own prefetcher stops at every page's end.
     ahead: Sequence[Value]
+    of_bytes: bool = False  # Whether the rows hold int8.
 
     def twice(self) -> tuple["Band", "Band"]:
         """For two passes over it, which share the fetching so that memory is never idle."""
@@ -133,7 +134,9 @@ def clear(f: Function, vectors: Sequence[Value], length: int) -> None:
 
 
 def _read(f: Function, band: Band, column: Value, lanes: int) -> list[Value]:
+    at = functools.partial(f.at, of_bytes=band.of_bytes)
+    in_a_line = _LINE if band.of_bytes else _LINE * f.lanes // registers()[1]
     for row in band.ahead:
-        for offset in range(0, lanes, _LINE * f.lanes // registers()[1]):
-            f.prefetch(f.at(f.at(row, column), offset))
-    return [f.load(f.at(row, column), lanes) for row in band.rows]
+        for offset in range(0, lanes, in_a_line):
+            f.prefetch(at(at(row, column), offset))
+    return [f.load(at(row, column), lanes, band.of_bytes) for row in band.rows]

@@ -8,6 +8,8 @@
   its last, and K − 1 vectors carry the step.
 - A row of the last hidden layer meets only one column of the top layer. So one pass over that
   layer updates both, and forms the next step's S.
+- Rows may be bytes, with x = offset + scale · byte. The scale and offset are then applied to S and
+  G, once a step.
 """
 
 import functools
@@ -33,6 +35,7 @@ class Shape(NamedTuple):
     widths: tuple[int, ...]  # Of the input, and of each hidden layer.
     classes: int
     squared: bool  # The loss, if it isn't cross-entropy.
+    of_bytes: bool  # Whether the rows are.
 
     @property
     def vectors(self) -> int:
@@ -40,36 +43,43 @@ class Shape(NamedTuple):
 
     @property
     def scratch(self) -> int:
-        """The numbers that the kernel needs for δ, and for S and G at each width."""
-        return self.vectors * sum(map(pitch, (HEIGHT, *self.widths, *self.widths)))
+        return self.vectors * sum(map(pitch, self.lengths))
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        """Of the vectors in the scratch: δ, the scaled S, and then S and G at each width."""
+        return HEIGHT, self.widths[0], *self.widths, *self.widths
 
 
 @functools.cache
 def compiled(shape: Shape) -> Callable[..., None]:
-    """f(steps, bands, x, rows, labels, shares, factors, scratch, *weights), first layer first.
+    """f(steps, bands, x, rows, labels, shares, factors, affine, scratch, *weights).
 
     A batch is so many `bands` of `HEIGHT` rows. `rows` has each batch's indices into x, and one
     band more, which is only prefetched. `labels` has their classes as floats. `shares` has each
-    place's weight in a batch's loss. `factors` has −lr and 1 − lr · decay for each step.
+    place's weight in a batch's loss. `factors` has −lr and 1 − lr · decay for each step. For rows
+    of bytes, `affine` has each column's scale and then each one's offset. `weights` starts with the
+    first layer.
     """
     return _Writer(shape).compile()
 
 
 class _Writer:
     def __init__(self, shape: Shape) -> None:
-        self._f = f = Function(shape.itemsize, counts=2, arrays=6 + len(shape.widths), factors=0)
+        self._f = f = Function(shape.itemsize, counts=2, arrays=7 + len(shape.widths), factors=0)
         self._shape, self._widths = shape, shape.widths
         self._steps, self._bands, self._x, self._rows, self._labels, *rest = f.arguments
-        self._shares, self._factors, free, *weights = rest
+        self._shares, self._factors, self._scale, free, *weights = rest
+        self._offset = f.at(self._scale, shape.widths[0])
         *self._hidden, top = weights
         self._top = [f.at(top, k, shape.widths[-1]) for k in range(shape.classes)]
         vectors = []
-        for length in (HEIGHT, *shape.widths, *shape.widths):
+        for length in shape.lengths:
             vectors.append(vectors_at(f, free, shape.vectors, length))
             free = f.at(free, shape.vectors, pitch(length))
         # Those at index l have the width of hidden layer l's input. The last are the top layer's.
-        self._s, self._g = vectors[1 : -len(weights)], vectors[-len(weights) :]
-        self._delta = vectors[0]
+        self._s, self._g = vectors[2 : -len(weights)], vectors[-len(weights) :]
+        self._delta, self._scaled_s = vectors[:2]
 
     def compile(self) -> Callable[..., None]:
         self._f.in_pieces(self._widths[-1], self._f.lanes, self._start_s)
@@ -85,7 +95,10 @@ class _Writer:
         for layer in reversed(range(len(self._hidden) - 1)):
             self._down(layer, backwards=True)
         clear(f, self._g[0], self._widths[0])
-        f.loop(self._bands, functools.partial(self._read, step))
+        if self._shape.of_bytes:
+            self._read_bytes(step)
+        else:
+            f.loop(self._bands, functools.partial(self._read, step, self._s[0], None))
         for layer in range(len(self._hidden)):
             self._up(layer, rate, keep)
 
@@ -97,20 +110,52 @@ class _Writer:
         if not self._hidden:
             f.in_pieces(self._widths[0], f.lanes, top)
 
-    def _read(self, step: Value, band: Value) -> None:
-        """Add a band of the batch to G."""
-        f, q = self._f, self._widths[0]
+    def _read(
+        self, step: Value, s: list[Value], biases: list[Value] | None, band: Value, *sums: Value
+    ) -> list[Value]:
+        """Add a band of the batch to G, and its δ to any `sums`."""
+        f, q, of_bytes = self._f, self._widths[0], self._shape.of_bytes
         first = f.scale(f.place(step, self._bands, band), HEIGHT)
-        rows = [f.at(self._x, f.index(self._rows, first, i), q) for i in range(2 * HEIGHT)]
-        forward, backward = Band(rows[:HEIGHT], q, rows[HEIGHT:]).twice()
-        outputs = dots(f, forward, self._s[0])
+        rows = [
+            f.at(self._x, f.index(self._rows, first, i), q, of_bytes) for i in range(2 * HEIGHT)
+        ]
+        forward, backward = Band(rows[:HEIGHT], q, rows[HEIGHT:], of_bytes).twice()
+        outputs = dots(f, forward, s)
+        if biases:
+            outputs = [f.add(a, f.spread(b, HEIGHT)) for a, b in zip(outputs, biases, strict=True)]
         if not self._shape.squared:
             outputs = _softmax(f, [*outputs, f.zeros(HEIGHT)])
         labels = f.load(f.at(self._labels, first), HEIGHT)
         shares = f.load(f.at(self._shares, band, HEIGHT), HEIGHT)
+        deltas = []
         for k, address in enumerate(self._delta):
-            f.store(address, f.multiply(f.subtract(outputs[k], f.equals(labels, k)), shares))
+            deltas.append(f.multiply(f.subtract(outputs[k], f.equals(labels, k)), shares))
+            f.store(address, deltas[k])
         add_rows(f, backward, self._delta, self._g[0])
+        return list(map(f.add, sums, deltas))
+
+    def _read_bytes(self, step: Value) -> None:
+        f, q = self._f, self._widths[0]
+
+        def scale_s(column: Value, lanes: int) -> None:
+            scale = f.load(f.at(self._scale, column), lanes)
+            for s, scaled in zip(self._s[0], self._scaled_s, strict=True):
+                f.store(f.at(scaled, column), f.multiply(f.load(f.at(s, column), lanes), scale))
+
+        def finish_g(column: Value, lanes: int) -> None:
+            scale, offset = (
+                f.load(a, lanes) for a in self._from([self._scale, self._offset], column)
+            )
+            for g, total in zip(self._from(self._g[0], column), totals, strict=True):
+                shift = f.multiply(f.spread(total, lanes), offset)
+                f.store(g, f.multiply_add(f.load(g, lanes), scale, shift))
+
+        f.in_pieces(q, f.lanes, scale_s)
+        biases = dots(f, Band([self._offset], q, ()), self._s[0])
+        read = functools.partial(self._read, step, self._scaled_s, biases)
+        sums = f.loop(self._bands, read, *[f.zeros(HEIGHT)] * len(biases))
+        totals = [f.totals([each]) for each in sums]
+        f.in_pieces(q, f.lanes, finish_g)
 
     def _down(self, layer: int, backwards: bool) -> None:
         def band(first: Value, band: Band) -> None:

@@ -3,23 +3,17 @@
 Every argument is a stack, with the member first.
 """
 
-import importlib.util
-
 import torch
 from torch import Tensor
+
+from pcbias._training.kernels import products
 
 LARGE = 2**17  # Smaller matrices sit in the cache, where BLAS does as well.
 MOST_ROWS = 12  # With more, the kernels run out of registers and BLAS catches up.
 _MOST_READ = 24  # For g wᵀ alone, which stores nothing as it goes.
-_COMPILER = importlib.util.find_spec("llvmlite") is not None
 
-if _COMPILER:
+if products.COMPILER:
     from pcbias._training.kernels import bands, thin_kernels
-
-
-def available() -> bool:
-    """The kernels need llvmlite, and run on one thread."""
-    return _COMPILER and torch.get_num_threads() == 1
 
 
 def compiled(rows: int, w: Tensor, most: int = MOST_ROWS) -> bool:
@@ -27,7 +21,7 @@ def compiled(rows: int, w: Tensor, most: int = MOST_ROWS) -> bool:
     return (
         w.numel() >= LARGE * w.size(0)
         and rows <= most
-        and available()
+        and products.kernels_available()
         and w.is_cpu
         and w.is_contiguous()
         and w.dtype in (torch.float32, torch.float64)
@@ -37,7 +31,7 @@ def compiled(rows: int, w: Tensor, most: int = MOST_ROWS) -> bool:
 def times(s: Tensor, w: Tensor) -> Tensor:
     """s w, for s [M, K, rows]."""
     if not compiled(s.shape[1], w):
-        return torch.bmm(s, w)
+        return products.times(s, w)
     (members, rows, columns), k = w.shape, s.shape[1]
     s, out = _padded(w, k, rows, s), _padded(w, k, columns).zero_()
     kernel = thin_kernels.down(w.element_size(), k, rows, columns)
@@ -47,7 +41,9 @@ def times(s: Tensor, w: Tensor) -> Tensor:
 
 def times_transposed(g: Tensor, w: Tensor) -> Tensor:
     """g wᵀ, for g [M, K, columns]."""
-    return _up(g, w, None, 1.0) if compiled(g.shape[1], w, _MOST_READ) else torch.bmm(g, w.mT)
+    if not compiled(g.shape[1], w, _MOST_READ):
+        return products.times(g, w.mT)
+    return _up(g, w, None, 1.0)
 
 
 def times_transposed_and_update(g: Tensor, w: Tensor, s: Tensor, keep: float) -> Tensor:

@@ -14,7 +14,7 @@ from llvmlite import binding, ir
 
 Value = Any  # A number, vector or address in the function being written.
 
-_INTEGER, _SMALL = ir.IntType(64), ir.IntType(32)
+_INTEGER, _SMALL, _BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
 
 
 @functools.cache
@@ -71,11 +71,12 @@ class Function:
         if rest:
             body(whole * size, rest)
 
-    def at(self, address: Value, counter: Value, stride: int = 1) -> Value:
-        """The address `counter × stride` numbers further on."""
+    def at(self, address: Value, counter: Value, stride: int = 1, of_bytes: bool = False) -> Value:
+        """The address `counter × stride` numbers, or bytes, further on."""
         if isinstance(counter, int) and not counter:
             return address
-        return self._code.gep(address, [self.scale(counter, stride)], source_etype=self._number)
+        kind = _BYTE if of_bytes else self._number
+        return self._code.gep(address, [self.scale(counter, stride)], source_etype=kind)
 
     def scale(self, counter: Value, stride: int) -> Value:
         if isinstance(counter, int):
@@ -94,11 +95,20 @@ class Function:
             address = self._code.gep(address, [_integer(place)], source_etype=_INTEGER)
         return self._code.load(address, typ=_INTEGER)
 
-    def load(self, address: Value, lanes: int) -> Value:
+    def load(self, address: Value, lanes: int, of_bytes: bool = False) -> Value:
+        if of_bytes:
+            read = self._code.load(address, typ=ir.VectorType(_BYTE, lanes), align=1)
+            return self._code.sitofp(read, self._vector(lanes))
         return self._code.load(address, typ=self._vector(lanes), align=self._itemsize)
 
     def store(self, address: Value, value: Value) -> None:
         self._code.store(value, address, align=self._itemsize)
+
+    def local(self, count: int) -> Value:
+        """Room for so many numbers until the function returns. Ask for it outside any loop."""
+        address = self._code.alloca(self._number, count)
+        address.align, address.type = 64, ir.PointerType()
+        return address
 
     def prefetch(self, address: Value) -> None:
         """Ask for a line to be read into the cache. An address past an array's end is harmless."""
@@ -112,7 +122,8 @@ class Function:
 
     def resized(self, vector: Value, lanes: int) -> Value:
         """Its first lanes, or all of them and then zeros."""
-        count = vector.type.count
+        if (count := vector.type.count) == lanes:
+            return vector
         return self._picked(vector, self.zeros(count), [min(i, count) for i in range(lanes)])
 
     def spread(self, value: Value, lanes: int) -> Value:
@@ -133,6 +144,12 @@ class Function:
     def larger(self, a: Value, b: Value) -> Value:
         """The larger in each lane, or `a` if either is NaN."""
         return self._code.select(self._code.fcmp_ordered("<", a, b), b, a)
+
+    def unless_zero(self, test: Value, value: Value, otherwise: Value) -> Value:
+        """By a counter or a number."""
+        test = _integer(test)
+        compare = self._code.icmp_signed if test.type == _INTEGER else self._code.fcmp_unordered
+        return self._code.select(compare("!=", test, test.type(0)), value, otherwise)
 
     def equals(self, a: Value, number: float) -> Value:
         """One or zero in each lane."""
@@ -181,6 +198,20 @@ class Function:
         while sums.type.count > 4:
             sums = pairs(sums, sums, sums.type.count // 2)
         return self.resized(sums, len(vectors))
+
+    def transposed(self, rows: Sequence[Value]) -> list[Value]:
+        """The columns of a square of whole vectors. Missing rows are zeros."""
+        lanes, half = self.lanes, self.lanes // 2
+        rows = [*rows, *[self.zeros(lanes)] * (lanes - len(rows))]
+        zipped = [lane for i in range(lanes) for lane in (i, lanes + i)]
+        for _ in range(half.bit_length()):
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [
+                self._picked(a, b, each)
+                for a, b in pairs
+                for each in (zipped[:lanes], zipped[lanes:])
+            ]
+        return rows
 
     def compile(self) -> Callable[..., None]:
         self._code.ret_void()

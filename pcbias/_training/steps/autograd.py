@@ -9,6 +9,7 @@ from pcbias._training.criterion import Criterion
 from pcbias._training.device import autocast, layout
 from pcbias._training.optimisers import Rate, Updater
 from pcbias._training.steps.conv_linear import Linearised
+from pcbias._training.steps.elu import Elu
 from pcbias._training.steps.learner import Learner
 
 # Rows evaluated at once: few enough for a CPU's cache, and on a GPU enough to repay a launch.
@@ -120,8 +121,7 @@ def with_faster_layers(
             # An activation commutes with max pooling, and after it has a quarter of the values.
             layers.insert(-1, layer)
         elif isinstance(layer, nn.ELU | nn.ReLU):
-            # In place, ELU's gradient comes from its output, with no exp.
-            layers.append(type(layer)(inplace=True))
+            layers.append((Elu if isinstance(layer, nn.ELU) else nn.ReLU)(inplace=True))
         else:
             layers.append(layer)
     return nn.Sequential(*layers).to(memory_format=layout)

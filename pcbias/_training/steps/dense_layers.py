@@ -1,10 +1,9 @@
 """One layer of a stack of dense networks, and the ways to update it."""
 
-import torch
 from torch import Tensor
 
 from pcbias._conditions.condition import Condition
-from pcbias._training.kernels import thin
+from pcbias._training.kernels import products, thin
 from pcbias._training.optimisers import Rate, Updater, representable
 
 
@@ -30,7 +29,7 @@ class Layer:
         return following
 
     def update(self, s: Tensor, g: Tensor, lr: Rate) -> None:
-        self._optimiser.step([torch.bmm(s.mT, g).to(self.weight.dtype)], lr)
+        self._optimiser.step([products.times(s.mT, g).to(self.weight.dtype)], lr)
 
 
 class TopLayer(Layer):
@@ -67,8 +66,7 @@ class FusedLayer(Layer):
                 self.weight.mul_(1 - lr * self._decay)
             self.weight.baddbmm_(s.mT * lr, g, alpha=-1)
         else:
-            keep, rate = self._factors(lr)
-            self.weight.baddbmm_(s.mT, g, beta=keep, alpha=rate)
+            products.add_to(self.weight, s.mT, g, *self._factors(lr))
 
     def _factors(self, lr: float) -> tuple[float, float]:
         dtype = self.weight.dtype

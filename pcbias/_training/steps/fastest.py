@@ -19,7 +19,7 @@ def fastest_step(
     networks: "list[torch.nn.Sequential]", c: Condition, data: Prepared, device: "torch.device"
 ) -> "Learner":
     # A plan asks `fuses` what a block will cost, and must not wait for torch.
-    from pcbias._training.kernels import thin
+    from pcbias._training.kernels.products import kernels_available
     from pcbias._training.steps import (
         autograd,
         conv_linear,
@@ -33,10 +33,10 @@ def fastest_step(
     if not c.part("model").layers:
         (network,) = networks  # It draws from the global generators, so it trains alone.
         return user_module.UserModule(network, c)
-    if device.type == "cpu" and thin.available() and fuses(c, data.classes, len(data.y_train)):
+    if device.type == "cpu" and kernels_available() and fuses(c, data.classes, len(data.y_train)):
         from pcbias._training.steps.fused import FusedLinear  # It needs llvmlite.
 
-        return FusedLinear(networks, c)
+        return FusedLinear(networks, c, data)
     in_class_space = _in_class_space(c, data.classes)
     if c.dense and c.part("optimizer").elementwise:
         windows = replays(c, len(data.y_train), device, deferred.WINDOW)

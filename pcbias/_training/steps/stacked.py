@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from pcbias._conditions.condition import Condition
 from pcbias._training.criterion import Criterion
 from pcbias._training.device import autocast
+from pcbias._training.kernels import products
 from pcbias._training.optimisers import Rate, Updater
 from pcbias._training.steps.dense_layers import layer_for
 from pcbias._training.steps.learner import Learner, affine
 
-_EVAL_ROWS = 512
+_EVAL_ROWS = {"cpu": 128, "cuda": 512}  # For a CPU's cache, and to repay a GPU's launch.
+_through_relu = torch.ops.aten.threshold_backward.grad_input
 
 
 def stack_layers(networks: Sequence[nn.Sequential]) -> tuple[list[Tensor], list[Tensor]]:
@@ -58,10 +60,10 @@ class Stacked(Learner):
             for i, layer in reversed(list(enumerate(self._layers))):
                 if self._biases:
                     bias_gradients.insert(0, delta.sum(2, keepdim=True, dtype=x.dtype))
-                below = torch.bmm(layer.weight.mT, delta) if i else delta
+                below = products.times(layer.weight.mT, delta) if i else delta
                 layer.update(delta.mT, inputs[i].mT, lr)
                 gated = i and not self._linear
-                delta = below.mul_(inputs[i].sign()) if gated else below
+                delta = _through_relu(below, inputs[i], 0, grad_input=below) if gated else below
         self._bias_optimiser.step(bias_gradients, lr)
 
     def logits(self, x: Tensor) -> Tensor:
@@ -86,9 +88,12 @@ class Stacked(Learner):
         # Small results that are kept among large temporary ones would fragment the heap.
         members, width, _ = self._weights[layer].shape
         found = x.new_empty(members, width, len(x))
+        size = min(len(x), _EVAL_ROWS["cpu" if x.is_cpu else "cuda"])
         with autocast(self._condition, x.device):
-            for rows, part in zip(x.split(_EVAL_ROWS), found.split(_EVAL_ROWS, 2), strict=True):
-                part.copy_(self._forward(rows.expand(members, -1, -1))[layer])
+            # The last part overlaps the one before it, so that one kernel serves them all.
+            for first in (*range(0, len(x) - size, size), len(x) - size):
+                rows = x[first : first + size].expand(members, -1, -1)
+                found[:, :, first : first + size] = self._forward(rows)[layer]
         return found
 
     def _forward(self, x: Tensor) -> list[Tensor]:
@@ -97,7 +102,7 @@ class Stacked(Learner):
         for i, weight in enumerate(self._weights):
             if i and not self._linear:
                 hidden[-1].relu_()
-            hidden.append(torch.bmm(weight, hidden[-1]))
+            hidden.append(products.times(weight, hidden[-1]))
             if self._biases:
                 hidden[-1] += self._biases[i]
         return hidden

@@ -24,7 +24,7 @@ gpu-check:
 # and for its Slurm test slurm-wlm.
 test-cluster:
 	infra/install.sh .venv dev
-	infra/install.sh .venv cluster
+	infra/install.sh .venv cluster,encoders
 	$(BIN)/pytest tests/cluster
 
 # mypy and import-linter read folders, so they get a tree of links in the installed shape.

@@ -55,7 +55,7 @@ initialization_commands: []
 setup_commands:
   - cloud-init status --wait || true
   - sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=600 install --yes python3-venv
-  - PYTHON=/usr/bin/python3 bash ~/pcbias-src/infra/install.sh ~/pcbias-env cluster
+  - PYTHON=/usr/bin/python3 bash ~/pcbias-src/infra/install.sh ~/pcbias-env cluster,encoders
   - grep -qs pcbias-env ~/.bashrc || echo 'export PATH=$HOME/pcbias-env/bin:$PATH PCBIAS_PRESET=paper' >> ~/.bashrc
 head_setup_commands:
   # The default store is in a private bucket, which outlives the head. Or write store=s3://BUCKET/FOLDER.

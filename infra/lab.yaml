@@ -24,7 +24,7 @@ rsync_exclude: ["**/__pycache__"]
 # Every list of commands is given, because Ray's defaults install a nightly build.
 initialization_commands: []
 setup_commands:
-  - bash ~/pcbias-src/infra/install.sh ~/pcbias-env cluster
+  - bash ~/pcbias-src/infra/install.sh ~/pcbias-env cluster,encoders
   - grep -qs pcbias-env ~/.bashrc || echo 'export PATH=$HOME/pcbias-env/bin:$PATH PCBIAS_PRESET=paper' >> ~/.bashrc
   - grep -qs RAY_TMPDIR ~/.bashrc || echo 'export RAY_TMPDIR=/tmp/pcbias-user-$UID' >> ~/.bashrc
 head_setup_commands: []

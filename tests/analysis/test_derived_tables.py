@@ -14,7 +14,7 @@ from pcbias import Data, Grid, InputError, Results, Sweep, measurement
 from pcbias._mlflow.sync import sync
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import write_report
-from pcbias.analysis._tables import derived, evidence
+from pcbias.analysis._tables import derived, remembered
 from pcbias.analysis._tables.selection import Selection
 
 PAGE = (ROOT / "docs/reference/derived-tables.md").read_text()
@@ -98,7 +98,7 @@ def test_a_column_that_is_not_declared_is_an_error(store):
 
 def test_only_the_conditions_asked_about_are_summarised_and_only_once(store):
     results = Results(store)
-    with mock.patch.object(evidence, "summarise", wraps=evidence.summarise) as summarise:
+    with mock.patch.object(remembered, "summarise", wraps=remembered.summarise) as summarise:
         one = results.table("loc", lr=0.1)
         assert summarise.call_count == 1
         for name in ("progress", "effects", "correlations", "findings"):

@@ -25,6 +25,7 @@ from pcbias._data.encoders.dataset import Cache
 from pcbias._data.loading import load
 from pcbias._data.standardise import standardise
 from pcbias._store import cache as computed
+from pcbias._store import parquet
 from pcbias.sweeps.audit import sweep as audit
 
 SIZE = {"hidden_size": 12, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
@@ -339,10 +340,10 @@ def test_no_flipped_bit_spoils_what_a_cache_gives(tmp_path, monkeypatch):
         kept.put(values)
 
     monkeypatch.setattr(computed, "_WORTHWHILE", -1)
-    table = pa.table({"value": [1.5, 2.5]})
-    computed.cached("a", lambda: table)
+    files = {"b": parquet.encode(pa.table({"value": [1.5, 2.5]}))}
+    computed.cached("a", ["b"], lambda _: files)
     for _ in flips(next((tmp_path / "cache/computed").glob("*.parquet")), 7):
-        assert computed.cached("a", lambda: table).equals(table)
+        assert computed.cached("a", ["b"], lambda _: files) == files
 
 
 @pytest.fixture

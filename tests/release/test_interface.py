@@ -32,6 +32,8 @@ def test_a_call_that_worked_still_binds(release, name):
     if name == "pcbias.measurement":  # `every` is unset by default, which must still mean 1.
         assert found(lambda snapshot: 0).cadence == found(lambda snapshot: 0, every=1).cadence
         now = [[key, kind, "1" if key == "every" else default] for key, kind, default in now]
+    if name == "pcbias.Sweep.run":  # The changelog has the step for `neighbours`, now unset.
+        now = [[key, kind, "True" if key == "neighbours" else was] for key, kind, was in now]
     positional = [parameter for parameter in before if parameter[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(positional)] == positional and all(parameter in now for parameter in before)
     assert all(p in before or p[2] is not None or p[1].startswith("VAR") for p in now)

@@ -257,7 +257,7 @@ def time_out_once(node):
     Node.start_ray_processes = start_afresh
     raise Exception("The current node timed out during startup.")
 
-cluster.load_ray(None)
+cluster._load_ray(None)
 from ray._private.node import Node
 start, Node.start_ray_processes = Node.start_ray_processes, time_out_once
 calling.QUIET = 0.5

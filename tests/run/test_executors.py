@@ -71,6 +71,15 @@ def test_each_resumes_the_others_checkpoints_and_the_tables_are_identical(tmp_pa
     assert_same_results(tmp_path / "mixed", tmp_path / "inline", exact=True)
 
 
+@pytest.mark.usefixtures("warm_children")
+def test_under_ray_a_condition_that_the_pcs_rule_out_is_left_out(tmp_path):
+    grid = Grid(width=4, epochs=2, members=4, amplify="top", amplify_to=[0.01, 0.9])
+    with pytest.warns(UserWarning, match="That leaves out 1 condition"):
+        Sweep("s", quick=grid).run(store=tmp_path, subsample=100, report=False, progress=False)
+    assert list(read(tmp_path, "conditions").amplify_to) == [0.9]
+    assert len(read(tmp_path, "members")) == 4
+
+
 def test_inline_runs_on_a_host_with_neither_ray_nor_mlflow(tmp_path):
     program = f"""
 import sys

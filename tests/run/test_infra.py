@@ -36,7 +36,7 @@ def test_a_cluster_file_is_valid_and_inherits_no_commands(config):
 
 def test_an_empty_aws_cluster_counts_the_gpus_it_can_grow():
     assert AWS["available_node_types"]["gpu"]["min_workers"] == 0
-    assert capacity_of([{"memory": 1e9}], AWS) == Capacity(cpus=64, gpus=8)
+    assert capacity_of([{"memory": 1e9}], AWS) == Capacity(64, gpus=8, cpus_a_card=8)
     assert capacity_of([], AWS | {"max_workers": 2}).slots(gpu_share=0.25) == 8
     assert capacity_of([{"CPU": 2}, {"CPU": 3}], {}).slots(gpu_share=0) == 5
 

@@ -38,10 +38,10 @@ def test_a_second_store_computes_nothing_from_the_data(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_WORTHWHILE", 0)
     data = save(tmp_path / "data.npz", images())
     quickly(SWEEP, tmp_path / "a", dataset=data)
-    next((tmp_path / "cache").rglob("spectra-*-centred*")).write_bytes(b"spoilt")
+    next((tmp_path / "cache").rglob("*-centred-*")).write_bytes(b"spoilt")
     quickly(SWEEP, tmp_path / "b", dataset=data)
-    for name in ("datasets.Gram", "store.critical_pc_scores", "store.neighbour_scores"):
-        monkeypatch.delattr(f"pcbias._store.{name}")
+    for name in ("Gram", "critical_pc_scores", "neighbour_scores"):
+        monkeypatch.delattr(f"pcbias._store.datasets.{name}")
     quickly(SWEEP, tmp_path / "c", dataset=data)
     for table in ("spectra", "examples"):
         for other in "bc":
@@ -56,13 +56,31 @@ def test_neighbours_can_be_left_out_and_added_later(tmp_path, capsys):
     scores = quickly(sweep, tmp_path / "a", subsample=60, neighbours=False).scores()
     assert scores.discriminability.isna().all() and scores.critical_pc.notna().any()
     assert call(capsys, "report", tmp_path / "a")[0] == 0
-    assert "without --no-neighbours" in (tmp_path / "a/report/index.html").read_text()
+    assert "with --neighbours" in (tmp_path / "a/report/index.html").read_text()
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     whole = quickly(sweep, tmp_path / "b", subsample=60).scores()
     assert whole.discriminability.notna().all()
     call(capsys, "collect", tmp_path / "b", tmp_path / "a")
     pd.testing.assert_frame_equal(Results(tmp_path / "a").scores(), whole)
     assert len(Results(tmp_path / "a").table("claims").dropna(subset="measured"))
+
+
+@pytest.mark.parametrize(
+    ("declared", "asked", "found"),
+    [
+        ({}, None, False),
+        ({}, True, True),
+        ({"neighbours": True}, None, True),
+        ({"analysis": "discriminability"}, None, True),
+    ],
+)
+def test_a_long_search_for_neighbours_waits_to_be_wanted(
+    declared, asked, found, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pcbias._run.prepare._QUICK_SEARCH", 0)
+    sweep = Sweep("s", quick=Grid(model="mlp", width=4, epochs=1, members=4), **declared)
+    scores = quickly(sweep, tmp_path, subsample=60, neighbours=asked).scores()
+    assert set(scores.discriminability.notna()) == {found}
 
 
 @pytest.mark.parametrize("preset", ["quick", "cpu", "paper"])
@@ -81,6 +99,7 @@ def test_a_condition_that_the_pcs_rule_out_leaves_the_plan_as_it_was(tmp_path):
     grid = Grid(amplify="top", amplify_to=[0.01, 0.9], members=4)
     plan, warnings = plan_of(Sweep("s", quick=grid), "quick", {}, {"subsample": 100}), []
     work = prepare(plan, Store(str(tmp_path), create=True), Display(warn=warnings.append))
+    work = work.describe()
     assert [each.condition.amplify_to for each in plan.ensembles] == [0.01, 0.9]
     assert work.plan.ensembles == work.ensembles == plan.ensembles[1:]
     assert [id for id, _ in work.arrays()] == list(read(tmp_path, "sweeps").condition)
@@ -92,7 +111,7 @@ def test_a_condition_that_the_pcs_rule_out_leaves_the_plan_as_it_was(tmp_path):
 def test_conditions_with_equal_inputs_share_their_arrays(tmp_path):
     grid = Grid(lr=[0.1, 0.2], whiten=["none", "zca"], members=4)
     plan = plan_of(Sweep("s", quick=grid), "quick", {}, {"subsample": 100})
-    work = prepare(plan, Store(str(tmp_path), create=True), Display(warn=print))
+    work = prepare(plan, Store(str(tmp_path), create=True), Display(warn=print)).describe()
     ids, arrays = zip(*((id, data.x_train) for id, data in work.arrays()), strict=True)
     assert list(ids) == [each.id for each in work.ensembles]
     assert arrays[0] is arrays[1] and arrays[2] is arrays[3] and arrays[1] is not arrays[2]

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import urllib.request
 from unittest import mock
@@ -207,13 +208,13 @@ def test_every_command_works_on_s3(aws, tmp_path, capsys, monkeypatch):
     with ui(uri) as address:
         (run,) = runs(address).values()
         client(address).set_tag(run.info.run_id, "note", "mine")
-        url = f"{address}/get-artifact?run_uuid={run.info.run_id}&path=sweep.png"
-        assert urllib.request.urlopen(url).read() == b"PNG"
+        shown = re.search(r'src="([^"]*)"', run.data.tags["mlflow.note.content"])[1]
+        assert urllib.request.urlopen(f"{address}/{shown}").read() == b"PNG"
 
     shutil.rmtree(tmp_path / "cache")  # As on a new machine, which gets the notes and the figures.
     sync(store := Store(uri))
     (run,) = runs(Backend.of(store).uri).values()
-    assert run.data.tags["note"] == "mine" and list(store.mlflow_folder().rglob("sweep.png"))
+    assert run.data.tags["note"] == "mine" and list(store.mlflow_folder().rglob("*-loc.png"))
 
     s3 = boto3.client("s3")
     key = s3.list_objects_v2(Bucket="lab", Prefix="a study/predictions/")["Contents"][-1]["Key"]

@@ -115,10 +115,10 @@ def test_adding_one_reads_as_many_files_however_many_there_are(undisturbed, stor
 
 
 def test_one_conditions_members_are_found_without_reading_anothers(undisturbed):
-    store = Store(str(undisturbed.whole))
+    store, id = Store(str(undisturbed.whole)), undisturbed.recorded
     with mock.patch.object(Folder, "read", autospec=True, side_effect=Folder.read) as reads:
-        assert tuple(store.inventory().members[undisturbed.recorded]) == SEEDS
-    assert all(undisturbed.recorded in read.args[1] for read in reads.call_args_list)
+        assert tuple(store.inventory_of([id]).members[id]) == SEEDS
+    assert all(id in read.args[1] for read in reads.call_args_list)
 
 
 def test_collect_restores_them_and_skips_a_run_that_has_another_number(undisturbed, store, capsys):

@@ -228,7 +228,8 @@ def test_a_missing_description_is_named(tmp_path):
 
 def test_a_spectrum_is_read_back_whole_from_several_row_groups(tmp_path, monkeypatch):
     monkeypatch.setattr("pcbias._store.parquet._GROUP_BYTES", 2000)
-    store, spectrum = Store(str(tmp_path), create=True), Preparer(images()).spectrum("centred")
-    store.add_spectrum("id", "centred", lambda: spectrum)
-    assert pq.ParquetFile(tmp_path / "spectra/id-centred.parquet").num_row_groups > 3
-    assert (store.spectrum("id", "centred").directions == spectrum.directions).all()
+    store, preparer = Store(str(tmp_path), create=True), Preparer(images())
+    store.add_spectra(preparer, preparer.apply)
+    id, spectrum = preparer.dataset.id, preparer.spectrum("centred")
+    assert pq.ParquetFile(tmp_path / f"spectra/{id}-centred.parquet").num_row_groups > 3
+    assert (store.spectrum(id, "centred").directions == spectrum.directions).all()

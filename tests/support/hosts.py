@@ -59,8 +59,9 @@ class Host:
             done
             mount --bind passwd /etc/passwd; mount --bind hosts /etc/hosts
             mount --bind -o ro {shlex.quote(sys.prefix)} pcbias-env
-            echo "$(cut -d' ' -f1,2 pcbias-env/installed-cluster) $HOME/pcbias-src" > stamp
-            mount --bind stamp pcbias-env/installed-cluster"""  # With no network, skip the install.
+            installed=pcbias-env/installed-cluster,encoders
+            echo "$(cut -d' ' -f1,2 $installed) $HOME/pcbias-src" > stamp
+            mount --bind stamp $installed"""  # With no network, skip the install.
         )
 
     def start(self, script, **options):

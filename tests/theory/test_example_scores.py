@@ -61,9 +61,9 @@ def test_discriminability_leaves_the_example_out():
     np.testing.assert_array_equal(found["test"]["neighbours_agree"], among_train)
 
 
-@pytest.mark.parametrize(("n", "work"), [(2, 1e11), (9, 3000), (41, 20_000), (41, 1e11)])
-def test_neighbours_are_the_same_however_the_queries_are_divided(n, work, monkeypatch):
-    monkeypatch.setattr(neighbours, "_WORK", work)
+@pytest.mark.parametrize(("n", "at_once"), [(2, 1), (9, 1), (150, 1), (150, 2**22)])
+def test_neighbours_are_the_same_however_the_queries_are_divided(n, at_once, monkeypatch):
+    monkeypatch.setattr(neighbours, "_DISTANCES", at_once)
     x, queries = np.split(np.random.default_rng(n).normal(size=(n + 13, 3)), [n])
     expected = np.argsort(cdist(x, x), axis=1)[:, 1:13]
     np.testing.assert_array_equal(neighbours.nearest(x, 12), expected)

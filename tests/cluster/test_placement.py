@@ -99,7 +99,7 @@ pcbias.Sweep("s", quick=grid).run(report=False, subsample=50)
 def test_no_card_is_idle_while_another_is_shared(host, blocks):
     host.run(f"{HEAD} --num-cpus=32 --num-gpus=4 > log 2>&1")
     (host.home / "spread.py").write_text(SPREAD)
-    host.run(f"python spread.py {blocks}")
+    assert f"{blocks} members are not stored" in host.run(f"python spread.py {blocks}", status=1)
     trials = [list(map(float, path.read_text().split())) for path in host.home.glob("trials/*")]
     starts = sorted(start for _, start, _ in trials)
     assert len(trials) == blocks
@@ -149,7 +149,7 @@ def test_forty_variants_of_the_inputs_take_at_most_twice_the_shared_memory_of_fo
     assert rows.nbytes < few and many <= 2 * few
 
 
-# The head's own encoder is taken away for the run under Ray.
+# Prints how many of the 90 photos the head embedded in the run under Ray.
 ENCODE = """
 import os, pathlib
 import numpy as np, pcbias, transformers
@@ -168,15 +168,23 @@ sweep = pcbias.Sweep("s", quick=pcbias.Grid(dataset=data, width=4, epochs=2, mem
 sweep.run(store="inline", inline=True, report=False)
 from pcbias._data.encoders import model
 
-model.Encoder.__init__, os.environ["PCBIAS_CACHE"] = None, "another cache"
+embed, seen = model.Encoder.__call__, set()
+
+def noting(self, batch):
+    seen.update(example.tobytes() for example in batch)
+    return embed(self, batch)
+
+model.Encoder.__call__ = noting
+os.environ["PCBIAS_CACHE"] = "another cache"
 sweep.run(store="ray", report=False)
+print(len(seen))
 """
 
 
 def test_an_encoder_runs_on_the_workers_and_gives_the_heads_embeddings(host):
     host.run(f"{HEAD} --num-cpus=2 > log 2>&1")
     (host.home / "encode.py").write_text(ENCODE)
-    host.run("python encode.py")
+    assert int(host.run("python encode.py").split()[-1]) < 20  # It checks the model on a few.
     assert_same_results(host.home / "ray", host.home / "inline")
 
 

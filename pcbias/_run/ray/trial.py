@@ -1,6 +1,7 @@
 """The worker's side of a trial: train a block, and hand its messages to Tune."""
 
 import dataclasses
+import gc
 import os
 import platform
 from collections.abc import Iterator
@@ -74,6 +75,7 @@ def _train(job: Job) -> Iterator[Message]:
             "Run the same command to go on with the new code."
         )
     device = _device(job.block)  # First, so that torch loads while the data are prepared.
+    _release_last_inputs()
     block, ensemble = job.block, job.block.ensemble
     data = from_shelf(job.shelf, ensemble.id) if ensemble.data else None
     if ensemble.data and data is None:
@@ -85,6 +87,13 @@ def _train(job: Job) -> Iterator[Message]:
             results = Store.encoded(message.results, ensemble.members)
             message = dataclasses.replace(message, results=results)
         yield message
+
+
+def _release_last_inputs() -> None:
+    """The last block's objects refer to each other, and they pin its inputs in shared memory."""
+    gc.collect()
+    if not gc.get_freeze_count():  # So that later collections skip the libraries' objects.
+        gc.freeze()
 
 
 def _device(block: Block) -> str:

@@ -16,6 +16,9 @@ from pcbias._models.user import network
 from pcbias._sweep.sweep import Sweep
 from pcbias._training.losses import loss
 from pcbias._training.optimisers.own import optimizer
+from pcbias._training.samplers.curriculum import curriculum
+from pcbias._training.samplers.own import sampler
+from pcbias._training.samplers.prune import prune
 
 # These need numpy, Arrow or torch, so each is imported when it is first used.
 _LAZY = {
@@ -56,10 +59,13 @@ __all__ = [
     "Sweep",
     "TrainingSplit",
     "__version__",
+    "curriculum",
     "experiment",
     "loss",
     "measurement",
     "network",
     "optimizer",
+    "prune",
+    "sampler",
     "transform",
 ]

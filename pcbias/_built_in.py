@@ -26,8 +26,10 @@ list_parts(
 )
 list_parts(
     "sampler",
-    "_training.samplers:Sampler",
+    "_training.samplers.own:OwnSampler",
     [
+        "_training.samplers.prune",
+        "_training.samplers.curriculum",
         "_training.samplers.holdout",
         "_training.samplers.balance",
     ],

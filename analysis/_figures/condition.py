@@ -71,7 +71,11 @@ def halves(ax: Axes, evidence: Evidence, id: str) -> None:
         _blank(ax, "Needs two networks")
         return
     ax.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
-    first, second = map(mean_of_seen, scores.means[: 2 * half].reshape(2, half, -1))
+    sides = scores.means[: 2 * half].reshape(2, half, -1)
+    if not (both := ~np.isnan(sides).all(axis=1).any(axis=0)).any():
+        _blank(ax, "The halves saw no example in common")
+        return
+    first, second = map(mean_of_seen, sides[:, :, both])
     plots.dots(ax, first, second, color=colour(evidence.study.conditions[id]))
     box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
     label = "LOC " + in_words(as_columns("r", loc.interval) | {"r_note": loc.note}, "r")

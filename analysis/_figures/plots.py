@@ -12,6 +12,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from pcbias._conditions.naming import describe
 from pcbias.analysis._figures.style import INK, STEPS, wrap
+from pcbias.analysis._stats.consistency import Curve
 from pcbias.analysis._stats.interval import Interval, half_width
 from pcbias.analysis._tables.evidence import StoredEnsemble, scale_of
 
@@ -64,6 +65,17 @@ def by_epoch(ax: Axes, accuracy: np.ndarray, **style: Any) -> None:
     band(ax, np.arange(accuracy.shape[1]), accuracy, **style)
     ax.set_xlabel("Epoch")
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+
+
+def kappa_curve(ax: Axes, curve: Curve, **style: Any) -> None:
+    """κ and its interval, at the records where the accuracy is higher than ever before."""
+    accuracy, (value, low, high) = (
+        curve.accuracy[curve.rising],
+        np.array(curve.kappa)[curve.rising].T,
+    )
+    (line,) = ax.plot(accuracy, value, **style)
+    ax.fill_between(accuracy, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
+    ax.set_xlabel("Training accuracy")
 
 
 def points(ax: Axes, x: Any, found: Sequence[Interval], **style: Any) -> None:

@@ -60,7 +60,7 @@ def details_of(
         return found
     labels, scores = training_scores(store, id, members, classes, bool(condition.holdout))
     shares = agreement(store, id, members, condition)[list(so_far)].T
-    most = 255 if condition.holdout else min(len(members), 255)  # So that a byte holds it.
+    most = 255 if condition.leaves_out else min(len(members), 255)  # So that a byte holds it.
     return found | {
         "label": packed(labels),
         "scores": {name: packed(own) for name, own in scores.items() if not np.isnan(own).all()},

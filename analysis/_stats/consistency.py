@@ -145,7 +145,7 @@ class Answers:
         self._done: list[np.ndarray] = []
 
     def add(self, correct: np.ndarray, seen: np.ndarray | None = None) -> None:
-        """A member's answers [T, n], and under `holdout` the examples that it trained on."""
+        """A member's answers [T, n], and the examples that it trained on, unless those are all."""
         self._block.append((packed(correct), seen))
         if len(self._block) == self._sizes[len(self._done)]:
             answers, masks = zip(*self._block, strict=True)

@@ -19,7 +19,7 @@ class Groups:
     sums: np.ndarray  # [groups, ...]
     size: int
     members: int
-    seen: np.ndarray | None = None  # Under `holdout`: how many in each group saw each example.
+    seen: np.ndarray | None = None  # How many in each group saw each example, unless all did.
 
     @classmethod
     def empty(

@@ -63,6 +63,8 @@ def fastest_of(groups: Groups) -> Estimate:
 
 
 def _fastest(scores: np.ndarray) -> Estimate:
+    if (unseen := np.isnan(scores).all(axis=0)).any():
+        scores = scores[:, ~unseen]
     networks, examples = scores.shape
     side, size = networks // 3, round(FASTEST_SHARE * examples)
     if side == 0 or size < 3:

@@ -98,7 +98,9 @@ def _with_part(
     function, version, axes = given, None, {}  # A network needs no decorator.
     if isinstance(given, Part):
         function, version, axes = given.function, given.version, dict(given.axes)
-    name = name_of(function)
+    name = given.name if isinstance(given, Part) else name_of(function)
+    if isinstance(given, Part) and given.built_in:
+        axes.pop("scores", None)  # The store has a hash of the ranks, and not of the table.
     label = label if (label := capture(function, version)) in labels.values() else name
 
     def has_parameters(condition: Condition) -> bool:

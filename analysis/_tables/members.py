@@ -68,7 +68,7 @@ def agreement(store: HasMembers, id: str, members: list[int], condition: Conditi
     """TP-agreement [epochs + 1, n] on the training split, among the members that saw an example."""
     right, seen_by, masks = np.zeros((), np.int32), np.zeros(()), each_seen(store, id, members)
     for correct in _on_train(store, "predictions", id, members, "correct"):
-        seen = next(masks) if condition.holdout else np.True_
+        seen = next(masks) if condition.leaves_out else np.True_
         right, seen_by = right + (correct & seen), seen_by + seen
     return right / np.where(seen_by, seen_by, np.nan)
 

@@ -15,7 +15,7 @@ from pcbias._store.parcel import HasMembers
 from pcbias._store.schemas import SPLITS
 from pcbias.analysis._stats.agreement import bimodality, null_bimodality
 from pcbias.analysis._stats.consistency import Answers, Curve
-from pcbias.analysis._stats.groups import Groups, mean_of_seen
+from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.health import DIVERGED, caveat, lost_too_many, share_a_start
 from pcbias.analysis._stats.interval import UNDEFINED, Estimate, Interval, half_width
 from pcbias.analysis._stats.loc import PAPERS_SIDE, fastest_of, loc_of, reliability, rescale
@@ -46,9 +46,9 @@ class SplitSummary:
 class Summary:
     members: list[int]
     splits: dict[str, SplitSummary]
-    accessibility: np.ndarray  # The mean over members, on the training split.
+    accessibility: np.ndarray  # By training example: the mean over members that saw it, or NaN.
     caveat: str | None  # Why its LOC shouldn't be quoted, if there is a reason.
-    shared_start: bool
+    shared_start: bool  # Though the condition doesn't ask for that.
     bimodality: dict[int, tuple[float, float]]  # By epoch: that of TP-agreement, and its null.
     consistency: Curve | None  # It needs two members.
 
@@ -85,7 +85,7 @@ def summarise(store: HasMembers, inventory: Inventory, id: str, condition: Condi
     places: Counter[str] = Counter()
     # Sums over members on the training split.
     total, seen_by, right = np.zeros((), np.int64), np.zeros((), np.int64), np.zeros(())
-    masks = each_seen(store, id, members) if condition.holdout else itertools.repeat(None)
+    masks = each_seen(store, id, members) if condition.leaves_out else itertools.repeat(None)
     early = early_answers(store, id, members, _early_tables(inventory, id, members))
     answers = Answers(len(members))
     ends = {(epoch, steps[epoch]): epoch for epoch in [0, *sampled.tolist()]}
@@ -111,20 +111,24 @@ def summarise(store: HasMembers, inventory: Inventory, id: str, condition: Condi
     }
     loss, accuracy = curves["train"]
     shares, labels = right / np.maximum(seen_by, 1), read_labels(store, id, members)
-    why = caveat(loss, accuracy, shares, labels, loss_of_a_guess(condition, loss, labels))
+    guess_loss, used = (
+        loss_of_a_guess(condition, loss, labels),
+        np.broadcast_to(seen_by > 0, len(labels)),
+    )
+    why = caveat(loss, accuracy, shares[:, used], labels := labels[used], guess_loss)
     if lost_too_many(len(members), len(inventory.in_state(id, "diverged"))):
         why = DIVERGED
     at_epochs, at_steps = zip(*sorted(records), strict=True)
     guess = np.bincount(labels).max() / len(labels)
     curve = answers.curve(at_epochs, at_steps, guess) if len(members) > 1 else None
-    mean = mean_of_seen(total[None] / (np.where(seen_by, seen_by, np.nan) * epochs))
-    # Under `holdout` the examples have differing numbers of networks, which the null can't match.
-    compared = sampled if len(members) > 1 and not condition.holdout else ()
+    mean = total / (np.where(seen_by, seen_by, np.nan) * epochs)
+    # The null can't match examples that have differing numbers of networks.
+    compared = sampled if len(members) > 1 and np.all(seen_by == len(members)) else ()
     two_modes = {
         int(epoch): (bimodality(right[i]), null_bimodality(accuracy[:, epoch]))
         for i, epoch in enumerate(compared, 1)
     }
-    shared_start = share_a_start(loss, accuracy)
+    shared_start = condition.vary != "order" and share_a_start(loss, accuracy)
     return Summary(members, splits, mean, why, shared_start, two_modes, curve)
 
 

@@ -36,8 +36,8 @@ DEFAULT_EXPERIMENT = "loc"
 BY_CHANNEL = "channel"  # The default of `standardise`, under which the data-only scores are taken.
 OUTDATED = "outdated"  # A study's mark on conditions of an earlier `numerics`. It is never stored.
 
-KINDS = ("model", "transform", "sampler", "loss", "optimizer")  # Of the parts in a condition.
-CHOOSERS = ("model", "transform", "loss", "optimizer")  # The settings whose value is a part.
+# The kinds of part in a condition. Each is also a setting, whose value is such a part.
+CHOOSERS = ("model", "transform", "sampler", "loss", "optimizer")
 _OF_DATA = frozenset({"standardise", "transform", "batch_size"})
 # Conditions that differ only in these train the same networks, from the same seeds.
 _SAME_NETWORKS = "epochs", "precision", "convergence_every", OUTDATED
@@ -67,6 +67,9 @@ class Condition:
     init: str = _general(
         "glorot", choice("glorot", "he", "variant"), "How the weights start: glorot, he or variant"
     )
+    init_scale: float = _general(
+        1.0, POSITIVE.within_float32(), "A factor on every layer's initial weights", quiet=True
+    )
     standardise: str = _general(
         BY_CHANNEL,
         choice(BY_CHANNEL, "global", "none"),
@@ -77,6 +80,12 @@ class Condition:
         "none",
         choice("none"),
         "A user's transform of the inputs, as NAME@HASH, or none",
+        quiet=True,
+    )
+    sampler: str = _general(
+        "none",
+        choice("none"),
+        "What chooses an epoch's examples: none, prune, curriculum, or a user's NAME@HASH",
         quiet=True,
     )
     flip: bool = _general(False, FLAG, "Whether training images are mirrored at random")
@@ -120,6 +129,12 @@ class Condition:
     )
     convergence_every: int = _general(
         0, WHOLE, "Steps between records of convergence. 0 doubles the gap"
+    )
+    vary: str = _general(
+        "all",
+        choice("all", "init", "order"),
+        "What members differ in: all, only their initial weights (init), or all but those (order)",
+        quiet=True,
     )
     seed: int = _general(0, WHOLE, "Another value gives other members")
 
@@ -231,13 +246,13 @@ class Condition:
 
     def calls(self, *kinds: str) -> tuple[Call, ...]:
         """Its parts of these kinds, or of all, with their values and in the order of use."""
-        for kind in kinds or KINDS:
+        for kind in kinds or CHOOSERS:
             if kind not in self._calls:
                 self._calls[kind] = self._calls_of(kind) if kind in self._taken else ()
-        return tuple(call for kind in kinds or KINDS for call in self._calls[kind])
+        return tuple(call for kind in kinds or CHOOSERS for call in self._calls[kind])
 
     def _calls_of(self, kind: str) -> tuple[Call, ...]:
-        label = getattr(self, kind) if kind in CHOOSERS else "none"
+        label = getattr(self, kind)
         used = [] if label == "none" else [(label, part_named(kind, label))]
         used += [(name, p) for name, p in built_in(kind).items() if p.when and p.when(self)]
         found = []
@@ -326,13 +341,18 @@ class Condition:
 
     @property
     def trains_alone(self) -> bool:
-        """A user's network or optimiser may draw from the global generators, so can't share them."""
+        """A user's network or optimiser may draw from the global generators, so needs its own."""
         return not (self.part("model").built_in and self.part("optimizer").built_in)
 
     @property
     def sampled(self) -> bool:
         """Whether an epoch is anything but each training example once."""
         return bool(self.calls("sampler"))
+
+    @property
+    def leaves_out(self) -> bool:
+        """Whether a member may never see some of the training examples."""
+        return bool(self.holdout) or self.sampler != "none"
 
     @property
     def dtype(self) -> str:
@@ -381,7 +401,7 @@ _GENERAL: dict[str, Setting] = {
 
 def add_settings_of_parts() -> None:
     """Fills `SETTINGS`, once the built-in parts are listed."""
-    parts = [part for kind in KINDS for part in built_in(kind).values()]
+    parts = [part for kind in CHOOSERS for part in built_in(kind).values()]
     for key, setting in _GENERAL.items():
         for part in (part for part in parts if part.listed_before == key):
             SETTINGS.update(part.settings)
@@ -394,7 +414,7 @@ def add_settings_of_parts() -> None:
 @functools.cache
 def _offered(taken: frozenset[str], *chosen: Part) -> list[tuple[str, Setting]]:
     """The settings that may have an effect beside these parts."""
-    optional = (p for kind in KINDS if kind in taken for p in built_in(kind).values() if p.when)
+    optional = (p for kind in CHOOSERS if kind in taken for p in built_in(kind).values() if p.when)
     keys = taken.union(*(part.settings for part in (*chosen, *optional)))
     return [(key, setting) for key, setting in SETTINGS.items() if key in keys]
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from pcbias._base.errors import InputError, unknown
 from pcbias._conditions.catalogue import built_in, part_named
-from pcbias._conditions.condition import CHOOSERS, KINDS, SETTINGS, Condition, parse
+from pcbias._conditions.condition import CHOOSERS, SETTINGS, Condition, parse
 from pcbias._conditions.data import Data
 from pcbias._conditions.part import Part
 from pcbias._conditions.rules import COUNT, MAX_CONDITIONS, Value, listed
@@ -86,7 +86,7 @@ def idle_settings(
         used |= own
     off = {
         key
-        for kind in KINDS
+        for kind in CHOOSERS
         for name, part in built_in(kind).items()
         if name in SETTINGS and name not in overridden  # The setting that turns it on.
         if part.when and not any(map(part.when, conditions))
@@ -256,4 +256,4 @@ def _parse(key: str, given: object) -> Any:
         return given
     if key not in SETTINGS:
         raise unknown("setting", key, [*SETTINGS, "members", "dataset"])
-    return parse(key, "none" if given is None and key == "transform" else given)
+    return parse(key, "none" if given is None and key in ("transform", "sampler") else given)

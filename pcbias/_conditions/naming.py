@@ -3,13 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from pcbias._conditions.condition import SETTINGS, Condition
+from pcbias._conditions.catalogue import built_in
+from pcbias._conditions.condition import CHOOSERS, SETTINGS, Condition
 from pcbias._conditions.rules import format_value
 
 
 def choices(key: str) -> tuple[str, ...]:
-    """A setting's listed values, in order. Empty for a number, or a part's parameter."""
-    return SETTINGS[key].choices if key in SETTINGS else ()
+    """A setting's listed values, in order. Empty for a number, or a user's parameter."""
+    if key in SETTINGS:
+        return SETTINGS[key].choices
+    name, _, parameter = key.partition(".")
+    parts = (built_in(kind)[name] for kind in CHOOSERS if name in built_in(kind))
+    return next((part.rules[parameter].choices for part in parts if parameter in part.rules), ())
 
 
 def in_order(keys: Iterable[str], conditions: Iterable[Condition] = ()) -> list[str]:

@@ -63,6 +63,8 @@ class Part:
     # A parameter is stored as `NAME.PARAMETER`. A built-in part may also declare settings with
     # names of their own, and its function gets those that it has parameters for.
     settings: Mapping[str, Setting] = field(default_factory=dict)
+    # The values that some of a built-in part's parameters may take.
+    rules: Mapping[str, Rule] = field(default_factory=dict)
     listed_before: str = "flip"  # The general setting that its own come before, in names.
     # For a part that its own settings turn on, beside any other of its kind: whether they do.
     when: Callable[[Settings], object] | None = None
@@ -202,6 +204,8 @@ class Part:
         parameter, label = self.parameters[key], f"{self.name}.{key}"
         if given is None and parameter.default is None:
             return None
+        if key in self.rules:
+            return self.rules[key].parse(label, given)
         kind = getattr(parameter.annotation, "__name__", str(parameter.annotation))
         kind = kind.removesuffix(" | None")
         if kind not in _BY_TYPE and type(parameter.default) in (bool, float, str):

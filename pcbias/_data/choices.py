@@ -38,7 +38,7 @@ class Choices:
             c = c.replace("standardise", "global")
             self._say("standardise=global, since scaling each feature would whiten the data")
         facts = Facts(request.given, self._dataset, lambda: self._rank, self._say)
-        for call in c.calls("transform"):
+        for call in c.calls("transform", "sampler"):
             c = call.part.settle(c, facts)
         if data.train < c.batch_size < FULL_BATCH and "batch_size" in request.given:
             self._say(f"batch_size={data.train}, the whole training split, for any that is larger")

@@ -103,8 +103,7 @@ class Preparer:
         (x_train, x_test), (y_train, y_test) = self.rows(condition), self.labels(condition)
         data = self.dataset
         splits = x_train, y_train, x_test, y_test
-        holds_out = condition.rows_seen(len(y_train)) < len(y_train)
-        copies = (data.copies, data.test_copies) if holds_out else (None, None)
+        copies = (data.copies, data.test_copies) if condition.holdout else (None, None)
         return Prepared(data.id, data.shape, len(data.classes), *splits, extras or {}, *copies)
 
     def real_pcs(self, spectrum: Spectrum, basis: str, rule: str) -> Spectrum:

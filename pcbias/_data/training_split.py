@@ -1,4 +1,4 @@
-"""What a transform is fitted on, and the rescaling of its PCs that built-in transforms return."""
+"""What a transform or a sampler is fitted on, and the rescaling that built-in transforms return."""
 
 import functools
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class TrainingSplit:
 
     @property
     def labels(self) -> np.ndarray:
-        """[n], as the source gives them: before any shuffling or noise."""
+        """[n]. A transform gets them before any shuffling or noise, and a sampler after."""
         return _read_only(self._labels)
 
     @functools.cached_property

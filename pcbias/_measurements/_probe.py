@@ -73,7 +73,7 @@ class Setup:
     diverged: Mapping[int, str]  # By member. Training adds to it at the end of each epoch.
     # From training logits, the lead of each example's label over the next class [M, n].
     margins: Callable[["Tensor"], "Tensor"]
-    seen: np.ndarray | None = None  # Under `holdout`: whether each member trains on a row [M, n].
+    seen: np.ndarray | None = None  # Whether each member trains on a row [M, n]. None if all do.
 
     @property
     def last(self) -> Moment:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 TRAINING = frozenset(
     {"sampler", "flip", "crop", "loss", "optimizer", "weight_decay", "epochs", "precision", "seed"}
     | {"steps", "lr", "schedule", "warmup", "lr_decay", "lr_decay_every", "convergence_every"}
+    | {"vary"}
 )
 _MULTIPLY_ADDS_PER_SECOND = 2e10
 # Ten members lie in one file. A block that divides ten or is made of tens leaves whole files.
@@ -30,13 +31,29 @@ _STACK_SIZES = (1, 2, 5, 10, 20, 50)
 _SMALL_TRIAL_BYTES = 2.5e9  # Four of these, each with its CUDA context, fit on a 16 GB card.
 
 
-def check_augmentation(condition: Condition, data: Outline, members: int) -> None:
+def check_training(condition: Condition, data: Outline, members: int) -> None:
+    if condition.vary == "order" and _has_one_order(condition, data):
+        raise InputError(
+            "With vary=order and a full batch, every member would be the same network. Lower "
+            "batch_size, or leave vary out."
+        )
     if condition.flip or condition.crop:
         require_images("flip or crop", "Leave those out", data)
     if condition.crop >= min(data.shape[1:]):
         raise InputError(
             f"crop={condition.crop} could shift an image of {data.name} out of view. Lower it."
         )
+
+
+def _has_one_order(c: Condition, data: Outline) -> bool:
+    """Whether training draws nothing that matters. A user's part might, and st-VGG has dropout."""
+    random = c.flip or c.crop or c.runs_users_code or c.model == "stvgg" or c.holdout
+    drawn = "random" in dict(c.further).values() or c.balance
+    return (
+        c.batch_size >= c.rows_seen(data.train)
+        and bool(c.part("model").layers)
+        and not (random or drawn)
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,8 +64,8 @@ class Classifier(Model):
 
     _: KW_ONLY
     classifier: bool = True
-    takes: frozenset[str] = TRAINING | {"init"}
-    check: Callable[[Any, Any, int], Iterable[str] | None] = check_augmentation
+    takes: frozenset[str] = TRAINING | {"init", "init_scale"}
+    check: Callable[[Any, Any, int], Iterable[str] | None] = check_training
 
     def build(
         self,
@@ -72,7 +89,7 @@ class Classifier(Model):
             weight = layer.weight.detach()
             fan_in, fan_out = weight[0].numel(), weight[:, 0].numel()
             ends = layer is weighted[0], layer is weighted[-1]
-            variance = initial_variance(condition.init, fan_in, fan_out, *ends)
+            variance = initial_variance(condition, fan_in, fan_out, *ends)
             uniform = torch.from_numpy(rng.random(tuple(weight.shape), dtype=np.float32))
             weight.copy_(uniform.sub_(0.5).mul_(math.sqrt(12 * variance)))
             if layer.bias is not None:

@@ -30,7 +30,7 @@ def trained_network(store: Store, id: str, condition: Condition, member: int) ->
     data_id = store.conditions([id])[id]["data_id"]
     data = store.datasets()[data_id]
     # From the member's own seed, so that whatever it draws and doesn't save is the same too.
-    rng = Seeds(condition.entropy(data_id), member).initialisation()
+    rng = Seeds.of(condition, data_id, member).initialisation()
     built = condition.part("model").build(
         condition, tuple(data["shape"]), len(data["classes"]), rng
     )

@@ -1,4 +1,4 @@
-"""Tries a user's network, loss, optimiser and measurements, so that a fault shows before any training.
+"""Tries a user's network, loss, optimiser and measurements, so that a fault shows early.
 
 The head tries them as it plans, on its own card if it has one. A worker with a card tries them
 again, since the head may have none.

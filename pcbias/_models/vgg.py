@@ -10,7 +10,7 @@ from pcbias._data.dataset import Outline
 from pcbias._models.classifier import (
     ClassifierCost,
     Size,
-    check_augmentation,
+    check_training,
     classifier,
     largest_stack,
     require_images,
@@ -50,7 +50,7 @@ class CnnCost(ClassifierCost):
 
 def _check(condition: Condition, data: Outline, members: int) -> None:
     require_images(condition.model, "Use model=linear or model=mlp", data)
-    check_augmentation(condition, data, members)
+    check_training(condition, data, members)
 
 
 _convolutional = functools.partial(

@@ -45,6 +45,10 @@ class PlannedEnsemble:
         return any(call.is_users for call in self.condition.calls("transform"))
 
     @property
+    def has_users_sampler(self) -> bool:
+        return any(call.is_users for call in self.condition.calls("sampler"))
+
+    @property
     def tables(self) -> tuple[str, ...]:
         """The tables in which each member must have rows."""
         further = (each.name for each in self.measurements if each.probe)

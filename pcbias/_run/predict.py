@@ -21,6 +21,7 @@ from pcbias._store.store import Store
 from pcbias._theory import scope
 from pcbias._theory.closed_form import ClosedForm, closed_form
 from pcbias._theory.forecast import Forecast, Forecaster, Tangent
+from pcbias._training.samplers.by_score import awaits_scores
 
 _TABLES = "loc_forecasts", "kappa_forecasts"
 
@@ -28,6 +29,8 @@ _TABLES = "loc_forecasts", "kappa_forecasts"
 def forecast_sweep(plan: Plan, location: str, display: Display) -> Store:
     """Add the forecasts that the store lacks. A condition that the PCs rule out gets none."""
     plan.announce(display.say, display.warn)
+    if any(awaits_scores(each.condition) for each in plan.ensembles):
+        raise InputError("The theory doesn't cover pruning or curricula. Add --set sampler=none.")
     store = Store(location, create=True)
     wanted = {each.id for each in plan.ensembles if not all(store.has(t, each.id) for t in _TABLES)}
     stored = len(plan.ensembles) - len(wanted)
@@ -87,7 +90,7 @@ def require_closed_form(plan: Plan) -> None:
         raise InputError(
             "With no sweep, `predict` covers only model=linear under plain SGD and a built-in "
             "loss. Leave out bias, momentum, weight_decay, optimizer, schedule, warmup, holdout, "
-            "balance, flip and crop, or name a sweep to forecast."
+            "balance, steps, vary, flip and crop, or name a sweep to forecast."
         )
 
 

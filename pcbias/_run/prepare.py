@@ -44,7 +44,9 @@ class Work:
     def needs_rehearsal(self) -> bool:
         """Whether describing it also tries a user's code, which must pass before any training."""
         return any(
-            e.has_users_transform or any(m.needs_trying(e.condition) for m in e.measurements)
+            e.has_users_transform
+            or e.has_users_sampler
+            or any(m.needs_trying(e.condition) for m in e.measurements)
             for e in self.ensembles
         )
 

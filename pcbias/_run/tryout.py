@@ -2,7 +2,7 @@
 
 `note_reads` comes before ids are made, to find the files and modules that each part reads.
 `try_out` is part of planning, so a dry run finds a faulty network, loss or optimiser. `rehearse`
-waits for the stored PCs, which transforms and measurements may need.
+waits for the stored PCs, which transforms, samplers and measurements may need.
 
 Networks, losses, optimisers and measurements are called on the head's card, if it has one.
 """
@@ -29,8 +29,11 @@ from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.prepare import Preparer
 from pcbias._measurements._declaration import PlannedMeasurement
 from pcbias._run.ensemble import PlannedEnsemble, prepared
+from pcbias._training.samplers import Examples
+from pcbias._training.samplers.own import OwnOrder
 
 Work = Callable[[], object]
+_OF_DATA = "transform", "sampler"  # The kinds of part that are fitted on the training split.
 _SAMPLE = 256  # Rows that are standardised for a network's tryout.
 
 
@@ -89,7 +92,7 @@ def try_out(ensembles: Sequence[PlannedEnsemble], datasets: Mapping[str, Dataset
 
 
 def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:
-    """Tries each transform at each value of its parameters, and each measurement on each model."""
+    """Tries each transform and sampler at each of its values, and measurements on each model."""
     calls = dict.fromkeys(call for each in ensembles for call in each.condition.calls("transform"))
     repeated: set[str] = set()
     for call in (call for call in calls if call.is_users):
@@ -99,6 +102,11 @@ def rehearse(ensembles: Sequence[PlannedEnsemble], preparer: Preparer) -> None:
     tried: set[Hashable] = set()
     for each in ensembles:
         c = each.condition
+        drawn = c.calls("sampler", "transform"), c.epochs, c.steps, c.batch_size
+        if each.has_users_sampler and drawn not in tried:
+            tried.add(drawn)
+            with watched(f"The sampler {short_name(c.sampler)}"):
+                _sampling(c, preparer)()
         doubtful = tuple(m for m in each.measurements if m.needs_trying(c))
         if doubtful and (key := (doubtful, c.model, c.depth, c.dtype)) not in tried:
             from pcbias._models.user_tryout import on_the_head  # Only these runs wait for torch.
@@ -131,6 +139,8 @@ def _first_calls(
         if isinstance(part, Call) and part.part.kind == "transform":
             inputs = preparer(each.data_id, c.standardise).untransformed()
             return functools.partial(inputs.then, part)
+        if isinstance(part, Call) and part.part.kind == "sampler":
+            return _sampling(c, preparer(each.data_id, c.standardise))
         # Only these plans wait for torch.
         from pcbias._models.user_tryout import try_loss, try_optimiser
         from pcbias._training.device import device_for_tryouts
@@ -150,9 +160,9 @@ def _first_calls(
         # The transform comes first, since the others' inputs go through it.
         parts: list[tuple[str, Any, Hashable]] = [
             (call.label, call, call)
-            for call in c.calls("transform", "model", "loss", "optimizer")
+            for call in c.calls("transform", "sampler", "model", "loss", "optimizer")
             if capture.fingerprint(call.label)
-            and (call.part.kind != "transform" or (loaded and is_doubtful(call.label)))
+            and (call.part.kind not in _OF_DATA or (loaded and is_doubtful(call.label)))
         ]
         measured = (m for m in each.measurements if loaded and is_doubtful(m.code))
         for label, part, key in parts + [(m.code, m, (m.name, c.model)) for m in measured]:
@@ -188,6 +198,11 @@ def _call_network(c: Condition, data: Outline, rows: np.ndarray, device: str) ->
     network = c.part("model").build(c, data.shape, data.classes, np.random.default_rng(0), device)
     for training in (True, False):
         network.train(training)(torch.tensor(rows, dtype=getattr(torch, c.dtype), device=device))
+
+
+def _sampling(c: Condition, preparer: Preparer) -> Work:
+    examples = Examples.of(c, preparer.prepare(c))
+    return lambda: OwnOrder(c.calls("sampler")[0], examples).try_out()
 
 
 def _measuring(

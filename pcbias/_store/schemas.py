@@ -211,7 +211,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         text("host", "The machine that it trained on"),
     ),
     "accessibility": per_member(
-        "member and example. Scores are null if holdout hid the example from the member",
+        "member and example. Scores are null if holdout or a sampler hid the example from it",
         SPLIT,
         EXAMPLE,
         int32("label", "The class that it was trained on, after any shuffling or noise"),

@@ -5,13 +5,16 @@ from argparse import Namespace
 from pcbias._base.terminal import say, say_some, table, warn
 from pcbias._base.words import size
 from pcbias._conditions.naming import describe, shared, varying
+from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.execution import Execution
 from pcbias._run.plan import Plan
 from pcbias._run.progress import Display, meter_for_here
 from pcbias._run.train import Executor
 from pcbias._store.inventory import Inventory
 from pcbias._store.store import Store
+from pcbias._sweep.own_scores import only_twins, twins_of, with_own_scores
 from pcbias._sweep.stages import Outcome, Preset, plan_preset, run_stages
+from pcbias._training.samplers.by_score import awaits_scores
 from pcbias.analysis._report.overview import show_location, show_results
 
 
@@ -19,7 +22,10 @@ def run_and_print(preset: Preset, options: Namespace) -> None:
     how = Execution(options.inline, options.checkpoint_every, options.patience, options.neighbours)
     if options.dry_run:
         plan, location = plan_preset(preset, fetch=False), options.store
-        _print_plan(plan, Store(location).inventory() if Store.exists(location) else Inventory())
+        inventory = Store(location).inventory() if Store.exists(location) else Inventory()
+        if twins_of(plan) and not only_twins(plan).lacking(inventory):
+            plan = with_own_scores(plan, Store(location), inventory)
+        _print_plan(plan, inventory)
         Executor.of(plan, how, dry_run=True)  # Raises if the plan doesn't fit this machine.
         return
     display = Display(say, warn, meter_for_here())
@@ -36,6 +42,12 @@ def _print_outcome(outcome: Outcome) -> None:
         show_location(outcome.store)
 
 
+def _id_in_words(ensemble: PlannedEnsemble, plan: Plan) -> str:
+    if ensemble.data and ensemble.data_id not in plan.datasets:
+        return "(not downloaded)"
+    return "(awaits scores)" if awaits_scores(ensemble.condition) else ensemble.id
+
+
 def _print_plan(plan: Plan, inventory: Inventory) -> None:
     plan.announce(say, warn)
     for sweep, ensembles in plan.asked.items():
@@ -46,14 +58,14 @@ def _print_plan(plan: Plan, inventory: Inventory) -> None:
             ["Condition", "Data", "Settings", "Examples", "Stored", "On disk"],
             (
                 [
-                    "(not downloaded)" if each.data and each.data_id not in plan.datasets else id,
+                    _id_in_words(each, plan),
                     each.dataset,
                     describe(each.condition, axes),
                     f"{each.data.train:,}" if each.data else "",
                     f"{each.members - len(each.lacking(inventory))} of {each.members}",
                     size(each.members * each.disk),
                 ]
-                for id, each in ensembles.items()
+                for each in ensembles.values()
             ),
             text_columns=3,
         )

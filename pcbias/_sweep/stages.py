@@ -25,6 +25,7 @@ from pcbias._run.train import Executor
 from pcbias._store.inventory import Inventory
 from pcbias._store.runs import RunLog
 from pcbias._store.store import Store
+from pcbias._sweep.own_scores import only_twins, twins_of, with_own_scores
 from pcbias._sweep.statistics import Statistics
 from pcbias.analysis._claims.experiment import PAPERS, Experiment
 from pcbias.analysis._report.folder import Read, Report, write_report
@@ -66,12 +67,8 @@ def run_stages(
     """
     plan = plan_preset(preset)
     log = _log_of(preset, plan)
-    with (
-        terminable("Run the same sweep again to resume."),
-        cpus.limited_threads(),
-        contextlib.closing(LiveTracking(location, report, display.warn)) as mlflow,
-    ):
-        plan.announce(display.say, display.warn)
+
+    def trained(plan: Plan, mlflow: LiveTracking) -> Committed:
         executor = Executor.of(plan, how)
         work = prepare(plan, _open_store(location, plan), display)
         work = executor.ready(work)
@@ -80,7 +77,21 @@ def run_stages(
         statistics = Statistics(plan, work.store, in_detail=not how.inline)
         with work.store.logging(log, planned), committing(work, display, mlflow) as head:
             work = executor.train(work, head, statistics if report else lambda *_: None)
-        done = head.finish(work)
+        return head.finish(work)
+
+    with (
+        terminable("Run the same sweep again to resume."),
+        cpus.limited_threads(),
+        contextlib.closing(LiveTracking(location, report, display.warn)) as mlflow,
+    ):
+        plan.announce(display.say, display.warn)
+        if twins_of(plan):
+            display.say("The conditions with no sampler come first, to give the rest scores.")
+            with contextlib.closing(LiveTracking(location, False, display.warn)) as untracked:
+                if (first := trained(only_twins(plan), untracked)).error:
+                    raise first.error
+            plan = with_own_scores(plan, first.store, first.inventory)
+        done = trained(plan, mlflow)
         error = done.error
         try:
             _assess(done, preset)

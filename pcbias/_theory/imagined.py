@@ -47,7 +47,7 @@ class Mobility:
             return cls(1.0)
         start = scales(condition, inputs, classes)
         gains, hidden = (start.alpha * start.beta)[1:], np.array(condition.hidden)
-        first = initial_variance(condition.init, inputs, hidden[0], True, False)
+        first = initial_variance(condition, inputs, hidden[0], True, False)
         coupling = float(gains @ np.cumsum(1 / hidden)) / first
         balance = coupling * inputs * first - start.alpha[0]
         return cls(float(gains.sum()), balance, coupling, tuple(zip(gains, hidden, strict=True)))

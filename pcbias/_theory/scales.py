@@ -12,12 +12,12 @@ import numpy as np
 from pcbias._conditions.condition import Condition
 
 
-def initial_variance(scheme: str, fan_in: int, fan_out: int, first: bool, last: bool) -> float:
-    if scheme == "he":
-        return 2 / fan_in
-    if scheme == "variant" and (first or last):
-        return 1 / (fan_in if last else fan_out)
-    return 2 / (fan_in + fan_out)
+def initial_variance(c: Condition, fan_in: int, fan_out: int, first: bool, last: bool) -> float:
+    if c.init == "he":
+        return 2 * c.init_scale**2 / fan_in
+    if c.init == "variant" and (first or last):
+        return c.init_scale**2 / (fan_in if last else fan_out)
+    return 2 * c.init_scale**2 / (fan_in + fan_out)
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def scales(condition: Condition, inputs: int, classes: int) -> Scales:
     sizes = np.array([inputs, *condition.hidden, classes])
     variances = np.array(
         [
-            initial_variance(condition.init, *fans, i == 0, i == condition.depth - 1)
+            initial_variance(condition, *fans, i == 0, i == condition.depth - 1)
             for i, fans in enumerate(itertools.pairwise(sizes))
         ]
     )

@@ -36,7 +36,7 @@ def class_basis(c: Condition, classes: int) -> np.ndarray:
 
 def follows_eq4(c: Condition) -> bool:
     """Whether it is a product of matrices under plain SGD, as Hacohen and Weinshall assume."""
-    extras = c.bias, c.weight_decay, c.flip, c.crop, c.warmup, c.sampled, c.steps
+    extras = c.bias, c.weight_decay, c.flip, c.crop, c.warmup, c.sampled, c.steps, c.vary == "order"
     steady = c.part("optimizer").plain(c) and c.schedule == "steps"
     return c.dense and c.linear and steady and not any(extras) and covers_loss(c)
 
@@ -59,6 +59,8 @@ def why_no_forecast(c: Condition, data: Outline | None) -> str | None:
         return "the theory covers only SGD"
     if c.flip or c.crop or c.sampled:
         return "the theory assumes that all networks see the same examples"
+    if c.vary == "order":
+        return "the theory assumes that each network has its own start"
     if c.steps:
         return "the theory counts in whole epochs, so give epochs in place of steps"
     if method_for(c) == KERNEL and data.train > MOST_KERNEL_ROWS:

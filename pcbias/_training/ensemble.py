@@ -23,7 +23,7 @@ from pcbias._store.schemas import BlockResults
 from pcbias._training.batches import Batches
 from pcbias._training.device import apply_precision, device_name, set_up_process
 from pcbias._training.record import SplitRecorder, learning_tables
-from pcbias._training.samplers import order_for
+from pcbias._training.samplers import Examples, order_for
 from pcbias._training.seeds import Seeds
 from pcbias._training.steps.autograd import on_examples
 from pcbias._training.steps.fastest import fastest_step, replays
@@ -51,10 +51,10 @@ class Ensemble:
         self._started = time.perf_counter()
         self._id = condition.identity(data.data_id)
         self._members, self._device = list(members), torch.device(device)
-        self._seeds = [Seeds(condition.entropy(data.data_id), member) for member in members]
+        self._seeds = [Seeds.of(condition, data.data_id, member) for member in members]
         apply_precision(condition, self._device)
         set_up_process()
-        order = order_for(condition, data.y_train, data.copies)
+        order = order_for(Examples.of(condition, data))
         self._timetable = Timetable.of(condition, order.size_in)
         # Under `steps`, its epochs are those that it comes to. They are no part of its id.
         self._condition = condition = dataclasses.replace(condition, epochs=self._timetable.epochs)

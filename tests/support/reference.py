@@ -44,7 +44,7 @@ def resumed(c, data, members, device="cpu", measurements=()):
 
 def plain_loop(c, data, member, own_loss=None, own_optimiser=None):
     """One network's training logits [epochs + 1, n, K], sharing only its seeds with the product."""
-    seeds = Seeds(c.entropy(data.data_id), member)
+    seeds = Seeds.of(c, data.data_id, member)
     network = c.part("model").build(c, data.shape, data.classes, seeds.initialisation())
     groups = [
         {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": c.weight_decay},
@@ -63,6 +63,7 @@ def plain_loop(c, data, member, own_loss=None, own_optimiser=None):
     x, y = torch.tensor(data.x_train), torch.tensor(data.y_train)
     history = [network.eval()(x.clone()).detach()]
 
+    @torch.enable_grad()
     def closure(rows, labels):
         with torch.autocast("cpu", enabled=c.precision == "bfloat16"):
             out = network.train()(rows.flatten(1).clone()).to(x.dtype)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from pcbias._conditions.condition import Condition
-from pcbias._training.samplers import Order, order_for
+from pcbias._training.samplers import Examples, Order, order_for
 from pcbias._training.samplers.holdout import members_to_cover
 from pcbias._training.seeds import Seeds
 from reference import final_logits, noise, plain_loop, trainer_for
@@ -38,7 +38,7 @@ def test_a_sampler_of_some_rows_trains_as_a_loop_over_those_rows_does(settings, 
 @pytest.mark.parametrize("inputs", [2, 3, 40, 101])
 def test_a_few_members_both_see_and_hold_out_every_input_with_all_its_copies(holdout, inputs):
     c, copies = Condition.of(holdout=holdout), np.minimum(np.arange(101), inputs - 1)
-    sampler = order_for(c, np.zeros(101, int), copies)
+    sampler = order_for(Examples(c, np.zeros(101, int), copies))
     seeds = [Seeds(1, member) for member in range(members_to_cover(c.holdout, 101))]
     seen = sampler.seen(seeds)
     assert seen.any(axis=0).all() and not seen.all(axis=0).any()
@@ -52,7 +52,9 @@ def test_a_few_members_both_see_and_hold_out_every_input_with_all_its_copies(hol
 
 def test_without_copies_the_shares_are_those_of_release_0_2():
     found = [
-        order_for(Condition.of(holdout=holdout), np.zeros(10, int)).rows(Seeds(1, 7), 2).tolist()
+        order_for(Examples(Condition.of(holdout=holdout), np.zeros(10, int)))
+        .rows(Seeds(1, 7), 2)
+        .tolist()
         for holdout in (0.3, 0.7)
     ]
     assert found == [[8, 3, 2, 7, 1, 9, 5], [6, 4, 0]]
@@ -64,7 +66,7 @@ def test_without_copies_the_shares_are_those_of_release_0_2():
 )
 def test_balanced_epochs_even_the_classes_and_reach_all_of_a_members_rows(holdout, sizes, power):
     labels, seeds = np.repeat([0, 1, 3], sizes), Seeds(1, 0)
-    sampler = order_for(Condition.of(holdout=holdout, balance=True), labels)
+    sampler = order_for(Examples(Condition.of(holdout=holdout, balance=True), labels))
     epochs = np.array([sampler.rows(seeds, epoch) for epoch in range(30)])
     own = np.flatnonzero(sampler.seen([seeds])) if holdout else np.arange(len(labels))
     shares = np.bincount(labels[own])[[0, 1, 3]] ** power

@@ -160,18 +160,31 @@ def _correlated(
         partners[a].append(b)
         partners[b].append(a)
 
-    units = {id: _unit(summaries[id].accessibility) for id in partners}
+    # Two conditions are compared on the examples that both saw.
+    scores = {id: summaries[id].accessibility for id in partners}
+    units = {id: _unit(own) for id, own in scores.items() if not np.isnan(own).any()}
     variance: dict[tuple[str, str], float] = {}
     for id, others in partners.items():
         each = grouped_accessibility(store, id, summaries[id].members).filled
-        left_out = _unit(each.sum(axis=0) - each)  # [members, n]
-        z = fisher(left_out @ np.stack([units[other] for other in others], axis=1))
-        for other, value in zip(others, (len(each) - 1) * z.var(axis=0), strict=True):
-            variance[id, other] = value
+        left_out = each.sum(axis=0) - each  # [members, n]
+        without_each = {}
+        if whole := [other for other in others if id in units and other in units]:
+            without_each = dict(
+                zip(whole, np.stack([units[o] for o in whole]) @ _unit(left_out).T, strict=True)
+            )
+        for other in others:
+            if other not in without_each:
+                without_each[other] = _where_seen(
+                    np.where(np.isnan(scores[id]), np.nan, left_out), scores[other]
+                )
+            variance[id, other] = (len(each) - 1) * fisher(without_each[other]).var()
 
     found = []
     for a, b in wanted:
-        r, spread = float(units[a] @ units[b]), math.sqrt(variance[a, b] + variance[b, a])
+        r = float(
+            units[a] @ units[b] if a in units and b in units else _where_seen(scores[a], scores[b])
+        )
+        spread = math.sqrt(variance[a, b] + variance[b, a])
         fewest = min(len(summaries[a].members), len(summaries[b].members))
         low = high = math.nan
         if not math.isnan(r + spread) and fewest >= 3:
@@ -180,6 +193,12 @@ def _correlated(
         most = ceiling(summaries[a].reliability, summaries[b].reliability)
         found.append(Correlation(a, b, Interval(r, low, high), most))
     return found
+
+
+def _where_seen(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Pearson's r of scores [..., n] with scores [n], over the examples that both have."""
+    both = ~np.isnan(np.atleast_2d(a + b)).any(axis=0)
+    return _unit(a[..., both]) @ _unit(b[both]) if both.any() else np.full(a.shape[:-1], np.nan)
 
 
 def _unit(scores: np.ndarray) -> np.ndarray:

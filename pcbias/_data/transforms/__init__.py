@@ -22,7 +22,7 @@ Eigenvalues = Callable[[], np.ndarray]  # Of the training split, when they are a
 
 @dataclass(frozen=True)
 class Facts:
-    """What a transform may ask of the data when a sweep is planned."""
+    """What a transform or a sampler may ask of the data when a sweep is planned."""
 
     given: Set[str]  # The settings that the grid didn't leave to their defaults.
     dataset: Dataset | None  # None in a dry run of one that isn't downloaded.

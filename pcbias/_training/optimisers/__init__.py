@@ -2,8 +2,8 @@
 
 An optimiser is a function that updates a list of parameters in place. It takes the gradients, the
 parameters, what it remembers of them, the learning rate and the weight decay. It may run in a CUDA
-graph, so it can read no tensor's value in Python. `own.py` has the other kind, which makes an object
-of `torch.optim`.
+graph, so it can read no tensor's value in Python. `own.py` has the other kind, which makes an
+object of `torch.optim`.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Muon, from `torch.optim`. It orthogonalises each matrix's update, so all directions move alike."""
+"""Muon, from `torch.optim`. It orthogonalises each update, so all directions move alike."""
 
 from typing import TYPE_CHECKING
 

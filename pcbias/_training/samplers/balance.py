@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from pcbias._conditions.rules import FLAG, Setting
-from pcbias._training.samplers import Examples, Order, sampler
+from pcbias._training.samplers import Examples, Order, built_in_sampler
 from pcbias._training.seeds import Seeds
 
 
-@sampler(
+@built_in_sampler(
     settings={"balance": Setting(False, FLAG, "Whether each epoch draws the classes more evenly")},
     when=lambda c: c.balance,
 )

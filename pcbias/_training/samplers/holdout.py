@@ -9,7 +9,7 @@ from pcbias._base.errors import InputError
 from pcbias._conditions.condition import Condition
 from pcbias._conditions.rules import BELOW_ONE, Setting
 from pcbias._data.dataset import Outline
-from pcbias._training.samplers import Examples, Order, sampler
+from pcbias._training.samplers import Examples, Order, built_in_sampler
 from pcbias._training.seeds import Seeds
 
 
@@ -32,7 +32,7 @@ def _check(c: Condition, data: Outline, members: int) -> None:
         )
 
 
-@sampler(
+@built_in_sampler(
     settings={
         "holdout": Setting(
             0.0, BELOW_ONE, "The share of training examples that each member never sees"

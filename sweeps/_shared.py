@@ -43,3 +43,12 @@ VGG_OVERNIGHT = VGG_CPU | {"epochs": 40, "members": 16}
 
 # A low, constant rate, at which st-VGG and its linear twin can be compared.
 SLOW: Settings = {"lr": 0.005, "lr_decay": 1, "weight_decay": 0}
+
+# The interventions use small MLPs, so that two cores afford many members at several rates.
+MLP_QUICK: Settings = {"dataset": "digits", "model": "mlp", "width": 32, "members": 6}
+MLP_CPU: Settings = {
+    "dataset": Data("small-mammals", image_size=16),
+    "model": "mlp",
+    "width": 64,
+    "members": 20,
+}

@@ -57,9 +57,12 @@ def test_neighbours_can_be_left_out_and_added_later(tmp_path, capsys):
     assert scores.discriminability.isna().all() and scores.critical_pc.notna().any()
     assert call(capsys, "report", tmp_path / "a")[0] == 0
     assert "with --neighbours" in (tmp_path / "a/report/index.html").read_text()
+    export = "scores", "--out", tmp_path / "scores.csv"
+    assert "again with --neighbours" in call(capsys, *export, tmp_path / "a")[1]
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     whole = quickly(sweep, tmp_path / "b", subsample=60).scores()
     assert whole.discriminability.notna().all()
+    assert "--neighbours" not in call(capsys, *export, tmp_path / "b")[1]
     call(capsys, "collect", tmp_path / "b", tmp_path / "a")
     pd.testing.assert_frame_equal(Results(tmp_path / "a").scores(), whole)
     assert len(Results(tmp_path / "a").table("claims").dropna(subset="measured"))

@@ -99,8 +99,15 @@ def figure_from(draw: Any) -> Figure:
 
 def _without_layout_tables() -> contextlib.AbstractContextManager[object]:
     """A PDF places each glyph itself, and would spend most of its time subsetting these."""
-    dropped = [*subset.Options._drop_tables_default, "GSUB", "GPOS", "GDEF", "MATH"]
-    return patch.object(subset.Options, "_drop_tables_default", dropped)
+    load_font = subset.load_font
+
+    def load_bare(*arguments: Any) -> Any:
+        font = load_font(*arguments)
+        for table in {"GSUB", "GPOS", "GDEF", "MATH"} & {*font.keys()}:
+            del font[table]
+        return font
+
+    return patch.object(subset, "load_font", load_bare)
 
 
 def render(draw: Any, dpi: int = DPI, pdf: bool = True) -> dict[str, bytes]:

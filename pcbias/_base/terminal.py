@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from pcbias._base.environment import location_or_default
 from pcbias._base.errors import Error, refuse_windows
+from pcbias._base.garbage import seldom_collected
 from pcbias._base.interruption import terminable
 
 _MOST_LINES = 20
@@ -21,7 +22,7 @@ def exit_after(command: Callable[[], int], resumable: bool = False) -> NoReturn:
     advice = "Run the same command to resume." if resumable else ""
     try:
         refuse_windows()
-        with terminable(advice):
+        with terminable(advice), seldom_collected():
             status = command()
     except Error as error:
         print(f"Error: {error}", file=sys.stderr)

@@ -110,7 +110,3 @@ def main(location: str, token: str) -> None:
     except Error as error:
         _warn(str(error))
     print(DONE)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

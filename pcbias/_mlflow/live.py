@@ -48,7 +48,7 @@ class LiveTracking:
         switches = {"PYTHONSAFEPATH": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         with contextlib.suppress(OSError):
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "pcbias._mlflow.follower", self._location, self.token],
+                [sys.executable, "-m", "pcbias._mlflow", self._location, self.token],
                 env=self._environment | switches,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -44,7 +44,7 @@ pcbias.Sweep("live", quick=grid, measure=[gate]).main(["--inline", "--subsample"
 SHORT_RESTS = """
 import select, sys
 
-if "pcbias._mlflow.follower" in sys.orig_argv:
+if "pcbias._mlflow" in sys.orig_argv:
     wait = select.select
     select.select = lambda read, write, other, seconds: wait(read, write, other, min(seconds, 0.2))
 """

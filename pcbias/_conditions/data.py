@@ -37,6 +37,7 @@ class Data:
     encoder: str | os.PathLike[str] | None = None  # A frozen model whose embeddings are the inputs.
     text_column: str | None = None  # The table's column of texts, for the encoder.
     encoding: str | None = None  # That of a table's text, where it isn't UTF-8.
+    relabel: str | os.PathLike[str] | None = None  # A table of examples' names and new labels.
 
     def __post_init__(self) -> None:
         checked = {
@@ -53,6 +54,7 @@ class Data:
             "encoder": _text("encoder", _spelled(self.encoder)),
             "text_column": _text("text_column", self.text_column),
             "encoding": _encoding(self.encoding),
+            "relabel": _text("relabel", _spelled(self.relabel)),
         }
         for key, value in checked.items():
             object.__setattr__(self, key, value)

@@ -16,15 +16,17 @@ from pcbias._data.readers.features import lined_up, without_row_numbers
 from pcbias._data.readers.files import some
 from pcbias._data.readers.labels import misspellings, no_labels, number_classes
 from pcbias._data.readers.part import Numbers, Part, complete
+from pcbias._data.relabel import LEFT_OUT, Corrections
 
 Splits = list[np.ndarray]  # The training and the test rows, of all the parts end to end.
 
 
 def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = False) -> Dataset:
-    """Chooses the classes, the test split and the subsample.
+    """Chooses the classes, the test split and the subsample, and then corrects the labels.
 
     With `as_given`, every label is a class and every column an input, as in a recorded loop.
     """
+    corrections = Corrections(data) if data.relabel else None
     parts = lined_up(parts)
     parts = parts if as_given or data.columns else without_row_numbers(parts)
     parts = [complete(part, data.drop_incomplete)[0] for part in parts]
@@ -75,15 +77,41 @@ def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = Fals
         told = _told(name, notes), _told(name, summary)
         return Dataset(name, x_train, y_train, x_test, y_test, own, names, *told)
 
+    def rearranged(dataset: Dataset, splits: Splits, places: Splits) -> tuple[Dataset, Splits]:
+        """The examples at those positions among the dataset's."""
+        new = [np.concatenate(splits)[own] for own in places]
+        if isinstance(dataset, EncodedDataset):
+            return read(new), new
+        x = np.concatenate([dataset.x_train, dataset.x_test])
+        return read(new, [x[own] for own in places]), new
+
     dataset = read(splits)
-    if not drawn or (moved := _copies_together(dataset, labels, splits, parts[0].origin)) is None:
+    if drawn and (moved := _copies_together(dataset, labels, splits, parts[0].origin)):
+        summary.append("examples with identical inputs were kept in one split.")
+        dataset, splits = rearranged(dataset, splits, moved)
+    if corrections is None:
         return dataset
-    summary.append("examples with identical inputs were kept in one split.")
-    rows = np.concatenate(splits)
-    if isinstance(dataset, EncodedDataset):
-        return read([rows[places] for places in moved])
-    x = np.concatenate([dataset.x_train, dataset.x_test])
-    return read([rows[places] for places in moved], [x[places] for places in moved])
+
+    # The splits were drawn by the source's own labels, so no correction moves an example.
+    before = np.concatenate([dataset.y_train, dataset.y_test])
+    after, unused = corrections.labels(
+        [dataset.example_names("train"), dataset.example_names("test")],
+        before,
+        dataset.classes,
+        lambda: _names(_by_part(parts, np.arange(len(labels)))),
+    )
+    summary.append(corrections.summary(before, after))
+    if unused:
+        notes.append(
+            f"{count(unused, 'row')} of {corrections.path.name} went unused, being about examples "
+            "that --subsample or --classes leaves out."
+        )
+    left = np.flatnonzero(after != LEFT_OUT)
+    places = [left[left < len(splits[0])], left[left >= len(splits[0])]]
+    _check_corrected(str(corrections.path), dataset.classes, *(after[own] for own in places))
+    labels[np.concatenate(splits)[left]] = np.take(kept, after[left])
+    kept = [kept[label] for label in np.unique(after[left])]
+    return rearranged(dataset, splits, places)[0]
 
 
 def _without_unlabelled(parts: Sequence[Part], drop: bool) -> list[Part]:
@@ -159,6 +187,19 @@ def _check_splits(
             f"{part.where(rows[0])} is a test example of class {classes[labels[unseen[0]]]!r}, "
             "which has no training examples. Give it some, or choose classes with --classes A,B."
         )
+
+
+def _check_corrected(
+    file: str, classes: Sequence[str], train: np.ndarray, test: np.ndarray
+) -> None:
+    if len(lost := np.setdiff1d(test, train)):
+        raise InputError(
+            f"{file}: it leaves the class {classes[lost[0]]!r} with test examples and no training "
+            "examples. Correct or drop those too."
+        )
+    if not len(test) or len(np.unique(train)) < 2:
+        lacking = "fewer than two classes" if len(test) else "no test examples"
+        raise InputError(f"{file}: it leaves {lacking}. Keep more of the examples.")
 
 
 def _copies_together(

@@ -30,6 +30,8 @@ def checked_data(data: Any) -> Data:
         )
     if data.subsample or data.classes:
         raise InputError("A Recorder reads every example. Give it the subset that you train on.")
+    if data.relabel:
+        raise InputError("A Recorder can't relabel. Give it the labels that you train on.")
     return data
 
 

@@ -84,6 +84,12 @@ def _add_data_options(parser: ArgumentParser) -> None:
     )
     data.add_argument("--text-column", metavar="NAME", help="the column of texts for the encoder")
     data.add_argument("--encoding", metavar="NAME", help="the encoding of a table that isn't UTF-8")
+    data.add_argument(
+        "--relabel",
+        metavar="FILE",
+        help="a table of name and label: those examples get that label, or are left out if it is "
+        "empty",
+    )
 
 
 def settings_of(options: Namespace) -> dict[str, object]:

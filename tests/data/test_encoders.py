@@ -540,3 +540,14 @@ def test_without_the_extra_the_error_names_it(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=r"\[encoders\]"):
         load(Data(folder / "photos", encoder=folder / "vision"))
+
+
+def test_corrected_labels_keep_their_embeddings_and_splits(folder, tmp_path):
+    before = load(Data(folder / "photos", encoder=folder / "vision"))
+    names = before.example_names("train")
+    (tmp_path / "fixes.csv").write_text(f"name,label\n{names[0]},\n{names[1]},b\n")
+    after = load(Data(folder / "photos", encoder=folder / "vision", relabel=tmp_path / "fixes.csv"))
+    assert after.example_names("train") == names[1:] and after.id != before.id
+    assert after.y_train.tolist() == [1, *before.y_train[2:]] and before.y_train[1] == 0
+    np.testing.assert_allclose(after.x_train, before.x_train[1:], atol=1e-6)
+    assert after.example_names("test") == before.example_names("test")

@@ -81,7 +81,7 @@ def table_under(
     semicolons: bool = False,
 ) -> TextTable:
     """The examples among `cells`, which are all the rows under the header."""
-    names = header.names
+    names, every_row = header.names, cells
     summary: tuple[str, ...] = (f"{path.name} {header.note}.",) if header.note else ()
     cells = cells.only(~_filler(cells, names))
     if len(unnamed := _lines_with_unnamed_cells(cells, len(names))):
@@ -101,7 +101,7 @@ def table_under(
     if _ends_in_totals(cells):
         notes += (f"line {cells.lines[-1]} of {path.name} looks like totals, so it was left out.",)
         cells = cells.only(slice(-1))
-    return TextTable(path, names, cells, notes, summary, semicolons)
+    return TextTable(path, names, cells, notes, summary, semicolons, every_row)
 
 
 def is_filler(row: list[str], names: list[str]) -> bool:

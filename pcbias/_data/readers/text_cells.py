@@ -66,9 +66,10 @@ class TextTable(Table):
         notes: tuple[str, ...],
         summary: tuple[str, ...] = (),
         semicolons: bool = False,
+        every_row: Cells | None = None,
     ) -> None:
         self.path, self.names, self.notes, self.summary = path, names, notes, summary
-        self._cells, self._semicolons = cells, semicolons
+        self._cells, self._semicolons, self._every_row = cells, semicolons, every_row
         first = cells.take(slice(max(20, _SAMPLE_CELLS // len(names))), range(len(names)))
         self._sample = [[cell.strip() for cell in column.to_pylist()] for column in first]
         self.kinds = list(map(_kind, self._sample))
@@ -79,6 +80,15 @@ class TextTable(Table):
 
     def place(self, row: int) -> str:
         return f"line {self._cells.lines[row]}"
+
+    def left_out(self) -> Iterator[tuple[str, list[str]]]:
+        """The place and cells of each row that was taken for a blank, a comment or totals."""
+        if (every := self._every_row) is not None:
+            cells = every.only(~np.isin(every.rows, self._cells.rows))
+            for line, row in zip(
+                cells.lines, cells.table.take(cells.rows).to_pylist(), strict=True
+            ):
+                yield f"line {line}", [cell.strip() for cell in row.values()]
 
     def text(self, column: int) -> list[str]:
         return [cell.strip() for cell in self._cells.column(column).to_pylist()]

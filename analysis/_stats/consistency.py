@@ -155,4 +155,6 @@ class Answers:
 
     def curve(self, epochs: Sequence[int], steps: Sequence[int | None], guess: float) -> Curve:
         means = Groups.of(np.concatenate(self._done)).means  # [M, T, 2]
-        return Curve(epochs, steps, means[..., 0], means[..., 1], guess)
+        # A sum's rounding depends on the layout, which must be that of a curve from the memo.
+        accuracy, kappa = (np.ascontiguousarray(means[..., i]) for i in (0, 1))
+        return Curve(epochs, steps, accuracy, kappa, guess)

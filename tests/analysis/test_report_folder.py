@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import boto3
 import pytest
@@ -13,7 +14,7 @@ from pcbias._mlflow.live import LiveTracking
 from pcbias._mlflow.run_contents import reported_contents
 from pcbias._store.store import Store
 from pcbias.analysis import Table
-from pcbias.analysis._report import folder, page
+from pcbias.analysis._report import folder, page, section
 from pcbias.analysis._report.folder import write_report
 from pcbias.analysis._tables.declaration import CONDITION, DerivedTable, number
 from pcbias.analysis._tables.derived import derived_tables
@@ -40,7 +41,7 @@ def test_the_report_rebuilds_what_it_has_lost_and_leaves_strays_alone(store, mon
         assert name != "loc.parquet" or Results(store).table("loc").equals(loc)
         write_report(Store(str(store)))
         assert snapshot(store / "report") == whole
-    monkeypatch.delattr(folder, "Content")  # A report that is whole isn't computed again.
+    monkeypatch.delattr(folder, "Computed")  # A report that is whole isn't computed again.
     write_report(Store(str(store)))
 
 
@@ -123,6 +124,20 @@ def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
     first = draws("one", lr=[0.1, 0.2, 0.3])
     assert draws("other", lr=[0.4, 0.5, 0.6]) == first
     assert draws("one", lr=0.1, members=6) == first  # The other sweep keeps its figures.
+
+
+def test_an_unchanged_sweep_is_recalled_and_gives_the_report_of_a_fresh_start(tmp_path, monkeypatch):
+    blank_figures(monkeypatch)
+    path, tiny = tmp_path / "s", {"width": 4, "epochs": 2, "members": 4}
+    write_report(fill(path, "one", lr=[0.1, 0.2], **tiny)[0])
+    store, _ = fill(path, "two", lr=[0.2, 0.3], **tiny)
+    with mock.patch.object(section, "Content", wraps=section.Content) as computed:
+        write_report(store)
+    assert [call.args[0].studies[0].sweep for call in computed.call_args_list] == ["two"]
+
+    fresh = shutil.copytree(path, tmp_path / "f", ignore=shutil.ignore_patterns("report", ".memo"))
+    write_report(Store(str(fresh)))
+    assert snapshot(fresh / "report") == snapshot(path / "report")
 
 
 def test_a_conditions_figure_is_drawn_on_request_and_kept_until_it_is_stale(tmp_path, monkeypatch):

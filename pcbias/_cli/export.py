@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -15,9 +14,8 @@ from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
 from pcbias._data.loading import BUILT_IN
 from pcbias.analysis._report.destination import refuse_among_tables
+from pcbias.analysis._tables.csv_text import without_formulas
 
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"  # What a spreadsheet would evaluate.
-_NUMBER = r"^[+\-]?[0-9]+(\.[0-9]+)?$"
 _COLUMNS = {"condition", "split", "example", "accessibility"}  # Every export has these.
 _OPENING = 2000  # Bytes. Enough of a file to recognise an earlier output.
 
@@ -79,7 +77,7 @@ def export(tables: Iterable[pa.Table], path: Path) -> int:
                 for table in tables:
                     kind = pyarrow.csv.CSVWriter if is_csv else pq.ParquetWriter
                     writer = writer or kind(file, table.schema)
-                    writer.write_table(_as_text(table) if is_csv else table)
+                    writer.write_table(without_formulas(table) if is_csv else table)
                     rows += len(table)
             finally:
                 if writer:
@@ -91,15 +89,3 @@ def export(tables: Iterable[pa.Table], path: Path) -> int:
         temporary.unlink(missing_ok=True)
         raise
     return rows
-
-
-def _as_text(table: pa.Table) -> pa.Table:
-    """Put an apostrophe before any text that a spreadsheet would take for a formula."""
-    for i, column in enumerate(table.columns):
-        if pa.types.is_string(column.type):
-            found = (pc.match_substring_regex(column, pattern) for pattern in (_FORMULA, _NUMBER))
-            quoted = pc.binary_join_element_wise("'", column, "")
-            table = table.set_column(
-                i, table.field(i), pc.if_else(pc.and_not(*found), quoted, column)
-            )
-    return table

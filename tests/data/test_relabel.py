@@ -11,8 +11,8 @@ from PIL import Image
 
 from helpers import blank_figures, call, read, sets
 from pcbias import Data, InputError
-from pcbias._cli.export import _as_text
 from pcbias._data.loading import load
+from pcbias.analysis._tables.csv_text import without_formulas
 
 
 def examples(data):
@@ -97,7 +97,7 @@ def test_what_pcbias_exports_comes_back(tmp_path):
     source = table(tmp_path / "t.csv", [*odd, *(f"n{i}" for i in range(50))], classes)
     changes = {name: classes[(i + 1) % 3] for i, name in enumerate(odd)} | {"#12": ""}
     rows = pa.table({"name": list(changes), "label": list(changes.values())})
-    pyarrow.csv.write_csv(_as_text(rows), fixes := tmp_path / "fixes.csv")
+    pyarrow.csv.write_csv(without_formulas(rows), fixes := tmp_path / "fixes.csv")
     assert '"\'=1+1","\'-ve"' in fixes.read_text()
     assert examples(Data(source, relabel=fixes)) == corrected(examples(Data(source)), changes)
 

@@ -28,7 +28,6 @@ from pcbias._theory.example_scores import critical_pc_scores, neighbour_scores
 CRITICAL, NEIGHBOURLY = ("critical_pc", "stable_pc"), ("discriminability", "neighbours_agree")
 NAMING = "dataset", "name", "class_name"  # The columns of `examples` that a new name changes.
 _THUMBNAIL = (64, 64)
-_TEXT = 500  # Characters that are kept of each text.
 
 
 def dataset_table(dataset: Dataset) -> pa.Table:
@@ -75,8 +74,8 @@ def examples_table(dataset: Dataset) -> pa.Table:
 def texts_table(dataset: Dataset) -> pa.Table:
     sizes = len(dataset.y_train), len(dataset.y_test)
     split, example = np.repeat(SPLITS, sizes), np.concatenate([np.arange(n) for n in sizes])
-    starts = [text[:_TEXT] for text in dataset.texts or ()]
-    return build("texts", sum(sizes), data_id=dataset.id, split=split, example=example, text=starts)
+    texts = list(dataset.texts or ())
+    return build("texts", sum(sizes), data_id=dataset.id, split=split, example=example, text=texts)
 
 
 def as_columns(values: Mapping[str, Any]) -> pa.Table:

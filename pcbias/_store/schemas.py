@@ -140,7 +140,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         DATA_ID,
         SPLIT,
         EXAMPLE,
-        text("text", "Its first 500 characters"),
+        text("text", "The whole text"),
     ),
     "samples": row_for_each(
         "amplified condition and one of 8 training images",
@@ -194,7 +194,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         SWEEP,
         DATA_ID,
         whole("members", "The members that it rests on, over all conditions"),
-        text("kind", "png, pdf, table (Parquet) or experiment (JSON, with the claims)"),
+        text("kind", "png, pdf, csv, table (Parquet) or experiment (JSON, with the claims)"),
         text("name", "The output's name"),
         text("caption", "What it shows"),
         column(pa.large_binary(), "content", "The bytes of its file"),

@@ -89,7 +89,7 @@ _HELD_OUT = [
     number("suggested_confidence", "Their mean probability of the class that each predicts"),
     column(pa.bool_(), "flagged", "Whether its label is probably wrong"),
 ]
-_TEXT = text("text", "The start of the example's text, if the data are encoded texts")
+_TEXT = text("text", "The example's text, if the data are encoded texts")
 
 
 def _score_rows(ensemble: StoredEnsemble) -> pa.Table | list[Row]:

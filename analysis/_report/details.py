@@ -11,7 +11,7 @@ from pcbias._store.inventory import Inventory
 from pcbias._store.parcel import HasMembers
 from pcbias._store.schemas import Row
 from pcbias.analysis._stats.bins import shares_of_start
-from pcbias.analysis._tables.derived.scores import training_scores
+from pcbias.analysis._tables.derived.scores import member_scores
 from pcbias.analysis._tables.members import agreement, convergence_of
 from pcbias.analysis._tables.remembered import members_stamp
 from pcbias.analysis._tables.summary import Summary
@@ -39,7 +39,7 @@ def details_of(
     classes: int,
     listed: bool,
 ) -> Row:
-    """Its curves and, if the examples are `listed`, their scores."""
+    """Its curves and, if the examples are `listed`, their scores on both splits."""
     so_far, members = summary.train.so_far, summary.members
     found: Row = {
         "accuracy": {
@@ -58,11 +58,12 @@ def details_of(
                 found["convergence"][what] = [rounded(pcs), steps, rounded(shares)]
     if not listed:
         return found
-    labels, scores = training_scores(store, id, members, classes, bool(condition.holdout))
-    shares = agreement(store, id, members, condition)[list(so_far)].T
+    scores = member_scores(store, id, members, classes, bool(condition.holdout))
+    by_split = [agreement(store, id, members, condition, split) for split in summary.splits]
+    shares = np.hstack([each[list(so_far)] for each in by_split]).T
     most = 255 if condition.holdout else min(len(members), 255)  # So that a byte holds it.
     return found | {
-        "label": packed(labels),
+        "label": packed(scores.pop("label")),
         "scores": {name: packed(own) for name, own in scores.items() if not np.isnan(own).all()},
         "correct": packed(np.rint(np.nan_to_num(shares) * most), "u1"),
         "of": most,

@@ -64,12 +64,14 @@ def grouped_accessibility(store: HasMembers, id: str, members: list[int]) -> Gro
     return groups
 
 
-def agreement(store: HasMembers, id: str, members: list[int], condition: Condition) -> np.ndarray:
-    """TP-agreement [epochs + 1, n] on the training split, among the members that saw an example."""
+def agreement(
+    store: HasMembers, id: str, members: list[int], condition: Condition, split: str = "train"
+) -> np.ndarray:
+    """TP-agreement [epochs + 1, n]. On the training split, of the members that saw an example."""
     right, seen_by, masks = np.zeros((), np.int32), np.zeros(()), each_seen(store, id, members)
-    for correct in _on_train(store, "predictions", id, members, "correct"):
-        seen = next(masks) if condition.holdout else np.True_
-        right, seen_by = right + (correct & seen), seen_by + seen
+    for _, own in each_member(store, "predictions", id, members, ["correct"], [split]):
+        seen = next(masks) if condition.holdout and split == "train" else np.True_
+        right, seen_by = right + (own["correct"] & seen), seen_by + seen
     return right / np.where(seen_by, seen_by, np.nan)
 
 

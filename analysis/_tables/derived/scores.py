@@ -192,18 +192,21 @@ def condition_scores(
     return _with_flags(tables, condition) if condition.get("holdout") else tables
 
 
-def training_scores(
+def member_scores(
     store: HasMembers, id: str, members: list[int], classes: int, holdout: bool
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """The training split's labels, and those of its scores that come from the members alone."""
-    by_split = _from_training(store, id, members, ["train"])
-    labels, moments = by_split[0]["train"], by_split[1]["train"]
-    found = {name: moments[name].mean for name in FROM_TRAINING}
-    if holdout:
-        numbers = pa.array(range(classes))
-        unseen = _from_held_out(store, id, members, "train", labels, numbers, moments["learned"])
-        found |= {name: unseen[name].to_numpy(zero_copy_only=False) for name in FROM_HELD_OUT}
-    return labels, found
+) -> dict[str, np.ndarray]:
+    """`label`, and the scores that come from the members alone. The training split is first."""
+    labels, moments = _from_training(store, id, members, SPLITS)
+    splits = []
+    for split in (split for split in SPLITS if split in labels):
+        found = {name: moments[split][name].mean for name in FROM_TRAINING}
+        if holdout:
+            learned = moments[split]["learned"] if split == "train" else None
+            numbers = pa.array(range(classes))
+            unseen = _from_held_out(store, id, members, split, labels[split], numbers, learned)
+            found |= {name: unseen[name].to_numpy(zero_copy_only=False) for name in FROM_HELD_OUT}
+        splits.append(found | {"label": labels[split]})
+    return {name: np.concatenate([each[name] for each in splits]) for name in splits[0]}
 
 
 def _from_training(

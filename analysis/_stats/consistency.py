@@ -76,6 +76,13 @@ class Curve:
         arrays = self.accuracy, self.member_kappa.mean(axis=0), *self._errors
         return tuple(array[..., self.rising] for array in arrays)
 
+    def at(self, accuracy: float) -> Interval:
+        """κ and the ends of its interval, each along a straight line between two records."""
+        if not self.span[0] <= accuracy <= self.span[1]:
+            return UNDEFINED
+        ends = np.array(self.kappa)[self.rising].T
+        return Interval(*(float(np.interp(accuracy, self._knots[0], each)) for each in ends))
+
     def level(self, span: Span) -> "Level":
         """The mean of κ over a range of accuracy, along straight lines between the records."""
         x, y, x_errors, y_errors = self._knots
@@ -106,6 +113,16 @@ def shared_span(*given: Curve | None) -> Span | None:
     low, high = max(c.span[0] for c in curves), min(c.span[1] for c in curves)
     shortest = _SHORTEST * (1 - max(curve.guess for curve in curves))
     return (float(low), float(high)) if high - low > shortest else None
+
+
+def middle_accuracy(curves: Iterable[Curve]) -> float | None:
+    """An accuracy at which to read many curves: the median of their middles, as a round number."""
+    spans = np.array([curve.span for curve in curves if curve.span[0] < curve.span[1]])
+    if not len(spans):
+        return None
+    middle = float(np.sort(spans.mean(axis=1))[len(spans) // 2])
+    rounded = round(20 * middle) / 20, round(middle, 2), round(middle, 4)
+    return max(rounded, key=lambda each: ((spans[:, 0] <= each) & (each <= spans[:, 1])).sum())
 
 
 Term = tuple[float, Curve, Level]  # A weight, and one of that curve's levels.

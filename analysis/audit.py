@@ -10,7 +10,7 @@ from pcbias._base.words import count
 from pcbias._store.schemas import SPLITS, Row, stacked
 from pcbias.analysis._claims.experiment import Experiment
 from pcbias.analysis._claims.needs import Needs
-from pcbias.analysis._claims.outputs import Finding, Gallery, Output, Rows, Table
+from pcbias.analysis._claims.outputs import Finding, Gallery, Output, Review, Rows, Table
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.wrong_labels import Judgement, Rates
 from pcbias.analysis._tables.derived.scores import condition_scores
@@ -38,6 +38,7 @@ def _outputs(evidence: Evidence) -> Iterator[Output]:
         found = _findings(judgement, scores, pairs)
         yield Rows("findings", [keys | {"lead": where + f.lead, "detail": f.detail} for f in found])
 
+        yield Review(ensemble.id, scores)
         first = scores.slice(0, _SHOWN)
         pngs = pa.array(evidence.thumbnails(first["place"].to_pylist()), pa.binary())
         about = "Each has its label, and the class that the members which never saw it suggest."

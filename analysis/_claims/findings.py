@@ -19,6 +19,7 @@ from pcbias.analysis._tables.study import Study
 
 # The word for how well networks agree, by the lowest LOC at the paper's size that earns it.
 _DEGREES = {0.8: "closely", 0.5: "moderately", 0.2: "weakly", -1: "hardly at all"}
+AGREEMENT = "agreement"  # The key of the finding on LOC at large.
 _UNCLEAR = "not clearly"
 _NEGLIGIBLE_VARIANCE = 0.01
 _UNSOUND = {
@@ -68,7 +69,9 @@ def _agreement(evidence: Evidence) -> Iterator[Finding]:
         if len(finite) > 1:
             detail += f" in the median condition, and {max(finite):,} at worst"
         detail += "."
-    yield Finding(agreement_in_words([locs[id] for id in values]), detail, "")
+    yield Finding(
+        agreement_in_words([locs[id] for id in values]), detail, AGREEMENT, conditions=[*values]
+    )
 
 
 def agreement_in_words(locs: list[Estimate]) -> str:
@@ -109,44 +112,51 @@ def _caveats(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(
                 f"Training {state} in {count(len(ids), 'condition')}, which no finding uses.",
                 f"{why} The first is {study.name(ids[0])}.",
+                kind,
+                conditions=ids,
             )
-    if shared := sum(summary.shared_start for summary in summaries.values()):
+    if shared := [id for id, summary in summaries.items() if summary.shared_start]:
         yield Finding(
-            f"The networks share their initial weights in {count(shared, 'condition')}.",
+            f"The networks share their initial weights in {count(len(shared), 'condition')}.",
             "A shared initialisation raises LOC. Unless the weights are pretrained, "
             "look for a fixed seed in the code that builds the network.",
+            "shared-start",
+            conditions=shared,
         )
     if study.outdated:
         yield Finding(
             f"An earlier release trained {count(len(study.outdated), 'condition')} in another way.",
             "They are listed as outdated=true, and are left out of the settings' effects.",
+            "outdated",
+            conditions=sorted(study.outdated),
         )
     odd, why = unlike_splits(study.conditions, study.rows)
     if odd:
         lead = f"The test split is unlike the training split in {count(len(odd), 'condition')}."
-        yield Finding(lead, f"{why} The first is {study.name(odd[0])}.")
+        yield Finding(lead, f"{why} The first is {study.name(odd[0])}.", "unlike", conditions=odd)
     if copies := max(row.get("test_copies") or 0 for row in study.rows.values()):
         yield Finding("The splits overlap.", copies_in_words(copies, study.data["test"]))
-    shares = [row["amplified_variance"] for row in study.rows.values()]
-    if faint := [share for share in shares if share is not None and share < _NEGLIGIBLE_VARIANCE]:
+    shares = {id: row["amplified_variance"] for id, row in study.rows.items()}
+    if faint := {id: s for id, s in shares.items() if s is not None and s < _NEGLIGIBLE_VARIANCE}:
         yield Finding(
             f"Amplification barely changes the data in {count(len(faint), 'condition')}.",
-            f"The amplified PCs end up with at most {100 * max(faint):.2g}% of the variance. "
+            f"The amplified PCs end up with at most {100 * max(faint.values()):.2g}% of the variance. "
             "To make it a real test, give the share that they should have, as in amplify_to=0.5.",
+            "faint",
+            conditions=[*faint],
         )
-    splits = [summary.train for summary in summaries.values()]
-    for scope, tied in (
-        ("LOC", sum(s.loc.note == TIED for s in splits)),
-        ("LOC on the fastest 20%", sum(s.fastest.note == TIED for s in splits)),
-    ):
-        if tied:
+    for key, scope in {"loc": "LOC", "fastest": "LOC on the fastest 20%"}.items():
+        if tied := [id for id, s in summaries.items() if getattr(s.train, key).note == TIED]:
             yield Finding(
-                f"{scope} is undefined in {count(tied, 'condition')}.",
+                f"{scope} is undefined in {count(len(tied), 'condition')}.",
                 "The scores are all tied there, as when every network gets those examples right "
                 "from the first epoch, so there is no order to agree on.",
+                f"tied-{key}",
+                conditions=tied,
             )
     states = counts(evidence).values()
     for state, verb, detail in _LEFT_OUT:
-        if numbers := [row[state] for row in states if row[state]]:
-            lead = f"{count(sum(numbers), 'member')} {verb}, in {count(len(numbers), 'condition')}."
-            yield Finding(lead, detail)
+        if own := {row["condition"]: row[state] for row in states if row[state]}:
+            members = count(sum(own.values()), "member")
+            lead = f"{members} {verb}, in {count(len(own), 'condition')}."
+            yield Finding(lead, detail, f"members-{state}", conditions=[*own])

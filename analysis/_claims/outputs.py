@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +13,7 @@ from pcbias._base.errors import InputError
 from pcbias._store.schemas import Row
 from pcbias.analysis._claims.claim import Result
 from pcbias.analysis._stats.interval import Interval, as_columns
+from pcbias.analysis._tables.derived.axes import Mean
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -30,7 +31,7 @@ def checked_name(name: object) -> str:
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure for the report, as PNG and PDF.
+    """A figure for the report, as PNG and PDF, with what it draws as CSV.
 
     `draw` is a Matplotlib `Figure`, or a function that returns one. A function is called only if
     the figure is shown, and draws in the report's style.
@@ -43,6 +44,14 @@ class Picture:
     def __post_init__(self) -> None:
         checked_name(self.name)
         object.__setattr__(self, "caption", str(self.caption))
+
+
+@dataclass(frozen=True)
+class Plot(Picture):
+    """A built-in picture. Without `data`, its CSV file has the coordinates of what is drawn."""
+
+    data: Callable[[], pa.Table] | None = None
+    main: bool = True  # Whether it is drawn without --all-figures.
 
 
 @dataclass(frozen=True)
@@ -106,6 +115,14 @@ class Gallery:
 
 
 @dataclass(frozen=True)
+class Review:
+    """A condition's labels for the reader to review."""
+
+    condition: str
+    scores: pa.Table  # The flagged examples come first. `place` is each one's row in `examples`.
+
+
+@dataclass(frozen=True)
 class Series:
     """A curve for a condition's run in MLflow."""
 
@@ -131,13 +148,15 @@ class Layout:
     context: Mapping[str, object]  # Values for the template.
 
 
-Output = Result | Picture | Table | Card | Gallery | Series | Rows | Layout
+Output = Result | Picture | Table | Card | Gallery | Review | Series | Rows | Layout
 
 
 class Finding(NamedTuple):
-    """A row of `findings`."""
+    """A row of `findings`, and its evidence: either some pairs, or some conditions."""
 
     lead: str
     detail: str
-    axis: str | None = None  # The setting that it is about. Empty if it is about LOC at large.
+    key: str = ""  # Names its evidence in the report's address.
     rank: int | None = None
+    mean: Mean | None = None
+    conditions: Sequence[str] = ()

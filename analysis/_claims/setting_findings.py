@@ -15,7 +15,7 @@ from pcbias._conditions.condition import BY_CHANNEL, OUTDATED
 from pcbias._conditions.rules import format_value
 from pcbias._conditions.user_code.code import short_name
 from pcbias.analysis._claims.outputs import Finding
-from pcbias.analysis._stats.consistency import SLIGHT, weighted_sum
+from pcbias.analysis._stats.consistency import SLIGHT
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._tables.derived.axes import Mean, Step, contrasts, left_out, ranking
 from pcbias.analysis._tables.derived.comparisons import pairs
@@ -35,7 +35,7 @@ _SHORT = 0.25  # A side that gains under this share of the other's accuracy stop
 def setting_findings(evidence: Evidence) -> Iterator[Finding]:
     for rank, mean in enumerate(ranking(evidence), 1):
         (step,) = mean.steps
-        yield Finding(f"{subject(step)} {_headline(mean)}", _detail(mean), step.setting, rank)
+        yield Finding(f"{subject(step)} {_headline(mean)}", _detail(mean), key_of(mean), rank, mean)
     yield from _cut_short(evidence)
     yield from _interactions(evidence)
     yield from _not_compared(evidence)
@@ -53,6 +53,11 @@ def subject(step: Step) -> str:
     )
 
 
+def key_of(mean: Mean) -> str:
+    """Such as `whiten:none:zca`."""
+    return ":".join(format_value(part) for step in mean.steps for part in step)
+
+
 def change_in_words(change: Interval) -> str:
     """What a change in κ does to the order. The size is judged as it is printed."""
     if math.isnan(change.low):
@@ -65,19 +70,29 @@ def change_in_words(change: Interval) -> str:
     return "makes no clear change to the order"
 
 
+def effect_in_words(mean: Mean) -> str:
+    """A sentence without its subject or its numbers."""
+    if mean.compared:
+        return change_in_words(mean.kappa) + " on average" * all(clear_pairs(mean))
+    if _has_one_network(mean):
+        return "can't be judged with one network"
+    return "can't be judged at equal accuracy, since the two sides share too little"
+
+
+def _has_one_network(mean: Mean) -> bool:
+    return any(not s.consistency for each in mean.differences for s in each.summaries)
+
+
 def _headline(mean: Mean) -> str:
-    loc = f"LOC {mean.loc_10:+.2f}"
-    if not mean.compared:
-        if any(not s.consistency for each in mean.differences for s in each.summaries):
-            return "can't be judged with one network."
-        return f"can't be judged at equal accuracy, since the two sides share too little ({loc})."
-    mixed = " on average" * all(_clear_pairs(mean))
-    return f"{change_in_words(mean.kappa)}{mixed} (κ {mean.kappa:+.3f}, {loc})."
+    words, loc = effect_in_words(mean), f"LOC {mean.loc_10:+.2f}"
+    if mean.compared:
+        return f"{words} (κ {mean.kappa:+.3f}, {loc})."
+    return f"{words}." if _has_one_network(mean) else f"{words} ({loc})."
 
 
-def _clear_pairs(mean: Mean) -> tuple[int, int]:
+def clear_pairs(mean: Mean) -> tuple[int, int]:
     """How many pairs clearly lower κ, and how many raise it, by more than a slight amount."""
-    each = [weighted_sum(pair.terms) for pair in mean.compared]
+    each = [pair.change for pair in mean.compared]
     return (
         sum(change.high < 0 and change.value <= -SLIGHT for change in each),
         sum(change.low > 0 and change.value >= SLIGHT for change in each),
@@ -90,7 +105,7 @@ def _detail(mean: Mean) -> str:
         before, after = (level.value for _, _, level in mean.compared[0].terms)
         sentences.append(f"κ goes from {before:.3f} to {after:.3f}, {_over(mean)}.")
     elif n:
-        lower, higher = _clear_pairs(mean)
+        lower, higher = clear_pairs(mean)
         sentences.append(
             f"That is the mean of {n:,} pairs, each compared at equal accuracy, typically "
             f"{_over(mean)}. κ clearly falls by {SLIGHT} or more in {lower:,}, and rises by as "
@@ -109,18 +124,25 @@ def _over(mean: Mean) -> str:
     return "over training accuracies from {:.2f} to {:.2f}".format(*mean.span)
 
 
+def cut_short(mean: Mean) -> tuple[float, float] | None:
+    """The two sides' last accuracies, if the one with the higher κ stops far sooner."""
+    if not abs(mean.kappa.value) >= SLIGHT:
+        return None
+    spans = np.mean([[curve.span for _, curve, _ in d.terms] for d in mean.compared], axis=0)
+    (start, stop), (_, further) = spans[::-1] if mean.kappa.value > 0 else spans
+    return (stop, further) if stop - start < _SHORT * (further - start) else None
+
+
 def _cut_short(evidence: Evidence) -> Iterator[Finding]:
-    """The settings whose higher κ is on a side that stops learning far sooner than the other."""
-    for mean in (mean for mean in ranking(evidence) if abs(mean.kappa.value) >= SLIGHT):
-        spans = np.mean([[curve.span for _, curve, _ in d.terms] for d in mean.compared], axis=0)
-        (start, stop), (_, further) = spans[::-1] if mean.kappa.value > 0 else spans
-        if stop - start < _SHORT * (further - start):
+    for mean in ranking(evidence):
+        if ends := cut_short(mean):
             yield Finding(
                 f"{subject(mean.steps[0])} may change κ only through convergence: the more "
-                f"consistent networks stop at an accuracy of {stop:.2f}, and the others go on to "
-                f"{further:.2f}.",
+                f"consistent networks stop at an accuracy of {ends[0]:.2f}, and the others go on "
+                f"to {ends[1]:.2f}.",
                 "Networks become one classifier as they near the best accuracy within reach.",
-                mean.steps[0].setting,
+                key_of(mean),
+                mean=mean,
             )
 
 
@@ -153,7 +175,8 @@ def _interactions(evidence: Evidence) -> Iterator[Finding]:
             f"and by {second}, {_over(mean)}.",
             f"The difference is {mean.kappa:+.3f}. Each four conditions are compared over the "
             "accuracies that they all reach.",
-            step.setting,
+            key_of(mean),
+            mean=mean,
         )
 
 

@@ -33,7 +33,8 @@ def ranked_settings(evidence: Evidence) -> Figure:
     )
     for y, mean in enumerate(means):
         pairs = [Mean([each]) for each in mean.differences]
-        _row(kappa, y, mean.kappa, [each.kappa.value for each in pairs], "no accuracy in common")
+        changes = [each.change.value for each in mean.differences]
+        _row(kappa, y, mean.kappa, changes, "no accuracy in common")
         _row(loc, y, mean.loc_10, [each.loc_10.value for each in pairs], "no LOC")
     for ax in (kappa, loc):
         ax.axvline(0, color=GREY, lw=0.7, zorder=0)

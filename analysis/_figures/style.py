@@ -4,17 +4,20 @@ import contextlib
 import io
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest.mock import patch
 
 import matplotlib
+import pyarrow as pa
 from fontTools import subset
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from pcbias._base.errors import InputError
 from pcbias._conditions.condition import Condition
+from pcbias.analysis._figures.data import drawn
+from pcbias.analysis._tables.csv_text import as_csv
 
 RAW, WHITENED = "#E69F00", "#0072B2"  # As in the paper's Fig. 6.
 GREEN, PURPLE, RED = "#009E73", "#CC79A7", "#D55E00"  # For contrasts within one figure.
@@ -103,8 +106,10 @@ def _without_layout_tables() -> contextlib.AbstractContextManager[object]:
     return patch.object(subset.Options, "_drop_tables_default", dropped)
 
 
-def render(draw: Any, dpi: int = DPI, pdf: bool = True) -> dict[str, bytes]:
-    """A figure's files by suffix. The same figure gives the same bytes."""
+def render(
+    draw: Any, dpi: int = DPI, pdf: bool = True, data: Callable[[], pa.Table] | None = None
+) -> dict[str, bytes]:
+    """A figure's files by suffix, with a CSV beside the PDF. One figure gives the same bytes."""
     files = {}
     with styled(), _without_layout_tables():
         figure = figure_from(draw)
@@ -114,4 +119,6 @@ def render(draw: Any, dpi: int = DPI, pdf: bool = True) -> dict[str, bytes]:
             figure.savefig(buffer, format=suffix, dpi=dpi, metadata=metadata)
             figure.set_layout_engine("none")  # The first pass has placed everything.
             files[suffix] = buffer.getvalue()
+        if pdf:
+            files["csv"] = as_csv(data() if data else drawn(figure))
     return files

@@ -22,6 +22,8 @@ from pcbias.analysis._claims.outputs import (
     Layout,
     Output,
     Picture,
+    Plot,
+    Review,
     Rows,
     Series,
     Table,
@@ -44,6 +46,7 @@ class ListedFigure:
     caption: str
     main: bool = True  # Whether it is drawn without --all-figures.
     condition: str | None = None  # Set if it shows a single condition.
+    data: Callable[[], pa.Table] | None = None  # For its CSV file.
 
 
 # Called with a figure and its `draw`, while the experiment is paused at that `yield`.
@@ -64,6 +67,7 @@ class Assessment:
     tables: dict[str, tuple[str, pa.Table]] = field(default_factory=dict)  # With their captions.
     rows: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
     galleries: list[Gallery] = field(default_factory=list)
+    reviews: list[Review] = field(default_factory=list)
     layout: Layout | None = None
 
     def add_table(self, name: str, caption: str, table: pa.Table) -> None:
@@ -143,6 +147,8 @@ def assess(
                     found.rows[item.table] += item.rows
                 case Gallery():
                     found.galleries.append(item)
+                case Review():
+                    found.reviews.append(item)
                 case Layout():
                     found.layout = item
     found.claims = list(_claim_rows(experiment, results, study.sweep))
@@ -163,7 +169,9 @@ def outputs(
             number = alike[item.name]
             name = item.name + f"-{number}" * (number > 1)
             path = figure_path(study, name)
-            yield item, ListedFigure(name, path, item.caption, main=number <= MOST_ALIKE)
+            main, data = (item.main, item.data) if isinstance(item, Plot) else (True, None)
+            main = main and number <= MOST_ALIKE
+            yield item, ListedFigure(name, path, item.caption, main, data=data)
         elif isinstance(item, Card):
             id = item.condition
             path = figure_path(study, "condition", id)

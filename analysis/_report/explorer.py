@@ -10,13 +10,15 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from PIL import Image
 
-from pcbias._conditions.rules import format_value
 from pcbias._store.datasets import is_filled
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store
+from pcbias.analysis._claims.outputs import Review
 from pcbias.analysis._report.content import Content
 from pcbias.analysis._report.details import (
     MOST_EXAMPLES,
@@ -24,17 +26,17 @@ from pcbias.analysis._report.details import (
     details_of,
     in_memo,
     packed,
-    rounded,
 )
+from pcbias.analysis._report.grid_data import grid_data
 from pcbias.analysis._report.stamps import ReportWriter, Stamps
-from pcbias.analysis._stats.interval import Interval, of_optional
-from pcbias.analysis._tables.derived.conditions import counts
 from pcbias.analysis._tables.evidence import Evidence
+from pcbias.analysis._tables.study import Study
 
-_SCRIPTS = "core", "plots", "grid", "examples", "main"
+_SCRIPTS = "core files plots study grid_plots grid condition examples compare review main"
 _SCORES = "critical_pc", "discriminability"  # Those that come from the data alone.
 _READERS = 2  # Threads. Each holds a file of members in memory.
 _ACROSS = 16  # A sheet holds _ACROSS × _ACROSS thumbnails.
+_START, _TEXTS_PER_FILE = 300, 500  # A table shows and searches the first characters of a text.
 _TINY = 16  # Pixels across, at which JPEG's blocks would smear one thumbnail into the next.
 
 
@@ -45,20 +47,18 @@ def write_explorer(
     if not content.explored:
         return
     web = resources.files(__package__) / "web"
-    scripts = "\n".join((web / f"{name}.js").read_text("utf-8") for name in _SCRIPTS)
+    scripts = "\n".join((web / f"{name}.js").read_text("utf-8") for name in _SCRIPTS.split())
     plotly = resources.files("plotly") / "package_data/plotly.min.js"
     writer.write(
         {"explorer/explorer.js": scripts.encode(), "explorer/plotly.js": plotly.read_bytes()}
     )
-    loc = content.table("loc").to_pylist()
-    forecasts = {row["condition"]: row["r_forecast"] for row in loc if row["split"] == "train"}
     for evidence in content.explored:
         study, ids = evidence.study, list(evidence.summaries)
-        examples = study.data["train"]
-        listed = examples <= MOST_EXAMPLES and evidence.inventory.has_examples(study.rows[ids[0]])
+        examples, listed = study.data["train"], is_listed(evidence)
         if not (everything or all_detailed(len(ids), examples)):
             ids = study.focus(ids)
-        writer.write(_of_study(evidence, forecasts, ids, listed))
+        about = {"examples": f"examples-{study.data_id}" if listed else None}
+        writer.write(_data_file(f"study-{study.slug}", grid_data(content, evidence, ids) | about))
         if listed and not writer.keep(stamp := stamps.of("examples", stamps.of_data(study))):
             writer.write(_of_dataset(evidence.store, study.data_id), stamp)
         wanted = {id: stamps.of(in_memo(evidence.inventory, id, listed)) for id in ids}
@@ -67,37 +67,31 @@ def write_explorer(
             made = threads.map(functools.partial(_of_condition, evidence, listed=listed), outdated)
             for id, files in zip(outdated, made, strict=True):
                 writer.write(files, wanted[id])
+    for study, review in reviews(content):
+        writer.write(_of_review(study, review))
 
 
-def _of_study(
-    evidence: Evidence, forecasts: dict[str, float | None], detailed: list[str], listed: bool
-) -> dict[str, bytes]:
-    """Its axes, and each condition's final results. `listed` says that the examples have a file."""
-    study, summaries, has_details = evidence.study, evidence.summaries, set(detailed)
-    conditions = []
-    for id, count in counts(evidence).items():
-        row: Row = {"id": id, "name": study.name(id), "at": study.row_of(id), "results": {}}
-        row |= {"counts": count, "detailed": id in has_details}
-        row["seeds"] = repr(study.conditions[id].seeded_by)
-        if summary := summaries.get(id):
-            results = {"loc": summary.train.loc.interval, "fastest": summary.train.fastest.interval}
-            results["forecast"] = of_optional(forecasts.get(id), None, None)
-            for split, own in summary.splits.items():
-                value, half = own.accuracy[-1], own.accuracy_half_width[-1]
-                results[f"{split}_accuracy"] = Interval(value, value - half, value + half)
-                results |= {"test_loc": own.loc.interval} if split == "test" else {}
-            row["results"] = {key: rounded(each) for key, each in results.items()}
-            row |= {"n": summary.train.loc.n_per_side, "caveat": summary.caveat}
-        conditions.append(row)
-    sound = [id for id in detailed if not summaries[id].caveat]
-    about = {
-        "title": study.title,
-        "examples": f"examples-{study.data_id}" if listed else None,
-        "axes": [[axis, list(map(format_value, study.values(axis)))] for axis in study.headings],
-        "conditions": conditions,
-        "focus": study.focus(sound or detailed, 2),
-    }
-    return _data_file(f"study-{study.slug}", about)
+def is_listed(evidence: Evidence) -> bool:
+    """Whether the report has a file of the study's examples."""
+    study = evidence.study
+    described = evidence.inventory.has_examples(next(iter(study.rows.values())))
+    return described and study.data["train"] <= MOST_EXAMPLES
+
+
+def reviews(content: Content) -> list[tuple[Study, Review]]:
+    listed = {evidence.study.slug for evidence in content.explored if is_listed(evidence)}
+    parts = (part for part in content.assessments if part.study.slug in listed)
+    return [(part.study, review) for part in parts for review in part.reviews]
+
+
+def _of_review(study: Study, review: Review) -> dict[str, bytes]:
+    scores, classes = review.scores, pa.array(study.data["classes"])
+    columns = {key: scores[key] for key in ("place", "label", "held_out_confidence")}
+    columns["suggested"] = pc.index_in(scores["suggested_class"], classes)
+    about: Row = {key: packed(values.to_numpy()) for key, values in columns.items()}
+    about |= {"flagged": pc.sum(scores["flagged"]).as_py() or 0}
+    about |= {"examples": f"examples-{study.data_id}", "dataset": study.dataset}
+    return _data_file(f"review-{review.condition}", about)
 
 
 def _of_condition(evidence: Evidence, id: str, listed: bool) -> dict[str, bytes]:
@@ -113,15 +107,23 @@ def _of_condition(evidence: Evidence, id: str, listed: bool) -> dict[str, bytes]
 
 
 def _of_dataset(store: Store, data_id: str) -> dict[str, bytes]:
-    """The training examples' names and scores, and their thumbnails pasted onto a few sheets."""
-    table = store.table("examples", data_id, ["split", "name", "thumbnail", *_SCORES])
-    table, name = table.filter(pc.equal(table["split"], "train")), f"examples-{data_id}"
-    classes = store.table("datasets", data_id)["classes"][0].as_py()
-    about: Row = {"names": table["name"].to_pylist(), "classes": classes, "sheets": None}
+    """The examples' names and scores, and their thumbnails pasted onto a few sheets.
+
+    The training split comes first. Long texts are in files of their own, which load on demand.
+    """
+    table = store.table("examples", data_id, ["name", "thumbnail", *_SCORES])
+    name, (data,) = f"examples-{data_id}", store.table("datasets", data_id).to_pylist()
+    about: Row = {"names": table["name"].to_pylist(), "file": name, "sheets": None}
+    about |= {"classes": data["classes"], "train": data["train"]}
     about["scores"] = {n: packed(table[n].to_numpy()) for n in _SCORES if is_filled(table[n])}
-    if store.has("texts", data_id):
-        about["texts"] = store.table("texts", data_id)["text"][: len(table)].to_pylist()
     files = {}
+    if store.has("texts", data_id):
+        texts = store.table("texts", data_id)["text"].to_pylist()
+        about |= {"texts": [text[:_START] for text in texts], "textsPerFile": _TEXTS_PER_FILE}
+        about["cut"] = packed(np.array([len(text) > _START for text in texts]), "u1")
+        for number, start in enumerate(range(0, len(texts), _TEXTS_PER_FILE)):
+            if max(map(len, own := texts[start : start + _TEXTS_PER_FILE])) > _START:
+                files |= _data_file(f"{name}-texts-{number}", own)
     if not table["thumbnail"].null_count:
         first = Image.open(io.BytesIO(table["thumbnail"][0].as_py()))
         width, height = first.size
@@ -133,7 +135,7 @@ def _of_dataset(store: Store, data_id: str) -> dict[str, bytes]:
                 sheet.paste(Image.open(io.BytesIO(png), formats=["PNG"]), corner)
             sheet.save(buffer := io.BytesIO(), kind, quality=92, subsampling=0)
             files[f"explorer/{name}-{number}.{suffix}"] = buffer.getvalue()
-        about["sheets"] = {"across": _ACROSS, "suffix": suffix, "ratio": width / height}
+        about["sheets"] = {"across": _ACROSS, "suffix": suffix, "width": width, "height": height}
     return files | _data_file(name, about)
 
 

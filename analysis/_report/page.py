@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import re
 from collections.abc import Iterator
 
 import jinja2
@@ -13,13 +14,18 @@ from pcbias._conditions.rules import format_value
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import Row
 from pcbias.analysis._claims.claim import tally
-from pcbias.analysis._report.assessment import ListedFigure
+from pcbias.analysis._claims.experiment import PAPERS
+from pcbias.analysis._report.assessment import Assessment, ListedFigure
 from pcbias.analysis._report.content import Content, place_of
+from pcbias.analysis._report.explorer import reviews
 from pcbias.analysis._report.stamps import ReportWriter
 from pcbias.analysis._stats.interval import in_words, of_optional
 from pcbias.analysis._tables.derived.forecasts import Comparison
 from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study
+
+# A heading for the contents: its level, id and text. Users' text is escaped, so it can't be one.
+_HEADING = re.compile(r'<h([23]) id="([^"]+)">([^<]*)')
 
 
 def render_sweep(content: Content, writer: ReportWriter) -> Row:
@@ -36,7 +42,14 @@ def render_sweep(content: Content, writer: ReportWriter) -> Row:
     def about(study: Study) -> Row:
         return {"slug": study.slug, "title": study.title}
 
-    render = functools.partial(_render, writer, rows=rows, troubles=troubles)
+    def title(study: Study, id: str) -> str:
+        return study.title + f": {study.name(id)}" * (len(study.conditions) > 1)
+
+    explored = {evidence.study.slug: about(evidence.study) for evidence in content.explored}
+    audits = {r.condition: title(study, r.condition) for study, r in reviews(content)}
+    render = functools.partial(
+        _render, writer, rows=rows, troubles=troubles, explored=explored, audits=audits
+    )
     return {
         "chapters": [
             {
@@ -47,12 +60,20 @@ def render_sweep(content: Content, writer: ReportWriter) -> Row:
             for chapter in content.chapters
         ],
         "laid_out": [
-            about(part.study) | {"html": render(part.layout.template, part=part)}
+            {"place": _place(part), "html": render(part.layout.template, part=part)}
             for part in content.assessments
             if part.layout
         ],
-        "explored": [about(evidence.study) for evidence in content.explored],
+        "explored": list(explored.values()),
+        "audits": list(audits.items()),
     }
+
+
+def _place(part: Assessment) -> int:
+    """Chapters have places from -1. LOC comes before them, unless it only adds to one."""
+    if part.study.analysis != part.experiment:
+        return len(PAPERS)
+    return -3 if part.layout and part.layout.context["answer"] else -2
 
 
 def render_page(
@@ -63,20 +84,28 @@ def render_page(
     writer: ReportWriter,
 ) -> str:
     """`sweeps` are from `render_sweep`."""
-    chapters, laid_out, explored = (
+    chapters, laid_out, explored, audits = (
         [part for sweep in sweeps for part in sweep[key]]
-        for key in ("chapters", "laid_out", "explored")
+        for key in ("chapters", "laid_out", "explored", "audits")
+    )
+    parts = sorted(chapters + laid_out, key=lambda part: part["place"])
+    findings = _render(
+        writer,
+        "findings.html",
+        first=[part for part in parts if part["place"] < -1],
+        rest=[part for part in parts if part["place"] >= -1],
+        claims=claims,
+        labels={study.data_id: study.label for study in selection.studies},
+        losses=selection.inventory.losses,
+        predictions=predictions,
     )
     return _render(
         writer,
         "report.html",
-        chapters=sorted(chapters, key=lambda chapter: chapter["place"]),
-        claims=claims,
+        audits=dict(audits),
+        contents=_HEADING.findall(findings),
         explored=explored,
-        labels={study.data_id: study.label for study in selection.studies},
-        laid_out=laid_out,
-        losses=selection.inventory.losses,
-        predictions=predictions,
+        findings=findings,
         version=VERSION,
     )
 
@@ -88,7 +117,11 @@ def _render(writer: ReportWriter, template: str, **values: object) -> str:
     def image(figure: ListedFigure) -> str:
         return _data_uri(writer.read(f"{figure.path}.png"))
 
-    return _environment().get_template(template).render(values, drawn=drawn, image=image)
+    def files(figure: ListedFigure) -> list[str]:
+        return [suffix for suffix in ("png", "pdf", "csv") if writer.has(f"{figure.path}.{suffix}")]
+
+    helpers = {"drawn": drawn, "files": files, "image": image}
+    return _environment().get_template(template).render(values | helpers)
 
 
 @functools.cache

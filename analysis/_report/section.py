@@ -104,7 +104,9 @@ def draw(writer: ReportWriter, stamp: str, figure: ListedFigure, drawing: Any) -
         from pcbias.analysis._figures import style  # Matplotlib is slow to import.
 
         small = bool(figure.condition)
-        files = style.render(drawing, dpi=100 if small else style.DPI, pdf=not small)
+        files = style.render(
+            drawing, dpi=100 if small else style.DPI, pdf=not small, data=figure.data
+        )
         writer.write({f"{figure.path}.{suffix}": files[suffix] for suffix in files}, stamp)
 
 

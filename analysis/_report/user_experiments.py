@@ -64,7 +64,7 @@ def stored_assessment(evidence: Evidence) -> Assessment:
         if kind == "table":
             name += "_own" * is_our_table(name)  # It was stored before pcbias had such a table.
             found.add_table(name, caption, pq.ParquetFile(io.BytesIO(row["content"])).read())
-        elif kind in ("png", "pdf"):
+        elif kind in ("png", "pdf", "csv"):
             figure = ListedFigure(name, figure_path(study, name), caption)
             found.images[f"{figure.path}.{kind}"] = row["content"]
             found.figures += [figure] * (kind == "png")

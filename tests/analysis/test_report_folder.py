@@ -126,7 +126,9 @@ def test_only_what_has_changed_is_drawn_again(tmp_path, monkeypatch):
     assert draws("one", lr=0.1, members=6) == first  # The other sweep keeps its figures.
 
 
-def test_an_unchanged_sweep_is_recalled_and_gives_the_report_of_a_fresh_start(tmp_path, monkeypatch):
+def test_an_unchanged_sweep_is_recalled_and_gives_the_report_of_a_fresh_start(
+    tmp_path, monkeypatch
+):
     blank_figures(monkeypatch)
     path, tiny = tmp_path / "s", {"width": 4, "epochs": 2, "members": 4}
     write_report(fill(path, "one", lr=[0.1, 0.2], **tiny)[0])

@@ -1,47 +1,96 @@
-// The grid: one result against one setting, and the curves of the condition that is chosen.
+// The grid: every condition of a study in one plot, or just the evidence for one finding.
 
-const RESULTS = {
-  loc: "LOC", fastest: "LOC, fastest 20%", test_loc: "LOC on test", forecast: "Forecast LOC",
-  train_accuracy: "Training accuracy", test_accuracy: "Test accuracy",
-};
+const PLOTS = { curves: ["κ's curves", curvesPlot], points: ["A result against a setting", pointsPlot], heat: ["A heat map of two settings", heatPlot] };
+const USED_BY = { y: "points heat", x: "points heat", down: "heat", colour: "curves points" };
 const MOST_LISTED = 300;
 
 function gridView(study, root) {
-  const axes = study.axes.map(([name, values], place) => ({ name, values, place }));
-  const named = name => axes.find(axis => axis.name === name);
-  const options = axes.map(axis => [axis.name, axis.name]);
-  const results = Object.entries(RESULTS).filter(([key]) => study.conditions.some(c => isNumber(c.results[key]?.[0])));
-  const usual = named("lr") ?? axes[0];
-  const menus = [
-    menu("y", "Plot", results.length ? results : [["loc", RESULTS.loc]]),
-    menu("x", "Against", options, usual.name),
-    menu("colour", "Coloured by", [["", "nothing"], ...options], named("whiten")?.name ?? ""),
-  ];
-  const filters = axes.filter(axis => axis.values.length > 1).map(filterOf);
-  const chart = plotNode("grid", "The grid's results. The table below has the same values.", "tall");
-  const status = element("p", { className: "quiet", role: "status" });
-  const details = element("div", { id: "details" }), list = element("div", { className: "scroll" });
-  root.replaceChildren(
-    element("div", { className: "controls" }, menus.map(each => each.node)),
-    element("div", { className: "controls" }, filters.map(each => each.node)),
-    chart, status, details, element("h3", {}, "The conditions"), list,
-  );
-  let listening = false, detailed = null;
+  const settings = study.axes.map(axis => [axis.name, axis.name]), optional = [["", "none"], ...settings];
+  const has = result => study.conditions.some(c => (result === "kappa" ? c.curve.length : isNumber(c.results[result]?.[0])));
+  const results = Object.entries(RESULTS).filter(([result]) => has(result));
+  const plots = Object.entries(PLOTS).filter(([key]) => key !== "heat" || study.axes.length > 1).map(([key, [text]]) => [key, text]);
+  const menus = {
+    plot: menu("plot", "Plot", plots), y: menu("y", "Result", results), x: menu("x", "Across", settings), down: menu("down", "Up", settings),
+    colour: menu("colour", "Colour", optional), col: menu("col", "Columns", optional), row: menu("row", "Rows", optional),
+  };
+  const at = element("input", { type: "number", name: "at", min: 0, max: 1, step: 0.01, onchange: () => go({ at: at.value || null }) });
+  const atLabel = element("label", { className: "wide" }, "At a training accuracy of", at), filters = study.ranked.map(filterOf);
+  for (const key of ["plot", "y"]) menus[key].node.className = "wide";
+  const [plotMenu, resultMenu, ...roleMenus] = Object.values(menus).map(each => each.node);
+  const plot = chart("grid", "The grid's results. The table below has the same values.");
+  plot.handlers.click = ({ points: [{ customdata }] }) => customdata && choose(customdata);
+  const banner = element("div", { id: "evidence", className: "evidence" }), status = element("p", { className: "quiet", role: "status" });
+  const details = element("div", { id: "details" }), title = element("h3"), list = element("div", { id: "grid-table", className: "scroll" });
+  root.replaceChildren(element("div", { className: "beside" },
+    element("details", { className: "side", open: !isNarrow() }, element("summary", {}, "Plot and filters"),
+      controls(plotMenu, resultMenu, atLabel, roleMenus, filters.map(each => each.node))),
+    element("div", {}, banner, plot.node, element("div", {}, status), details, title, list)));
+  let detailed = null;
 
   return async state => {
-    const [y, x, colour] = menus.map(each => each.read(state));
-    const tests = filters.map(each => each.read(state));
-    const kept = study.conditions.filter(condition => tests.every(test => test(condition)));
-    const chosen = study.conditions.find(condition => condition.id === state.get("condition"));
-    const drawn = await drawGrid(chart, kept, y, named(x), named(colour), chosen);
-    if (!listening) chart.on("plotly_click", event => event.points[0].customdata && go({ condition: event.points[0].customdata }));
-    listening = true;
-    status.textContent = `${counted(kept.length, "condition")} of ${study.conditions.length}, with ${counted(drawn, "point")} and their 95% intervals. ` +
-      "Grey lines join conditions that differ in that setting alone, and an open point is weak or unstable. Choose one for its curves.";
-    refill(list, conditionTable(kept.slice(0, MOST_LISTED), axes, results, chosen));
-    if (kept.length > MOST_LISTED) list.append(element("p", {}, `These are the first ${MOST_LISTED}. Filter for the rest.`));
-    if (chosen !== detailed) await showDetails(details, (detailed = chosen), study);
+    const finding = study.findings.find(each => each.key === state.get("finding")), chosen = conditionAt(study, state, "condition");
+    if (state.has("finding") && !finding) throw new Unknown("finding");
+    const tests = filters.map(each => each.read(state)), passes = c => tests.every(test => test(c));
+    const pairs = finding?.pairs?.filter(pair => pair.ends.every(passes));
+    const conditions = pairs ? [...new Set(pairs.flatMap(pair => pair.ends))] : [...(finding?.conditions ?? study.conditions)].filter(passes);
+    const accuracy = state.has("at") ? Number(state.get("at")) : study.accuracy;
+    if (state.has("at") && !(accuracy >= 0 && accuracy <= 1)) throw new Unknown("at", "accuracy");
+    const view = { study, conditions, chosen, accuracy, width: plot.area.clientWidth, ...rolesOf(study, finding, menus, state, results) };
+    view.pairs = view.plot === "points" && view.x.name === finding?.settings?.[0] ? pairs : null;
+    for (const [key, used] of Object.entries(USED_BY)) menus[key].node.hidden = !used.includes(view.plot);
+    atLabel.hidden = view.plot === "curves" || view.result !== "kappa" || Boolean(view.pairs);
+    at.value = accuracy ?? "";
+
+    banner.hidden = !finding;
+    if (finding) showFinding(banner, finding);
+    const drawn = PLOTS[view.plot][1](view), lacking = conditions.length - drawn.shown.length, reading = drawn.reading.filter(Boolean).join(" ");
+    const why = view.result !== "kappa" || view.plot === "curves" || view.plot === "heat" ? "nothing to draw" : view.pairs ? "too little accuracy in common with a twin" : "no κ at this accuracy";
+    const size = pairs ? `${counted(pairs.length, "pair")} of ${finding.pairs.length}` : `${counted(conditions.length, "condition")} of ${whole(study.conditions.length)}`;
+    status.textContent = drawn.refusal ?? `${size}. ${reading}${lacking ? ` Left out: ${counted(lacking, "condition")} with ${why}.` : ""}`;
+    title.textContent = pairs ? "The pairs" : "The conditions";
+    const listed = (pairs ?? conditions).slice(0, MOST_LISTED);
+    refill(list, pairs ? pairTable(study, finding, listed) : conditionTable(study, listed, results, view),
+      (pairs ?? conditions).length > MOST_LISTED ? element("p", {}, `These are the first ${MOST_LISTED}. Filter for the rest.`) : []);
+    for (const node of [banner, status.parentNode, list]) explain(node);
+    await plot.draw({ ...drawn, caption: `${study.title}, ${networksIn(drawn.shown)}. ${reading}` });
+    if (chosen !== detailed) await showCondition(details, (detailed = chosen), study);
   };
+}
+
+function choose(id) {
+  go({ condition: id }, { scroll: () => {
+    byId("details").querySelector("h3")?.focus({ preventScroll: true });
+    byId("details").scrollIntoView({ block: "nearest" });
+  } });
+}
+
+/** The plot and the setting in each role. What the address leaves open goes to the settings that matter most. */
+function rolesOf(study, finding, menus, state, results) {
+  const named = name => study.axes.find(axis => axis.name === name), among = [...(finding?.conditions ?? study.conditions)];
+  const [own, within] = finding?.settings ?? [], ofLoc = finding?.key === "agreement";
+  const hasKappa = finding?.pairs ? finding.pairs.some(pair => pair.span) : results[0][0] === "kappa";
+  const plot = menus.plot.read(state, own || ofLoc || !hasKappa ? "points" : "curves");
+  const usual = hasKappa && !ofLoc ? "kappa" : (results.find(([key]) => key === "loc_10") ?? results[0])[0];
+  const roles = { curves: ["colour", "col", "row"], points: ["x", "col", "row", "colour"], heat: ["x", "down", "col", "row"] }[plot];
+  const taken = new Set(roles.map(role => state.get(role))), found = { plot, result: menus.y.read(state, usual) };
+  const sizeOf = axis => new Set(among.map(c => valueOf(c, axis))).size;
+  const free = () => study.ranked.filter(axis => !taken.has(axis.name) && sizeOf(axis) > 1 && among.every(c => valueOf(c, axis)));
+  const any = () => (free()[0] ?? study.axes.find(axis => !taken.has(axis.name)) ?? study.axes[0]).name;
+  const panels = least => (plot === "curves" && among.length > least ? free().find(axis => sizeOf(axis) <= 4)?.name : null) ?? "";
+  const usually = {
+    x: () => own ?? any(),
+    down: () => within ?? any(),
+    colour: () => (plot === "curves" && own) || ((free().find(axis => axis.name === "whiten") ?? free()[0])?.name ?? ""),
+    col: () => (plot !== "heat" && within) || panels(8),
+    row: () => panels(20),
+  };
+  for (const role of roles) taken.add((found[role] = named(menus[role].read(state, usually[role]())))?.name);
+  return found;
+}
+
+function showFinding(banner, finding) {
+  const [first, ...others] = finding.leads, all = button("all-conditions", "Show every condition", () => go({ finding: null }), { className: "link" });
+  refill(banner, element("p", {}, element("strong", {}, first), " ", all), others.map(lead => element("p", {}, lead)));
 }
 
 /** A box for each value of an axis. The address lists the values that are left out. */
@@ -53,88 +102,28 @@ function filterOf(axis) {
   const read = state => {
     const out = new Set(state.get(key)?.split("|"));
     for (const box of boxes) box.checked = !out.has(box.value);
-    return condition => !out.has(condition.at[axis.place]);
+    return condition => !out.has(valueOf(condition, axis));
   };
   return { node, read };
 }
 
-async function drawGrid(node, conditions, result, axis, colour, chosen) {
-  const shown = conditions.filter(c => isNumber(c.results[result]?.[0]) && c.at[axis.place] !== "");
-  const chains = groupBy(shown, c => JSON.stringify(c.at.filter((_, place) => place !== axis.place)));
-  const spread = Math.min(0.6, 0.08 * (chains.size - 1)), x = new Map(), lines = { x: [], y: [] };
-  [...chains.values()].forEach((chain, i) => {
-    const shift = spread * (i / Math.max(1, chains.size - 1) - 0.5);
-    for (const c of chain) x.set(c, axis.values.indexOf(c.at[axis.place]) + shift);
-    chain.sort((a, b) => x.get(a) - x.get(b));
-    lines.x.push(...chain.map(c => x.get(c)), null);
-    lines.y.push(...chain.map(c => c.results[result][0]), null);
-  });
-  const traces = [{ ...lines, mode: "lines", line: { color: shown.length > 60 ? "#e4e4e4" : "#c4c4c4", width: 1 }, hoverinfo: "skip" }];
-  const groups = groupBy(shown, c => (colour ? c.at[colour.place] : ""));
-  for (const [i, value] of [...(colour?.values ?? []), ""].entries()) {
-    const own = groups.get(value), color = value || !colour ? COLOURS[(colour ? i : 1) % COLOURS.length] : GREY;
-    if (!own) continue;
-    const reach = end => own.map(({ results: { [result]: r } }) => Math.abs((r[end] ?? r[0]) - r[0]));
-    traces.push({
-      x: own.map(c => x.get(c)), y: own.map(c => c.results[result][0]), customdata: own.map(c => c.id), mode: "markers",
-      name: colour && literal(value ? `${colour.name}=${value}` : `no ${colour.name}`),
-      marker: { color, size: own.map(c => (c === chosen ? 15 : 8)), symbol: own.map(c => (c.caveat ? "circle-open" : "circle")), opacity: 1, line: { width: 0 } },
-      error_y: { array: reach(2), arrayminus: reach(1), color: `${color}99`, thickness: 1, width: 0 },
-      text: own.map(c => `${literal(c.name).replaceAll(" ", "<br>")}<br><b>${withInterval(c.results[result])}</b>, N=${c.n}`), hoverinfo: "text",
-    });
-  }
-  const ticks = { tickvals: axis.values.map((_, i) => i), ticktext: axis.values.map(literal), showgrid: false };
-  await plot(node, traces, { title: axis.name, ...ticks, range: [-0.5, axis.values.length - 0.5] }, { title: RESULTS[result] });
-  return shown.length;
-}
-
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) groups.get(keyOf(item))?.push(item) ?? groups.set(keyOf(item), [item]);
-  return groups;
-}
-
-function conditionTable(conditions, axes, results, chosen) {
-  const number = (tag, text) => element(tag, { className: "n" }, text);
-  const headings = ["Curves", ...axes.map(axis => axis.name)].map(text => element("th", {}, text));
+function conditionTable(study, conditions, results, { accuracy, chosen }) {
   const rows = conditions.map(c => {
-    const open = element("button", { id: `open-${c.id}`, className: "link", ariaLabel: `Show ${c.name}`, onclick: () => go({ condition: c.id }) }, "Show");
+    const open = button(`open-${c.id}`, "Show", () => choose(c.id), { className: "link", ariaLabel: `Show ${c.name}` });
     const lost = `No result: ${c.counts.diverged} diverged, ${c.counts.failed} failed, ${c.counts.missing} missing`;
-    const values = c.n === undefined ? [element("td", { colSpan: results.length + 1 }, lost)]
-      : [`${c.n} ${c.caveat ?? ""}`.trim(), ...results.map(([key]) => withInterval(c.results[key]))].map(text => number("td", text));
-    const settings = c.at.map(value => element("td", {}, value));
-    return element("tr", { className: c === chosen ? "chosen" : "", title: c.id }, element("td", {}, c.n === undefined ? "" : open), settings, values);
+    const values = !isTrained(c) ? [element("td", { colSpan: results.length + 1 }, lost)]
+      : [`${c.n} ${c.caveat ?? ""}`.trim(), ...results.map(([result]) => withInterval(resultOf(c, result, accuracy)))].map(text => cell(text, "n"));
+    return element("tr", { className: c === chosen ? "chosen" : "", title: c.id }, cell(isTrained(c) ? open : ""), c.at.map(value => cell(value)), values);
   });
-  return table([...headings, ...["N", ...results.map(([, text]) => text)].map(text => number("th", text))], rows);
+  const numbers = ["N", ...results.map(([result]) => resultTitle({ result, accuracy }))];
+  return table([heading("Curves"), ...study.axes.map(axis => heading(axis.name)), ...numbers.map(text => heading(text, "n"))], rows);
 }
 
-async function showDetails(node, condition, study) {
-  node.querySelectorAll(".plot").forEach(Plotly.purge);
-  if (!condition) return node.replaceChildren();
-  const title = element("h3", { tabIndex: -1 }, condition.name), panels = element("div", { className: "panels" });
-  if (!condition.detailed) {
-    return node.replaceChildren(title, element("p", {}, "This grid is large, so only its central conditions have curves here. pcbias report --all-figures adds the rest."));
-  }
-  const found = await load(`condition-${condition.id}`);
-  const link = (text, state) => element("a", { href: `#${new URLSearchParams({ ...state, study: study.slug, a: condition.id })}` }, text);
-  const links = study.examples ? [link("Its examples", { view: "examples" }), " · ", link("Compare it with another", { view: "compare" })] : [];
-  node.replaceChildren(title, element("p", {}, `LOC ${withInterval(condition.results.loc)}, with ${counted(condition.n, "network")} a side. `, links), panels);
-  const panel = (name, label) => panels.appendChild(plotNode(name, label, "short"));
-  const [accuracy, soFar] = [panel("accuracy", "Accuracy by epoch"), panel("so-far", "LOC by epoch")];
-  const alongPcs = Object.keys(found.convergence).map(what => [what, panel(what, `The ${what} along the PCs`)]);
-  const curves = Object.entries(found.accuracy).flatMap(([split, [mean, half]], i) => {
-    const [low, high] = [-1, 1].map(sign => mean.map((value, epoch) => value + sign * half[epoch]));
-    return banded(mean.map((_, epoch) => epoch), [mean, low, high], [COLOURS[1], GREY][i], split);
-  });
-  await plot(accuracy, curves, { title: "Epoch" }, { title: "Accuracy" });
-  await plot(soFar, banded(found.epochs, found.loc, COLOURS[1]), { title: "Epoch" }, { title: "LOC so far" });
-  for (const [what, target] of alongPcs) {
-    const [x, steps, shares] = found.convergence[what];
-    const traces = shares.map((y, i) => ({ x, y, name: `${steps[i]}`, mode: "lines", line: { color: VIRIDIS[i] } }));
-    const y = { title: `${what === "spread" ? "Spread" : "Distance"}, share of start`, rangemode: "tozero" };
-    await plot(target, traces, { title: "PC of the raw data", type: "log", dtick: 1 }, y, { legend: { orientation: "v", x: 1, y: 1, yanchor: "top", title: { text: "Step" } } });
-  }
-  title.focus({ preventScroll: true });
-  title.scrollIntoView({ block: "nearest" });
-  panels.firstChild.scrollIntoView({ block: "nearest" });
+function pairTable(study, finding, pairs) {
+  const axis = study.axes.find(each => each.name === finding.settings[0]), others = study.axes.filter(each => each !== axis);
+  const rows = pairs.map(({ ends: [a, b], levels, change, span }) => element("tr", { title: `${a.id} ${b.id}` },
+    cell(linkTo("Compare", { view: "compare", study: study.slug, a: a.id, b: b.id })), others.map(other => cell(valueOf(b, other) || valueOf(a, other))),
+    [withInterval(change, signed), ...levels.map(([value]) => decimals(value)), span?.map(end => end.toFixed(2)).join(" to ") ?? "none shared"].map(text => cell(text, "n"))));
+  const sides = finding.pairs[0].ends.map(end => `κ with ${settingOf(axis, valueOf(end, axis))}`);
+  return table([heading(""), ...others.map(other => heading(other.name)), ...["Change in κ", ...sides, "Over the accuracies"].map(text => heading(text, "n"))], rows);
 }

@@ -1,51 +1,33 @@
-// Shows the view that the address names.
+// Shows the view that the address names. page.js calls it.
 
-const VIEWS = new Map([
-  ["grid", gridView],
-  ["compare", (study, root) => examplesView(study, root, true)],
-  ["examples", (study, root) => examplesView(study, root, false)],
-]);
-const [tabs, explorer, findings, studies, stage] = ["views", "explorer", "findings", "study", "view"].map(id => document.getElementById(id));
-let mounted = null, updating = Promise.resolve();
+const STUDY_VIEWS = { grid: gridView, compare: compareView, examples: examplesView };
+let mounted = null;
 
-async function show() {
-  const state = address(), view = VIEWS.has(state.get("view")) ? state.get("view") : "findings";
-  studies.value = state.get("study");
-  studies.selectedIndex = Math.max(0, studies.selectedIndex);
-  for (const tab of tabs.children) {
-    const kept = ["a", "b"].filter(key => state.has(key)).map(key => [key, state.get(key)]);
-    tab.ariaCurrent = tab.dataset.view === view ? "page" : null;
-    tab.href = `#${new URLSearchParams([["view", tab.dataset.view], ["study", studies.value], ...kept])}`;
-  }
-  const returning = findings.hidden;
-  explorer.hidden = !(findings.hidden = view !== "findings");
-  if (view === "findings") return returning && document.getElementById(location.hash.slice(1))?.scrollIntoView();
-
-  const slug = studies.value, [study] = await Promise.all([load(`study-${slug}`), load("plotly")]);
-  if (mounted?.key !== `${view} ${slug}`) {
-    stage.querySelectorAll(".plot").forEach(Plotly.purge);
+showView = async (view, state) => {
+  const [key, other] = view === "review" ? ["audit", "study"] : ["study", "audit"], choice = byId(key), stage = byId("view");
+  byId(other).closest("div").hidden = true;
+  choice.closest("div").hidden = choice.length < 2;
+  choice.value = state.get(key) ?? choice.options[0].value;
+  const id = choice.value;
+  const clear = () => {
+    for (const area of stage.querySelectorAll(".plot")) Plotly.purge(area);
+    stage.replaceChildren();
     mounted = null;
-    if (view !== "grid" && !study.examples) throw new Error("This report doesn't list these examples. pcbias scores writes them all to a file.");
-    mounted = { key: `${view} ${slug}`, update: VIEWS.get(view)(Object.assign(study, { slug }), stage) };
-    scrollTo(0, 0);
+  };
+  try {
+    if (!id) throw new Unknown(key, view === "review" ? "audit" : "sweep");
+    if (mounted?.key !== `${view} ${id}`) {
+      clear();
+      stage.append(element("p", { className: "quiet" }, "Loading…"));
+      const study = view !== "review" && (await Promise.all([loadStudy(id), load("plotly")]))[0];
+      mounted = { key: `${view} ${id}`, update: await (study ? STUDY_VIEWS[view](study, stage) : reviewView(id, stage)) };
+    }
+    await mounted.update(state);
+  } catch (error) {
+    clear();
+    throw error;
   }
-  await mounted.update(state);
-}
+};
 
-/** One update at a time, and none for an address that has been left. */
-function update() {
-  const wanted = location.hash;
-  updating = updating.then(async () => {
-    if (wanted !== location.hash) return;
-    await show().catch(error => {
-      mounted = null;
-      stage.replaceChildren(element("p", { role: "alert" }, error.message));
-    });
-    document.body.dataset.shown = wanted;
-  });
-}
-
-studies.onchange = () => (location.hash = new URLSearchParams({ view: address().get("view"), study: studies.value }));
-tabs.hidden = false;
-addEventListener("hashchange", update);
-update();
+byId("study").onchange = event => go({ ...withoutStudy(), study: event.target.value });
+byId("audit").onchange = event => go({ audit: event.target.value, item: null });

@@ -62,6 +62,11 @@ class Difference:
         signed = zip(self.signs, curves, strict=True)
         return [(sign, curve, curve.level(span)) for sign, curve in signed if curve and span]
 
+    @functools.cached_property
+    def change(self) -> Interval:
+        """In κ."""
+        return weighted_sum(self.terms)
+
 
 @dataclass(frozen=True, eq=False)
 class Mean:

@@ -64,12 +64,14 @@ def grouped_accessibility(store: HasMembers, id: str, members: list[int]) -> Gro
     return groups
 
 
-def agreement(store: HasMembers, id: str, members: list[int], condition: Condition) -> np.ndarray:
-    """TP-agreement [epochs + 1, n] on the training split, among the members that saw an example."""
+def agreement(
+    store: HasMembers, id: str, members: list[int], condition: Condition, split: str = "train"
+) -> np.ndarray:
+    """TP-agreement [epochs + 1, n]. On the training split, of the members that saw an example."""
     right, seen_by, masks = np.zeros((), np.int32), np.zeros(()), each_seen(store, id, members)
-    for correct in _on_train(store, "predictions", id, members, "correct"):
-        seen = next(masks) if condition.leaves_out else np.True_
-        right, seen_by = right + (correct & seen), seen_by + seen
+    for _, own in each_member(store, "predictions", id, members, ["correct"], [split]):
+        seen = next(masks) if condition.leaves_out and split == "train" else np.True_
+        right, seen_by = right + (own["correct"] & seen), seen_by + seen
     return right / np.where(seen_by, seen_by, np.nan)
 
 
@@ -89,10 +91,10 @@ def early_answers(
         yield {key: answers for part in parts for key, answers in part.items()}
 
 
-def epoch_ends(store: HasMembers, id: str, members: list[int]) -> list[int | None]:
-    """The step that ends each epoch, from epoch 0. A recorded loop has None for each."""
-    (rows,) = store.read_members("curves", id, members[:1], ["member", "split", "step"])
-    return list(rows.filter(pc.equal(rows["split"], "train"))["step"].to_pylist())
+def steps_per_epoch(store: HasMembers, id: str, members: list[int]) -> int | None:
+    """None for a recorded loop."""
+    (rows,) = store.read_members("curves", id, members[:1], ["member", "step"])
+    return rows["step"][1].as_py()
 
 
 def read_curves(

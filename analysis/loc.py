@@ -18,12 +18,13 @@ from pcbias.analysis._tables.derived.axes import CONTRASTS, ranking
 from pcbias.analysis._tables.derived.comparisons import CORRELATIONS, MOST_CORRELATED
 from pcbias.analysis._tables.derived.conditions import LOC, PROGRESS
 from pcbias.analysis._tables.derived.consistency import CONSISTENCY
+from pcbias.analysis._tables.derived.group_curves import GROUP_CURVES
 from pcbias.analysis._tables.derived.scores import central_scores, score_correlations
 from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.selection import Selection
 
 # A small job would spend longer on the other figures than on training.
-_OF_ONE_CONDITION = "consistency", "data-map"
+_OF_ONE_CONDITION = "consistency", "groups", "data-map"
 _MAPPED = ["name", "class_name", "variability", "confidence", "accessibility"]
 
 # Every run imports this file, so the figures, which need Matplotlib, are imported where used.
@@ -48,6 +49,7 @@ def _outputs(evidence: Evidence) -> Iterator[Output]:
 def _of_conditions(evidence: Evidence) -> Iterator[Output]:
     from pcbias.analysis._figures import by_role, condition, study
     from pcbias.analysis._figures.data import rows_of
+    from pcbias.analysis._figures.groups import by_group
     from pcbias.analysis._figures.ranking import ranked_settings
 
     focus = evidence.study.focus(list(evidence.summaries))
@@ -63,6 +65,14 @@ def _of_conditions(evidence: Evidence) -> Iterator[Output]:
             "against its accuracy, so a setting that only changes the pace leaves it in place.",
             partial(by_role.consistency, Selection.of_study(evidence)),
             partial(rows_of, CONSISTENCY, evidence),
+        )
+    if any(evidence.store.groups(evidence.study.data_id) or ()):
+        yield Plot(
+            "groups",
+            "When each group is learned. A band is the 95% interval of a group's mean accuracy, "
+            "and the legend gives its number of examples in both splits.",
+            partial(by_group, evidence, focus),
+            partial(rows_of, GROUP_CURVES, evidence, focus),
         )
     if ranking(evidence):
         yield Plot(

@@ -70,5 +70,7 @@ list_parts(
 
 # The function that finds the derived tables, for the README of a store.
 DERIVED_TABLES = "pcbias.analysis._tables.derived:derived_tables"
+# The function that refuses their names, for the measurements of a Recorder.
+RESERVED_NAMES = "pcbias.analysis._tables.derived:refuse_our_table_names"
 
 add_settings_of_parts()

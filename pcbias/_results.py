@@ -4,7 +4,8 @@ import contextlib
 import dataclasses
 import html
 import os
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -13,7 +14,10 @@ from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError, unknown
 from pcbias._base.words import count
 from pcbias._conditions.condition import LEARNING_TABLES, TORCHVISION, Condition
+from pcbias._conditions.data import Data
+from pcbias._conditions.part import Part
 from pcbias._conditions.user_code.code import UserCode, capture, short_name
+from pcbias._data.transforms import Transform
 from pcbias._measurements._stored import built_in_tables, table_named
 from pcbias._models.user import Network
 from pcbias._store.schemas import DESCRIPTIONS
@@ -38,7 +42,12 @@ from pcbias.analysis._tables.summary import Summary
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-    from torch import nn
+    from torch import Tensor, nn
+
+    from pcbias._run.plan import Plan
+
+# The kinds of part whose code a reader may need: what each is called, and the method that takes it.
+_ASKED_FOR = {"model": ("network", "network"), "transform": ("transform", "inputs")}
 
 
 class Results:
@@ -60,7 +69,8 @@ class Results:
         self._summaries: dict[str, Summary] = {}
         # The user's code, which only the results of a run have.
         self._experiments: dict[str, Experiment] = {}
-        self._models: dict[str, str] = {}
+        self._code: dict[str, str] = {}  # Networks and transforms, by label.
+        self._data: dict[str, Data] = {}  # Those in memory, by `data_id`.
 
     def table(self, name: str, /, **where: object) -> "pd.DataFrame":
         """Any stored or derived table, as tidy rows joined to their settings.
@@ -107,7 +117,39 @@ class Results:
         from pcbias._models.trained import trained_network
 
         found = self._selection().condition(condition)
-        return trained_network(self._store, condition, self._with_code(found, model), member)
+        part = model if model is None or isinstance(model, Network) else Network(model)
+        return trained_network(
+            self._store, condition, self._with_code(found, "model", part), member
+        )
+
+    def inputs(
+        self,
+        condition: str,
+        split: str = "train",
+        *,
+        data: Data | str | os.PathLike[str] | None = None,
+        transform: Callable[..., Any] | None = None,
+    ) -> "tuple[Tensor, Tensor]":
+        """The inputs and labels of a split, as that condition's networks took them.
+
+        A store doesn't hold the data, so they are read again from where its runs read them, or from
+        `data`. A transform of your own needs its function, unless these came from `Sweep.run`.
+        """
+        from pcbias._run.stored_inputs import stored_inputs
+
+        selection = self._selection()
+        if not isinstance(transform, Transform | None):
+            raise InputError(
+                f"transform takes a function under @pcbias.transform, not {transform!r}."
+            )
+        found = self._with_code(selection.condition(condition), "transform", transform)
+        row, given = (
+            selection.rows[condition],
+            data if isinstance(data, Data | None) else Data(data),
+        )
+        return stored_inputs(
+            self._store, row, found, split, given or self._data.get(row["data_id"])
+        )
 
     def __repr__(self) -> str:
         selection = self._selection()
@@ -158,33 +200,46 @@ class Results:
             return data_frame(name, [selection.matching_rows(table)], selection, columns)
         return experiments_table(name, lambda each: _of_experiments(name, each), whole, where)
 
-    def _with_code(self, condition: Condition, model: Callable[..., Any] | None) -> Condition:
-        label = condition.model
+    def _with_code(self, condition: Condition, kind: str, given: Part | None) -> Condition:
+        """With the code of its model or its transform, if that is the user's."""
+        label = condition[kind]
         if not isinstance(label, UserCode) or label.startswith(TORCHVISION):
             return condition
-        if model is None and label not in self._models and condition.classifier:
+        name, (word, method) = short_name(label), _ASKED_FOR[kind]
+        if given is None and label not in self._code and condition.classifier:
             raise InputError(
-                f"{short_name(label)} is a network of your own, and a store holds no code. "
-                f"Give its function, as in network(..., model={short_name(label)})."
+                f"{name} is a {word} of your own, and a store holds no code. "
+                f"Give its function, as in {method}(..., {kind}={name})."
             )
-        code = self._models.get(label, label)
-        if model is not None:
-            code = capture((model if isinstance(model, Network) else Network(model)).function)
+        code = capture(given.function, given.version) if given else self._code.get(label, label)
+        if kind == "transform" and code != label:  # Stored weights show if a network fits them.
+            warnings.warn(
+                f"This condition trained on {label}, and that function is {code}. Unless it "
+                "reads files, which its hash omits here, these aren't the inputs that its "
+                "networks took.",
+                stacklevel=3,
+            )
         # The label stays the stored one, since the member's seeds come from it.
         loaded = UserCode(label)
         loaded.pickled = getattr(code, "pickled", None)
-        return dataclasses.replace(condition, model=loaded)
+        changed: dict[str, Any] = {kind: loaded}
+        return dataclasses.replace(condition, **changed)
 
 
-def results_of_run(
-    store: Store, scope: Scope, experiments: Mapping[str, Experiment], models: Iterable[str]
-) -> Results:
-    """The results of one run, with the user's code. `scope` and `experiments` are by sweep."""
+def results_of_run(store: Store, plan: "Plan", experiments: Mapping[str, Experiment]) -> Results:
+    """The results of one run, with the user's code and data. `experiments` are by sweep."""
     results = Results(store.location)
-    results._store.freeze(scope)
-    results._scope = scope
-    results._experiments, results._models = dict(experiments), {model: model for model in models}
+    results._scope = {sweep.name: list(own) for sweep, own in plan.asked.items()}
+    results._store.freeze(results._scope)
+    labels = (each.condition[kind] for each in plan.ensembles for kind in _ASKED_FOR)
+    results._experiments, results._code = dict(experiments), {label: label for label in labels}
+    results._data = {id: data for data, id in plan.sources.items() if not _is_path(data)}
     return results
+
+
+def _is_path(data: Data) -> bool:
+    """The store's log finds those again, even from another folder."""
+    return isinstance(data.source, str)
 
 
 def _by_member(name: str) -> bool:

@@ -33,6 +33,7 @@ PAPERS = (
     "separable_labels",
     "deep_lda",
 )
+HYPOTHESES = "optimisers", "sources", "pruning"  # Built in, with no earlier result to reproduce.
 _ABOUT_NEIGHBOURS = "discriminability", "spectral_bias"
 _PACKAGE = "pcbias.analysis"
 Assess = Callable[[Evidence], Iterable[Any]]

@@ -15,7 +15,7 @@ from pcbias._conditions.naming import names_of_sets
 from pcbias._conditions.user_code.calling import blamed
 from pcbias._store.schemas import Row, stacked
 from pcbias.analysis._claims.claim import UNDECIDED, Claim, Result, conclusion
-from pcbias.analysis._claims.experiment import Experiment, built_in_names
+from pcbias.analysis._claims.experiment import HYPOTHESES, Experiment, built_in_names
 from pcbias.analysis._claims.outputs import (
     Card,
     Gallery,
@@ -97,7 +97,7 @@ class Chapter:
         for row in (row for each in self.assessments for row in each.claims):
             by_claim[row["place"], row["claim"]].append(row)
         kept = ([r for r in own if r["data_id"]] or own[:1] for _, own in sorted(by_claim.items()))
-        ours = self.assessments[0].experiment in built_in_names()
+        ours = self.assessments[0].experiment in {*built_in_names()} - {*HYPOTHESES}
         return [row | {"conclusion": conclusion(row, ours)} for own in kept for row in own]
 
     @functools.cached_property

@@ -91,10 +91,10 @@ def early_answers(
         yield {key: answers for part in parts for key, answers in part.items()}
 
 
-def steps_per_epoch(store: HasMembers, id: str, members: list[int]) -> int | None:
-    """None for a recorded loop."""
-    (rows,) = store.read_members("curves", id, members[:1], ["member", "step"])
-    return rows["step"][1].as_py()
+def epoch_ends(store: HasMembers, id: str, members: list[int]) -> list[int | None]:
+    """The step that ends each epoch, from epoch 0. A recorded loop has None for each."""
+    (rows,) = store.read_members("curves", id, members[:1], ["member", "split", "step"])
+    return list(rows.filter(pc.equal(rows["split"], "train"))["step"].to_pylist())
 
 
 def read_curves(

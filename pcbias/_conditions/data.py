@@ -8,8 +8,9 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from pcbias._base.errors import InputError
+from pcbias._conditions.rules import Rule
 
-NAMED_COLUMNS = ("label_column", "text_column", "encoding")  # The options that only a table takes.
+NAMED_COLUMNS = ("label_column", "text_column", "group_column", "encoding")  # Only for a table.
 ANY_COLUMNS = (*NAMED_COLUMNS, "columns", "leave_out")  # With those that rows of features take.
 TABLE_OPTIONS = (*ANY_COLUMNS, "drop_incomplete")
 
@@ -26,11 +27,14 @@ class Data:
     source: Any
     _: KW_ONLY
     test: Any = None  # A test split, given as `source` is.
+    groups: Any = None  # For data in memory: each example's group, or a pair of those by split.
     name: str | None = None  # What tables and figures call it.
     classes: Sequence[str | int] = ()  # The classes to keep, by name. Empty keeps all.
     subsample: int | None = None  # Training examples to keep, and the most test examples.
+    subsample_seed: int = 0  # Another value draws another subsample.
     image_size: int | None = None  # The side of the square that images are cut and resized to.
     label_column: str | None = None  # The column of a table that holds the classes.
+    group_column: str | None = None  # A column that describes the examples, and is no input.
     columns: Sequence[str] = ()  # The columns to use as inputs. Empty chooses by rule.
     leave_out: Sequence[str] = ()  # The columns to ignore.
     drop_incomplete: bool = False  # Whether to drop rows that lack a value, a label or an image.
@@ -46,6 +50,8 @@ class Data:
             "name": _text("name", self.name),
             "classes": _classes(self.classes),
             "subsample": _count("subsample", self.subsample),
+            "subsample_seed": _seed(self.subsample_seed),
+            "group_column": _text("group_column", self.group_column),
             "image_size": _count("image_size", self.image_size),
             "label_column": _text("label_column", self.label_column),
             "columns": _names("columns", self.columns),
@@ -58,6 +64,8 @@ class Data:
         }
         for key, value in checked.items():
             object.__setattr__(self, key, value)
+        if self.groups is not None and (isinstance(self.source, str) or self.group_column):
+            raise InputError("groups is for arrays and torch datasets. A table takes group_column.")
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Data) and self._key() == other._key()
@@ -76,15 +84,15 @@ class Data:
         return sources | {key: value for key, value in self._options() if value}
 
     def _options(self) -> list[tuple[str, object]]:
-        return [(field.name, getattr(self, field.name)) for field in fields(self)[2:]]
+        return [(field.name, getattr(self, field.name)) for field in fields(self)[3:]]
 
     def _key(self) -> tuple[object, ...]:
-        return _identity(self.source), _identity(self.test), *self._options()
+        return _identity(self.source), _identity(self.test), id(self.groups), *self._options()
 
 
 # The fields that a run may change in all of a sweep's datasets.
 OPTIONS = tuple(
-    field.name for field in fields(Data) if field.name not in ("source", "test", "name")
+    field.name for field in fields(Data) if field.name not in ("source", "test", "groups", "name")
 )
 
 
@@ -190,6 +198,11 @@ def _count(key: str, value: object) -> int | None:
     raise InputError(
         f"{key} (--{key.replace('_', '-')}) must be a whole number of 2 or more, not {value!r}."
     )
+
+
+def _seed(value: object) -> int:
+    rule = Rule(int, "a whole number from 0 to a billion", lambda v: 0 <= v <= 10**9)
+    return int(rule.parse("subsample_seed (--subsample-seed)", value))
 
 
 def _classes(value: Any) -> tuple[str, ...]:

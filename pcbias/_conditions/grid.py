@@ -118,7 +118,9 @@ def _expanded(
         replaced = {key for pair in pairs if given.keys() & pair for key in pair}
         own = {key: values for key, values in grid._axes.items() if key not in replaced}
         axes = _resolved(own | given | ({"dataset": [_SYNTHETIC]} if kept else {}), capture)
-        each_grid.append((axes, {} if kept else changes.data))
+        if not kept:
+            axes["dataset"] = [new for data in axes["dataset"] for new in _changed(data, changes)]
+        each_grid.append(axes)
         size += math.prod(map(len, axes.values()))
     if size > MAX_CONDITIONS:
         raise InputError(
@@ -126,9 +128,9 @@ def _expanded(
             "Give some settings fewer values."
         )
     requests, varied, effective = [], set(), set()
-    for axes, options in each_grid:
+    for axes in each_grid:
         points = (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
-        requests += (found := [_request(point, options) for point in points])
+        requests += (found := [_request(point) for point in points])
         numbers: dict[Condition, int] = {}
         table = np.array([numbers.setdefault(each.condition, len(numbers)) for each in found])
         before = 1
@@ -141,7 +143,16 @@ def _expanded(
     return requests, varied - effective
 
 
-def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
+def _changed(data: Data, changes: Changes) -> list[Data]:
+    """With the run's options. Several values of `subsample_seed` give a dataset for each."""
+    if not changes.data:
+        return [data]
+    if not (seeds := listed(changes.data.get("subsample_seed", data.subsample_seed))):
+        raise InputError("subsample_seed has no values. Give it at least one.")
+    return [dataclasses.replace(data, **{**changes.data, "subsample_seed": s}) for s in seeds]
+
+
+def _request(point: dict[str, Any]) -> Request:
     data, members = point.pop("dataset"), point.pop("members")
     parameters: dict[str, Value] = {}
     for kind in CHOOSERS:
@@ -155,8 +166,6 @@ def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
                 f"{first} and {second} say the same thing in two ways. Give one, or put each in a "
                 "Grid of its own."
             )
-    if options:
-        data = dataclasses.replace(data, **options)
     return Request(data if condition.uses_data else None, condition, members, frozenset(point))
 
 

@@ -1,5 +1,6 @@
 """Makes a `Dataset` from a reader's parts. Only the examples that it chooses are decoded."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,7 +9,7 @@ from pcbias._base.errors import InputError
 from pcbias._base.words import count
 from pcbias._conditions.data import Data
 from pcbias._data import selection
-from pcbias._data.dataset import Dataset
+from pcbias._data.dataset import Dataset, Draw
 from pcbias._data.encoders.dataset import EncodedDataset
 from pcbias._data.encoders.originals import read_originals
 from pcbias._data.gather import Chosen, gather
@@ -55,9 +56,18 @@ def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = Fals
     sizes = np.bincount(labels)
     if single := [classes[label] for label in kept if sizes[label] == 1]:
         notes.append(f"check the classes that have a single example: {some(single)}.")
+    draw, groups = None, _groups(parts)
+    if data.subsample and data.subsample < max(map(len, splits)):
+        draw = Draw(_pool(name, data, labels, test), data.subsample_seed)
+    elif data.subsample_seed:
+        raise InputError(
+            f"{name}: subsample_seed draws another subsample, so give a --subsample of under its "
+            f"{len(splits[0]):,} training examples."
+        )
     if data.subsample:
         selection.check_subsample(data.subsample, len(kept))
-        splits = [split[selection.subsample(labels[split], data.subsample)] for split in splits]
+        size, seed = data.subsample, data.subsample_seed
+        splits = [split[selection.subsample(labels[split], size, seed)] for split in splits]
 
     def read(splits: Splits, x: Sequence[np.ndarray] = ()) -> Dataset:
         """`x` has the splits' inputs, if they have been read."""
@@ -65,17 +75,18 @@ def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = Fals
         y_train, y_test = (np.searchsorted(kept, labels[split]) for split in splits)
         names: dict[str, Sequence[str]] = {"train": _names(train), "test": _names(test)}
         own = tuple(classes[label] for label in kept)
+        about = None if groups is None else groups[np.concatenate(splits)].tolist(), draw
         if data.encoder or data.text_column:
             originals = read_originals(train, test, data, summary)
             told = _told(name, notes), _told(name, summary)
-            return EncodedDataset(name, originals, y_train, y_test, own, names, *told)
+            return EncodedDataset(name, originals, y_train, y_test, own, names, *told, *about)
         x_train, x_test = x or gather(train, test, data.image_size, summary)
         if (x_train.min(axis=0) == x_train.max(axis=0)).all():
             raise InputError(
                 f"{parts[0].origin}: every training example is the same. Check how it was saved."
             )
         told = _told(name, notes), _told(name, summary)
-        return Dataset(name, x_train, y_train, x_test, y_test, own, names, *told)
+        return Dataset(name, x_train, y_train, x_test, y_test, own, names, *told, *about)
 
     def rearranged(dataset: Dataset, splits: Splits, places: Splits) -> tuple[Dataset, Splits]:
         """The examples at those positions among the dataset's."""
@@ -112,6 +123,20 @@ def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = Fals
     labels[np.concatenate(splits)[left]] = np.take(kept, after[left])
     kept = [kept[label] for label in np.unique(after[left])]
     return rearranged(dataset, splits, places)[0]
+
+
+def _groups(parts: Sequence[Part]) -> np.ndarray | None:
+    if all(part.groups is None for part in parts):
+        return None
+    return np.concatenate([np.full(len(p), None) if p.groups is None else p.groups for p in parts])
+
+
+def _pool(name: str, data: Data, labels: np.ndarray, test: np.ndarray) -> str:
+    """The inputs that a subsample leaves out are never read, so the labels stand for the source."""
+    ignored = "source", "test", "name", "subsample_seed", "group_column"
+    options = sorted(item for item in data.arguments().items() if item[0] not in ignored)
+    rows = labels.astype("<i8").tobytes() + test.tobytes()
+    return hashlib.sha256(repr([name, options]).encode(errors="replace") + rows).hexdigest()[:16]
 
 
 def _without_unlabelled(parts: Sequence[Part], drop: bool) -> list[Part]:

@@ -108,7 +108,7 @@ def missing(name: str) -> str | None:
 def _check_options(data: Data) -> None:
     refused = ["test", *TABLE_OPTIONS]
     if data.source == "flower":
-        refused += ["classes", "subsample", "image_size", "encoder", "relabel"]
+        refused += ["classes", "subsample", "subsample_seed", "image_size", "encoder", "relabel"]
     for option in refused:
         if getattr(data, option) not in (None, (), False):
             raise InputError(f"{option} doesn't apply to {data.source}. Leave it out.")

@@ -5,7 +5,7 @@ import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,6 +83,13 @@ OUTLINES = {
 }
 
 
+class Draw(NamedTuple):
+    """Which subsample a dataset is."""
+
+    pool: str  # A hash that the subsamples of one source and size share.
+    seed: int
+
+
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Inputs are [n, channels, height, width], and labels index `classes`.
@@ -100,6 +107,9 @@ class Dataset:
     names: Mapping[str, Sequence[str]] | None = None
     notes: tuple[str, ...] = ()  # Warnings for the user.
     summary: tuple[str, ...] = ()  # What was read, such as which columns became the inputs.
+    # Neither of these is part of its id. Each example's group, with the training split first:
+    groups: Sequence[str | None] | None = None
+    draw: Draw | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

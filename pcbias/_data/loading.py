@@ -1,5 +1,6 @@
 """Loads the dataset that a `Data` describes: a built-in name, a path or a source in memory."""
 
+import dataclasses
 import os
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from pcbias._data import built_in
 from pcbias._data.assemble import assemble
 from pcbias._data.dataset import Dataset, Outline
 from pcbias._data.encoders import files
-from pcbias._data.readers import features
+from pcbias._data.readers import features, groups
 from pcbias._data.readers.files import printable
 from pcbias._data.readers.formats.arrays import label_column, read_pair
 from pcbias._data.readers.formats.torch_datasets import read_torch_dataset
@@ -36,6 +37,7 @@ def load(data: Data | str, as_given: bool = False) -> Dataset:
                 "or give a source and a test that hold one split each."
             )
         parts += [part.as_test() for part in tests]
+    parts = parts if data.groups is None else groups.with_given(parts, data.groups)
     return assemble(data.name or default_name(data.source), parts, data, as_given)
 
 
@@ -88,6 +90,12 @@ def _read(source: Any, data: Data, split: str | None, as_given: bool) -> list[Pa
     origin = default_name(source)
     if is_hugging_face(source) and not as_given:
         return read_hugging_face(origin, split, source, data)
+    if data.group_column and isinstance(source, tuple) and hasattr(source[0], "columns"):
+        x, found = groups.out_of_frame(origin, source[0], data, needed=split != "test")
+        (part,) = _read(
+            (x, source[1]), dataclasses.replace(data, group_column=None), split, as_given
+        )
+        return [dataclasses.replace(part, groups=found)]
     if isinstance(source, tuple):
         part, label = read_pair(origin, split, *source), label_column(*source)
     else:

@@ -79,7 +79,7 @@ def check_subsample(size: int, classes: int) -> None:
         )
 
 
-def subsample(labels: np.ndarray, size: int) -> np.ndarray:
+def subsample(labels: np.ndarray, size: int, seed: int = 0) -> np.ndarray:
     """A mask of `size` examples, with the classes in proportion and none of them lost."""
     if size >= len(labels):
         return np.ones(len(labels), bool)
@@ -91,7 +91,7 @@ def subsample(labels: np.ndarray, size: int) -> np.ndarray:
         counts[np.argmax(shares - counts)] += 1
     while counts.sum() > size:
         counts[np.argmax(np.where(counts > 1, counts - shares, -np.inf))] -= 1
-    return _draw(labels, counts, _SUBSAMPLE_SEED)
+    return _draw(labels, counts, _SUBSAMPLE_SEED + seed)
 
 
 def _draw(labels: np.ndarray, counts: np.ndarray, seed: int) -> np.ndarray:

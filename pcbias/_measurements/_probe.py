@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pcbias._conditions.condition import Condition
 from pcbias._conditions.user_code.calling import seeded
-from pcbias._data.dataset import Outline
+from pcbias._data.dataset import Outline, example_shape
 from pcbias._data.prepare import Prepared, Preparer
 from pcbias._measurements._cadence import LAST, Cadence, Moment
 from pcbias._measurements._timetable import Timetable
@@ -78,6 +78,17 @@ class Setup:
     @property
     def last(self) -> Moment:
         return self.timetable.moment(self.timetable.steps)
+
+    @property
+    def data_id(self) -> str:
+        return self.data.data_id
+
+    def inputs(self, split: str) -> "Tensor":
+        """A copy, with each example in its own shape."""
+        return self.x[split].reshape(-1, *example_shape(self.data.shape)).clone()
+
+    def labels(self, split: str) -> "Tensor":
+        return self.y[split].clone()
 
     def one_hot(self) -> "Tensor":
         """The training labels [n, K], in float64."""

@@ -4,7 +4,8 @@ import copy
 import functools
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +15,6 @@ from pcbias._conditions.condition import Condition, digest
 from pcbias._conditions.rules import Value
 from pcbias._conditions.user_code.calling import blamed, seeded
 from pcbias._conditions.user_code.code import UserCode, short_name
-from pcbias._data.dataset import example_shape
 from pcbias._measurements._cadence import LAST, Cadence, Moment
 from pcbias._measurements._probe import Keys, Probe, Setup, Stack
 from pcbias._measurements._recurrent import differentiable_in_eval_mode
@@ -27,6 +27,21 @@ KEYS = STEP_KEYS.names  # The columns that pcbias adds.
 LABELS = b"by"  # In the table's Parquet metadata: the columns that tell an epoch's rows apart.
 
 
+class Members(Protocol):
+    """What a snapshot is taken of: a block's `Setup`, or a recorded loop."""
+
+    @property
+    def condition(self) -> Condition: ...
+    @property
+    def data_id(self) -> str: ...
+    @property
+    def members(self) -> Sequence[int]: ...
+    @property
+    def networks(self) -> Sequence["nn.Module"]: ...
+    def inputs(self, split: str) -> "Tensor": ...
+    def labels(self, split: str) -> "Tensor": ...
+
+
 class Snapshot:
     """One member after `step` steps, the latest of them in `epoch`. Step 0 is before training.
 
@@ -34,10 +49,10 @@ class Snapshot:
     measurement does to them changes training.
     """
 
-    def __init__(self, setup: Setup, row: int, moment: Moment) -> None:
+    def __init__(self, setup: Members, row: int, epoch: int, step: int | None) -> None:
         self._setup, self._row = setup, row
-        self.epoch: int = moment.epoch
-        self.step: int = moment.step
+        self.epoch = epoch
+        self.step = step  # None in a recorded loop.
         self.member: int = setup.members[row]
         self.condition: Condition = setup.condition
 
@@ -58,28 +73,50 @@ class Snapshot:
     @functools.cached_property
     def x_train(self) -> "Tensor":
         """As the network takes them: [n, channels, height, width], or [n, features]."""
-        return self._inputs("train")
+        return self._setup.inputs("train")
 
     @functools.cached_property
     def y_train(self) -> "Tensor":
         """The labels that it trains on."""
-        return self._setup.y["train"].clone()
+        return self._setup.labels("train")
 
     @functools.cached_property
     def x_test(self) -> "Tensor":
-        return self._inputs("test")
+        return self._setup.inputs("test")
 
     @functools.cached_property
     def y_test(self) -> "Tensor":
-        return self._setup.y["test"].clone()
+        return self._setup.labels("test")
 
-    def _inputs(self, split: str) -> "Tensor":
-        return self._setup.x[split].reshape(-1, *example_shape(self._setup.data.shape)).clone()
+
+@dataclass(frozen=True)
+class UsersFunction:
+    code: UserCode
+    by: Sequence[str]
+    combinations: list[dict[str, Value]]  # Of its parameters.
+
+    def rows(self, setup: Members, row: int, epoch: int, step: int | None) -> list[pa.Table]:
+        """Calls it on one member, once for each combination."""
+        keys, tables = {"member": setup.members[row], "epoch": epoch, "step": step}, []
+        seed = int(digest(keys | {"seeds": setup.condition.entropy(setup.data_id)}), 16) >> 1
+        for parameters in self.combinations:
+            with blamed(f"The measurement {short_name(self.code)}"):
+                # Loaded anew, so that what one call keeps in a global can't reach the next.
+                function = self.code.load()
+                with seeded(seed), differentiable_in_eval_mode([setup.networks[row]]):
+                    found = function(Snapshot(setup, row, epoch, step), **parameters)
+                    tables.append(_as_table(found, keys, parameters, self.by))
+        return tables
+
+    def table(self, rows: list[pa.Table], condition: str, by_step: bool = False) -> pa.Table:
+        table = stacked(rows)
+        table = table.add_column(0, "condition", pa.repeat(condition, len(table)))
+        parameters = dict.fromkeys(key for each in self.combinations for key in each)
+        labels = [*["step"] * by_step, *parameters, *self.by]
+        return table.replace_schema_metadata({LABELS: json.dumps(labels)})
 
 
 class SnapshotProbe(Probe):
-    """Calls the function on each member, once for each combination of its parameters."""
-
     def __init__(
         self,
         setup: Setup,
@@ -89,7 +126,7 @@ class SnapshotProbe(Probe):
         combinations: list[dict[str, Value]],
     ) -> None:
         super().__init__(setup, cadence)
-        self._code, self._by, self._combinations = code, by, combinations
+        self._function = UsersFunction(code, by, combinations)
         self._tables: list[list[pa.Table]] = [[] for _ in setup.members]
         self._faults: dict[int, InputError] = {}  # By row, in this epoch.
 
@@ -130,28 +167,15 @@ class SnapshotProbe(Probe):
         self._tables = [[pa.ipc.open_stream(t.numpy()).read_all() for t in row] for row in state]
 
     def table(self, rows: list[int], keys: Keys) -> pa.Table:
-        table = stacked([table for row in rows for table in self._tables[row]])
-        table = table.add_column(0, "condition", pa.repeat(keys.condition, len(table)))
-        parameters = dict.fromkeys(key for each in self._combinations for key in each)
-        labels = [*["step"] * self._cadence.by_step, *parameters, *self._by]
-        return table.replace_schema_metadata({LABELS: json.dumps(labels)})
+        own = [table for row in rows for table in self._tables[row]]
+        return self._function.table(own, keys.condition, self._cadence.by_step)
 
     def _call(self, row: int, moment: Moment) -> list[pa.Table]:
-        setup, name, tables = self._setup, short_name(self._code), []
-        keys = {"member": setup.members[row], "epoch": moment.epoch, "step": moment.step}
-        seed = int(digest(keys | {"seeds": setup.condition.entropy(setup.data.data_id)}), 16) >> 1
-        for parameters in self._combinations:
-            with blamed(f"The measurement {name}"):
-                # Loaded anew, so that what one call keeps in a global can't reach the next.
-                function = self._code.load()
-                with seeded(seed), differentiable_in_eval_mode([setup.networks[row]]):
-                    found = function(Snapshot(setup, row, moment), **parameters)
-                    tables.append(_as_table(found, keys, parameters, self._by))
-        return tables
+        return self._function.rows(self._setup, row, moment.epoch, moment.step)
 
 
 def _as_table(
-    found: Any, keys: dict[str, int], parameters: dict[str, Value], by: Sequence[str]
+    found: Any, keys: Mapping[str, int | None], parameters: dict[str, Value], by: Sequence[str]
 ) -> pa.Table:
     """What the function returned. Numbers become floats, so that a column's type never varies."""
     rows = _rows(found)

@@ -30,6 +30,8 @@ def checked_data(data: Any) -> Data:
         )
     if data.subsample or data.classes:
         raise InputError("A Recorder reads every example. Give it the subset that you train on.")
+    if data.group_column:
+        raise InputError("A Recorder's inputs go to the model whole. Give Data(..., groups=...).")
     if data.relabel:
         raise InputError("A Recorder can't relabel. Give it the labels that you train on.")
     return data
@@ -61,7 +63,9 @@ def as_dataset(data: Data, splits: dict[str, Split]) -> Dataset:
     if "test" in splits:
         return found
     names = {"train": found.example_names("train"), "test": []}
-    return dataclasses.replace(found, x_test=found.x_test[:0], y_test=found.y_test[:0], names=names)
+    groups = found.groups and found.groups[: len(found.y_train)]
+    x, y = found.x_test[:0], found.y_test[:0]
+    return dataclasses.replace(found, x_test=x, y_test=y, names=names, groups=groups)
 
 
 def class_order(dataset: Dataset, splits: dict[str, Split], outputs: int) -> list[int]:

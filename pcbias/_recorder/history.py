@@ -57,6 +57,7 @@ class History:
             reading: {s: SplitRecorder(s, ys[s], targets[s], condition) for s in ys}
             for reading in readings
         }
+        self._sizes = {split: len(y) for split, y in ys.items()}
         self._last: dict[str, Tensor] = {}
         self._test_labels = torch.tensor(dataset.y_test).long()
         self.not_finite: list[int] = []  # The test examples with no finite loss, at this epoch.
@@ -90,6 +91,13 @@ class History:
                     self.not_finite = (~losses.isfinite()).nonzero()[:, 0].tolist()
                     logits[self.not_finite] = torch.nan  # A wrong answer, with an unknown margin.
                 recorder.record(logits.T.contiguous()[None])
+
+    def add_no_answers(self) -> None:
+        """In place of an epoch 0 that wasn't logged. Logits of zero tie, and so count as wrong."""
+        self.epoch += 1
+        for recorders in self._by_reading.values():
+            for split, recorder in recorders.items():
+                recorder.record(torch.zeros(1, len(self._order), self._sizes[split]))
 
     def hold_until(self, epoch: int) -> None:
         """Repeat the last record, since a network that has stopped training keeps its answers."""

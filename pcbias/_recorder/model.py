@@ -42,23 +42,27 @@ def checked_model(model: object) -> nn.Module:
 
 
 def recorded_settings(
-    model: nn.Module, name: str, config: Mapping[str, object], feeding: Mapping[str, object]
+    model: nn.Module | None, name: str, config: Mapping[str, object], feeding: Mapping[str, object]
 ) -> dict[str, Value]:
     """The condition's `model`, and its config. `feeding` says how inputs reach it, if unusually."""
     for key, value in config.items():
         parts = value if isinstance(value, list | tuple) else [value]
         if not all(isinstance(part, str | Real | None) for part in parts):
             raise InputError(f"config[{key!r}] must be text, a number, None or a list of those.")
-    sizes = [None if is_lazy(p) else list(p.shape) for p in model.parameters()]
-    content = {"layers": _layers(model), "sizes": sizes} | {k: v for k, v in feeding.items() if v}
+    content: dict[str, object] = {}
+    if model is not None:
+        sizes = [None if is_lazy(p) else list(p.shape) for p in model.parameters()]
+        content = {"layers": _layers(model), "sizes": sizes} | {
+            k: v for k, v in feeding.items() if v
+        }
     return {"model": f"{RECORDED}{name}@{digest(content)[:8]}"} | config_settings(config)
 
 
-def model_source(model: nn.Module) -> str:
-    """Its layers as a comment, and then those of its classes that are the user's."""
+def model_source(model: nn.Module, measurements: Sequence[object]) -> str:
+    """Its layers as a comment, then those of its classes that are the user's, and the functions."""
     kinds = dict.fromkeys(type(each) for each in model.modules() if is_own(type(each).__module__))
     layers = "".join(f"# {scrubbed(line)}\n" for line in _layers(model).splitlines())
-    return f"{layers}\n{source_text(kinds)}".strip() + "\n"
+    return f"{layers}\n{source_text([*kinds, *measurements])}".strip() + "\n"
 
 
 def _layers(model: nn.Module) -> str:

@@ -7,7 +7,7 @@ import os
 import time
 import warnings
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from torch import Tensor, cuda, distributed, nn
@@ -22,8 +22,11 @@ from pcbias._conditions.data import Data
 from pcbias._conditions.grid import MAX_MEMBERS, checked_name
 from pcbias._conditions.rules import COUNT, WHOLE
 from pcbias._data.prepare import Preparer
+from pcbias._measurements._declaration import Measurement
 from pcbias._recorder.dataset import as_dataset, checked_data, class_order, sources_by_split
 from pcbias._recorder.history import History, readings_of
+from pcbias._recorder.logged import logged_outputs
+from pcbias._recorder.measuring import Loop, Measuring
 from pcbias._recorder.model import (
     Arguments,
     Inputs,
@@ -68,14 +71,16 @@ class Recorder:
 
     Runs with the same name, `config`, layers, data and epochs form one ensemble, and take the next
     free number in it unless `member` gives one. `outputs` says what the model returns, which is
-    otherwise inferred from its values.
+    otherwise inferred from its values. `measure` lists functions under `@pcbias.measurement`.
+
+    With `model=None`, it takes outputs that were logged elsewhere: `record(train=..., test=...)`.
     """
 
     _is_copy = False
 
     def __init__(
         self,
-        model: nn.Module,
+        model: nn.Module | None,
         data: Data | DataLoader[Any],
         *,
         name: str,
@@ -84,15 +89,19 @@ class Recorder:
         config: Mapping[str, object] | None = None,
         store: str | os.PathLike[str] | None = None,
         outputs: Literal["logits", "probabilities"] | None = None,
+        measure: Sequence[Measurement] | Measurement = (),
     ) -> None:
         self._started = time.perf_counter()
         checked_name(name)
-        self._name, self._model = name, checked_model(model)
+        self._name, self._logged = name, model is None
+        self._model = nn.Identity() if model is None else checked_model(model)
+        self._measuring = Measuring(name, measure, has_model=not self._logged)
         self._epochs, self._member = COUNT.parse("epochs", epochs), _checked_member(member)
-        readings, data, arguments = readings_of(outputs), checked_data(data), Arguments(model)
+        self._readings, data = readings_of(outputs), checked_data(data)
+        arguments = Arguments(self._model)
         self._splits = {key: Split(each, arguments) for key, each in sources_by_split(data).items()}
         self._needs_card = False
-        inputs = self._first_call(arguments)
+        inputs = {} if self._logged else self._first_call(arguments)
         with Undo(self._users_data) as undo:
             for split in self._splits.values():
                 split.scan(undo.seed)
@@ -106,16 +115,17 @@ class Recorder:
         settings = recorded_settings(model, name, config or {}, feeding)
         condition = Condition.unchecked(settings | {"epochs": self._epochs})
         self._id = condition.identity(dataset.id)
-        self._log = RunLog(name, {dataset.id: data}, model_source(model), command=None)
+        source = "" if model is None else model_source(model, self._measuring.functions)
+        self._log = RunLog(name, {dataset.id: data}, source, command=None)
+        self._loop = Loop(condition, dataset.id, [self._model], self._splits)
 
-        untrained = self._outputs()
-        order = class_order(dataset, self._splits, max(2, untrained["train"].shape[1]))
-        self._history = History(condition, dataset, order, readings)
+        self._width: int | None = None  # Of the outputs. The first ones start the history.
         self._diverged = self._stopped = ""  # Why, once it has.
         self._replica: dict[str, str] = {}  # In a process group: the rank, and its weights' digest.
         self._warned: set[str] = set()
-        self._add(untrained)
-        self._warn()
+        if not self._logged:
+            self._add(self._outputs())
+            self._warn()
 
         self._store = Store(location_or_default(store), create=True)
         self._register(condition)
@@ -125,14 +135,24 @@ class Recorder:
         )
         self._unfinished = weakref.finalize(self, warnings.warn, message)
 
-    def record(self) -> None:
-        """Record which examples are correct. The model, data and generators stay as they were."""
+    def record(self, *, train: Any = None, test: Any = None, untrained: bool = False) -> None:
+        """Record which examples are correct. The model, data and generators stay as they were.
+
+        With no model, give each split's outputs [examples, classes], in the order of the data. If
+        the first call has `untrained=True`, it is epoch 0, which otherwise has no right answers.
+        """
         self._refuse_if_copy()
-        if self._history.epoch == self._epochs:
+        given = {key: rows for key, rows in (("train", train), ("test", test)) if rows is not None}
+        if (given or untrained) and not self._logged:
+            raise InputError("This Recorder calls its model. To give outputs, make it with None.")
+        if untrained and self._width:
+            raise InputError("Only the first record can be of the untrained network.")
+        if self._epoch == self._epochs:
             done = f"All {self._epochs} epochs are recorded"
             done = f"This run {self._stopped}, and is finished" if self._stopped else done
             raise InputError(f"{done}. Make a Recorder for each run.")
-        self._add(self._outputs())
+        outputs = logged_outputs(given, self._splits, self._width) if self._logged else None
+        self._add(outputs or self._outputs(), untrained)
         if self._history.epoch == self._epochs:
             self._commit()
         self._warn()
@@ -143,15 +163,18 @@ class Recorder:
         It does nothing if the run is stored already. If storing failed, it tries again.
         """
         self._refuse_if_copy()
-        if (last := self._history.epoch) == 0:
+        if (last := self._epoch) == 0:
             raise InputError("No epoch is recorded. Call record() after each, and then finish().")
         if last < self._epochs:
             self._stopped = f"stopped after epoch {last} of {self._epochs}"
             self._history.hold_until(self._epochs)
+            for epoch in range(last + 1, self._epochs + 1):
+                self._measure(epoch)
         if self._unfinished.alive:
             self._commit()
         if 2 * last < self._epochs and not self._diverged:
             warnings.warn(_MOSTLY_HELD, stacklevel=2)
+        self._warn()
 
     def __getstate__(self) -> dict[str, bool]:
         """A model that holds its Recorder can be copied or saved. The data and records stay out."""
@@ -163,6 +186,10 @@ class Recorder:
                 "This is a copy of a Recorder, and it holds no run. Use the original, or make a "
                 "Recorder for the copied model in the process that trains it."
             )
+
+    @property
+    def _epoch(self) -> int:
+        return self._history.epoch if self._width else 0
 
     @property
     def _users_data(self) -> list[object]:
@@ -217,22 +244,35 @@ class Recorder:
         asked = {"sweep": self._name, "condition": self._id, "members": 0}
         asked |= {
             "analysis": DEFAULT_EXPERIMENT,
-            "measurements": list(condition.part("model").records),
+            "measurements": [*condition.part("model").records, *self._measuring.names],
         }
         store.add_sweep(self._name, [asked])
 
-    def _add(self, outputs: dict[str, Tensor]) -> None:
+    def _add(self, outputs: dict[str, Tensor], untrained: bool = True) -> None:
+        """`untrained` says whether these are of epoch 0, if they are the first."""
+        if not self._width:
+            order = class_order(self._dataset, self._splits, max(2, outputs["train"].shape[1]))
+            self._history = History(self._loop.condition, self._dataset, order, self._readings)
+            if not untrained:
+                self._history.add_no_answers()
         self._history.add(outputs)
+        self._width = outputs["train"].shape[1]
         # Ranks that train one network have the same weights, but may differ in their buffers.
-        if is_distributed() and (weights := weights_digest(self._model)):
+        if is_distributed() and not self._logged and (weights := weights_digest(self._model)):
             self._replica = {"rank": str(distributed.get_rank()), "weights": weights}
         if not (math.isfinite(loss := self._history.train_loss) or self._diverged):
             self._diverged = f"train loss was {loss} after epoch {self._history.epoch}"
+        self._measure(self._history.epoch)
+
+    def _measure(self, epoch: int) -> None:
+        if self._measuring.names and not self._diverged:
+            with self._where_it_runs(), Undo(self._users_data, self._model):
+                self._measuring.take(self._loop, epoch)
 
     def _warn(self) -> None:
         """Warn of what the latest pass showed, but of each kind only once in a run."""
-        found = {}
-        if any(split.is_random for split in self._splits.values()):
+        found = {fault: fault for fault in self._measuring.faults}
+        if not self._logged and any(split.is_random for split in self._splits.values()):
             found["augmented"] = _AUGMENTED
         if self._diverged:
             found["diverged"] = f"The run will be stored as diverged: {self._diverged}."
@@ -252,6 +292,7 @@ class Recorder:
     def _commit(self) -> None:
         """Warnings come last, so that one which is raised as an error loses nothing."""
         tables = self._history.tables(self._id)
+        tables |= {} if self._diverged else self._measuring.tables(self._id)
         reasons, kept = ({0: self._diverged}, {}) if self._diverged else ({}, tables)
         seconds, device = time.perf_counter() - self._started, str(device_of(self._model))
         results = BlockResults.of(self._id, [0], reasons, kept, seconds, provenance(device))
@@ -262,6 +303,7 @@ class Recorder:
                 results, self._member, replica=self._replica, curves=tables["curves"]
             )
         self._unfinished.detach()
+        self._store.unify_columns(kept)
         if repeated:
             message = (
                 f"This run of {self._name} is identical to its member {number}, so it isn't "

@@ -1,6 +1,6 @@
 """The tables that describe a dataset, so that a store can be read without its data.
 
-They are `datasets`, `examples`, `texts` and `spectra`.
+They are `datasets`, `examples`, `texts`, `groups`, `draws` and `spectra`.
 """
 
 import functools
@@ -71,11 +71,15 @@ def examples_table(dataset: Dataset) -> pa.Table:
     )
 
 
-def texts_table(dataset: Dataset) -> pa.Table:
+def by_example(table: str, dataset: Dataset, **columns: Any) -> pa.Table:
     sizes = len(dataset.y_train), len(dataset.y_test)
     split, example = np.repeat(SPLITS, sizes), np.concatenate([np.arange(n) for n in sizes])
+    return build(table, sum(sizes), data_id=dataset.id, split=split, example=example, **columns)
+
+
+def texts_table(dataset: Dataset) -> pa.Table:
     texts = list(dataset.texts or ())
-    return build("texts", sum(sizes), data_id=dataset.id, split=split, example=example, text=texts)
+    return by_example("texts", dataset, text=texts)
 
 
 def as_columns(values: Mapping[str, Any]) -> pa.Table:

@@ -24,7 +24,7 @@ from pcbias._store.schemas import SCHEMAS, Row
 SMALL = {"conditions": "condition", "datasets": "data_id", "sweeps": "sweep"}
 # The tables whose content can change under one file name, as a user's names and code do.
 # A file's metadata says when it was made, so that `collect` can keep the newer.
-DATED = "assessments", "runs", "datasets", "conditions"
+DATED = "assessments", "runs", "groups", "datasets", "conditions"
 
 ID = "[0-9a-f]{16}"
 _SWEEP = "[A-Za-z0-9][A-Za-z0-9_.-]*"

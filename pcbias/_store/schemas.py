@@ -54,6 +54,7 @@ ABOUT_DATA = pa.schema(
         DATA_ID,
     ]
 )
+GROUP = text("group", "The example's group, from group_column or groups. It is never an input")
 PARAMETER = "A parameter of a user's part, or a key of a Recorder's config"
 
 
@@ -141,6 +142,15 @@ SCHEMAS: dict[str, pa.Schema] = {
         SPLIT,
         EXAMPLE,
         text("text", "The whole text"),
+    ),
+    "groups": row_for_each(
+        "example of a dataset that was given groups", DATA_ID, SPLIT, EXAMPLE, GROUP
+    ),
+    "draws": row_for_each(
+        "dataset that is a subsample",
+        DATA_ID,
+        text("pool", "A hash that the subsamples of one source and one size share"),
+        whole("subsample_seed", "Which draw it is"),
     ),
     "samples": row_for_each(
         "amplified condition and one of 8 training images",

@@ -321,7 +321,19 @@ class Store:
                 self.replace("datasets", id, row)
         if dataset.texts:
             self.add("texts", id, lambda: datasets.texts_table(dataset))
+        if dataset.groups is not None and list(dataset.groups) != self.groups(id):
+            self.replace("groups", id, datasets.by_example("groups", dataset, group=dataset.groups))
+        if draw := dataset.draw:
+            row = from_rows(
+                "draws", [{"data_id": id, "pool": draw.pool, "subsample_seed": draw.seed}]
+            )
+            self.add("draws", id, row)
         self.add("examples", id, lambda: apply(datasets.examples_file))
+
+    def groups(self, data_id: str) -> list[str | None] | None:
+        """Each example's latest group, with the training split first. None if it has none."""
+        stored = self.has("groups", data_id)
+        return self.table("groups", data_id)["group"].to_pylist() if stored else None
 
     def has_spectrum(self, data_id: str, basis: str) -> bool:
         return self.has("spectra", spectrum_id(data_id, basis))
@@ -418,19 +430,19 @@ class Store:
     def revisions(self) -> dict[str, object]:
         """Values that change with what can be added late, and are equal in a copy of the store.
 
-        They are by id: a dataset's for its scores, a condition's for its forecasts, and an
-        assessment's for its outputs.
+        They are by id: a dataset's for its scores and groups, a condition's for its forecasts, and
+        an assessment's for its outputs.
         """
         found: dict[str, list[object]] = defaultdict(list)
         # A file of `examples` grows with its scores.
-        for table in ("examples", "loc_forecasts", "kappa_forecasts"):
+        for table in ("examples", "draws", "loc_forecasts", "kappa_forecasts"):
             for name, size in sorted(self.files.sizes(table).items()):
                 found[name.removesuffix(".parquet")].append(size)
         for id in self.forecasts():
             found[id].append("forecast")
-        for id in stored_ids(self.files, "assessments"):
-            content = self.files.read(path_of("assessments", id))
-            found[id].append(hashlib.sha256(content).hexdigest())
+        for table in ("groups", "assessments"):
+            for id in stored_ids(self.files, table):
+                found[id].append(hashlib.sha256(self.files.read(path_of(table, id))).hexdigest())
         return dict(found)
 
     def identity(self) -> str:

@@ -67,8 +67,16 @@ def _add_data_options(parser: ArgumentParser) -> None:
     )
     data.add_argument("--classes", metavar="A,B[,...]", help="keep only these classes")
     data.add_argument("--subsample", metavar="N", type=positive, help="keep N training examples")
+    data.add_argument(
+        "--subsample-seed",
+        metavar="S[,...]",
+        help="which draw of the subsample to use. Several are pooled in the report (default: 0)",
+    )
     data.add_argument("--image-size", metavar="N", type=positive, help="make images N by N")
     data.add_argument("--label-column", metavar="NAME", help="the column of a table's labels")
+    data.add_argument(
+        "--group-column", metavar="NAME", help="a column of groups to follow, which is no input"
+    )
     data.add_argument("--columns", metavar="A[,...]", help="use only these columns as inputs")
     data.add_argument("--leave-out", metavar="A[,...]", help="ignore these columns")
     data.add_argument(
@@ -106,7 +114,7 @@ def settings_of(options: Namespace) -> dict[str, object]:
 def data_of(options: Namespace) -> dict[str, object]:
     """The fields of `Data` that the command line gives."""
     found = {key: getattr(options, key) for key in OPTIONS}
-    lists = ("classes", "columns", "leave_out")
+    lists = ("classes", "columns", "leave_out", "subsample_seed")
     return {
         key: value.split(",") if key in lists else value
         for key, value in found.items()

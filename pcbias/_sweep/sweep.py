@@ -114,10 +114,8 @@ class Sweep:
         outcome = run_stages(chosen, location_or_default(store), how, display, report)
         if outcome.error:
             raise outcome.error
-        ids = {sweep.name: list(own) for sweep, own in outcome.plan.asked.items()}
         experiments = {sweep.name: each for sweep, each in chosen.experiments.items()}
-        models = (each.condition.model for each in outcome.plan.ensembles)
-        return results_of_run(outcome.store, ids, experiments, models)
+        return results_of_run(outcome.store, outcome.plan, experiments)
 
     def predict(
         self,

@@ -8,7 +8,7 @@ import pytest
 from helpers import images, quickly, read, train
 from pcbias import Data, Grid, InputError, Sweep
 from pcbias._conditions.condition import Condition
-from pcbias._training.samplers import order_for
+from pcbias._training.samplers import Examples, order_for
 from pcbias._training.seeds import Seeds
 from pcbias.analysis._stats.groups import Groups
 from pcbias.analysis._stats.loc import fastest_of, loc_of
@@ -78,7 +78,7 @@ def test_seen_and_unseen_predictions_are_never_mixed(planted):
 def test_loc_over_seen_examples_is_that_of_networks_that_see_all(holdout, signal):
     rng = np.random.default_rng(0)
     scores = signal * rng.normal(size=6000) + 2 * rng.normal(size=(12, 6000))
-    seen = order_for(Condition.of(holdout=holdout), scores[0]).seen(
+    seen = order_for(Examples(Condition.of(holdout=holdout), scores[0])).seen(
         [Seeds(0, m) for m in range(12)]
     )
     groups = Groups.empty(12, (6000,), partial=True)

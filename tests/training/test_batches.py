@@ -8,7 +8,7 @@ from helpers import quickly
 from pcbias import Data, Grid, Sweep
 from pcbias._conditions.condition import Condition
 from pcbias._training.batches import Batches
-from pcbias._training.samplers import order_for
+from pcbias._training.samplers import Examples, order_for
 from pcbias._training.seeds import Seeds
 from reference import noise
 
@@ -18,7 +18,7 @@ def test_every_batch_is_full_of_distinct_rows_and_an_epoch_has_them_all(n, steps
     c = Condition.of(batch_size=8)
     data = noise(c, n)
     x, y = torch.arange(float(n))[:, None], torch.tensor(data.y_train)
-    batches = Batches(x, y, data, c, order_for(c, data.y_train))
+    batches = Batches(x, y, data, c, order_for(Examples(c, data.y_train)))
     rows = [inputs.flatten().tolist() for inputs, _ in batches.epoch(1, [Seeds(0, 0)])]
     assert [len(set(batch)) for batch in rows] == [8] * steps
     assert set(np.ravel(rows)) == set(range(n)) and c.fills_a_batch(n) == (n != 16)

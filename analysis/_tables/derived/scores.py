@@ -17,7 +17,7 @@ from pcbias._base.environment import location_or_default
 from pcbias._base.errors import InputError
 from pcbias._conditions.condition import LEARNING_TABLES
 from pcbias._store.parcel import HasMembers
-from pcbias._store.schemas import SPLITS, Row, stacked, to_array, widened
+from pcbias._store.schemas import GROUP, SPLITS, Row, stacked, to_array, widened
 from pcbias._store.store import Store
 from pcbias._theory.example_scores import NEIGHBOUR_COUNTS, NEIGHBOURS
 from pcbias.analysis._stats.groups import Moments
@@ -102,7 +102,7 @@ def _score_rows(ensemble: StoredEnsemble) -> pa.Table | list[Row]:
 EXAMPLE_SCORES = DerivedTable(
     "example_scores",
     "condition and example",
-    [*_COMMON, *_HELD_OUT, _TEXT],
+    [*_COMMON, *_HELD_OUT, _TEXT, GROUP],
     per_condition=_score_rows,
     in_report=False,
 )
@@ -147,8 +147,9 @@ def all_scores(store: Store, scope: Scope | None, neighbours: int) -> Iterator[p
         )
     rows = [conditions[id] for id in usable]
     held_out = any(row.get("holdout") for row in rows)
-    texts = any(store.has("texts", id) for id in {row["data_id"] for row in rows})
-    schema = pa.schema(_COMMON + _HELD_OUT * held_out + [_TEXT] * texts)
+    data_ids = {row["data_id"] for row in rows}
+    texts, groups = (any(store.has(t, id) for id in data_ids) for t in ("texts", "groups"))
+    schema = pa.schema(_COMMON + _HELD_OUT * held_out + [_TEXT] * texts + [GROUP] * groups)
     return (
         widened(table, schema)
         for id, members in usable.items()
@@ -185,9 +186,10 @@ def condition_scores(
         if condition.get("holdout"):
             learned = trained["learned"] if split == "train" else None
             found |= _from_held_out(store, id, members, split, label, classes, learned)
-        if store.has("texts", data_id):
-            texts = store.table("texts", data_id)
-            found["text"] = texts["text"].filter(pc.equal(texts["split"], split))
+        for table, key in (("texts", "text"), ("groups", "group")):
+            if store.has(table, data_id):
+                rows = store.table(table, data_id)
+                found[key] = rows[key].filter(pc.equal(rows["split"], split))
         tables[split] = pa.table(found)
     return _with_flags(tables, condition) if condition.get("holdout") else tables
 

@@ -16,7 +16,7 @@ import numpy as np
 from pcbias._base.environment import cache_folder
 from pcbias._base.errors import Error
 from pcbias._base.words import clock
-from pcbias._data.dataset import Dataset, Embed, first_indices
+from pcbias._data.dataset import Dataset, Draw, Embed, first_indices
 from pcbias._data.encoders.originals import Originals
 
 if TYPE_CHECKING:
@@ -92,7 +92,10 @@ class EncodedDataset(Dataset):
         names: Mapping[str, Sequence[str]],
         notes: tuple[str, ...],
         summary: tuple[str, ...],
+        groups: Sequence[str | None] | None = None,
+        draw: Draw | None = None,
     ) -> None:
+        vars(self).update(groups=groups, draw=draw)
         vars(self).update(y_train=y_train, y_test=y_test, classes=classes, names=names, notes=notes)
         short = originals.encoder.name.rstrip("/").rpartition("/")[2]
         vars(self).update(name=f"{name} through {short}", summary=summary, _originals=originals)

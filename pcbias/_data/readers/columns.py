@@ -136,7 +136,7 @@ def assign_roles(table: Table, data: Data) -> Roles:
     """The roles by name and content, unless `data` gives them."""
     if not len(table):
         raise InputError(f"{table.path}: has no rows under its header. Give a row per example.")
-    left_out = named(table.names, data.leave_out)
+    left_out = named(table.names, data.leave_out) | {group_column(table.names, data)}
     free = [column for column in range(len(table.names)) if column not in left_out]
     chosen = named(table.names, [data.text_column] if data.text_column else data.columns)
     label = _find_label(table, data.label_column, [c for c in free if c not in chosen])
@@ -161,6 +161,10 @@ def assign_roles(table: Table, data: Data) -> Roles:
     return Roles(label, inputs, [c for c in offered if c not in used], split, identifiers)
 
 
+def group_column(names: Sequence[str], data: Data) -> int | None:
+    return next(iter(_matches(names, data.group_column)), None) if data.group_column else None
+
+
 def named(names: Sequence[str], asked: Sequence[str]) -> set[int]:
     """The columns that the user's names stand for. A `*` in one stands for anything."""
     found: set[int] = set()
@@ -177,6 +181,7 @@ def check_names(origin: object, names: Sequence[str], data: Data) -> None:
     """Refuses an option that names a column which isn't there."""
     given = {"--columns": data.columns, "--leave-out": data.leave_out}
     given["--text-column"] = [data.text_column] if data.text_column else []
+    given["--group-column"] = [data.group_column] if data.group_column else []
     for option, asked in given.items():
         if lacking := [name for name in asked if not named(names, [name])]:
             raise InputError(

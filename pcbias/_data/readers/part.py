@@ -98,6 +98,7 @@ class Part:
     label_shown: str | None = None  # For the summary: the label's column and file.
     inputs_shown: str | None = None  # Likewise the inputs, where `features` doesn't name them.
     identified: bool = False  # Whether the rows' names come from a column, such as `id`.
+    groups: np.ndarray | None = None  # Each row's, as text or None.
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -118,6 +119,7 @@ class Part:
             inputs=_only(self.inputs, kept),
             labels=self.labels[kept],
             test=self.test[kept],
+            groups=None if self.groups is None else self.groups[kept],
             name=lambda row: self.name(kept[row]),
             where=lambda row: self.where(kept[row]),
         )

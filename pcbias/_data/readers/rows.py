@@ -7,7 +7,7 @@ import numpy as np
 from pcbias._base.errors import InputError
 from pcbias._conditions.data import Data
 from pcbias._data import memory
-from pcbias._data.readers import columns
+from pcbias._data.readers import columns, groups
 from pcbias._data.readers.columns import Kind, Roles, Table
 from pcbias._data.readers.files import printable, some
 from pcbias._data.readers.labels import with_fillers
@@ -85,6 +85,7 @@ def labelled_rows(
         label_shown=f"{table.title(roles.label)!r} in {printable(table.path.name)}",
         inputs_shown=shown,
         identified=bool(names),
+        groups=groups.in_table(table, data),
     )
     return complete(part, data.drop_incomplete)
 

@@ -1,0 +1,58 @@
+"""`Results.inputs` gives what a condition's networks took."""
+
+import numpy as np
+import pytest
+
+import pcbias
+from helpers import images, quickly, save
+
+
+@pcbias.transform
+def squashed(train, *, gain=2.0):
+    return lambda x: np.tanh(gain * x)
+
+
+def test_a_stored_member_gives_its_stored_answers(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("toy.npz", images())
+    changes = {
+        "whiten": "zca",
+        "labels": "shuffled",
+        "amplify": "top",
+        "transform": squashed(gain=3),
+    }
+    common = {
+        "dataset": "toy.npz",
+        "model": "mlp",
+        "width": 8,
+        "lr": 0.1,
+        "epochs": 2,
+        "members": 4,
+    }
+    grids = [pcbias.Grid(**common), pcbias.Grid(**common, **changes)]
+    of_run = quickly(pcbias.Sweep("s", quick=grids, measure=["weights"]), tmp_path / "store")
+    monkeypatch.chdir(tmp_path / "store")
+    opened, (plain, changed) = pcbias.Results("."), of_run.table("conditions").condition
+
+    for results, id, given in (
+        (of_run, changed, {}),
+        (opened, plain, {}),
+        (opened, changed, {"transform": squashed, "data": tmp_path / "toy.npz"}),
+    ):
+        for split in ("train", "test"):
+            x, y = results.inputs(id, split, **given)
+            assert x.shape[1:] == (3, 4, 4)
+            loss = -results.network(id, 1)(x).log_softmax(1)[range(len(y)), y].mean().item()
+            stored = results.table("curves", condition=id, member=1, epoch=2, split=split)
+            assert loss == pytest.approx(stored.loss.item(), 1e-5)
+
+    with pytest.raises(pcbias.InputError, match=r"inputs\(\.\.\., transform=squashed\)"):
+        opened.inputs(changed, "train")
+    with pytest.warns(UserWarning, match="aren't the inputs that its networks took"):
+        opened.inputs(changed, "train", transform=pcbias.transform(lambda train: np.sin))
+    save(tmp_path / "toy.npz", images(seed=1))
+    with pytest.raises(pcbias.InputError, match="or it has changed since"):
+        opened.inputs(plain, "train")
+    (tmp_path / "toy.npz").unlink()
+    with pytest.raises(pcbias.InputError, match="isn't where its runs read it"):
+        opened.inputs(plain, "train")

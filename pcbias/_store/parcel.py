@@ -1,7 +1,7 @@
 """One condition's members as bytes, for a process that can't reach the store."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import pyarrow as pa
@@ -23,9 +23,14 @@ class HasMembers(Protocol):
 class Parcel:
     rows: dict[int, Row]  # Of the table `members`.
     contents: dict[str, bytes]  # By path.
+    # A condition's statistics read its predictions three times, and decoding is most of that.
+    _decoded: dict[tuple[str, ...], pa.Table] = field(default_factory=dict)
 
     def read_members(
         self, table: str, condition: str, members: list[int], columns: list[str] | None = None
     ) -> Iterator[pa.Table]:
         for name, own in by_file(condition, members).items():
-            yield rows_of(parquet.decode(self.contents[f"{table}/{name}"], columns), own)
+            path = f"{table}/{name}"
+            if (key := (path, *(columns or ()))) not in self._decoded:
+                self._decoded[key] = parquet.decode(self.contents[path], columns)
+            yield rows_of(self._decoded[key], own)

@@ -75,6 +75,9 @@ def test_the_defaults_that_ids_leave_out_are_pinned():
         "solver": "descent",
         "steps": 0,
         "muon_momentum": 0.95,
+        "init_scale": 1.0,
+        "sampler": "none",
+        "vary": "all",
     }
     assert pinned == {key: setting.default for key, setting in SETTINGS.items()}
 

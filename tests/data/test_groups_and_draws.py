@@ -71,9 +71,9 @@ def test_the_group_without_the_shortcut_is_learned_last(tmp_path, capsys, monkey
 
     # Other groups train nothing, and reach the report and a store that had the first.
     blank_figures(monkeypatch)
-    assert call(capsys, "collect", store, "--store", both := tmp_path / "both")[0] == 0
+    assert call(capsys, "collect", store, both := tmp_path / "both")[0] == 0
     assert run(store, sweep, dataset=file, group_column="site", leave_out=["kind"])[1] == []
-    assert call(capsys, "collect", store, "--store", both)[0] == 0
+    assert call(capsys, "collect", store, both)[0] == 0
     assert set(pcbias.Results(both).table("group_curves").group) == {"0", "1", "2"}
     assert call(capsys, "report", both)[0] == 0
     assert "When each group is learned" in (both / "report" / "index.html").read_text()

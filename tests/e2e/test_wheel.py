@@ -19,6 +19,7 @@ from helpers import ROOT, assert_same_results, python, read, sets, without_figur
 from mlflow_runs import client, runs
 
 EXAMPLES = "own_transform", "own_measurement", "own_experiment"
+PARTS = "own_loss", "own_optimiser", "own_sampler"
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +112,7 @@ def store(site, tmp_path_factory):
     return folder / "results"
 
 
-@pytest.mark.parametrize("name", [*EXAMPLES, "own_loss"])
+@pytest.mark.parametrize("name", [*EXAMPLES, *PARTS])
 def test_an_example_uses_public_names_only(name):
     for node in ast.walk(ast.parse((ROOT / f"examples/{name}.py").read_text())):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("pcbias"):
@@ -151,13 +152,31 @@ def test_the_claim_and_the_figure_reach_the_report(store):
     assert len(list(store.glob("mlflow/artifacts/label-noise/**/*noise.png"))) == 1
 
 
-def test_the_loss_gives_the_same_tables_inline_and_under_ray(site, tmp_path):
-    shutil.copy(ROOT / "examples/own_loss.py", tmp_path)
-    for store, inline in ("inline", True), ("ray", False):
-        options = f"store={store!r}, inline={inline}, report=False, members=6, epochs=2"
-        run_in(tmp_path, site, "-c", f"from own_loss import sweep; sweep.run({options})")
+# The examples' grids and two built-in samplers, as one sweep, so that Ray starts once.
+ALL_PARTS = """
+import sys, own_loss, own_optimiser, own_sampler, pcbias
+
+scores = {"name": [f"train/{i}" for i in range(1438)], "s": range(1438)}
+ranked = [
+    pcbias.prune(scores, by="s", drop="random", share=0.5),
+    pcbias.curriculum(scores, by="s", first="high"),
+]
+grids = [each.sweep._presets["quick"][0] for each in (own_loss, own_optimiser, own_sampler)]
+grids += [pcbias.Grid(width=8, sampler=ranked), pcbias.Grid(width=8, optimizer="muon")]
+options = {"store": sys.argv[1], "inline": sys.argv[1] == "inline", "report": False}
+pcbias.Sweep("parts", quick=grids).run(**options, members=4, epochs=2)
+"""
+
+
+def test_the_parts_give_the_same_tables_inline_and_under_ray(site, tmp_path):
+    for name in PARTS:
+        shutil.copy(ROOT / f"examples/{name}.py", tmp_path)
+    for store in ("inline", "ray"):
+        run_in(tmp_path, site, "-c", ALL_PARTS, store)
     assert_same_results(tmp_path / "inline", tmp_path / "ray")
     curves = pcbias.Results(tmp_path / "ray").table("curves", split="train", epoch=2)
+    assert set(curves["sam.rho"].dropna()) == {0.05, 0.5} and curves.sampler.nunique() == 4
+    curves = curves[curves.condition.isin(read(tmp_path / "ray", "sweeps").condition[:6])]
     losses = curves.groupby(["model", curves["focal.gamma"].fillna(0)]).loss.mean().unstack()
     assert (
         losses.shape == (2, 3) and (losses[0] > losses[1]).all() and (losses[1] > losses[3]).all()

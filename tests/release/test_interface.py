@@ -8,19 +8,20 @@ from pathlib import Path
 import pytest
 
 import released
+import released_0_2
 from pcbias import Error, Grid, InputError, Sweep
 from pcbias._cli.run import find_sweep
 from pcbias._sweep.sweep import plan_of
 
 RELEASES = {
     name: json.loads(Path(__file__).with_name(f"{name}.json").read_text())
-    for name in ("d088eeb", "0.2.0")
+    for name in ("d088eeb", "0.2.0", "0.3.0")
 }
 PINS = RELEASES["d088eeb"]
 
 
 def pinned(kind):
-    return [(release, name) for release, pins in RELEASES.items() for name in pins[kind]]
+    return [(release, name) for release, pins in RELEASES.items() for name in pins.get(kind, ())]
 
 
 @pytest.mark.parametrize(("release", "name"), pinned("signatures"))
@@ -29,10 +30,12 @@ def test_a_call_that_worked_still_binds(release, name):
     now = released.parameters(found) if before else []
     required = {key for key, _, default in before if default is None}  # These may gain a default.
     now = [[key, kind, None if key in required else default] for key, kind, default in now]
-    if name == "pcbias.measurement":  # `every` is unset by default, which must still mean 1.
+    if name == "pcbias.measurement" and release != "0.3.0":
+        # `every` is unset by default, which must still mean 1.
         assert found(lambda snapshot: 0).cadence == found(lambda snapshot: 0, every=1).cadence
         now = [[key, kind, "1" if key == "every" else default] for key, kind, default in now]
-    if name == "pcbias.Sweep.run":  # The changelog has the step for `neighbours`, now unset.
+    if name == "pcbias.Sweep.run" and release != "0.3.0":
+        # The changelog has the step for `neighbours`, now unset.
         now = [[key, kind, "True" if key == "neighbours" else was] for key, kind, was in now]
     positional = [parameter for parameter in before if parameter[1] == "POSITIONAL_OR_KEYWORD"]
     assert now[: len(positional)] == positional and all(parameter in now for parameter in before)
@@ -94,3 +97,8 @@ def test_the_built_in_sweeps_keep_their_ids(release, run):
     precision = {"precision": "float32"} if preset == "paper" else {}
     found = ids_under_numerics_1(find_sweep(name), preset, dataset="digits", **strength | precision)
     assert found == sorted(RELEASES[release]["sweeps"][run])
+
+
+@pytest.mark.parametrize(("release", "run"), pinned("ids"))
+def test_a_dry_run_lists_the_ids_that_it_did(release, run):
+    assert released_0_2.ids(run) == RELEASES[release]["ids"][run] != []

@@ -20,6 +20,7 @@ from matplotlib.figure import Figure
 
 import released
 import released_0_2
+import released_0_3
 from helpers import BLANK_FIGURES, ROOT, member_tables, python, read, run, snapshot
 from pcbias import Data, Grid, Results, Sweep
 from pcbias._cli.main import main
@@ -119,6 +120,22 @@ def test_the_first_store_of_format_2(tmp_path):
         expected = read(store, f"expected/{name}.parquet")
         assert len(expected), name
         assert_as_released(found, expected)
+
+
+def test_the_store_of_release_0_3(tmp_path):
+    store = unpacked(tmp_path / "old", "0.3.0.zip")
+    assert "Damaged" not in released.printed(main, "status", store)[1]
+    for name, found in released_0_3.tables(store).items():
+        expected = read(store, f"expected/{name}.parquet")
+        assert len(expected), name
+        pd.testing.assert_frame_equal(found[expected.columns], expected)
+    for sweep in released_0_3.STORED:
+        assert not run(store, sweep)[1]
+        run(tmp_path / "new", sweep)
+    # Muon orthogonalises in bfloat16, which rounds differently from one processor to another.
+    losses = read(tmp_path / "new", "curves").merge(read(store, "curves"), on=["condition", "member", "epoch", "split"])
+    assert len(losses) == len(read(tmp_path / "new", "curves"))
+    np.testing.assert_allclose(losses.loss_x, losses.loss_y, rtol=1e-2)
 
 
 @pytest.mark.parametrize("archive", ["d088eeb.zip", "0.2.0.zip"])

@@ -163,7 +163,7 @@ def test_a_truncated_file_of_any_table_is_named_and_recomputed(tmp_path, capsys)
     whole = shutil.copytree(path, tmp_path / "whole")
     for table in sorted(
         {*SCHEMAS, *member_tables(path)}
-        - {"assessments", "loc_forecasts", "kappa_forecasts", "texts", "runs"}
+        - {"assessments", "loc_forecasts", "kappa_forecasts", "texts", "runs", "groups", "draws"}
     ):
         file = min((path / table).iterdir())
         file.write_bytes(file.read_bytes()[:-100])

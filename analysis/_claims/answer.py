@@ -111,14 +111,15 @@ def _sureness(
 ) -> Iterator[str]:
     (least, most), rises, n = _size(first), first.kappa.value > 0, len(mean.compared)
     yield (
-        f"It {'raises' if rises else 'lowers'} κ by {abs(first.kappa.value):.3f}, with a 95% "
-        f"interval from {least:.3f} to {most:.3f}."
+        f"It {'raises' if rises else 'lowers'} the networks' error consistency (κ) by "
+        f"{abs(first.kappa.value):.3f}, with a 95% interval from {least:.3f} to {most:.3f}."
     )
     if n > 1:
         same, opposite = clear_pairs(mean)[:: -1 if rises else 1]
         against = f", and clearly opposite in {opposite:,}" * bool(opposite)
         if same:
-            yield f"The change is clear in {same:,} of its {count(n, 'pair')}{against}."
+            some = "each" if same == n else f"{same:,}"
+            yield f"The change is clear in {some} of its {count(n, 'pair')}{against}."
     if rivals:
         more = f" and {count(len(rivals) - 1, 'other change')}" * (len(rivals) > 1)
         yield f"The intervals leave room for {_lower(rivals[0].subject)}{more} to matter as much."

@@ -140,8 +140,9 @@ def _caveats(evidence: Evidence) -> Iterator[Finding]:
     if faint := {id: s for id, s in shares.items() if s is not None and s < _NEGLIGIBLE_VARIANCE}:
         yield Finding(
             f"Amplification barely changes the data in {count(len(faint), 'condition')}.",
-            f"The amplified PCs end up with at most {100 * max(faint.values()):.2g}% of the variance. "
-            "To make it a real test, give the share that they should have, as in amplify_to=0.5.",
+            f"The amplified PCs end up with at most {100 * max(faint.values()):.2g}% of the "
+            "variance. To make it a real test, give the share that they should have, as in "
+            "amplify_to=0.5.",
             "faint",
             conditions=[*faint],
         )

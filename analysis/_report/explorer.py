@@ -116,7 +116,7 @@ def _of_dataset(store: Store, data_id: str) -> dict[str, bytes]:
     about: Row = {"names": table["name"].to_pylist(), "file": name, "sheets": None}
     about |= {"classes": data["classes"], "train": data["train"]}
     about["scores"] = {n: packed(table[n].to_numpy()) for n in _SCORES if is_filled(table[n])}
-    files = {}
+    files: dict[str, bytes] = {}
     if store.has("texts", data_id):
         texts = store.table("texts", data_id)["text"].to_pylist()
         about |= {"texts": [text[:_START] for text in texts], "textsPerFile": _TEXTS_PER_FILE}

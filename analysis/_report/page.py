@@ -21,6 +21,7 @@ from pcbias.analysis._report.explorer import reviews
 from pcbias.analysis._report.stamps import ReportWriter
 from pcbias.analysis._stats.interval import in_words, of_optional
 from pcbias.analysis._tables.derived.forecasts import Comparison
+from pcbias.analysis._tables.evidence import Evidence
 from pcbias.analysis._tables.selection import Selection
 from pcbias.analysis._tables.study import Study
 
@@ -39,13 +40,14 @@ def render_sweep(content: Content, writer: ReportWriter) -> Row:
     def troubles(studies: list[Study]) -> list[tuple[str, ...]]:
         return list(_troubles(studies, content.selection.usable))
 
-    def about(study: Study) -> Row:
-        return {"slug": study.slug, "title": study.title}
+    def about(evidence: Evidence) -> Row:
+        study = evidence.study
+        return {"slug": study.slug, "title": study.title, "comparable": len(evidence.summaries) > 1}
 
     def title(study: Study, id: str) -> str:
         return study.title + f": {study.name(id)}" * (len(study.conditions) > 1)
 
-    explored = {evidence.study.slug: about(evidence.study) for evidence in content.explored}
+    explored = {evidence.study.slug: about(evidence) for evidence in content.explored}
     audits = {r.condition: title(study, r.condition) for study, r in reviews(content)}
     render = functools.partial(
         _render, writer, rows=rows, troubles=troubles, explored=explored, audits=audits

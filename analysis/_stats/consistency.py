@@ -120,7 +120,7 @@ def middle_accuracy(curves: Iterable[Curve]) -> float | None:
     spans = np.array([curve.span for curve in curves if curve.span[0] < curve.span[1]])
     if not len(spans):
         return None
-    middle = float(np.sort(spans.mean(axis=1))[len(spans) // 2])
+    middle = float(np.sort(spans.mean(axis=1))[(len(spans) - 1) // 2])
     rounded = round(20 * middle) / 20, round(middle, 2), round(middle, 4)
     return max(rounded, key=lambda each: ((spans[:, 0] <= each) & (each <= spans[:, 1])).sum())
 

@@ -33,12 +33,12 @@ def command(options: Namespace) -> int:
         ),
     )
 
-    troubled = [
+    troubled = incomplete.keys() | {
         id
         for id, rows in inventory.members.items()
-        if id in incomplete or any(row["state"] != "done" for row in rows.values())
-    ]
-    names = {id: _name(row) for id, row in store.conditions(troubled).items()}
+        if any(row["state"] != "done" for row in rows.values())
+    }
+    names = {id: _name(row) for id, row in store.conditions(sorted(troubled)).items()}
     say_some([f"Missing: {n} members of {names.get(id, id)}" for id, n in incomplete.items()])
     say_some(inventory.troubles_in_words(names))
     for fault in inventory.faults:

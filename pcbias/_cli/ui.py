@@ -6,7 +6,7 @@ from pcbias._base.terminal import say, warn
 from pcbias._mlflow.backend import Backend
 from pcbias._mlflow.database import Backup
 from pcbias._mlflow.experiments import is_active
-from pcbias._mlflow.server import listen, runs_page, serve
+from pcbias._mlflow.server import entrance, listen, runs_page, serve
 from pcbias._mlflow.sync import sync
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import write_report
@@ -24,10 +24,11 @@ def command(options: Namespace) -> int:
     experiments = sync(store, report.studies, warn)
 
     def link(address: str) -> None:
+        page = runs_page if backend.is_server else entrance
         for sweep, experiment in experiments.items():
             id = experiment.experiment_id
             if is_active(experiment):
-                say(f"Sweep {sweep}: {runs_page(address, id)}")
+                say(f"Sweep {sweep}: {page(address, id)}")
             else:
                 restore = f"MLFLOW_TRACKING_URI={address} mlflow experiments restore -x {id}"
                 say(f"Sweep {sweep} was deleted in MLflow. To restore it: {restore}")

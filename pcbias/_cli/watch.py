@@ -19,19 +19,13 @@ from pcbias.analysis._tables.study import Study, find_studies
 
 _EVERY = 1.0  # Seconds, as are the next two.
 _LOG_EVERY = 5.0
-_WAIT = 30.0  # For a run that is still starting.
+_WAIT = 60.0  # For a run that is still starting. In a terminal the wait has no limit.
 _BAR, _MOST_LISTED = 20, 12
 
 
 def watch(location: str) -> None:
-    deadline = time.monotonic() + _WAIT
-    while not Store.exists(location) and time.monotonic() < deadline:
-        time.sleep(_EVERY)
+    _wait_for_a_run(location)
     store = Store(location)
-    if not store.running.runs() and _is_unfinished(store):
-        say("Waiting for a run to start...")
-        while not store.running.runs() and time.monotonic() < deadline:
-            time.sleep(_EVERY)
     board = _Board(store)
     with _screen() if sys.stdout.isatty() else contextlib.nullcontext(_log()) as show:
         while running := store.running.runs():
@@ -40,9 +34,19 @@ def watch(location: str) -> None:
     say("No run is writing to this store.")
 
 
-def _is_unfinished(store: Store) -> bool:
-    inventory, asked = store.inventory(), store.sweeps()
-    return not asked or any(inventory.counts(row)["missing"] for row in asked)
+def _wait_for_a_run(location: str) -> None:
+    """A run leaves no trace in the store while it starts and loads its data."""
+
+    def has_begun() -> bool:
+        return Store.exists(location) and bool(Store(location).running.runs())
+
+    if has_begun():
+        return
+    patient, deadline = sys.stdout.isatty(), time.monotonic() + _WAIT
+    limit = "Ctrl-C stops." if patient else f"It gives up after {_WAIT:g} s."
+    say(f"Waiting for a run to start in {location}. {limit}")
+    while (patient or time.monotonic() < deadline) and not has_begun():
+        time.sleep(_EVERY)
 
 
 class _Board:

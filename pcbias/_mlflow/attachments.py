@@ -1,5 +1,6 @@
 """Attaches the report to a run: its findings as the description, which also shows the figures."""
 
+import base64
 import functools
 import hashlib
 import re
@@ -77,11 +78,11 @@ class Attachments:
         paths = list(self._drawn(study).values())[:_MOST_FIGURES]
         if not (paths and experiment.artifact_location.startswith(PORTABLE)):
             return ""
-        figures = {Path(path).name: self._report.read(path) for path in paths}
+        figures = {f"{Path(path).stem}.svg": _fitting(self._report.read(path)) for path in paths}
         folder = f"{experiment.artifact_location.removeprefix(PORTABLE).strip('/')}/figures"
         _upload(self._repository(PORTABLE + folder), figures)
         address = f"ajax-api/2.0/mlflow-artifacts/artifacts/{quote(folder)}"
-        return "".join(f'\n\n<img width="640" src="{address}/{name}">' for name in figures)
+        return "".join(f'\n\n<img src="{address}/{name}">' for name in figures)
 
     def _artifacts(self, experiment: Experiment, content: RunContent) -> dict[str, bytes]:
         """A run has its condition's figure, once that is drawn.
@@ -148,6 +149,15 @@ def _users_text(description: str, hashes: list[str]) -> str:
     ours = {i for i, line in enumerate(lines) if text_hash(line.strip()) in hashes}
     ours |= {i + 1 for i in ours if i + 2 in ours and not lines[i + 1].strip()}
     return "\n".join(line for i, line in enumerate(lines) if i not in ours).strip("\r\n")
+
+
+def _fitting(png: bytes) -> bytes:
+    """MLflow strips an image's width. An SVG that has only a shape takes the width of the page."""
+    width, height = int.from_bytes(png[16:20]), int.from_bytes(png[20:24])
+    address = "data:image/png;base64," + base64.b64encode(png).decode()
+    image = f'<image width="{width}" height="{height}" href="{address}"/>'
+    space = "http://www.w3.org/2000/svg"
+    return f'<svg xmlns="{space}" viewBox="0 0 {width} {height}">{image}</svg>'.encode()
 
 
 def _by_study(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:

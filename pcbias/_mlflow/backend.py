@@ -114,5 +114,6 @@ class Backend:
         (self.folder / _SHOWN).unlink(missing_ok=True)
 
     def _state(self, stamp: str) -> bytes:
-        figures = sum(path.stat().st_size for path in self.artifacts.rglob("*.png"))
+        images = (path for path in self.artifacts.rglob("*.*") if path.suffix in (".png", ".svg"))
+        figures = sum(path.stat().st_size for path in images)
         return f"{stamp} {figures} {self.database.stat().st_mtime_ns}".encode()

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import itertools
 import json
+import os
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import TypeVar
@@ -13,6 +14,7 @@ from mlflow.entities import Experiment, RunInfo, ViewType
 from mlflow.store.entities import PagedList
 
 from pcbias._mlflow.backend import PORTABLE, VIEW, Backend
+from pcbias._mlflow.run_contents import run_names
 from pcbias._store.store import Store
 from pcbias.analysis._tables.study import Study
 
@@ -20,7 +22,11 @@ T = TypeVar("T")
 _SWEEP, _OWNER = "pcbias.sweep", "pcbias.store"  # The latter is set if stores may share MLflow.
 _VIEW = f"mlflow.sharedViewState.{VIEW}"
 _VIEW_HASH = "pcbias.view"  # A hash of the view as pcbias saved it.
-_METRICS = "loc", "n_per_side", "loc_low", "loc_high", "loc_forecast", "test_accuracy"
+_METRICS_FIRST = "kappa", "loc"
+_METRICS_LAST = (
+    "kappa_low kappa_high kappa_at loc_low loc_high n_per_side loc_forecast test_accuracy"
+)
+_RUN_NAME = "attributes.`Run Name`"
 
 
 def experiment_for(
@@ -94,14 +100,22 @@ def _saved_view(studies: list[Study]) -> str:
     """MLflow's table shows no setting and no metric, unless a saved view lists them."""
     axes = {"dataset": None} if len(studies) > 1 else {}
     axes |= dict.fromkeys(axis for study in studies for axis in study.headings)
-    metrics = [f"metrics.`{key}`" for key in _METRICS]
     columns = [
-        *metrics[:2],
+        *(f"metrics.`{key}`" for key in _METRICS_FIRST),
         *(f"params.`{axis}`" for axis in axes),
-        *metrics[2:],
+        *(f"metrics.`{key}`" for key in _METRICS_LAST.split()),
         "tags.`progress`",
     ]
     widths = {column: max(72, 28 + 7 * len(column.partition("`")[2])) for column in columns}
-    order = [*columns, "runDateAndNestInfo", "duration"]
+    names = [name for study in studies for name in run_names(study).values()]
+    widths[_RUN_NAME] = min(480, max(190, 60 + 13 * _telling_length(names) // 2))
+    widths["runDateAndNestInfo"] = 100  # It can't be hidden or moved, and shows the status too.
+    order = [_RUN_NAME, *columns, "duration", "runDateAndNestInfo"]
     view = {"selectedColumns": columns, "columnOrder": order, "columnWidths": widths}
     return json.dumps(view | {"orderByAsc": True})
+
+
+def _telling_length(names: list[str]) -> int:
+    """How many of their first characters tell all the names apart, with the rest of that word."""
+    alike = (len(os.path.commonprefix(pair)) for pair in itertools.pairwise(sorted(names)))
+    return max(alike, default=0) + 6

@@ -67,6 +67,8 @@ class Follower:
         self._studies = self._studies or find_studies(store)
         tables, members = defaultdict[str, list[Row]](list), {}
         inventory = store.inventory_of(ids)
+        # A metric that sets conditions side by side waits until the sweep has ended.
+        of_one = [table for table in tables_with_metrics() if not table.pools_conditions]
         for study in self._studies:
             for id in ids & study.conditions.keys():
                 own = {id: study.conditions[id]}, {id: study.rows[id]}
@@ -76,11 +78,11 @@ class Follower:
                 before, wanted = self._members.get(id), [COUNTS]
                 # Rewriting the curves is slow, so it waits until the ensemble has doubled.
                 if before is None or count["members"] >= max(1, 2 * before) or not count["missing"]:
-                    members[id], wanted = count["members"], tables_with_metrics()
+                    members[id], wanted = count["members"], of_one
                 for table in wanted:
                     tables[table.name] += table.rows(selection)
         self._unfinished |= ids
-        contents = list(run_contents(self._studies, tables, running))
+        contents = list(run_contents(self._studies, tables, running, inventory))
         sync.sync_live(store, self._studies, contents, members.keys(), _warn)
         self._members |= members
         self._unfinished -= {row["condition"] for row in tables[COUNTS.name] if not row["missing"]}

@@ -8,10 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from pcbias._conditions.condition import digest
+from pcbias._conditions.naming import choices
 from pcbias._conditions.rules import format_value
+from pcbias._store.inventory import Inventory
 from pcbias._store.running import Activity
 from pcbias._store.schemas import Row
 from pcbias._store.store import Store
+from pcbias.analysis._claims.setting_findings import PLAIN
 from pcbias.analysis._report.folder import read_table
 from pcbias.analysis._tables.declaration import DerivedTable
 from pcbias.analysis._tables.derived import derived_tables
@@ -20,6 +23,7 @@ from pcbias.analysis._tables.study import Study
 
 Point = tuple[str, float, int]  # A metric's name, value and step.
 _LONGEST_NAME, _LONGEST_PARAM = 230, 6000  # Characters, within MLflow's limits.
+_SEEN = 32  # The characters of a name that MLflow's legends and headings have room for.
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class RunContent:
     metrics: list[Point]
     status: str
     progress: str
+    seconds: float  # That its members took to train.
 
     @property
     def stamp(self) -> str:
@@ -49,11 +54,14 @@ def reported_contents(
     """From the tables of the store's report."""
     ids = [id for study in studies for id in study.conditions]
     tables = {table.name: read_table(store, table.name, ids) for table in tables_with_metrics()}
-    return run_contents(studies, tables, running)
+    return run_contents(studies, tables, running, store.inventory_of(ids))
 
 
 def run_contents(
-    studies: list[Study], tables: Mapping[str, list[Row]], running: Sequence[Activity]
+    studies: list[Study],
+    tables: Mapping[str, list[Row]],
+    running: Sequence[Activity],
+    inventory: Inventory,
 ) -> Iterator[RunContent]:
     """`tables` has the rows of derived tables, by name. A condition with no counts has no run."""
     # By sweep and condition. Those of a row with no sweep go to the condition's run in every sweep.
@@ -63,7 +71,7 @@ def run_contents(
             points[row.get("sweep"), row["condition"]] += derived_tables()[name].metrics_of(row)
     counts = {(row["sweep"], row["condition"]): row for row in tables[COUNTS.name]}
     for study in studies:
-        names = _names(study)
+        names = run_names(study)
         for id, condition in study.conditions.items():
             if count := counts.get((study.sweep, id)):
                 settings = condition.settings().items()
@@ -72,7 +80,8 @@ def run_contents(
                 }
                 metrics = points[None, id] + points[study.sweep, id]
                 state = _state(id, count, study.rows[id]["members"], running)
-                yield RunContent(study, id, names[id], params, metrics, *state)
+                seconds = sum(row["seconds"] or 0 for row in inventory.members[id].values())
+                yield RunContent(study, id, names[id], params, metrics, *state, seconds)
 
 
 def progress_tag(share: float) -> str:
@@ -92,11 +101,27 @@ def _state(id: str, count: Row, asked: int, running: Sequence[Activity]) -> tupl
     return "FAILED" if count["failed"] else "KILLED", progress_tag(share)
 
 
-def _names(study: Study) -> dict[str, str]:
-    """The settings come first, since the table shows only the start of a name."""
-    names = {id: f"{study.name(id)} on {study.label}"[:_LONGEST_NAME] for id in study.conditions}
+def run_names(study: Study) -> dict[str, str]:
+    """The settings come first, since MLflow shows only the start of a name."""
+    names = {id: study.name(id) for id in study.conditions}
+    if max(map(len, names.values()), default=0) > _SEEN:
+        # A setting that only some conditions have, such as amplify_to, seldom tells two apart.
+        rows = zip(study.headings, *map(study.row_of, names), strict=True)
+        for keys in ([key for key, *values in rows if all(values)], study.headings):
+            short = {id: _shortened(study, id, keys) for id in names}
+            if len({*short.values()}) == len(names):
+                names = short
+                break
+    names = {id: f"{name} on {study.label}"[:_LONGEST_NAME] for id, name in names.items()}
     alike = Counter(names.values())
     return {id: name + f" {id}" * (alike[name] > 1) for id, name in names.items()}
+
+
+def _shortened(study: Study, id: str, keys: list[str]) -> str:
+    """Such as `depth=2 zca top lr=0.1`: a choice stands alone, and what does nothing is omitted."""
+    settings = zip(study.headings, study.row_of(id), strict=True)
+    active = ((k, v) for k, v in settings if k in keys and v and v not in PLAIN)
+    return " ".join(v if v in choices(key) else f"{key}={v}" for key, v in active) or "plain"
 
 
 def _of_the_data(study: Study) -> dict[str, str]:

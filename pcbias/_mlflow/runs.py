@@ -154,13 +154,17 @@ class RunWriter:
         return trained
 
     def _log_state(self, run: Run, content: RunContent, tags: dict[str, str]) -> None:
-        """Its progress, name and status. `tags` go in the same request."""
+        """Its progress, name, status and duration. `tags` go in the same request."""
         state = {_PROGRESS: content.progress}
         if run.info.run_name == run.data.tags[_NAME]:  # Ours changes when the grid gains an axis.
             state |= {_NAME: content.name, RUN_NAME: content.name}
         self.writes.set_tags(run, tags | dict(state.items() - run.data.tags.items()))
-        if run.info.status != content.status:
-            self.writes.set_status(run, content.status)
+        # MLflow shows the time from a run's start to its end as its duration.
+        end = run.info.start_time + round(1000 * content.seconds)
+        if run.info.status != content.status or (
+            content.status in ENDED and run.info.end_time != end
+        ):
+            self.writes.set_status(run, content.status, end)
 
 
 def _generation(run: Run) -> int:

@@ -1,7 +1,8 @@
 """Serves MLflow's UI on loopback, to this user alone.
 
 Every user of a machine can reach its loopback. So MLflow listens on a private Unix socket, and a
-small proxy on the TCP port checks who owns each connection.
+small proxy on the TCP port checks who owns each connection. The proxy serves one page of its own,
+entrance.html, which a sweep's link opens.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from importlib import resources
 from pathlib import Path
 
 from pcbias._base.errors import Error, InputError, first_line
@@ -28,10 +30,16 @@ _BACKUP_EVERY = 30  # Seconds.
 _GUARD = ["/bin/sh", "-c", "read _; kill -TERM 0"]
 _CONNECTIONS = Path("/proc/net/tcp"), Path("/proc/net/tcp6")  # Linux lists each one's owner.
 _ESTABLISHED = "01"
+_ENTRANCE = "/pcbias/"
+
+
+def entrance(address: str, experiment_id: str) -> str:
+    """A sweep's link on our own server."""
+    return f"{address}{_ENTRANCE}{experiment_id}"
 
 
 def runs_page(address: str, experiment_id: str) -> str:
-    """MLflow opens on its pages for language models unless the link says otherwise."""
+    """A sweep's link on any server. Without `workflowType` it opens pages for language models."""
     page = f"{address.rstrip('/')}/#/experiments/{experiment_id}/runs"
     return f"{page}?workflowType=machine_learning&viewStateShareKey={VIEW}"
 
@@ -110,7 +118,7 @@ def _gate(listener: socket.socket, server: Path) -> Iterator[None]:
         with contextlib.closing(writer), contextlib.suppress(OSError):
             if not _is_another_user(writer.get_extra_info("peername"), listener.getsockname()):
                 answers, requests = await asyncio.open_unix_connection(server)
-                await asyncio.gather(_copy(reader, requests), _copy(answers, writer))
+                await asyncio.gather(_copy(reader, requests, writer), _copy(answers, writer))
 
     loop = asyncio.new_event_loop()
     loop.run_until_complete(asyncio.start_server(admit, sock=listener))
@@ -121,9 +129,20 @@ def _gate(listener: socket.socket, server: Path) -> Iterator[None]:
         loop.call_soon_threadsafe(loop.stop)
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy(
+    reader: asyncio.StreamReader,
+    writer: asyncio.StreamWriter,
+    client: asyncio.StreamWriter | None = None,
+) -> None:
+    """A `client` that asks for the entrance gets it, and its connection is then closed."""
     with contextlib.closing(writer), contextlib.suppress(OSError):
         while data := await reader.read(2**16):
+            # A browser waits for each answer before it asks again, so a request starts a read.
+            if client and data.startswith(f"GET {_ENTRANCE}".encode()):
+                page = (resources.files(__package__) / "entrance.html").read_bytes()
+                head = "HTTP/1.1 200 OK", "Content-Type: text/html", "Connection: close", "", ""
+                client.write("\r\n".join(head).encode() + page)
+                return
             writer.write(data)
             await writer.drain()
 

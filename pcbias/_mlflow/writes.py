@@ -55,9 +55,10 @@ class ClientWrites:
         metrics = [Metric(key, value, run.info.start_time, step) for key, value, step in points]
         self._client.log_batch(run.info.run_id, metrics, [Param(*each) for each in params.items()])
 
-    def set_status(self, run: Run, status: str) -> None:
+    def set_status(self, run: Run, status: str, end: int) -> None:
+        """`end` is in milliseconds, and is used if the run has ended."""
         if status in ENDED:
-            self._client.set_terminated(run.info.run_id, status)
+            self._client.set_terminated(run.info.run_id, status, end)
         else:
             self._client.update_run(run.info.run_id, status)
 
@@ -80,7 +81,7 @@ class SqlWrites(ClientWrites):
         self._changes = 0
 
     def create(self, experiment: Experiment, name: str, tags: dict[str, str]) -> Run:
-        id, now, tags = uuid.uuid4().hex, _now(), tags | {RUN_NAME: name}
+        id, now, tags = uuid.uuid4().hex, int(1000 * time.time()), tags | {RUN_NAME: name}
         uri = append_to_uri_path(experiment.artifact_location, id, "artifacts")
         about: dict[str, Any] = {"user_id": "unknown", "status": "RUNNING", "start_time": now}
         about |= {"end_time": None, "lifecycle_stage": "active", "artifact_uri": uri}
@@ -122,8 +123,8 @@ class SqlWrites(ClientWrites):
             self._delete(table, run, "timestamp", [run.info.start_time])
         self._delete(_PARAMS, run, "key", params)
 
-    def set_status(self, run: Run, status: str) -> None:
-        self._update(run, status=status, **({"end_time": _now()} if status in ENDED else {}))
+    def set_status(self, run: Run, status: str, end: int) -> None:
+        self._update(run, status=status, **({"end_time": end} if status in ENDED else {}))
 
     def commit(self) -> None:
         if connection := self._connection:
@@ -178,7 +179,3 @@ def _finite(value: float) -> tuple[float, bool]:
     """As MLflow stores a number, and whether it stands for NaN."""
     most = sys.float_info.max
     return (0.0, True) if math.isnan(value) else (max(-most, min(value, most)), False)
-
-
-def _now() -> int:
-    return int(1000 * time.time())

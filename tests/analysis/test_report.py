@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from helpers import ROOT, call, fill, images, read, save, snapshot
@@ -61,14 +62,32 @@ def test_what_whitening_does_depends_on_the_learning_rate(digits):
 def test_the_page_opens_with_findings_and_its_figures_need_no_other_file(digits):
     page = (digits[0] / "report/index.html").read_text()
     assert page.index("Whitening makes the order less consistent") < page.index("<img")
-    links = re.findall(r'(?:src|href)="(.*?)"', page)
-    assert [link for link in links if not link.startswith(("data:", "#"))] == [
-        "explorer/explorer.js"
-    ]
+    sources = re.findall(r'src="(.*?)"', page)
+    assert [each for each in sources if not each.startswith("data:")] == ["explorer/explorer.js"]
     figures = {path.name.split("-", 2)[2] for path in (digits[0] / "report/figures").iterdir()}
     names = "loc loc-fastest progress accessibility curves convergence correlations data-map scores"
     names += " agreement consistency axes"
-    assert figures == {f"{name}.{kind}" for name in names.split() for kind in ("png", "pdf")}
+    assert figures == {f"{name}.{kind}" for name in names.split() for kind in ("png", "pdf", "csv")}
+    offered = set(re.findall(r'href="figures/(.*?)"', page))
+    assert offered == {path.name for path in (digits[0] / "report/figures").iterdir()}
+
+
+def test_a_figures_csv_has_what_it_draws(digits):
+    path, _ = digits
+
+    def data(name):
+        return pd.read_csv(next(path.glob(f"report/figures/*-{name}.csv")))
+
+    stored = read(path, "report/consistency.parquet").merge(
+        data("consistency"), on=["condition", "step"]
+    )
+    assert len(stored) == len(data("consistency")) and (stored.whiten_x == stored.whiten_y).all()
+    np.testing.assert_allclose(stored.kappa_x, stored.kappa_y)
+    ranked = read(path, "report/contrasts.parquet").query("rank > 0").sort_values("rank")
+    np.testing.assert_allclose(data("axes").change_kappa_low, ranked.change_kappa_low)
+    dots = data("accessibility").query("mark == 'dots' and panel == 1")  # From the figure itself.
+    halves = [mean_scores(path, id, range(10)).sum() for id in digits[1]]
+    assert len(dots) == 1438 and min(abs(dots.x.sum() - half) for half in halves) < 1e-3
 
 
 def test_the_script_needs_only_a_copy_of_the_tables(digits, tmp_path):

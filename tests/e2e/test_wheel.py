@@ -148,7 +148,7 @@ def test_the_claim_and_the_figure_reach_the_report(store):
     assert list(claims.part) == ["label_noise=0.2", "label_noise=0.5"] and claims.measured[1] > 0
     page = (store / "report/index.html").read_text()
     assert page.index("Scoreboard") < page.index("Wrong labels slow") < page.index("-noise.pdf")
-    assert len(list(store.glob("mlflow/artifacts/label-noise/**/*noise.png"))) == 1
+    assert len(list(store.glob("mlflow/artifacts/label-noise/**/*noise.svg"))) == 1
 
 
 def test_the_loss_gives_the_same_tables_inline_and_under_ray(site, tmp_path):

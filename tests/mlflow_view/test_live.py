@@ -16,7 +16,7 @@ from mlflow_runs import client, runs
 from pcbias import Error
 from pcbias._mlflow import backend
 from pcbias._mlflow.live import update_mlflow
-from pcbias._mlflow.server import runs_page
+from pcbias._mlflow.server import entrance
 from pcbias._mlflow.sync import sync
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import write_report
@@ -168,18 +168,28 @@ def test_two_stores_share_a_server(server, tmp_path, monkeypatch):
 
 
 @needs_chromium
-def test_the_link_opens_on_settings_and_loc_with_the_findings_a_click_away(server):
+def test_the_table_shows_kappa_loc_and_settings_and_keeps_them_after_back(server):
     id = client(server).get_experiment_by_name("loc").experiment_id
+
+    def assert_columns():
+        page.get_by_role("gridcell", name="zca", exact=True).first.wait_for(timeout=90_000)
+        headings = (page.get_by_role("columnheader", name=name, exact=True) for name in columns)
+        ends = [box["x"] + box["width"] for box in (each.first.bounding_box() for each in headings)]
+        assert ends == sorted(ends) and ends[-1] < 1440
+
     with chromium() as browser:
         page = browser.new_page(viewport={"width": 1440, "height": 900})
-        page.goto(runs_page(server, id))
-        page.get_by_role("gridcell", name="zca", exact=True).first.wait_for(timeout=90_000)
-        for name in ("whiten", "lr", "loc", "n_per_side"):
-            box = page.get_by_role("columnheader", name=name, exact=True).first.bounding_box()
-            assert box["x"] + box["width"] < 1100  # MLflow's own panel takes the rest.
+        columns = "kappa", "loc", "whiten", "lr"
+        page.goto(entrance(server, id))
+        assert_columns()
         page.click("a:has-text('whiten=zca lr=0.02')")
         page.get_by_text("members diverged").wait_for()
-        page.wait_for_function("document.querySelector('img[src$=\"-loc.png\"]')?.naturalWidth > 0")
+        figure = "document.querySelector('img[src$=\"-loc.svg\"]')"
+        page.wait_for_function(f"{figure}?.naturalWidth > 0")
+        box = page.evaluate(f"{figure}.getBoundingClientRect()")
+        assert box["width"] > 500 and box["right"] < 1440
+        page.go_back()
+        assert_columns()
 
 
 def test_a_locked_database_is_left_alone(swept, tmp_path, monkeypatch):

@@ -1,7 +1,10 @@
 """MLflow as a view of the store."""
 
+import base64
 import contextlib
+import math
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -9,6 +12,7 @@ import subprocess
 import sys
 import urllib.request
 
+import numpy as np
 import pytest
 
 from helpers import (
@@ -26,7 +30,10 @@ from helpers import (
 )
 from mlflow_runs import client, runs
 from pcbias._mlflow.live import update_mlflow
+from pcbias._mlflow.run_contents import run_names
 from pcbias._mlflow.sync import sync
+from pcbias._mlflow.writes import ClientWrites, SqlWrites
+from pcbias.analysis._tables.study import find_studies
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import write_report
 
@@ -43,6 +50,10 @@ def assert_current(where, store, run):
     assert [m.value for m in history] == pytest.approx(list(curves.groupby("epoch").loss.mean()))
     loc = read(store, "report/loc.parquet").query("condition == @id and split == 'train'")
     assert run.data.metrics["loc"] == pytest.approx(loc.r.item())
+
+
+def png_in(svg):
+    return base64.b64decode(re.search(b'base64,(.*?)"', svg)[1])
 
 
 def grow(path, name, members):
@@ -77,8 +88,9 @@ def test_the_ui_serves_a_moved_store_and_takes_another_stores_runs(
     server, moved, tmp_path, monkeypatch
 ):
     def artifact(run):
-        url = f"{server}/get-artifact?run_uuid={run.info.run_id}&path=sweep.png"
-        return urllib.request.urlopen(url).read()
+        """The first figure that its description shows."""
+        path = re.search('<img src="(.*?)"', run.data.tags["mlflow.note.content"])[1]
+        return png_in(urllib.request.urlopen(f"{server}/{path}").read())
 
     (figure,) = moved.glob("report/figures/*-consistency.png")
     assert artifact(runs(server)[NAME]) == figure.read_bytes()
@@ -116,7 +128,6 @@ def test_figures_are_replaced_and_never_left_stale(swept, tmp_path, monkeypatch)
     run = runs(store)[NAME]
     folder = store / f"mlflow/artifacts/loc/{run.info.run_id}/artifacts"
     write_report(Store(str(store)), all_figures=True)
-    shutil.rmtree(folder)
     sync(Store(str(store)))
     own = store / f"report/conditions/{run.data.tags['pcbias.condition']}.png"
     assert {path.name: path.read_bytes() for path in folder.iterdir()} == {
@@ -124,7 +135,58 @@ def test_figures_are_replaced_and_never_left_stale(swept, tmp_path, monkeypatch)
     }
     own.unlink()  # As when its ensemble has grown.
     sync(Store(str(store)))
-    assert {path.name for path in folder.iterdir()} == {"sweep.png"}
+    assert not list(folder.iterdir())
+    grow(store, "loc", 16)  # Its figures are blank.
+    shown = list(store.glob("mlflow/artifacts/loc/figures/*"))
+    assert shown and {png_in(path.read_bytes()) for path in shown} == {b"PNG"}
+
+
+def test_a_figure_is_held_once_and_every_run_shows_it(swept):
+    held = [path for path in swept[0].glob("mlflow/artifacts/**/*") if path.is_file()]
+    assert len({path.name for path in held}) == len(held) > 3
+    for path in held:
+        assert (
+            png_in(path.read_bytes()) == (swept[0] / f"report/figures/{path.stem}.png").read_bytes()
+        )
+    for run in runs(swept[0]).values():
+        assert all(path.name in run.data.tags["mlflow.note.content"] for path in held)
+
+
+def test_writes_by_sql_read_back_as_those_of_mlflows_client_do(swept, tmp_path):
+    mlflow = client(shutil.copytree(swept[0], tmp_path / "store"))
+    experiment, found = mlflow.get_experiment(mlflow.create_experiment("both")), []
+    points = [("a", 0.5, 0), ("a", 0.25, 2), ("a", 1.0, 1), ("b", math.nan, 0), ("c", math.inf, 0)]
+    for writes in (ClientWrites(mlflow), SqlWrites(mlflow.tracking_uri)):
+        run = writes.create(experiment, "first", {"kept": "1", "changed": "1"})
+        writes.log(run, {"lr": "0.1", "é": "'; --"}, points)
+        writes.set_tags(run, {"changed": "2", "mlflow.runName": "second"})
+        writes.set_status(run, "FAILED", run.info.start_time + 1500)
+        writes.commit()
+        (run,) = mlflow.search_runs([experiment.experiment_id], f"run_id = '{run.info.run_id}'")
+        history = [m for key in "abc" for m in mlflow.get_metric_history(run.info.run_id, key)]
+        info, data = run.info, run.data
+        assert info.artifact_uri == f"{experiment.artifact_location}/{info.run_id}/artifacts"
+        state = info.run_name, info.status, info.end_time - info.start_time, info.lifecycle_stage
+        numbers = sorted((m.key, m.step, m.value) for m in history), sorted(data.metrics.items())
+        found.append((state, data.tags, data.params, repr(numbers)))
+    assert found[0] == found[1] and found[1][0] == ("second", "FAILED", 1500, "active")
+
+
+def test_a_run_has_kappa_and_lasts_as_long_as_its_members_trained(swept):
+    run = runs(swept[0])[NAME]
+    id, metrics = run.data.tags["pcbias.condition"], run.data.metrics  # noqa: F841
+    curve = read(swept[0], "report/consistency.parquet").query("condition == @id")
+    between = np.interp(metrics["kappa_at"], curve.accuracy, curve.kappa)
+    assert metrics["kappa_low"] < metrics["kappa"] == pytest.approx(between, abs=1e-4)
+    seconds = read(swept[0], "members").query("condition == @id").seconds.sum()
+    assert run.info.end_time - run.info.start_time == pytest.approx(1000 * seconds, abs=1)
+
+
+def test_long_names_are_shortened_and_still_differ(tmp_path):
+    grid = {"whiten": ["none", "zca"], "labels": ["real", "shuffled"], "amplify": ["none", "top"]}
+    store, _ = fill(tmp_path, width=4, epochs=1, members=1, **grid)
+    names = {name.partition(" on ")[0] for name in run_names(*find_studies(store)).values()}
+    assert len(names) == 8 and {"plain", "zca", "shuffled top", "zca shuffled top"} < names
 
 
 @pytest.mark.parametrize("harm", ["truncated", "half migrated"])
@@ -149,7 +211,7 @@ def test_an_unusable_database_is_set_aside_and_rebuilt(swept, tmp_path, harm):
 
 def test_a_run_restores_a_truncated_artifact(swept, tmp_path):
     store = Store(str(shutil.copytree(swept[0], tmp_path / "store")))
-    figure = next(store.mlflow_folder().rglob("*.png"))
+    figure = next(store.mlflow_folder().rglob("*.svg"))
     whole = figure.read_bytes()
     figure.write_bytes(whole[:100])
     update_mlflow(store, write_report(store))

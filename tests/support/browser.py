@@ -31,7 +31,7 @@ class Report:
         page.on("request", lambda request: self.requests.append(request.url))
 
     def open(self, **state):
-        self.page.goto(f"{self.folder}/index.html" + f"#{urlencode(state)}" * bool(state))
+        self.page.goto(f"{self.folder}/index.html#{urlencode(state)}")
         return self.settled()
 
     def settled(self):
@@ -46,6 +46,15 @@ class Report:
 
     def traces(self, plot):
         return self.settled().evaluate(f"document.getElementById('plot-{plot}').data")
+
+    def saved(self, selector):
+        """The path of the file that a click saves."""
+        with self.settled().expect_download() as download:
+            self.page.click(selector)
+        return download.value.path()
+
+    def alert(self):
+        return " ".join(self.settled().locator("[role=alert]").all_inner_texts())
 
     def assert_clean(self):
         """No error has been seen, and nothing outside the report has been asked for."""

@@ -1,6 +1,6 @@
 // The grid: every condition of a study in one plot, or just the evidence for one finding.
 
-const PLOTS = { curves: ["κ's curves", curvesPlot], points: ["A result against a setting", pointsPlot], heat: ["A heat map of two settings", heatPlot] };
+const PLOTS = { curves: ["κ's curves", curvesPlot], points: ["Against a setting", pointsPlot], heat: ["Heat map", heatPlot] };
 const USED_BY = { y: "points heat", x: "points heat", down: "heat", colour: "curves points" };
 const MOST_LISTED = 300;
 
@@ -76,7 +76,8 @@ function rolesOf(study, finding, menus, state, results) {
   const sizeOf = axis => new Set(among.map(c => valueOf(c, axis))).size;
   const free = () => study.ranked.filter(axis => !taken.has(axis.name) && sizeOf(axis) > 1 && among.every(c => valueOf(c, axis)));
   const any = () => (free()[0] ?? study.axes.find(axis => !taken.has(axis.name)) ?? study.axes[0]).name;
-  const panels = least => (plot === "curves" && among.length > least ? free().find(axis => sizeOf(axis) <= 4)?.name : null) ?? "";
+  const fillsItsPanels = axis => !found.col || new Set(among.map(c => `${valueOf(c, axis)} ${valueOf(c, found.col)}`)).size === sizeOf(axis) * sizeOf(found.col);
+  const panels = least => (plot === "curves" && among.length > least ? free().find(axis => sizeOf(axis) <= 4 && fillsItsPanels(axis))?.name : null) ?? "";
   const usually = {
     x: () => own ?? any(),
     down: () => within ?? any(),

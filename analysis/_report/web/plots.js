@@ -19,7 +19,7 @@ function chart(name, label, size = "") {
     const whole = {
       margin: MARGIN, hovermode: "closest", dragmode: false, font: { family: "system-ui, sans-serif", size: 12 },
       showlegend: traces.some(trace => trace.name), ...layout,
-      legend: { orientation: "h", x: 0, yref: "container", y: 1, yanchor: "top", itemclick: false, itemdoubleclick: false, ...layout.legend },
+      legend: { orientation: "h", traceorder: "normal", x: 0, yref: "container", y: 1, yanchor: "top", itemclick: false, itemdoubleclick: false, ...layout.legend },
     };
     if (layout.height) area.style.height = `${layout.height}px`;
     await Plotly.react(area, traces.map(trace => ({ showlegend: Boolean(trace.name), ...trace })), whole, { displayModeBar: false, responsive: true });

@@ -100,7 +100,8 @@ async function reviewView(id, root) {
     element("p", {}, bar, " ", progress), card,
     controls(button("export", "Export the corrections", exportAll, { className: "button" }), button("choose-file", "Import earlier ones", () => chooser.click()), chooser,
       element("label", { className: "ticked" }, all, "Go on past the flagged labels")),
-    element("p", { className: "quiet" }, "To train on the corrections, add ", element("code", {}, `--relabel ${file}.csv`), " to the command. Your progress is kept in this browser."),
+    element("p", { className: "quiet" }, "To train on the corrections, add ", element("code", {}, `--relabel ${file}.csv`), " to the command. ",
+      "If this run had a --relabel file, import that first, so that the new one has both. Your progress is kept in this browser."),
     queue, pager);
   document.onkeydown = event => {
     if (!card.isConnected || !card.offsetParent || event.ctrlKey || event.metaKey || event.altKey) return;
@@ -120,7 +121,8 @@ async function reviewView(id, root) {
     bar.value = decided.filter(([own]) => own < review.flagged).length;
     progress.textContent = !review.flagged && !decided.length ? "No label is flagged." : `${whole(bar.value)} of ${counted(review.flagged, "flagged label")} reviewed: ` +
       `${tally(([own, label]) => label !== DROP && label !== review.label[own])} changed, ${tally(([own, label]) => label === review.label[own])} kept, ${tally(([, label]) => label === DROP)} dropped.`;
-    card.hidden = pager.hidden = queue.hidden = !size;
+    card.hidden = queue.hidden = !size;
+    pager.hidden = size <= QUEUE;
     if (!size) return;
     shown.replaceChildren(examples.texts ? element("div", { className: "text", tabIndex: 0 }, await wholeText(examples, place)) : picture(examples, place) ?? "");
     about.replaceChildren(

@@ -48,10 +48,11 @@ const valueOf = (condition, axis) => condition.at[axis.place];
 const settingOf = (axis, value) => (value ? `${axis.name}=${value}` : `no ${axis.name}`);
 const isTrained = condition => condition.n !== undefined;
 
-/** The pairs that a condition is in, as its twins: sound ones first, and then by the setting's rank. */
+/** The pairs that a condition is in, as its twins: sound ones first, and then by the change in κ. */
 function twinsOf(study, condition) {
-  const twins = study.pairs.filter(pair => pair.ends.includes(condition)).map(({ axis, ends }) => ({ axis, twin: ends.find(end => end !== condition) }));
-  return twins.sort((a, b) => Boolean(a.twin.caveat) - Boolean(b.twin.caveat) || study.ranked.indexOf(a.axis) - study.ranked.indexOf(b.axis));
+  const twins = study.pairs.filter(pair => pair.ends.includes(condition))
+    .map(({ axis, ends, change }) => ({ axis, twin: ends.find(end => end !== condition), size: Math.abs(change[0]) || 0 }));
+  return twins.sort((a, b) => Boolean(a.twin.caveat) - Boolean(b.twin.caveat) || b.size - a.size);
 }
 
 /** The first columns of a CSV's row. */

@@ -61,10 +61,15 @@ class Needs:
 
     def sweep(self, measure: Sequence[str]) -> str:
         """As Python."""
-        each = (", ".join(f"{k}={_python(v)}" for k, v in grid.items()) for grid in self.grids)
+        each = (", ".join(_keyword(k, v) for k, v in grid.items()) for grid in self.grids)
         grids = ", ".join(f"Grid({settings})" for settings in each)
         quick = grids if len(self.grids) == 1 else f"[{grids}]"
         return f'Sweep("mine", quick={quick}{f", measure={_python([*measure])}" * bool(measure)})'
+
+
+def _keyword(key: str, value: object) -> str:
+    """A part's parameter, such as `prune.by`, is no name in Python."""
+    return f"**{_python({key: value})}" if "." in key else f"{key}={_python(value)}"
 
 
 def _python(value: object) -> str:

@@ -18,7 +18,10 @@ def kappa(results, id, low, high):
     late = results.table("predictions", condition=id, split="train")
     steps = results.table("curves", condition=id, split="train", member=0).set_index("epoch").step
     points = []
-    for rows, keys in ((late, steps[late.epoch].to_numpy()), (early := results.table("early_predictions", condition=id), early.step)):
+    for rows, keys in (
+        (late, steps[late.epoch].to_numpy()),
+        (early := results.table("early_predictions", condition=id), early.step),
+    ):
         for step, own in rows.groupby(keys):
             right = own.correct.to_numpy().reshape(4, -1)
             pairs = [cohen_kappa_score(a, b) for a, b in itertools.combinations(right, 2)]
@@ -34,7 +37,10 @@ def test_the_optimisers_claims_are_gaps_between_means_over_rates(tmp_path):
     claims = results.table("claims")
     assert claims.part.tolist() == ["against SGD", "against whitening", ""]
     ids = claims.conditions[0].split()
-    assert results.table("conditions").set_index("condition").optimizer[ids].tolist() == ["sgd"] * 2 + ["muon"] * 2
+    assert (
+        results.table("conditions").set_index("condition").optimizer[ids].tolist()
+        == ["sgd"] * 2 + ["muon"] * 2
+    )
     reached = results.table("consistency", condition=ids).groupby("condition").accuracy
     guess = results.scores().query("split == 'train'").label.value_counts(normalize=True).max()
     span = max(reached.first().max(), guess), reached.max().min()

@@ -59,7 +59,11 @@ def test_the_group_without_the_shortcut_is_learned_last(tmp_path, capsys, monkey
     sweep, store = Sweep("s", quick=grid), tmp_path / "store"
     results = quickly(sweep, store, dataset=file, group_column="kind", leave_out=["site"])
     curves, scores = results.table("group_curves"), results.scores()
-    learned = curves.query("epoch > 0 and accuracy >= 0.9").groupby(["split", "group", "member"]).epoch.min()
+    learned = (
+        curves.query("epoch > 0 and accuracy >= 0.9")
+        .groupby(["split", "group", "member"])
+        .epoch.min()
+    )
     for split in ("train", "test"):
         assert len(learned[split, "against"]) == 6
         assert learned[split, "with"].max() < learned[split, "against"].min()

@@ -19,7 +19,11 @@ from released_0_2 import ids, norm
 
 RUNS = [
     *("loc quick", "loc paper", "paper quick", "paper paper", "audit quick", "scores quick"),
-    *(f"{name} {preset}" for name in ("optimisers", "sources", "pruning") for preset in ("quick", "cpu")),
+    *(
+        f"{name} {preset}"
+        for name in ("optimisers", "sources", "pruning")
+        for preset in ("quick", "cpu")
+    ),
 ]
 TABLES = "loc", "consistency", "effects", "group_curves", "pooled", "groups", "draws", "norm"
 

@@ -133,7 +133,9 @@ def test_the_store_of_release_0_3(tmp_path):
         assert not run(store, sweep)[1]
         run(tmp_path / "new", sweep)
     # Muon orthogonalises in bfloat16, which rounds differently from one processor to another.
-    losses = read(tmp_path / "new", "curves").merge(read(store, "curves"), on=["condition", "member", "epoch", "split"])
+    losses = read(tmp_path / "new", "curves").merge(
+        read(store, "curves"), on=["condition", "member", "epoch", "split"]
+    )
     assert len(losses) == len(read(tmp_path / "new", "curves"))
     np.testing.assert_allclose(losses.loss_x, losses.loss_y, rtol=1e-2)
 

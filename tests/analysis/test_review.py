@@ -72,7 +72,7 @@ def test_from_the_audit_to_a_run_on_the_corrections(
         if rank == 0:
             picture = Image.open(io.BytesIO(page.locator("#card .picture").screenshot()))
             centres = picture.convert("RGB").resize((4, 4), Image.Resampling.NEAREST)
-            stored = np.asarray(Image.open(audited / "photos" / row.name), int)
+            stored = np.asarray(Image.open(io.BytesIO(before.thumbnail[row.name])), int)
             assert np.abs(stored - centres).max() <= 2
             press(report, "a", "u", "d")
             del expected[row.name]

@@ -59,24 +59,28 @@ if __name__ == "__main__":
         "paper",
         dataset="digits",
         width=[8, 16],
-        epochs=3,
+        lr=[0.003, 0.01, 0.03],
+        epochs=5,
         members=4,
     )
     y = rng.integers(10, size=51_000)
     x = (rng.integers(200, size=(51_000, 8, 8, 3)) + 5 * y[:, None, None, None]).astype(np.uint8)
     data = Data((x[1000:], y[1000:]), test=(x[:1000], y[:1000]))
-    two = Sweep("many", quick=Grid(dataset=data, width=8, lr=[0.001, 0.01], members=4))
+    pair = Grid(dataset=data, width=8, lr=[0.001, 0.01], members=4, holdout=0.3, label_noise=0.1)
+    two = Sweep("many", quick=pair, analysis="audit")
     many = made(folder / "50,000 examples", two, "quick")
-    by_setting = [{"not.whiten": "zca"}, {"not.whiten": None}, {"x": "depth"}, {"colour": "lr"}] * 2
+    by_setting = [{"not.whiten": "zca"}, {"not.whiten": None}, {"not.lr": "0.01"}, {"not.lr": None}]
+    by_setting += [{"plot": "points"}, {"not.depth": "3"}, {"plot": "heat"}, {"not.depth": None}]
     by_example = [{"class": 3}, {"class": None}, {"q": "1"}, {"q": "12"}, {"q": None}]
-    by_example += [{"sort": "example"}, {"box": "0,0.5,0,0.5"}, {"box": None}]
+    by_example += [{"split": "test"}, {"split": None}, {"pick": "1,2"}]
+    changes = {"findings": [], "grid": by_setting, "review": [{"item": n} for n in range(2, 10)]}
     with chromium() as browser:
         for store, views in (
             (grid, ["findings", "grid"]),
-            (many, ["findings", "examples", "compare"]),
+            (many, ["findings", "examples", "compare", "review"]),
         ):
             print(store.name)
             for view in views:
                 measure(
-                    browser, store, view, {"findings": [], "grid": by_setting}.get(view, by_example)
+                    browser, store, view, changes.get(view, by_example)
                 )

@@ -86,7 +86,8 @@ function picture({ sheets, names, file }, i) {
   const { across, suffix, width, height } = sheets, place = i % across ** 2, along = step => `${(100 * step) / (across - 1)}%`;
   const node = element("span", { className: `picture ${suffix === "png" ? "tiny" : ""}`, role: "img", ariaLabel: names[i] });
   const path = `explorer/${file}-${Math.floor(i / across ** 2)}.${suffix}`;
-  Object.assign(node.style, { aspectRatio: width / height, background: `url("${path}") ${along(place % across)} ${along(Math.floor(place / across))} / ${100 * across}%` });
+  node.style.background = `url("${path}") ${along(place % across)} ${along(Math.floor(place / across))} / ${100 * across}%`;
+  node.style.setProperty("--shape", width / height);
   if (!requested.has(path)) requested.set(path, new Promise((onload, onerror) => element("img", { src: path, onload, onerror })));
   requested.get(path).catch(() => byId("notices").childElementCount || notice(missing(path)));
   return node;

@@ -103,9 +103,9 @@ async function reviewView(id, root) {
     element("p", { className: "quiet" }, "To train on the corrections, add ", element("code", {}, `--relabel ${file}.csv`), " to the command. ",
       "If this run had a --relabel file, import that first, so that the new one has both. Your progress is kept in this browser."),
     queue, pager);
-  document.onkeydown = event => {
+  document.onkeydown = event => {  // It must never return false, which would swallow the key.
     if (!card.isConnected || !card.offsetParent || event.ctrlKey || event.metaKey || event.altKey) return;
-    if (event.target.matches("input:not([type=checkbox]), select")) return event.key === "Escape" && event.target.blur();
+    if (event.target.matches("input:not([type=checkbox]), select")) return event.key === "Escape" ? event.target.blur() : undefined;
     const action = actions.find(([key]) => key.toLowerCase() === event.key.toLowerCase());
     // A held key would decide many examples unseen.
     if (action && (!event.repeat || event.key.startsWith("Arrow"))) event.preventDefault(), action[3]();

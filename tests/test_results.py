@@ -84,7 +84,7 @@ def test_every_table_and_figure_can_be_had_and_nothing_is_written(store):
         "loc_forecasts",
         "kappa_forecasts",
         "order_account",
-        "texts",
+        *("texts", "groups", "draws", "group_curves", "pooled", "pooled_effects"),
     }:
         assert len(results.table(name)), name
     assert list(results.table("members", lr=1e30).state) == ["diverged"] * 8

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pcbias._base.words import count
 from pcbias._conditions.condition import SETTINGS
 from pcbias.analysis._claims.setting_findings import (
+    PLAIN,
     clear_pairs,
     cut_short,
     effect_in_words,
@@ -60,7 +61,8 @@ def answer(evidence: Evidence) -> Answer | None:
     """None if no setting has a pair of sound conditions."""
     if not (means := ranking(evidence)[:_MOST_ROWS]):
         return None
-    effects = {_effect(mean): mean for mean in means}
+    # A large estimate that may be zero would otherwise stand above the answer.
+    effects = dict(sorted(((_effect(mean), mean) for mean in means), key=lambda e: not e[0].clear))
     ends = [abs(end) for each in effects for end in each.kappa if not math.isnan(end)]
     reach = _rounded_up(max([SLIGHT, *ends]))
     if not (clear := [each for each in effects if each.clear]):
@@ -83,7 +85,7 @@ def _effect(mean: Mean) -> Effect:
         name = name.replace(short, whole)
     declared = step.setting in SETTINGS.keys() - _PLAIN_ENOUGH
     means = f"{step.setting}: {_lower(SETTINGS[step.setting].means)}" if declared else ""
-    gloss = _GLOSSES.get((step.setting, str(step.after)), means)
+    gloss = _GLOSSES.get((step.setting, str(step.after)), means) if step.before in PLAIN else means
     words, pairs = effect_in_words(mean), len(mean.differences)
     return Effect(key_of(mean), name, words, gloss, mean.kappa, pairs, bool(cut_short(mean)))
 
@@ -119,7 +121,8 @@ def _sureness(
         against = f", and clearly opposite in {opposite:,}" * bool(opposite)
         if same:
             some = "each" if same == n else f"{same:,}"
-            yield f"The change is clear in {some} of its {count(n, 'pair')}{against}."
+            pairs = count(n, "pair") + " that could be compared" * (n < len(mean.differences))
+            yield f"Taken one at a time, it is clear in {some} of the {pairs}{against}."
     if rivals:
         more = f" and {count(len(rivals) - 1, 'other change')}" * (len(rivals) > 1)
         yield f"The intervals leave room for {_lower(rivals[0].subject)}{more} to matter as much."

@@ -122,7 +122,8 @@ def middle_accuracy(curves: Iterable[Curve]) -> float | None:
         return None
     middle = float(np.sort(spans.mean(axis=1))[(len(spans) - 1) // 2])
     rounded = round(20 * middle) / 20, round(middle, 2), round(middle, 4)
-    return max(rounded, key=lambda each: ((spans[:, 0] <= each) & (each <= spans[:, 1])).sum())
+    reached = {each: ((spans[:, 0] <= each) & (each <= spans[:, 1])).sum() for each in rounded}
+    return next(each for each, n in reached.items() if n >= 0.9 * max(reached.values()))
 
 
 Term = tuple[float, Curve, Level]  # A weight, and one of that curve's levels.

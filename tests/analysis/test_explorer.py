@@ -95,10 +95,12 @@ def points(report):
 def test_the_first_screen_ranks_the_settings_as_the_table_does(report, store):
     page = report.open()
     ranked = read(store, "report/contrasts.parquet").query("rank > 0").sort_values("rank")
+    unclear = ~((ranked.change_kappa_low > 0) | (ranked.change_kappa_high < 0))
+    ranked = ranked.assign(unclear=unclear).sort_values("unclear", kind="stable")
     shown = page.locator("li.row .change").all_text_contents()
     expected = [in_words(row, "change_kappa", "+") for _, row in ranked.iterrows()]
     assert len(shown) == 3 and [text.replace("−", "-") for text in shown] == expected
-    first = ranked.query("change_kappa_low > 0 or change_kappa_high < 0").iloc[0]
+    first = ranked.iloc[0]
     way = "more" if first.change_kappa > 0 else "less"
     subject = {"whiten": "Whitening", "amplify": "Amplifying", "lr": "learning rate"}[first.setting]
     assert re.search(f"{subject}.* {way} consistent", page.inner_text(".headline"))

@@ -29,9 +29,9 @@ CHANGE = """async change => {
 
 
 def made(store, sweep, preset, **settings):
-    sweep.run(
-        preset, store, inline=True, report=False, progress=False, neighbours=False, **settings
-    )
+    if not store.exists():
+        quiet = {"inline": True, "report": False, "progress": False, "neighbours": False}
+        sweep.run(preset, store, **quiet, **settings)
     write_report(Store(str(store)))
     size = sum(path.stat().st_size for path in (store / "report").rglob("*"))
     print(f"{store.name}: {size / 1e6:.0f} MB")

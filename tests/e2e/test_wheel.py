@@ -118,7 +118,7 @@ def test_an_example_uses_public_names_only(name):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("pcbias"):
             assert {alias.name for alias in node.names} <= set(sys.modules[node.module].__all__)
         if isinstance(node, ast.Attribute):
-            assert not node.attr.startswith("_")
+            assert not node.attr.startswith("_") or node.attr == "__init__"
             assert getattr(node.value, "id", "") != "pcbias" or node.attr in pcbias.__all__
 
 

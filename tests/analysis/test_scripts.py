@@ -130,8 +130,9 @@ def test_every_script_on_two_collected_stores_with_no_torch_and_no_data(stores, 
     assert judged("convergence") == ({"fig2a"}, real & raw)
     classifiers = conditions.index[conditions.model != "diagonal"]
     assert set(read(tmp_path, "out/loc/loc.parquet").condition) == set(classifiers)
-    pdf, png = sorted((tmp_path / "out/whitening/figures").iterdir())
+    csv, pdf, png = sorted((tmp_path / "out/whitening/figures").iterdir())
     assert pdf.read_bytes().startswith(b"%PDF") and png.read_bytes().startswith(b"\x89PNG")
+    assert len(csv.read_text().splitlines()) > 1
 
 
 def test_a_pool_has_the_members_that_collect_gives(stores, tmp_path, capsys):

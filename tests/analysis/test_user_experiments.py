@@ -75,6 +75,7 @@ def test_its_claims_figure_and_table_are_kept_with_the_store(tmp_path, capsys, m
     assert {path.suffix for path in (store / "report/figures").glob("mine-*-line.*")} == {
         ".png",
         ".pdf",
+        ".csv",
     }
     assert Results(store).figure("line").axes[0].images
     with pytest.raises(InputError, match="finished image"):

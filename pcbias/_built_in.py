@@ -26,8 +26,10 @@ list_parts(
 )
 list_parts(
     "sampler",
-    "_training.samplers:Sampler",
+    "_training.samplers.own:OwnSampler",
     [
+        "_training.samplers.prune",
+        "_training.samplers.curriculum",
         "_training.samplers.holdout",
         "_training.samplers.balance",
     ],
@@ -42,10 +44,11 @@ list_parts(
 )
 list_parts(
     "optimizer",
-    "_training.optimisers:Optimiser",
+    "_training.optimisers.own:TorchOptimiser",
     [
         "_training.optimisers.sgd",
         "_training.optimisers.adamw",
+        "_training.optimisers.muon",
     ],
 )
 list_parts(
@@ -67,5 +70,7 @@ list_parts(
 
 # The function that finds the derived tables, for the README of a store.
 DERIVED_TABLES = "pcbias.analysis._tables.derived:derived_tables"
+# The function that refuses their names, for the measurements of a Recorder.
+RESERVED_NAMES = "pcbias.analysis._tables.derived:refuse_our_table_names"
 
 add_settings_of_parts()

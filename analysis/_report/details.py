@@ -61,7 +61,7 @@ def details_of(
     scores = member_scores(store, id, members, classes, bool(condition.holdout))
     by_split = [agreement(store, id, members, condition, split) for split in summary.splits]
     shares = np.hstack([each[list(so_far)] for each in by_split]).T
-    most = 255 if condition.holdout else min(len(members), 255)  # So that a byte holds it.
+    most = 255 if condition.leaves_out else min(len(members), 255)  # So that a byte holds it.
     return found | {
         "label": packed(scores.pop("label")),
         "scores": {name: packed(own) for name, own in scores.items() if not np.isnan(own).all()},

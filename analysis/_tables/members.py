@@ -70,7 +70,7 @@ def agreement(
     """TP-agreement [epochs + 1, n]. On the training split, of the members that saw an example."""
     right, seen_by, masks = np.zeros((), np.int32), np.zeros(()), each_seen(store, id, members)
     for _, own in each_member(store, "predictions", id, members, ["correct"], [split]):
-        seen = next(masks) if condition.holdout and split == "train" else np.True_
+        seen = next(masks) if condition.leaves_out and split == "train" else np.True_
         right, seen_by = right + (own["correct"] & seen), seen_by + seen
     return right / np.where(seen_by, seen_by, np.nan)
 
@@ -91,10 +91,10 @@ def early_answers(
         yield {key: answers for part in parts for key, answers in part.items()}
 
 
-def steps_per_epoch(store: HasMembers, id: str, members: list[int]) -> int | None:
-    """None for a recorded loop."""
-    (rows,) = store.read_members("curves", id, members[:1], ["member", "step"])
-    return rows["step"][1].as_py()
+def epoch_ends(store: HasMembers, id: str, members: list[int]) -> list[int | None]:
+    """The step that ends each epoch, from epoch 0. A recorded loop has None for each."""
+    (rows,) = store.read_members("curves", id, members[:1], ["member", "split", "step"])
+    return list(rows.filter(pc.equal(rows["split"], "train"))["step"].to_pylist())
 
 
 def read_curves(

@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from math import cos, pi
+from math import ceil, cos, pi
 from typing import Any
 
 from pcbias._base.errors import InputError, unknown
@@ -36,8 +36,8 @@ DEFAULT_EXPERIMENT = "loc"
 BY_CHANNEL = "channel"  # The default of `standardise`, under which the data-only scores are taken.
 OUTDATED = "outdated"  # A study's mark on conditions of an earlier `numerics`. It is never stored.
 
-KINDS = ("model", "transform", "sampler", "loss", "optimizer")  # Of the parts in a condition.
-CHOOSERS = ("model", "transform", "loss", "optimizer")  # The settings whose value is a part.
+# The kinds of part in a condition. Each is also a setting, whose value is such a part.
+CHOOSERS = ("model", "transform", "sampler", "loss", "optimizer")
 _OF_DATA = frozenset({"standardise", "transform", "batch_size"})
 # Conditions that differ only in these train the same networks, from the same seeds.
 _SAME_NETWORKS = "epochs", "precision", "convergence_every", OUTDATED
@@ -67,6 +67,9 @@ class Condition:
     init: str = _general(
         "glorot", choice("glorot", "he", "variant"), "How the weights start: glorot, he or variant"
     )
+    init_scale: float = _general(
+        1.0, POSITIVE.within_float32(), "A factor on every layer's initial weights", quiet=True
+    )
     standardise: str = _general(
         BY_CHANNEL,
         choice(BY_CHANNEL, "global", "none"),
@@ -79,10 +82,16 @@ class Condition:
         "A user's transform of the inputs, as NAME@HASH, or none",
         quiet=True,
     )
+    sampler: str = _general(
+        "none",
+        choice("none"),
+        "What chooses an epoch's examples: none, prune, curriculum, or a user's NAME@HASH",
+        quiet=True,
+    )
     flip: bool = _general(False, FLAG, "Whether training images are mirrored at random")
     crop: int = _general(0, WHOLE, "Pixels of padding for random crops of training images")
     loss: str = _general("cross-entropy", choice(), "cross-entropy, squared, or a user's NAME@HASH")
-    optimizer: str = _general("sgd", choice(), "sgd or adamw")
+    optimizer: str = _general("sgd", choice(), "sgd, adamw, muon, or a user's NAME@HASH")
     lr: float = _general(0.001, POSITIVE, "The learning rate")
     schedule: str = _general(
         "steps",
@@ -104,7 +113,15 @@ class Condition:
         0.0, NON_NEGATIVE, "Weight decay, on weight matrices and filters"
     )
     batch_size: int = _general(100, COUNT, "Examples in each step")
-    epochs: int = _general(10, COUNT, "Passes over the training split")
+    epochs: int = _general(10, COUNT, "Passes over the training split", when=lambda c: not c.steps)
+    steps: int = _general(
+        0,
+        COUNT,
+        "Updates of the weights, in place of epochs",
+        when=lambda c: c.steps,
+        instead_of="epochs",
+        exclusive=True,
+    )
     precision: str = _general(
         "float32",
         choice("float32", "float64", "tf32", "bfloat16"),
@@ -112,6 +129,12 @@ class Condition:
     )
     convergence_every: int = _general(
         0, WHOLE, "Steps between records of convergence. 0 doubles the gap"
+    )
+    vary: str = _general(
+        "all",
+        choice("all", "init", "order"),
+        "What members differ in: all, only their initial weights (init), or all but those (order)",
+        quiet=True,
     )
     seed: int = _general(0, WHOLE, "Another value gives other members")
 
@@ -196,8 +219,8 @@ class Condition:
 
     def changed(self) -> dict[str, Value]:
         """The settings that apply and aren't at their defaults."""
-        found = self._settings.items()
-        return {k: v for k, v in found if k not in SETTINGS or v != SETTINGS[k].default}
+        own, found = self.part("model").unstated, self._settings.items()
+        return {k: v for k, v in found if k not in SETTINGS or v != own.get(k, SETTINGS[k].default)}
 
     def identity(self, data_id: str) -> str:
         """The condition's id on the dataset with this fingerprint."""
@@ -214,7 +237,8 @@ class Condition:
     @property
     def seeded_by(self) -> dict[str, Value]:
         """Conditions on one dataset share their networks if these settings are equal."""
-        return {k: v for k, v in self.changed().items() if k not in _SAME_NETWORKS}
+        same = (*_SAME_NETWORKS, "steps") if self.classifier else _SAME_NETWORKS
+        return {k: v for k, v in self.changed().items() if k not in same}
 
     def part(self, kind: str) -> Any:
         """Its model, loss or optimiser. Asking what that can do needs no torch or user's code."""
@@ -222,13 +246,13 @@ class Condition:
 
     def calls(self, *kinds: str) -> tuple[Call, ...]:
         """Its parts of these kinds, or of all, with their values and in the order of use."""
-        for kind in kinds or KINDS:
+        for kind in kinds or CHOOSERS:
             if kind not in self._calls:
                 self._calls[kind] = self._calls_of(kind) if kind in self._taken else ()
-        return tuple(call for kind in kinds or KINDS for call in self._calls[kind])
+        return tuple(call for kind in kinds or CHOOSERS for call in self._calls[kind])
 
     def _calls_of(self, kind: str) -> tuple[Call, ...]:
-        label = getattr(self, kind) if kind in CHOOSERS else "none"
+        label = getattr(self, kind)
         used = [] if label == "none" else [(label, part_named(kind, label))]
         used += [(name, p) for name, p in built_in(kind).items() if p.when and p.when(self)]
         found = []
@@ -248,14 +272,14 @@ class Condition:
         if self.precision == "tf32" and not on_gpu:
             raise InputError("precision=tf32 needs a GPU. On a CPU, use --set precision=float32.")
 
-    def lr_at(self, step: int, per_epoch: int) -> float:
-        """The learning rate once `step` steps have been taken."""
+    def lr_at(self, step: int, total: int) -> float:
+        """The learning rate once `step` of the run's `total` steps have been taken."""
         rate = self.lr * self.lr_decay ** -(step // self.lr_decay_every)
         if step < self.warmup:
             return rate * (step + 1) / self.warmup
         if self.schedule == "steps":
             return rate
-        passed = (step - self.warmup) / max(1, self.epochs * per_epoch - self.warmup)
+        passed = (step - self.warmup) / max(1, total - self.warmup)
         return rate * (1 - passed if self.schedule == "linear" else (1 + cos(pi * passed)) / 2)
 
     @property
@@ -267,6 +291,12 @@ class Condition:
         for call in self.calls("sampler"):
             examples = call.part.rows_seen(self, examples)
         return examples
+
+    def length(self, examples: int) -> tuple[int, int]:
+        """A classifier's epochs and steps on so many training examples, whichever was given."""
+        per_epoch = ceil(self.rows_seen(examples) / self.batch_size)
+        steps = self.steps or self.epochs * per_epoch
+        return ceil(steps / per_epoch), steps
 
     def fills_a_batch(self, examples: int) -> bool:
         """Whether an epoch's rows run out part of the way through a batch."""
@@ -310,9 +340,19 @@ class Condition:
         return any(call.is_users and call.part.kind != "transform" for call in self.calls())
 
     @property
+    def trains_alone(self) -> bool:
+        """A user's network or optimiser may draw from the global generators, so needs its own."""
+        return not (self.part("model").built_in and self.part("optimizer").built_in)
+
+    @property
     def sampled(self) -> bool:
         """Whether an epoch is anything but each training example once."""
         return bool(self.calls("sampler"))
+
+    @property
+    def leaves_out(self) -> bool:
+        """Whether a member may never see some of the training examples."""
+        return bool(self.holdout) or self.sampler != "none"
 
     @property
     def dtype(self) -> str:
@@ -361,7 +401,7 @@ _GENERAL: dict[str, Setting] = {
 
 def add_settings_of_parts() -> None:
     """Fills `SETTINGS`, once the built-in parts are listed."""
-    parts = [part for kind in KINDS for part in built_in(kind).values()]
+    parts = [part for kind in CHOOSERS for part in built_in(kind).values()]
     for key, setting in _GENERAL.items():
         for part in (part for part in parts if part.listed_before == key):
             SETTINGS.update(part.settings)
@@ -374,7 +414,7 @@ def add_settings_of_parts() -> None:
 @functools.cache
 def _offered(taken: frozenset[str], *chosen: Part) -> list[tuple[str, Setting]]:
     """The settings that may have an effect beside these parts."""
-    optional = (p for kind in KINDS if kind in taken for p in built_in(kind).values() if p.when)
+    optional = (p for kind in CHOOSERS if kind in taken for p in built_in(kind).values() if p.when)
     keys = taken.union(*(part.settings for part in (*chosen, *optional)))
     return [(key, setting) for key, setting in SETTINGS.items() if key in keys]
 

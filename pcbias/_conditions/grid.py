@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from pcbias._base.errors import InputError, unknown
-from pcbias._conditions.catalogue import built_in
-from pcbias._conditions.condition import CHOOSERS, KINDS, SETTINGS, Condition, parse
+from pcbias._conditions.catalogue import built_in, part_named
+from pcbias._conditions.condition import CHOOSERS, SETTINGS, Condition, parse
 from pcbias._conditions.data import Data
 from pcbias._conditions.part import Part
 from pcbias._conditions.rules import COUNT, MAX_CONDITIONS, Value, listed
@@ -86,7 +86,7 @@ def idle_settings(
         used |= own
     off = {
         key
-        for kind in KINDS
+        for kind in CHOOSERS
         for name, part in built_in(kind).items()
         if name in SETTINGS and name not in overridden  # The setting that turns it on.
         if part.when and not any(map(part.when, conditions))
@@ -114,10 +114,13 @@ def _expanded(
     each_grid, size = [], 0
     for grid in grids:
         kept = changes.keep_synthetic and grid._axes["dataset"] == [_SYNTHETIC]
-        replaced = {key for pair in _exclusive() if given.keys() & pair for key in pair}
+        pairs = _exclusive(*(grid._axes | given).get("model", [Condition.model]))
+        replaced = {key for pair in pairs if given.keys() & pair for key in pair}
         own = {key: values for key, values in grid._axes.items() if key not in replaced}
         axes = _resolved(own | given | ({"dataset": [_SYNTHETIC]} if kept else {}), capture)
-        each_grid.append((axes, {} if kept else changes.data))
+        if not kept:
+            axes["dataset"] = [new for data in axes["dataset"] for new in _changed(data, changes)]
+        each_grid.append(axes)
         size += math.prod(map(len, axes.values()))
     if size > MAX_CONDITIONS:
         raise InputError(
@@ -125,9 +128,9 @@ def _expanded(
             "Give some settings fewer values."
         )
     requests, varied, effective = [], set(), set()
-    for axes, options in each_grid:
+    for axes in each_grid:
         points = (dict(zip(axes, row, strict=True)) for row in itertools.product(*axes.values()))
-        requests += (found := [_request(point, options) for point in points])
+        requests += (found := [_request(point) for point in points])
         numbers: dict[Condition, int] = {}
         table = np.array([numbers.setdefault(each.condition, len(numbers)) for each in found])
         before = 1
@@ -140,7 +143,16 @@ def _expanded(
     return requests, varied - effective
 
 
-def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
+def _changed(data: Data, changes: Changes) -> list[Data]:
+    """With the run's options. Several values of `subsample_seed` give a dataset for each."""
+    if not changes.data:
+        return [data]
+    if not (seeds := listed(changes.data.get("subsample_seed", data.subsample_seed))):
+        raise InputError("subsample_seed has no values. Give it at least one.")
+    return [dataclasses.replace(data, **{**changes.data, "subsample_seed": s}) for s in seeds]
+
+
+def _request(point: dict[str, Any]) -> Request:
     data, members = point.pop("dataset"), point.pop("members")
     parameters: dict[str, Value] = {}
     for kind in CHOOSERS:
@@ -148,20 +160,22 @@ def _request(point: dict[str, Any], options: Mapping[str, Any]) -> Request:
             point[kind], own = point[kind]
             parameters |= own
     condition = Condition.of(parameters, **point)
-    for first, second in _exclusive():
+    for first, second in _exclusive(condition.part("model")):
         if first in point and second in point and second in condition.changed():
             raise InputError(
                 f"{first} and {second} say the same thing in two ways. Give one, or put each in a "
                 "Grid of its own."
             )
-    if options:
-        data = dataclasses.replace(data, **options)
     return Request(data if condition.uses_data else None, condition, members, frozenset(point))
 
 
-@functools.cache
-def _exclusive() -> list[tuple[str, str]]:
-    return [(setting.instead_of, key) for key, setting in SETTINGS.items() if setting.exclusive]
+@functools.lru_cache(maxsize=32)
+def _exclusive(*models: Any) -> list[tuple[str, str]]:
+    """The settings that say one thing in two ways. Deep LDA has `steps`, but no `epochs`."""
+    parts: list[Any] = [part_named("model", m) if isinstance(m, str) else m for m in models]
+    in_epochs = any("epochs" in part.takes for part in parts)
+    found = ((setting.instead_of, key) for key, setting in SETTINGS.items() if setting.exclusive)
+    return [pair for pair in found if in_epochs or pair[0] != "epochs"]
 
 
 def checked_name(name: str) -> str:
@@ -251,4 +265,4 @@ def _parse(key: str, given: object) -> Any:
         return given
     if key not in SETTINGS:
         raise unknown("setting", key, [*SETTINGS, "members", "dataset"])
-    return parse(key, "none" if given is None and key == "transform" else given)
+    return parse(key, "none" if given is None and key in ("transform", "sampler") else given)

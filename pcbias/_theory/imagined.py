@@ -47,7 +47,7 @@ class Mobility:
             return cls(1.0)
         start = scales(condition, inputs, classes)
         gains, hidden = (start.alpha * start.beta)[1:], np.array(condition.hidden)
-        first = initial_variance(condition.init, inputs, hidden[0], True, False)
+        first = initial_variance(condition, inputs, hidden[0], True, False)
         coupling = float(gains @ np.cumsum(1 / hidden)) / first
         balance = coupling * inputs * first - start.alpha[0]
         return cls(float(gains.sum()), balance, coupling, tuple(zip(gains, hidden, strict=True)))
@@ -138,7 +138,8 @@ def follow(
     worn, clock = mobility.wear(spectrum.astype(np.float64)), 0.0
     for epoch in range(c.epochs):
         rates = [
-            c.lr_at(epoch * per_epoch + s, per_epoch) / (1 - c.momentum) for s in range(per_epoch)
+            c.lr_at(epoch * per_epoch + s, c.epochs * per_epoch) / (1 - c.momentum)
+            for s in range(per_epoch)
         ]
         for start, end in itertools.pairwise(_marks(epoch)):
             errors, curvature = _errors(logits[:, :, :n], targets[:, :n], softmax)

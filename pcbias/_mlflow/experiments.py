@@ -4,7 +4,6 @@ import functools
 import hashlib
 import itertools
 import json
-import os
 from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import TypeVar
@@ -117,5 +116,6 @@ def _saved_view(studies: list[Study]) -> str:
 
 def _telling_length(names: list[str]) -> int:
     """How many of their first characters tell all the names apart, with the rest of that word."""
-    alike = (len(os.path.commonprefix(pair)) for pair in itertools.pairwise(sorted(names)))
+    pairs = (zip(a, b, strict=False) for a, b in itertools.pairwise(sorted(names)))
+    alike = (next((i for i, (x, y) in enumerate(pair) if x != y), 0) for pair in pairs)
     return max(alike, default=0) + 6

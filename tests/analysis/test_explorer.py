@@ -118,7 +118,7 @@ def test_a_link_opens_exactly_its_pairs_and_back_returns_to_the_place(report, st
         link.scroll_into_view_if_needed()
         place = page.evaluate("scrollY")
         link.click()
-        own = effects.query("axis == @axis")
+        own = effects[effects.axis == axis]
         ends = next(trace for trace in report.traces("grid") if "meta" in trace)["meta"]
         assert sorted(zip(ends[::3], ends[1::3], strict=True)) == sorted(
             zip(own.baseline, own.condition, strict=True)

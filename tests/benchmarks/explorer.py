@@ -81,6 +81,4 @@ if __name__ == "__main__":
         ):
             print(store.name)
             for view in views:
-                measure(
-                    browser, store, view, changes.get(view, by_example)
-                )
+                measure(browser, store, view, changes.get(view, by_example))

@@ -33,9 +33,9 @@ from pcbias._mlflow.live import update_mlflow
 from pcbias._mlflow.run_contents import run_names
 from pcbias._mlflow.sync import sync
 from pcbias._mlflow.writes import ClientWrites, SqlWrites
-from pcbias.analysis._tables.study import find_studies
 from pcbias._store.store import Store
 from pcbias.analysis._report.folder import write_report
+from pcbias.analysis._tables.study import find_studies
 
 NAME = "whiten=zca lr=0.02 on digits (1,438 of 8×8)"
 ONE = {"width": 16, "whiten": "zca", "lr": 0.02, "epochs": 4}

@@ -25,6 +25,7 @@ class Report:
     def __init__(self, browser, store, width=1280):
         self.folder, self.errors, self.requests = (store / "report").as_uri(), [], []
         self.page = page = browser.new_page(viewport={"width": width, "height": 900})
+        page.set_default_timeout(90_000)  # The tests share the processor.
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("console", lambda m: m.type == "error" and self.errors.append(m.text))
         page.on("dialog", lambda dialog: self.errors.append(dialog.message) or dialog.dismiss())

@@ -36,8 +36,13 @@ def twins_of(plan: Plan) -> dict[str, PlannedEnsemble]:
 
 
 def only_twins(plan: Plan) -> Plan:
-    wanted = {twin.id for twin in twins_of(plan).values()}
-    return plan.without({each.id for each in plan.ensembles} - wanted)
+    twins = twins_of(plan)
+    first = plan.without({each.id for each in plan.ensembles} - {t.id for t in twins.values()})
+    waiting = (each.condition for each in plan.ensembles if each.id in twins)
+    if all(c[f"{c.sampler}.by"] != "discriminability" for c in waiting):
+        return first
+    asked = {dataclasses.replace(s, neighbours=True): own for s, own in first.asked.items()}
+    return dataclasses.replace(first, asked=asked)
 
 
 def with_own_scores(plan: Plan, store: Store, inventory: Inventory) -> Plan:

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from helpers import call, images, quickly, read, save
-from pcbias import Grid, Results, Sweep
+from pcbias import Grid, Results, Sweep, prune
 from pcbias._data import loading, spectrum
 from pcbias._data.prepare import Preparer
 from pcbias._run.prepare import prepare
@@ -118,3 +118,13 @@ def test_conditions_with_equal_inputs_share_their_arrays(tmp_path):
     ids, arrays = zip(*((id, data.x_train) for id, data in work.arrays()), strict=True)
     assert list(ids) == [each.id for each in work.ensembles]
     assert arrays[0] is arrays[1] and arrays[2] is arrays[3] and arrays[1] is not arrays[2]
+
+
+def test_pruning_by_its_own_discriminability_asks_for_the_neighbours(tmp_path, monkeypatch):
+    monkeypatch.setattr("pcbias._run.prepare._QUICK_SEARCH", 0)
+    samplers = [None, prune(by="discriminability", drop="low", share=0.5)]
+    sweep = Sweep("s", quick=Grid(width=4, epochs=1, members=4, sampler=samplers))
+    scores = quickly(sweep, tmp_path, subsample=300).table("example_scores", split="train")
+    pruned = scores[scores.sampler == "prune"]
+    by_fate = pruned.groupby(pruned.accessibility.isna()).discriminability.mean()
+    assert by_fate[True] < by_fate[False]

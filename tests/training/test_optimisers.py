@@ -68,7 +68,6 @@ def noisy(network, lr):
         (by_layer, {"model": "linear", "schedule": "cosine", "warmup": 2}),
         (noisy, {"model": "linear", "depth": 3}),
     ],
-    ids=repr,
 )
 def test_it_equals_a_plain_loop_and_resumes_exactly(part, settings):
     c = condition(optimizer=part, **settings)
@@ -116,7 +115,7 @@ def test_muon_is_torchs(model):
     assert torch.equal(final_logits(resumed(c, data, members), data), found)
 
 
-@pytest.mark.parametrize(("part", "members"), [("muon", [0, 1]), (by_layer, [1])], ids=repr)
+@pytest.mark.parametrize(("part", "members"), [("muon", [0, 1]), (by_layer, [1])])
 def test_on_a_card(part, members):
     c = condition(optimizer=part, model="mlp", bias=True)
     data = noise(c, shape=(1, 3, 3))

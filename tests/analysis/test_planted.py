@@ -1,11 +1,12 @@
 """Every experiment's `assess`, on stores with its paper's claims planted, absent and reversed.
 
-An experiment NAME has a planter, `NAME(planted, world)`, in planted_theory or planted_learning.
+An experiment NAME has a planter, `NAME(planted, world)`, in one of `PLANTERS`.
 """
 
 import numpy as np
 import pytest
 
+import planted_interventions
 import planted_learning
 import planted_theory
 from pcbias._store.schemas import SPLITS
@@ -15,11 +16,13 @@ from pcbias.analysis._tables.study import find_studies
 from planted_truth import World
 from planting import Planted
 
+PLANTERS = planted_theory, planted_learning, planted_interventions
+
 
 @pytest.mark.parametrize("world", World, ids=lambda world: world.name.lower())
 @pytest.mark.parametrize("name", [name for name in built_in_names() if find(name).claims])
 def test_every_claim_gets_the_planted_verdict_and_size(name, world, tmp_path):
-    plant = getattr(planted_theory, name, None) or getattr(planted_learning, name)
+    plant = next(getattr(module, name) for module in PLANTERS if hasattr(module, name))
     planted = Planted(tmp_path, name)
     expected = {(e.claim, e.part, *sorted(e.conditions)): e for e in plant(planted, world)}
     rows = planted.claims()

@@ -1,6 +1,5 @@
 """MLflow as a view of the store."""
 
-import base64
 import contextlib
 import math
 import os
@@ -28,7 +27,7 @@ from helpers import (
     snapshot,
     wait_until,
 )
-from mlflow_runs import client, runs
+from mlflow_runs import client, png_in, runs
 from pcbias._mlflow.live import update_mlflow
 from pcbias._mlflow.run_contents import run_names
 from pcbias._mlflow.sync import sync
@@ -50,10 +49,6 @@ def assert_current(where, store, run):
     assert [m.value for m in history] == pytest.approx(list(curves.groupby("epoch").loss.mean()))
     loc = read(store, "report/loc.parquet").query("condition == @id and split == 'train'")
     assert run.data.metrics["loc"] == pytest.approx(loc.r.item())
-
-
-def png_in(svg):
-    return base64.b64decode(re.search(b'base64,(.*?)"', svg)[1])
 
 
 def grow(path, name, members):

@@ -26,7 +26,7 @@ from helpers import (
     sets,
     snapshot,
 )
-from mlflow_runs import client, runs, ui
+from mlflow_runs import client, png_in, runs, ui
 from pcbias import Data, Grid, Results, Sweep, experiment, measurement, transform
 from pcbias._mlflow.backend import Backend
 from pcbias._mlflow.sync import sync
@@ -209,12 +209,12 @@ def test_every_command_works_on_s3(aws, tmp_path, capsys, monkeypatch):
         (run,) = runs(address).values()
         client(address).set_tag(run.info.run_id, "note", "mine")
         shown = re.search(r'src="([^"]*)"', run.data.tags["mlflow.note.content"])[1]
-        assert urllib.request.urlopen(f"{address}/{shown}").read() == b"PNG"
+        assert png_in(urllib.request.urlopen(f"{address}/{shown}").read()) == b"PNG"
 
     shutil.rmtree(tmp_path / "cache")  # As on a new machine, which gets the notes and the figures.
     sync(store := Store(uri))
     (run,) = runs(Backend.of(store).uri).values()
-    assert run.data.tags["note"] == "mine" and list(store.mlflow_folder().rglob("*-loc.png"))
+    assert run.data.tags["note"] == "mine" and list(store.mlflow_folder().rglob("*-loc.svg"))
 
     s3 = boto3.client("s3")
     key = s3.list_objects_v2(Bucket="lab", Prefix="a study/predictions/")["Contents"][-1]["Key"]

@@ -1,6 +1,8 @@
 """Reads MLflow back, and runs its server."""
 
+import base64
 import contextlib
+import re
 import subprocess
 
 from mlflow import MlflowClient
@@ -34,3 +36,7 @@ def ui(store):
         finally:
             process.terminate()
     assert not answers(port)
+
+
+def png_in(svg):
+    return base64.b64decode(re.search(b'base64,(.*?)"', svg)[1])

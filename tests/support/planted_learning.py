@@ -17,6 +17,15 @@ def _scores(rng, ease, members=MEMBERS, noise=0.015):
     return np.round(scores.clip(0, 1) * EPOCHS) / EPOCHS
 
 
+def copying(rng, ease, shared, members):
+    """Early answers, each of which is the common one with probability `shared`. κ is its square."""
+    own = rng.random((members, 1, len(ease)))
+    copied = rng.random(own.shape) < shared
+    accuracy = np.linspace(0.45, 0.9, 46)[:, None]
+    correct = np.where(copied, ease.argsort() / len(ease), own) < accuracy
+    return {"early_predictions": {"epoch": 0, "step": np.arange(1, 47), "correct": correct}}
+
+
 def peaked(fall):
     """Accuracy from epoch 1 that peaks early and then falls this far, or else keeps rising."""
     peak = 5 if fall else EPOCHS - 1
@@ -86,12 +95,7 @@ def whitening(planted, world):
         return true_loc(functools.partial(draw, shared), networks, fastest, planted.rng, 30)
 
     def ensemble(shared, **settings):
-        """Early on, an answer is the common one with probability `shared`. κ is its square."""
-        own = planted.rng.random((members, 1, EXAMPLES))
-        copied = planted.rng.random(own.shape) < shared
-        accuracy = np.linspace(0.45, 0.9, 46)[:, None]
-        correct = np.where(copied, ease.argsort() / EXAMPLES, own) < accuracy
-        early = {"early_predictions": {"epoch": 0, "step": np.arange(1, 47), "correct": correct}}
+        early = copying(planted.rng, ease, shared, members)
         return planted.ensemble(draw(shared, members, planted.rng), **settings, measured=early)
 
     for claim, part, weak, settings in (

@@ -80,6 +80,7 @@ class Planted:
         measured=None,
         amplified_variance=None,
         members=MEMBERS,
+        parameters=None,
         **settings,
     ):
         """Store a condition's classifiers, and return its id.
@@ -92,7 +93,7 @@ class Planted:
         curves = [each for each in (train, test, train_loss) if each is not None]
         members = next((len(a) for a in (accessibility, *curves) if a is not None), members)
         epochs = curves[0].shape[1] - 1 if curves else EPOCHS
-        condition = Condition.of(**{"epochs": epochs} | settings)
+        condition = Condition.of(parameters or {}, **{"epochs": epochs} | settings)
         id, epochs = condition.identity(self.data.id), condition.epochs
         if train is None and accessibility is not None:
             on_train = self._with_accessibility(accessibility, epochs)

@@ -214,7 +214,9 @@ def test_every_command_works_on_s3(aws, tmp_path, capsys, monkeypatch):
     shutil.rmtree(tmp_path / "cache")  # As on a new machine, which gets the notes and the figures.
     sync(store := Store(uri))
     (run,) = runs(Backend.of(store).uri).values()
-    assert run.data.tags["note"] == "mine" and list(store.mlflow_folder().rglob("*-loc.svg"))
+    assert run.data.tags["note"] == "mine" and list(
+        store.mlflow_folder().rglob("*-consistency.svg")
+    )
 
     s3 = boto3.client("s3")
     key = s3.list_objects_v2(Bucket="lab", Prefix="a study/predictions/")["Contents"][-1]["Key"]

@@ -71,8 +71,11 @@ head_start_ray_commands:
   - *pin
   # With no URL, Ray can't report that its statistics are off.
   - >-
-    ulimit -n 65536; RAY_USAGE_STATS_REPORT_URL= ray start --head --port=6379 --object-manager-port=8076
+    ulimit -n 65536; RAY_free_objects_period_milliseconds=100
+    RAY_USAGE_STATS_REPORT_URL= ray start --head --port=6379 --object-manager-port=8076
     --disable-usage-stats --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n 65536; ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats
+  - >-
+    ulimit -n 65536; RAY_free_objects_period_milliseconds=100
+    ray start --address=$RAY_HEAD_IP:6379 --object-manager-port=8076 --disable-usage-stats

@@ -38,9 +38,10 @@ head_start_ray_commands:
   # The newer autoscaler never starts the workers of this provider. With no URL, Ray can't report
   # that its statistics are off.
   - >-
+    RAY_free_objects_period_milliseconds=100
     RAY_enable_autoscaler_v2=0 RAY_USAGE_STATS_REPORT_URL= ray start --head --port=6379
     --disable-usage-stats --dashboard-host=127.0.0.1 --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ray stop
   - *private
-  - ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - RAY_free_objects_period_milliseconds=100 ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats

@@ -142,7 +142,8 @@ print(peak)
 def test_forty_variants_of_the_inputs_take_at_most_twice_the_shared_memory_of_four(host):
     rows = np.random.default_rng(0).normal(size=(5000, 300))
     np.savez(host.home / "rows.npz", x_train=rows, y_train=np.arange(5000) % 2)
-    host.run(f"{HEAD.replace('200000000', '1000000000')} --num-cpus=2 > log 2>&1")
+    prompt = "RAY_free_objects_period_milliseconds=100"  # As on every Ray that pcbias starts.
+    host.run(f"{prompt} {HEAD.replace('200000000', '1000000000')} --num-cpus=2 > log 2>&1")
     (host.home / "shared.py").write_text(SHARED)
     few, many = (float(host.run(f"python shared.py {n}").split()[-1]) for n in (4, 40))
     print(f"Shared memory: {few / 1e6:.0f} MB for 4 variants, and {many / 1e6:.0f} MB for 40")

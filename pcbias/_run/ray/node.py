@@ -115,6 +115,8 @@ def _object_store_memory() -> int | None:
 def _environment(folder: Path) -> dict[str, str]:
     # `scratch_folder` finds processes by their TMPDIR, which Ray's process titles would overwrite.
     environment = {"TMPDIR": str(folder), "SPT_NOENV": "1"}
+    # Ray would free finished inputs only once a second, and short blocks' inputs would pile up.
+    environment["RAY_free_objects_period_milliseconds"] = "100"
     if _object_store_memory():  # Ray would kill our workers for the memory that other jobs use.
         environment["RAY_memory_monitor_refresh_ms"] = "0"
     return environment

@@ -49,6 +49,9 @@ class Trial(tune.Trainable):
     def step(self) -> dict[str, Any]:
         worker = f"process {os.getpid()} on {platform.node()}"
         message = dataclasses.replace(self._next_message(), worker=worker)
+        if message.last:
+            self._messages = iter(())
+            _release_inputs()
         return {"done": message.last, "message": message}
 
     def _next_message(self) -> Message:
@@ -75,7 +78,6 @@ def _train(job: Job) -> Iterator[Message]:
             "Run the same command to go on with the new code."
         )
     device = _device(job.block)  # First, so that torch loads while the data are prepared.
-    _release_last_inputs()
     block, ensemble = job.block, job.block.ensemble
     data = from_shelf(job.shelf, ensemble.id) if ensemble.data else None
     if ensemble.data and data is None:
@@ -89,8 +91,8 @@ def _train(job: Job) -> Iterator[Message]:
         yield message
 
 
-def _release_last_inputs() -> None:
-    """The last block's objects refer to each other, and they pin its inputs in shared memory."""
+def _release_inputs() -> None:
+    """A finished block's objects refer to each other, and they pin its inputs in shared memory."""
     gc.collect()
     if not gc.get_freeze_count():  # So that later collections skip the libraries' objects.
         gc.freeze()

@@ -15,7 +15,7 @@ from pcbias.analysis._figures.style import GREEN, PURPLE, RAW, WHITENED
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.consistency import SLIGHT, Curve, Span, shared_span, weighted_sum
 from pcbias.analysis._stats.interval import UNDEFINED, Interval
-from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble, kappa_curves
 
 Arms = dict[str, list[StoredEnsemble]]  # Each optimiser's ensembles, one for each rate.
 _WHITE = "sgd, whitened"
@@ -79,9 +79,11 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture | Table]:
                 ensembles = [each for name in names for each in arms[name]]
                 one_rate = min(len(arms[name]) for name in names) < 2
                 doubt = "Each optimiser needs two rates, since a rate can change κ." * one_rate
-                yield claim.judge(ensembles, *(_curves(arms[name]) for name in names), doubt=doubt)
+                yield claim.judge(
+                    ensembles, *(kappa_curves(arms[name]) for name in names), doubt=doubt
+                )
         everything = [each for own in arms.values() for each in own]
-        span = shared_span(*_curves(everything))
+        span = shared_span(*kappa_curves(everything))
         caption = "κ is a mean over the training accuracies that all these conditions reach."
         yield Table("by_optimiser", caption, [_row(each, span) for each in everything])
         caption = "Error consistency at equal accuracy. The lower rate is dashed."
@@ -100,12 +102,8 @@ def _groups(evidence: Evidence) -> list[Arms]:
     return [arms for arms in found if any({*names} <= arms.keys() for names in _RULES)]
 
 
-def _curves(ensembles: Sequence[StoredEnsemble]) -> list[Curve]:
-    return [curve for each in ensembles if (curve := each.summary.consistency)]
-
-
 def _row(ensemble: StoredEnsemble, span: Span | None) -> dict[str, object]:
-    (curve,), c = _curves([ensemble]), ensemble.condition
+    (curve,), c = kappa_curves([ensemble]), ensemble.condition
     return {
         "optimizer": c.optimizer,
         "whiten": c.whiten,
@@ -121,7 +119,7 @@ def _row(ensemble: StoredEnsemble, span: Span | None) -> dict[str, object]:
 def _draw(arms: Arms) -> Figure:
     figure, (ax,) = plots.grid(1, size=(6, 3.2))
     for arm, ensembles in arms.items():
-        for each, curve in zip(ensembles, _curves(ensembles), strict=True):
+        for each, curve in zip(ensembles, kappa_curves(ensembles), strict=True):
             label, dashes = (
                 f"{arm}, lr={each.condition.lr:g}",
                 "--" if each is ensembles[0] else "-",

@@ -16,7 +16,7 @@ from pcbias.analysis._figures.style import GREEN, INK, PURPLE
 from pcbias.analysis._script import main
 from pcbias.analysis._stats.consistency import SLIGHT, Curve, Span, shared_span
 from pcbias.analysis._stats.interval import UNDEFINED, Interval
-from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble
+from pcbias.analysis._tables.evidence import Evidence, StoredEnsemble, kappa_curves
 
 Cells = dict[tuple[float, str], list[StoredEnsemble]]  # By init_scale and vary: one for each seed.
 _SHARING = {"all": ("nothing", INK), "init": ("the batches", GREEN), "order": ("the start", PURPLE)}
@@ -71,9 +71,9 @@ def assess(evidence: Evidence) -> Iterator[Result | Picture | Table]:
             few = min(len(before), len(after)) < _FEWEST_SEEDS
             doubt = f"Its interval is over seeds, so it needs {_FEWEST_SEEDS} values of seed." * few
             yield claim.judge(
-                before + after, _curves(before), _curves(after), part=part, doubt=doubt
+                before + after, kappa_curves(before), kappa_curves(after), part=part, doubt=doubt
             )
-        span = shared_span(*_curves(everything))
+        span = shared_span(*kappa_curves(everything))
         caption = "κ is a mean over the accuracies that all reach. The intervals are over seeds."
         yield Table("by_source", caption, [_row(own, span) for own in cells.values()])
         caption = "Error consistency of networks that share a start or batches. A line is a seed."
@@ -90,16 +90,12 @@ def _groups(evidence: Evidence) -> list[Cells]:
     return [dict(sorted(cells.items())) for cells in groups.values()]
 
 
-def _curves(ensembles: Sequence[StoredEnsemble]) -> list[Curve]:
-    return [curve for each in ensembles if (curve := each.summary.consistency)]
-
-
 def _row(ensembles: list[StoredEnsemble], span: Span | None) -> dict[str, object]:
     c = ensembles[0].condition
     return {
         **{key: c[key] for key in ("lr", "init_scale", "vary")},
         "seeds": len(ensembles),
-        "kappa": Interval.mean(_levels(_curves(ensembles), span)) if span else UNDEFINED,
+        "kappa": Interval.mean(_levels(kappa_curves(ensembles), span)) if span else UNDEFINED,
         "accuracy_from": span and span[0],
         "accuracy_to": span and span[1],
         "test_accuracy": Interval.mean(
@@ -113,7 +109,7 @@ def _draw(cells: Cells, scales: list[float]) -> Figure:
     lines = {}
     for (scale, vary), ensembles in cells.items():
         ax, (shared, colour) = axes[scales.index(scale)], _SHARING[vary]
-        for curve in _curves(ensembles):
+        for curve in kappa_curves(ensembles):
             plots.kappa_curve(ax, curve, color=colour, linewidth=0.9)
         lines[f"sharing {shared}"] = ax.lines[-1]
         ax.set_title(f"init_scale={scale:g}")

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -21,6 +21,7 @@ from pcbias._store.datasets import is_filled
 from pcbias._store.inventory import Inventory
 from pcbias._store.schemas import SPLITS, stacked, to_array
 from pcbias._store.store import Store
+from pcbias.analysis._stats.consistency import Curve
 from pcbias.analysis._stats.health import is_unstable
 from pcbias.analysis._stats.interval import Interval
 from pcbias.analysis._stats.loc import loc_of
@@ -298,3 +299,8 @@ def once(compute: Callable[[Evidence], T]) -> Callable[[Evidence], T]:
         return evidence._computed[compute]
 
     return kept
+
+
+def kappa_curves(ensembles: Iterable[StoredEnsemble]) -> list[Curve]:
+    """Of those that have one, which takes two members."""
+    return [curve for each in ensembles if (curve := each.summary.consistency)]

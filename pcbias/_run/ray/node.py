@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import secrets
-import site
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -15,6 +14,7 @@ from unittest.mock import patch
 import ray
 from ray._common.utils import get_system_memory
 from ray._private import ray_constants, services, utils
+from ray._private.node import Node
 
 from pcbias._base import cpus
 from pcbias._base.errors import Error, first_line
@@ -33,7 +33,7 @@ def head(gpus: int, ip: str | None = None) -> Iterator[str]:
 
     def start(folder: Path, cleanup: contextlib.ExitStack) -> None:
         cleanup.callback(ray.shutdown)
-        with signals_left_alone(), _own_environment(folder):
+        with signals_left_alone(), _own_environment(folder), _bare(joinable=ip is not None):
             ray.init(
                 "local",
                 num_cpus=cpus.allowed(),
@@ -128,11 +128,17 @@ def _own_environment(folder: Path) -> contextlib.AbstractContextManager[object]:
 
     def start_process(command: list[str], kind: str, **options: Any) -> Any:
         updates = (options.pop("env_updates", None) or {}) | _environment(folder)
-        if kind == ray_constants.PROCESS_TYPE_DASHBOARD:
-            # It probes the clouds' metadata addresses unless its home has this file. No flag stops
-            # that. The workers keep the user's home, with its caches and credentials.
-            (folder / "ray_bootstrap_config.yaml").write_text("{}")
-            updates |= {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
         return start(command, kind, env_updates=updates, **options)
 
     return patch.object(services, "start_ray_process", start_process)
+
+
+def _bare(joinable: bool) -> contextlib.AbstractContextManager[object]:
+    """Leaves out the processes that a sweep doesn't use, each of which takes a second or more.
+
+    The API server would also probe the clouds' metadata addresses, even with no dashboard. The
+    monitor serves only `ray status`, so it is kept for a cluster that others can join.
+    """
+    unused = ["start_api_server", "start_log_monitor"] + ["start_monitor"] * (not joinable)
+    nothing: dict[str, Any] = dict.fromkeys(unused, lambda *_, **__: None)
+    return patch.multiple(Node, **nothing)

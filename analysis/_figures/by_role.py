@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 
 from pcbias._base.errors import InputError
@@ -108,6 +110,7 @@ def _curves(
     thin = facets.crowded
     for ax, lines in facets.panels():
         ax.axhline(0, color=GREY, lw=0.6)
+        bands, shades = [], []
         for (each,) in lines:
             style = facets.style([each])
             style.update(lw=0.7 if thin else 1.3, markevery=_LAST)
@@ -122,10 +125,12 @@ def _curves(
             at, (kappa, low, high) = _along(trained[each.id], x)
             alpha = _FADED if each.caveat else 0.8 if thin else 1
             ax.plot(at, kappa, **style, alpha=alpha, label=each.id, ms=5.5, mec="white", mew=0.5)
-            shade = (0.1 if thin else 0.2) * alpha
-            ax.fill_between(at, low, high, color=style["color"], alpha=shade, lw=0)
+            corners = np.array([[*at, *at[::-1]], [*low, *high[::-1]]]).T
+            bands.append(corners[np.isfinite(corners[:, 1])])
+            shades.append(to_rgba(style["color"], (0.1 if thin else 0.2) * alpha))
             if each.caveat:
                 ax.plot(at[-1:], kappa[-1:], **_CROSS)
+        ax.add_collection(PolyCollection(bands, facecolors=shades, lw=0))
     for ax in facets.axes if x != "accuracy" else ():
         plots.log_scale(ax, "x")
 

@@ -11,6 +11,7 @@ from unittest.mock import patch
 import matplotlib
 import pyarrow as pa
 from fontTools import subset
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
@@ -113,18 +114,26 @@ def _without_layout_tables() -> contextlib.AbstractContextManager[object]:
     return patch.object(subset, "load_font", load_bare)
 
 
+def _lay_out(figure: Figure, dpi: int) -> None:
+    """Once, for every format. With a layout engine, `savefig` would draw each of them twice."""
+    if engine := figure.get_layout_engine():
+        FigureCanvasAgg(figure)
+        figure.set_dpi(dpi)
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+
+
 def render(
     draw: Any, dpi: int = DPI, pdf: bool = True, data: Callable[[], pa.Table] | None = None
 ) -> dict[str, bytes]:
     """A figure's files by suffix, with a CSV beside the PDF. One figure gives the same bytes."""
     files = {}
     with styled(), _without_layout_tables():
-        figure = figure_from(draw)
+        _lay_out(figure := figure_from(draw), dpi)
         for suffix in ("png", "pdf") if pdf else ("png",):
             buffer = io.BytesIO()
             metadata = {"CreationDate": None} if suffix == "pdf" else None
             figure.savefig(buffer, format=suffix, dpi=dpi, metadata=metadata)
-            figure.set_layout_engine("none")  # The first pass has placed everything.
             files[suffix] = buffer.getvalue()
         if pdf:
             files["csv"] = as_csv(data() if data else drawn(figure))

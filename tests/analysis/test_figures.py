@@ -48,11 +48,11 @@ def test_each_condition_is_its_own_curve_in_its_panel_colour_and_marker(results)
     for ax, lr in zip(figure.axes, MAIN["lr"], strict=True):
         table, drawn = results.table("consistency", **MAIN | {"lr": lr}), lines(ax)
         assert drawn.keys() == set(table.condition)
-        for (id, line), band in zip(drawn.items(), ax.collections, strict=True):
+        (bands,) = ax.collections
+        for (id, line), band in zip(drawn.items(), bands.get_paths(), strict=True):
             rows = rising(table[table.condition == id])
             np.testing.assert_allclose(line.get_xydata(), rows[["accuracy", "kappa"]])
-            ends = band.get_paths()[0].vertices[:, 1]
-            assert set(ends) == {*rows.kappa_low, *rows.kappa_high}
+            assert set(band.vertices[:, 1]) == {*rows.kappa_low, *rows.kappa_high}
             assert line.get_color() == (RAW if rows.whiten.iloc[0] == "none" else WHITENED)
             assert line.get_marker() == "os"[rows.depth.iloc[0] - 1]
 

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import html
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -143,13 +142,10 @@ class Results:
                 f"transform takes a function under @pcbias.transform, not {transform!r}."
             )
         found = self._with_code(selection.condition(condition), "transform", transform)
-        row, given = (
-            selection.rows[condition],
-            data if isinstance(data, Data | None) else Data(data),
-        )
-        return stored_inputs(
-            self._store, row, found, split, given or self._data.get(row["data_id"])
-        )
+        row = selection.rows[condition]
+        data = data if isinstance(data, Data | None) else Data(data)
+        data = data or self._data.get(row["data_id"])
+        return stored_inputs(self._store, row, found, split, data, transform)
 
     def __repr__(self) -> str:
         selection = self._selection()
@@ -212,13 +208,6 @@ class Results:
                 f"Give its function, as in {method}(..., {kind}={name})."
             )
         code = capture(given.function, given.version) if given else self._code.get(label, label)
-        if kind == "transform" and code != label:  # Stored weights show if a network fits them.
-            warnings.warn(
-                f"This condition trained on {label}, and that function is {code}. Unless it "
-                "reads files, which its hash omits here, these aren't the inputs that its "
-                "networks took.",
-                stacklevel=3,
-            )
         # The label stays the stored one, since the member's seeds come from it.
         loaded = UserCode(label)
         loaded.pickled = getattr(code, "pickled", None)

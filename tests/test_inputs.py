@@ -48,7 +48,7 @@ def test_a_stored_member_gives_its_stored_answers(tmp_path, monkeypatch):
 
     with pytest.raises(pcbias.InputError, match=r"inputs\(\.\.\., transform=squashed\)"):
         opened.inputs(changed, "train")
-    with pytest.warns(UserWarning, match="aren't the inputs that its networks took"):
+    with pytest.raises(pcbias.InputError, match="its code or a file that it reads is different"):
         opened.inputs(changed, "train", transform=pcbias.transform(lambda train: np.sin))
     save(tmp_path / "toy.npz", images(seed=1))
     with pytest.raises(pcbias.InputError, match="or it has changed since"):
@@ -56,3 +56,26 @@ def test_a_stored_member_gives_its_stored_answers(tmp_path, monkeypatch):
     (tmp_path / "toy.npz").unlink()
     with pytest.raises(pcbias.InputError, match="isn't where its runs read it"):
         opened.inputs(plain, "train")
+
+
+@pcbias.transform
+def masked(train, *, file="a.npy"):
+    mask = np.load(file)
+    return lambda x: x * mask
+
+
+def test_a_transform_is_known_by_the_files_that_it_reads(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save("toy.npz", images())
+    np.save("a.npy", 2)
+    np.save("b.npy", 3)
+    transforms = [None, masked(file=["a.npy", "b.npy"])]
+    grid = pcbias.Grid(dataset="toy.npz", transform=transforms, width=2, epochs=1, members=1)
+    raw, doubled, _ = quickly(pcbias.Sweep("s", quick=grid), "store").table("conditions").condition
+
+    results = pcbias.Results("store")
+    x, _ = results.inputs(doubled, transform=masked)
+    np.testing.assert_array_equal(x, 2 * results.inputs(raw)[0])
+    np.save("a.npy", 5)
+    with pytest.raises(pcbias.InputError, match="a file that it reads is different"):
+        results.inputs(doubled, transform=masked)

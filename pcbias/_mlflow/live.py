@@ -28,8 +28,7 @@ class LiveTracking:
     def __init__(self, location: str, wanted: bool, warn: Warn) -> None:
         self.token, self._warn = secrets.token_hex(8), warn
         self.wanted = wanted and _is_installed()
-        # Copied now: Ray starts under another HOME, and MLflow's credentials may be in the user's.
-        self._location, self._environment = location, dict(os.environ)
+        self._location = location
         self._process: subprocess.Popen[str] | None = None
 
     def start_early(self) -> None:
@@ -49,7 +48,7 @@ class LiveTracking:
         with contextlib.suppress(OSError):
             self._process = subprocess.Popen(
                 [sys.executable, "-m", "pcbias._mlflow", self._location, self.token],
-                env=self._environment | switches,
+                env=os.environ | switches,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,

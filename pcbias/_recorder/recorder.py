@@ -41,6 +41,7 @@ from pcbias._recorder.model import (
 )
 from pcbias._recorder.split import Split, is_distributed
 from pcbias._recorder.undo import Undo
+from pcbias._store.adding_data import add_dataset
 from pcbias._store.conditions import condition_row
 from pcbias._store.runs import RunLog
 from pcbias._store.schemas import BlockResults
@@ -236,8 +237,7 @@ class Recorder:
                 f"Member {self._member} of this run is in {store.location} already. "
                 "Give another member, or another name or config if the training has changed."
             )
-        store.add_dataset(preparer := Preparer(dataset))
-        store.score_examples(preparer)
+        add_dataset(store, Preparer(dataset))
         row = condition_row(condition, dataset.name, dataset.id)
         store.add("conditions", self._id, lambda: row)
         # Members may be numbered by their seeds, so the sweep asks for no particular count.

@@ -20,6 +20,7 @@ from pcbias._data.prepare import Apply, Preparer, preparation_order
 from pcbias._data.spectrum import Spectrum, stored_name
 from pcbias._run.ensemble import PlannedEnsemble, Source
 from pcbias._run.plan import Plan
+from pcbias._store.adding_data import add_examples, add_scores, add_spectra
 from pcbias._store.conditions import condition_row
 from pcbias._store.datasets import png
 from pcbias._store.schemas import build
@@ -89,13 +90,13 @@ class Describer:
         """
         for group in self._preparers.groups(plan.ensembles):
             if group.preparer:
-                self._store.add_spectra(group.preparer, self._apply(group))
+                add_spectra(self._store, group.preparer, self._apply(group))
                 self.stored |= {group.source, Source(group.source.data_id, BY_CHANNEL)}
                 doubtful = [(e, plan.describe(e)) for e in group.ensembles if e.condition.along_pcs]
                 apply = self._apply(group, transforms=True)
                 self.ruled_out |= apply(_obstacles, doubtful) if doubtful else {}
                 self.decomposed.add(group.source)
-                self._store.add_examples(group.preparer, self._apply(group))
+                add_examples(self._store, group.preparer, self._apply(group))
         if self.ruled_out:
             why, remedy = next(iter(self.ruled_out.values()))
             if len(self.ruled_out) == len(plan.ensembles):
@@ -138,7 +139,7 @@ class Describer:
         for data_id in {each.data_id: None for each in plan.ensembles if each.data}:
             preparer = self._preparers.of(source := Source(data_id, BY_CHANNEL))
             apply = self._apply(Group(source, preparer, []))
-            self._store.score_examples(preparer, neighbours(data_id), apply)
+            add_scores(self._store, preparer, apply, neighbours(data_id))
 
     def _apply(self, group: Group, transforms: bool = False) -> Apply:
         assert group.preparer

@@ -14,7 +14,6 @@ import pyarrow as pa
 from pcbias._base.errors import Error, InputError
 from pcbias._conditions.condition import digest
 from pcbias._conditions.user_code.code import short_name
-from pcbias._data.prepare import Apply, Preparer
 from pcbias._data.spectrum import Spectrum
 from pcbias._store import (
     checkpoints,
@@ -26,7 +25,6 @@ from pcbias._store import (
     parquet,
     running,
 )
-from pcbias._store.cache import cached
 from pcbias._store.check import check_conditions, check_store
 from pcbias._store.commit import (
     FILE_NAME,
@@ -298,38 +296,6 @@ class Store:
     def datasets(self) -> dict[str, Row]:
         return {row["data_id"]: row for row in self._rows("datasets")}
 
-    def add_dataset(self, preparer: Preparer) -> None:
-        self.add_spectra(preparer, preparer.apply)
-        self.add_examples(preparer, preparer.apply)
-
-    def add_spectra(self, preparer: Preparer, apply: Apply) -> None:
-        """Decompose a dataset once, so that members trained at any time share one basis."""
-        id = preparer.dataset.id
-        lacking = [b for b in datasets.bases_of(preparer.rule) if not self.has_spectrum(id, b)]
-        files = cached(id, lacking, functools.partial(apply, datasets.spectrum_files))
-        for basis, content in files.items():
-            self.add("spectra", spectrum_id(id, basis), content)
-
-    def add_examples(self, preparer: Preparer, apply: Apply) -> None:
-        """Store a dataset's description and examples. If they are there, update their names."""
-        dataset, id = preparer.dataset, preparer.dataset.id
-        self.add("datasets", id, row := datasets.dataset_table(dataset))
-        if self.table("datasets", id)["names"] != row["names"]:
-            with self.files.locked():
-                if self.has("examples", id):
-                    self.update_examples(id, datasets.as_columns(datasets.names_of(dataset)))
-                self.replace("datasets", id, row)
-        if dataset.texts:
-            self.add("texts", id, lambda: datasets.texts_table(dataset))
-        if dataset.groups is not None and list(dataset.groups) != self.groups(id):
-            self.replace("groups", id, datasets.by_example("groups", dataset, group=dataset.groups))
-        if draw := dataset.draw:
-            row = from_rows(
-                "draws", [{"data_id": id, "pool": draw.pool, "subsample_seed": draw.seed}]
-            )
-            self.add("draws", id, row)
-        self.add("examples", id, lambda: apply(datasets.examples_file))
-
     def groups(self, data_id: str) -> list[str | None] | None:
         """Each example's latest group, with the training split first. None if it has none."""
         stored = self.has("groups", data_id)
@@ -354,16 +320,6 @@ class Store:
     def has_scores(self, data_id: str, group: Sequence[str]) -> bool:
         """Whether a group of the columns of `examples` has been computed."""
         return datasets.is_filled(self.table("examples", data_id, list(group[:1]))[0])
-
-    def score_examples(
-        self, preparer: Preparer, neighbours: bool = True, apply: Apply | None = None
-    ) -> None:
-        """Fill in the scores that come from the data alone, under the default standardisation."""
-        id, compute = preparer.dataset.id, apply or preparer.apply
-        for group in (datasets.CRITICAL, datasets.NEIGHBOURLY)[: 1 + neighbours]:
-            if not self.has_scores(id, group):
-                files = cached(id, group[:1], functools.partial(compute, datasets.score_files))
-                self.update_examples(id, parquet.decode(files[group[0]]))
 
     def update_examples(self, data_id: str, columns: pa.Table) -> None:
         with self.files.locked():

@@ -2,7 +2,7 @@
 
 python tests/benchmarks/answer.py small            # `run scores`, against `import torch`.
 python tests/benchmarks/answer.py grid DATASET     # 32 conditions, against a plain loop.
-python tests/benchmarks/answer.py head DATASET N   # The head's own work, on N long conditions.
+python tests/benchmarks/answer.py head DATASET     # The head's own work, on the full grid.
 """
 
 import itertools
@@ -17,28 +17,41 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
 SHAPES = {"depth": [2, 4], "width": [32, 128]}
 GRID = SHAPES | {"whiten": ["none", "zca"], "labels": ["real", "shuffled"], "lr": [0.001, 0.01]}
 SWEEP = """
-import atexit, time, pcbias
+import pcbias
 
-atexit.register(lambda: print(f"The head's own CPU time: {{time.process_time():.1f}} s"))
-pcbias.Sweep("timed", quick=pcbias.Grid(dataset={dataset!r}, members=20, **{axes})).main()
+pcbias.Sweep("timed", quick=pcbias.Grid(dataset={dataset!r}, members=20, epochs=10, **{GRID})).main()
+"""
+# Python runs this at the start of every process.
+HURRIED = """
+import sys
+
+if any(word.endswith("default_worker.py") for word in sys.orig_argv):
+    from pcbias._training.steps.fused import FusedLinear
+
+    take = FusedLinear.take_steps
+    FusedLinear.take_steps = lambda self, x, y, rows, rates: take(
+        self, x, y, rows[:, : 2 * rows.shape[1] // len(rates)], [5 * lr for lr in rates[:2]]
+    )
 """
 
 
-def seconds(*arguments, shown=False):
-    """Of Python, in an empty folder and with an empty cache."""
+def seconds(*arguments, shown=False, start_up=""):
+    """Of Python, in an empty folder and with an empty cache. Lines show its own CPU time too."""
     with tempfile.TemporaryDirectory() as folder:
-        start = time.monotonic()
-        options = {"cwd": folder, "env": os.environ | {"PCBIAS_CACHE": f"{folder}/cache"}}
-        command = [sys.executable, *arguments]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
-            for line in process.stdout:
+        Path(folder, "sitecustomize.py").write_text(start_up)
+        own = {"PCBIAS_CACHE": f"{folder}/cache", "PYTHONPATH": folder, "PYTHONUNBUFFERED": "1"}
+        start, options = time.monotonic(), {"cwd": folder, "env": os.environ | own, "text": True}
+        with psutil.Popen([sys.executable, *arguments], stdout=subprocess.PIPE, **options) as run:
+            for line in run.stdout:
                 if shown and line.strip():
-                    print(f"{time.monotonic() - start:6.1f}  {line.strip()[:100]}", flush=True)
-        assert process.returncode == 0
+                    times = time.monotonic() - start, sum(run.cpu_times()[:2])
+                    print(*(f"{each:6.1f}" for each in times), line.strip()[:90], flush=True)
+        assert run.returncode == 0
         return time.monotonic() - start
 
 
@@ -79,22 +92,17 @@ def plain_loop():
         return np.mean(list(pool.map(loop_epochs, range(cores)))) * 32 * 20 * 10 / cores
 
 
-def sweep(dataset, axes):
-    return seconds("-c", SWEEP.format(dataset=str(Path(dataset).resolve()), axes=axes), shown=True)
-
-
 def grid(dataset):
-    before, ours, after = plain_loop(), sweep(dataset, GRID | {"epochs": 10}), plain_loop()
+    sweep = SWEEP.format(dataset=os.path.abspath(dataset), GRID=GRID)
+    before, ours, after = plain_loop(), seconds("-c", sweep, shown=True), plain_loop()
     ratio = (before + after) / 2 / ours
     print(f"pcbias: {ours:.0f} s; the loop: {before:.0f} s and {after:.0f} s; {ratio:.1f}×")
 
 
-def head(dataset, conditions):
-    """Each stores as much as one of the full grid's, but has narrow networks."""
-    seeds = list(range(int(conditions) // 2))
-    sweep(
-        dataset, {"width": 2, "epochs": 100, "lr": 0.001, "whiten": GRID["whiten"], "seed": seeds}
-    )
+def head(dataset):
+    """As on fast GPUs: narrow networks take two steps an epoch, and store all that they would."""
+    run = "-m", "pcbias", "run", "loc", "--preset", "paper", "--set", "width=4,8"
+    seconds(*run, "--dataset", os.path.abspath(dataset), shown=True, start_up=HURRIED)
 
 
 if __name__ == "__main__":

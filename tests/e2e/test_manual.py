@@ -1,5 +1,6 @@
 """Every Python example of the manual runs, and every link in it leads somewhere."""
 
+import functools
 import re
 import shutil
 
@@ -30,6 +31,7 @@ def earlier(tmp_path_factory):
 @pytest.mark.parametrize("page", [p for p in PAGES if EXAMPLE.search(p.read_text())], ids=name)
 def test_a_pages_examples_run_in_order(page, earlier, tmp_path, monkeypatch, warm_children):
     blank_figures(monkeypatch)  # The report's. Those that a page asks for are drawn.
+    monkeypatch.setattr(Sweep, "run", functools.partialmethod(Sweep.run, inline=True))  # For speed.
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
     if page.name in READERS:

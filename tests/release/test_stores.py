@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 import released
 import released_0_2
 import released_0_3
-from helpers import BLANK_FIGURES, ROOT, member_tables, python, read, run, snapshot
+from helpers import BLANK_FIGURES, ROOT, member_tables, python, read, run, snapshot, without_figures
 from pcbias import Data, Grid, Results, Sweep
 from pcbias._cli.main import main
 from pcbias._data.selection import hold_out
@@ -257,5 +257,5 @@ def test_a_run_upgrades_the_store_and_trains_nothing(tmp_path):
     ("script", "shown"), [("loc", "Sweep everything"), ("random_labels", "fig8")]
 )
 def test_an_analysis_script_prints_its_own_experiment(reported, script, shown):
-    result = python(ROOT / f"analysis/{script}.py", reported[0])
+    result = python("-c", without_figures(ROOT / f"analysis/{script}.py"), reported[0])
     assert result.returncode == 0 and shown in result.stdout and "lda-balance" not in result.stdout

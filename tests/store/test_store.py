@@ -28,6 +28,7 @@ from pcbias import Grid, InputError, Sweep
 from pcbias._data.prepare import Preparer
 from pcbias._measurements._stored import built_in_tables
 from pcbias._measurements.convergence import Convergence
+from pcbias._store.adding_data import add_spectra
 from pcbias._store.collect import collect
 from pcbias._store.commit import rows_of
 from pcbias._store.files import Files
@@ -229,7 +230,7 @@ def test_a_missing_description_is_named(tmp_path):
 def test_a_spectrum_is_read_back_whole_from_several_row_groups(tmp_path, monkeypatch):
     monkeypatch.setattr("pcbias._store.parquet._GROUP_BYTES", 2000)
     store, preparer = Store(str(tmp_path), create=True), Preparer(images())
-    store.add_spectra(preparer, preparer.apply)
+    add_spectra(store, preparer, preparer.apply)
     id, spectrum = preparer.dataset.id, preparer.spectrum("centred")
     assert pq.ParquetFile(tmp_path / f"spectra/{id}-centred.parquet").num_row_groups > 3
     assert (store.spectrum(id, "centred").directions == spectrum.directions).all()

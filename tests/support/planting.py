@@ -19,6 +19,7 @@ from pcbias._base.version import provenance
 from pcbias._conditions.condition import NO_DATA_ID, NO_DATA_NAME, Condition
 from pcbias._data.prepare import Preparer
 from pcbias._measurements._declaration import find_measurement
+from pcbias._store.adding_data import add_dataset
 from pcbias._store.conditions import condition_row
 from pcbias._store.schemas import SPLITS, BlockResults, build
 from pcbias._store.store import Store
@@ -54,8 +55,7 @@ class Planted:
                 y_test=np.arange(len(data.y_test)) % classes,
                 classes=tuple(map(str, range(classes))),
             )
-        self.store.add_dataset(preparer := Preparer(self.data))
-        self.store.score_examples(preparer)
+        add_dataset(self.store, Preparer(self.data))
         if columns:
             table = self.store.table("examples", self.data.id)
             for key, values in columns.items():

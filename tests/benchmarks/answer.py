@@ -24,7 +24,8 @@ GRID = SHAPES | {"whiten": ["none", "zca"], "labels": ["real", "shuffled"], "lr"
 SWEEP = """
 import pcbias
 
-pcbias.Sweep("timed", quick=pcbias.Grid(dataset={dataset!r}, members=20, epochs=10, **{GRID})).main()
+grid = pcbias.Grid(dataset={dataset!r}, members=20, epochs=10, **{GRID})
+pcbias.Sweep("timed", quick=grid).main()
 """
 # Python runs this at the start of every process.
 HURRIED = """

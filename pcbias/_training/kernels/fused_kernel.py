@@ -13,6 +13,8 @@
 """
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -29,6 +31,8 @@ from pcbias._training.kernels.bands import (
 )
 from pcbias._training.kernels.vector_code import Function, Value
 
+_CORES_CACHE = 2**22  # Bytes. One core's share of the last cache, when all the cores are busy.
+
 
 class Shape(NamedTuple):
     itemsize: int
@@ -40,6 +44,11 @@ class Shape(NamedTuple):
     @property
     def vectors(self) -> int:
         return self.classes - (not self.squared)
+
+    @property
+    def stays_cached(self) -> bool:
+        """Whether its weights do. Prefetching them would then only add instructions."""
+        return self.itemsize * sum(map(math.prod, itertools.pairwise(self.widths))) <= _CORES_CACHE
 
     @property
     def scratch(self) -> int:
@@ -200,8 +209,11 @@ class _Writer:
     def _each_band(
         self, layer: int, body: Callable[[Value, Band], None], backwards: bool = False
     ) -> None:
+        def own(first: Value, band: Band) -> None:
+            body(first, band._replace(ahead=()) if self._shape.stays_cached else band)
+
         columns, rows = self._widths[layer : layer + 2]
-        each_band(self._f, self._hidden[layer], rows, columns, body, backwards)
+        each_band(self._f, self._hidden[layer], rows, columns, own, backwards)
 
     def _from(self, vectors: Sequence[Value], column: Value) -> list[Value]:
         return [self._f.at(vector, column) for vector in vectors]

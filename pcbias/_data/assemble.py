@@ -16,10 +16,11 @@ from pcbias._data.gather import Chosen, gather
 from pcbias._data.readers.features import lined_up, without_row_numbers
 from pcbias._data.readers.files import some
 from pcbias._data.readers.labels import misspellings, no_labels, number_classes
-from pcbias._data.readers.part import Numbers, Part, complete
+from pcbias._data.readers.part import Numbers, Part, Texts, complete
 from pcbias._data.relabel import LEFT_OUT, Corrections
 
 Splits = list[np.ndarray]  # The training and the test rows, of all the parts end to end.
+_PROBED = 8  # Rows whose inputs tell one source of draws from another.
 
 
 def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = False) -> Dataset:
@@ -57,15 +58,19 @@ def assemble(name: str, parts: Sequence[Part], data: Data, as_given: bool = Fals
     if single := [classes[label] for label in kept if sizes[label] == 1]:
         notes.append(f"check the classes that have a single example: {some(single)}.")
     draw, groups = None, _groups(parts)
+    if data.subsample:
+        selection.check_subsample(data.subsample, len(kept))
     if data.subsample and data.subsample < max(map(len, splits)):
-        draw = Draw(_pool(name, data, labels, test), data.subsample_seed)
+        # These rows are of the first draw, whichever this one is.
+        few = splits[0][selection.subsample(labels[splits[0]], data.subsample, 0)][:_PROBED]
+        pool = _pool(data, labels, test, _by_part(parts, few), corrections)
+        draw = Draw(pool, data.subsample_seed)
     elif data.subsample_seed:
         raise InputError(
             f"{name}: subsample_seed draws another subsample, so give a --subsample of under its "
             f"{len(splits[0]):,} training examples."
         )
     if data.subsample:
-        selection.check_subsample(data.subsample, len(kept))
         size, seed = data.subsample, data.subsample_seed
         splits = [split[selection.subsample(labels[split], size, seed)] for split in splits]
 
@@ -131,12 +136,20 @@ def _groups(parts: Sequence[Part]) -> np.ndarray | None:
     return np.concatenate([np.full(len(p), None) if p.groups is None else p.groups for p in parts])
 
 
-def _pool(name: str, data: Data, labels: np.ndarray, test: np.ndarray) -> str:
-    """The inputs that a subsample leaves out are never read, so the labels stand for the source."""
-    ignored = "source", "test", "name", "subsample_seed", "group_column"
+def _pool(
+    data: Data, labels: np.ndarray, test: np.ndarray, few: Chosen, corrections: Corrections | None
+) -> str:
+    """A subsample leaves most inputs unread, so the labels and a `few` stand for the source."""
+    ignored = "source", "test", "name", "subsample_seed", "group_column", "relabel"
     options = sorted(item for item in data.arguments().items() if item[0] not in ignored)
+    inputs: object = [
+        p.inputs.cells[row] for p, rows in few if isinstance(p.inputs, Texts) for row in rows
+    ]
+    inputs = inputs or gather(few, few, data.image_size, [])[0].astype("<f4").tobytes()
+    corrected = corrections and corrections.path.read_bytes()
+    content = repr([options, inputs, corrected]).encode(errors="replace")
     rows = labels.astype("<i8").tobytes() + test.tobytes()
-    return hashlib.sha256(repr([name, options]).encode(errors="replace") + rows).hexdigest()[:16]
+    return hashlib.sha256(content + rows).hexdigest()[:16]
 
 
 def _without_unlabelled(parts: Sequence[Part], drop: bool) -> list[Part]:

@@ -6,7 +6,7 @@ from pcbias._data.prepare import Apply, Preparer
 from pcbias._store import datasets, parquet
 from pcbias._store.cache import cached
 from pcbias._store.descriptions import spectrum_id
-from pcbias._store.schemas import from_rows
+from pcbias._store.schemas import Row, from_rows
 from pcbias._store.store import Store
 
 
@@ -40,9 +40,17 @@ def add_examples(store: Store, preparer: Preparer, apply: Apply) -> None:
     if dataset.groups is not None and list(dataset.groups) != store.groups(id):
         store.replace("groups", id, datasets.by_example("groups", dataset, group=dataset.groups))
     if draw := dataset.draw:
-        row = from_rows("draws", [{"data_id": id, "pool": draw.pool, "subsample_seed": draw.seed}])
-        store.add("draws", id, row)
+        add_draws(store, id, [{"data_id": id, "pool": draw.pool, "subsample_seed": draw.seed}])
     store.add("examples", id, lambda: apply(datasets.examples_file))
+
+
+def add_draws(store: Store, id: str, rows: list[Row]) -> None:
+    """A draw is in several pools if, say, a file of corrections changes only the others."""
+    with store.files.locked():
+        known = store.table("draws", id).to_pylist() if store.has("draws", id) else []
+        if new := [row for row in rows if row not in known]:
+            order = [("pool", "ascending"), ("subsample_seed", "ascending")]
+            store.replace("draws", id, from_rows("draws", known + new).sort_by(order))
 
 
 def add_scores(store: Store, preparer: Preparer, apply: Apply, neighbours: bool) -> None:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pcbias._conditions.condition import LEARNING_TABLES
 from pcbias._conditions.recorded import RECORDED
 from pcbias._store import migrate
+from pcbias._store.adding_data import add_draws
 from pcbias._store.commit import by_file
 from pcbias._store.datasets import CRITICAL, NAMING, NEIGHBOURLY
 from pcbias._store.descriptions import DATED, path_of, stored_ids
@@ -54,6 +55,8 @@ def _copy_descriptions(source: Store, target: Store) -> None:
         for id in filter(functools.partial(source.has, table), stored_ids(source.files, table)):
             if table in DATED:
                 _keep_newer(source, target, table, id)
+            elif table == "draws":
+                add_draws(target, id, source.table(table, id).to_pylist())
             else:
                 target.add(table, id, functools.partial(source.table, table, id))
     for id, group in itertools.product(source.datasets(), (CRITICAL, NEIGHBOURLY)):

@@ -109,6 +109,8 @@ class Pool(Store):
         if len(stores) > 1 and table == "examples":  # One may lack the scores that come late.
             groups = NEIGHBOURLY, CRITICAL
             stores = [max(stores, key=lambda store: [store.has_scores(id, g) for g in groups])]
+        if table == "draws":  # Each may know of other pools.
+            return pa.concat_tables(store.table(table, id, columns) for store in stores)
         return stores[0].table(table, id, columns)
 
     def spectrum(self, data_id: str, basis: str, directions: bool = True) -> Spectrum:

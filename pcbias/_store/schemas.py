@@ -147,7 +147,7 @@ SCHEMAS: dict[str, pa.Schema] = {
         "example of a dataset that was given groups", DATA_ID, SPLIT, EXAMPLE, GROUP
     ),
     "draws": row_for_each(
-        "dataset that is a subsample",
+        "dataset that is a subsample, and pool that it belongs to",
         DATA_ID,
         text("pool", "A hash that the subsamples of one source and one size share"),
         whole("subsample_seed", "Which draw it is"),

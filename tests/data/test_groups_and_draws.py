@@ -107,3 +107,30 @@ def test_draws_are_pooled_with_an_interval_over_them(tmp_path, capsys, monkeypat
 
     options = "--subsample", 100, "--subsample-seed", "3,4", "--store", tmp_path, "--dry-run"
     assert "2 conditions on digits" in call(capsys, "run", "scores", *options, *sets(epochs=1))[1]
+
+
+def test_a_pool_is_of_one_source_under_one_set_of_corrections(tmp_path, capsys):
+    frame = shortcut().drop(columns=["kind", "site"])
+    frame.to_csv(file := tmp_path / "a.csv", index=False)
+    frame.to_csv(copy := tmp_path / "copy.csv", index=False)
+    frame.assign(quiet=frame.quiet + frame.loud0).to_csv(other := tmp_path / "b.csv", index=False)
+    sweep = Sweep("s", quick=Grid(width=4, lr=0.05, batch_size=10, epochs=4, members=4))
+
+    def draws(store, seeds, dataset=file, **options):
+        options |= {"dataset": dataset, "subsample": 60, "subsample_seed": seeds}
+        return list(quickly(sweep, tmp_path / store, **options).table("pooled").draws)
+
+    def in_all(store):
+        return pcbias.Results(tmp_path / store).table("pooled")
+
+    assert draws("one", [0, 1]) == [2] and draws("one", [2], copy) == draws("one", [3], other) == []
+    assert list(in_all("one").draws) == [3]
+
+    sets = [set(load(Data(file, subsample=60, subsample_seed=s)).names["train"]) for s in range(3)]
+    name = min(sets[1] - sets[0] - sets[2])
+    (fix := tmp_path / "fix.csv").write_text(f"name,label\n{name},\n")
+    assert draws("two", [0, 1, 2], relabel=fix) == [3]
+    assert call(capsys, "collect", tmp_path / "one", tmp_path / "two")[0] == 0
+    assert draws("one", [0, 1, 2], relabel=fix) == [3]
+    for both in in_all("one"), in_all("two"):
+        assert list(both.draws) == [3, 3] and both.condition.nunique() == 2

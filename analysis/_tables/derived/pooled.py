@@ -5,7 +5,7 @@ both, where every other interval covers the networks alone.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -26,16 +26,19 @@ Found = list[tuple[Sequence[str], Sequence[Summary]]]
 
 
 def _pools(selection: Selection) -> Iterator[list[Evidence]]:
-    """The studies of a sweep that are draws of one source, by seed."""
-    store, pools = selection.store, defaultdict(list)
-    for each in selection.evidence:
-        if store.has("draws", each.study.data_id):
-            (row,) = store.table("draws", each.study.data_id).to_pylist()
-            pools[each.study.sweep, row["pool"]].append((row["subsample_seed"], each))
+    """The studies of a sweep that are draws of one source, by seed. Any shared ones come last."""
+    store, by_slug = selection.store, {each.study.slug: each for each in selection.evidence}
+    seeds = defaultdict[tuple[str, str], dict[str, int]](dict)
+    for slug, each in by_slug.items():
+        if store.has("draws", id := each.study.data_id):
+            for row in store.table("draws", id).to_pylist():
+                seeds[each.study.sweep, row["pool"]].setdefault(slug, row["subsample_seed"])
+    # A seed that comes twice shows that the inputs were edited between runs.
+    pools = {frozenset(own): own for own in seeds.values() if 1 < len({*own.values()}) == len(own)}
+    pools = {slugs: own for slugs, own in pools.items() if not any(slugs < o for o in pools)}
+    times = Counter(slug for slugs in pools for slug in slugs)
     for own in pools.values():
-        # A seed that comes twice shows that the inputs differ, though the names and labels don't.
-        if 1 < len(by_seed := dict(own)) == len(own):
-            yield [by_seed[seed] for seed in sorted(by_seed)]
+        yield [by_slug[slug] for _, _, slug in sorted((times[s], own[s], s) for s in own)]
 
 
 def _same_in_each_draw(c: Condition) -> frozenset[object]:
@@ -94,7 +97,7 @@ def _over_draws(name: str, meaning: str) -> list[pa.Field]:
 
 
 _ABOUT = [
-    text("condition", "The condition's id in the first of those draws"),
+    text("condition", "The condition's id in the first of those draws that no other pool has"),
     whole("draws", "The draws of the subsample in which training was sound"),
     number("accuracy_from", "The lowest training accuracy at which κ is taken, in every draw"),
     number("accuracy_to", "The highest"),

@@ -24,7 +24,7 @@ from pcbias.analysis._tables.study import Study
 def is_value(stored: object, given: Any) -> bool:
     """A number also matches its text, and a user's part also matches its name."""
     if stored is None or given is None:
-        return given is None and stored in (None, "none")
+        return given is None and stored in (None, "none", "None")  # The last is a config's.
     if isinstance(stored, int | float) and plain(stored) == _number(given):
         return True
     text = format_value(stored)

@@ -13,6 +13,7 @@ from pcbias._conditions.data import Data
 from pcbias._data import loading
 from pcbias._data.dataset import Dataset
 from pcbias._data.loading import default_name
+from pcbias._data.readers.groups import by_split, require_sizes
 from pcbias._recorder.model import main_input
 from pcbias._recorder.split import Split
 
@@ -58,14 +59,24 @@ def as_dataset(data: Data, splits: dict[str, Split]) -> Dataset:
         kept.append(source if whole else Subset(source, split.rows))
     given = data.source.dataset if isinstance(data.source, DataLoader) else data.source
     name = data.name or default_name(given)
-    data = dataclasses.replace(data, source=kept[0], test=kept[-1], name=name)
+    groups = None if data.groups is None else _of_recorded_rows(data.groups, splits)
+    data = dataclasses.replace(data, source=kept[0], test=kept[-1], name=name, groups=groups)
     found = loading.load(data, as_given=True)
     if "test" in splits:
         return found
     names = {"train": found.example_names("train"), "test": []}
-    groups = found.groups and found.groups[: len(found.y_train)]
+    own = found.groups and found.groups[: len(found.y_train)]
     x, y = found.x_test[:0], found.y_test[:0]
-    return dataclasses.replace(found, x_test=x, y_test=y, names=names, groups=groups)
+    return dataclasses.replace(found, x_test=x, y_test=y, names=names, groups=own)
+
+
+def _of_recorded_rows(given: Any, splits: dict[str, Split]) -> Any:
+    """Groups are of a loader's whole dataset, since its sampler's examples have no one order."""
+    found = by_split(given)
+    sources = (split.source for split in splits.values())
+    require_sizes(found, [len(each[1] if isinstance(each, tuple) else each) for each in sources])
+    own = [values[split.rows] for values, split in zip(found, splits.values(), strict=False)]
+    return own if len(own) == 2 else own[0]
 
 
 def class_order(dataset: Dataset, splits: dict[str, Split], outputs: int) -> list[int]:

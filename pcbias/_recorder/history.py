@@ -28,9 +28,15 @@ class Reading(NamedTuple):
     logits: Callable[[Tensor], Tensor]
 
 
+def _of_a_softmax(p: Tensor) -> bool:
+    """A log may have kept only a few decimals."""
+    steps = (s for s in (0.1, 0.01, 0.001) if ((p / s - (p / s).round()).abs() < 1e-3).all())
+    return sum_to_one(p, next(steps, 0))
+
+
 # A probability that has rounded to 0 or 1 gets a large logit, and not an infinite one.
 _FLOAT = torch.finfo(torch.float32)
-SOFTMAX = Reading(sum_to_one, lambda p: p.clamp_min(_FLOAT.tiny).log())
+SOFTMAX = Reading(_of_a_softmax, lambda p: p.clamp_min(_FLOAT.tiny).log())
 SIGMOID = Reading(lambda p: not ((p < 0) | (p > 1)).any(), lambda p: p.logit(_FLOAT.eps))
 LOGITS = Reading(lambda _: True, lambda z: z)
 _STATED = {"logits": [LOGITS], "probabilities": [SOFTMAX, SIGMOID]}

@@ -1,7 +1,8 @@
 """Takes a user's measurements on a recorded loop, as a sweep takes them on its members."""
 
+import contextlib
 import pkgutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,6 +64,7 @@ class Measuring:
         self.functions = capture.functions()
         self._rows: dict[str, list[pa.Table]] = {name: [] for name in self._planned}
         self.faults: list[str] = []  # Of the measurements that have been given up.
+        self._recorded: list[Tensor] = []  # The model's values at the latest record.
 
     @property
     def names(self) -> list[str]:
@@ -86,8 +88,29 @@ class Measuring:
                     del self._rows[name]
                     self.faults.append(f"{error} This run is stored without {short_name(name)}.")
 
+    def remember(self, model: nn.Module) -> None:
+        """A loop that stops early may restore its best weights before it calls `finish`."""
+        if self.names:
+            self._recorded = [each.detach().to("cpu", copy=True) for each in _tensors(model)]
+
+    @contextlib.contextmanager
+    def as_remembered(self, model: nn.Module) -> Iterator[None]:
+        pairs = zip(_tensors(model), self._recorded, strict=False)
+        swapped = [(tensor, tensor.data, then) for tensor, then in pairs]
+        try:
+            for tensor, now, then in swapped:
+                tensor.data = then.to(now)
+            yield
+        finally:
+            for tensor, now, _ in swapped:
+                tensor.data = now
+
     def tables(self, id: str) -> dict[str, pa.Table]:
         return {name: self._function(name).table(rows, id) for name, rows in self._rows.items()}
 
     def _function(self, name: str) -> UsersFunction:
         return UsersFunction(**self._planned[name].arguments)
+
+
+def _tensors(model: nn.Module) -> list[Tensor]:
+    return [*model.parameters(), *model.buffers()]

@@ -169,8 +169,9 @@ class Recorder:
         if last < self._epochs:
             self._stopped = f"stopped after epoch {last} of {self._epochs}"
             self._history.hold_until(self._epochs)
-            for epoch in range(last + 1, self._epochs + 1):
-                self._measure(epoch)
+            with self._measuring.as_remembered(self._model):
+                for epoch in range(last + 1, self._epochs + 1):
+                    self._measure(epoch)
         if self._unfinished.alive:
             self._commit()
         if 2 * last < self._epochs and not self._diverged:
@@ -263,6 +264,7 @@ class Recorder:
         if not (math.isfinite(loss := self._history.train_loss) or self._diverged):
             self._diverged = f"train loss was {loss} after epoch {self._history.epoch}"
         self._measure(self._history.epoch)
+        self._measuring.remember(self._model)
 
     def _measure(self, epoch: int) -> None:
         if self._measuring.names and not self._diverged:
@@ -309,7 +311,8 @@ class Recorder:
                 f"This run of {self._name} is identical to its member {number}, so it isn't "
                 "stored again: copies would inflate LOC. Give each run a seed of its own."
             )
-            warnings.warn(message, stacklevel=3)
+            added = " That member gains any of these measurements that it lacked."
+            warnings.warn(message + added * bool(self._measuring.names), stacklevel=3)
         elif self._member not in (None, number):
             message = f"Another run has stored member {self._member}, so this one is {number}."
             warnings.warn(message, stacklevel=3)

@@ -47,6 +47,7 @@ class RecordedEnsemble:
         """Store a run once, as `wanted` if that is free, whatever number its rows have."""
         if (same := self.find(row["fingerprint"])) is not None:
             stored = self._record(same).rows.get(same, {}).get("fingerprint", {})
+            self._add_measurements(same, tables)
             return Placed(same, repeated=stored.get("rank") == row["fingerprint"].get("rank"))
         if wanted is None or self.holds(wanted):
             wanted = self._number_for(row["fingerprint"])
@@ -75,6 +76,17 @@ class RecordedEnsemble:
                 self._index.next += 1
         self._index.save()
 
+    def _add_measurements(self, member: int, tables: dict[str, pa.Table]) -> None:
+        """Those that a run of the same network has, and the stored member lacks."""
+        record = CommitRecord(self._files, name := file_name(self._condition, member))
+        row = record.rows.get(member)
+        if row and (lacking := tables.keys() - set(row["measurements"])):
+            self._write_tables(record, {member}, {t: _numbered(tables[t], member) for t in lacking})
+            row["measurements"] = sorted([*row["measurements"], *lacking])
+            record.write()
+            del self._records[name]
+            self.added += 1
+
     def _write(self, name: str, rows: dict[int, Row], tables: dict[str, pa.Table]) -> None:
         record, new = CommitRecord(self._files, name), set(rows)
         if "members" in record.unreadable:
@@ -84,6 +96,13 @@ class RecordedEnsemble:
             for table in record.sizes:
                 record.distrust(table)
             record.write()
+        self._write_tables(record, new, tables)
+        record.rows |= rows
+        record.write()
+
+    def _write_tables(
+        self, record: CommitRecord, new: set[int], tables: dict[str, pa.Table]
+    ) -> None:
         for table, fresh in tables.items():
             found, fresh = record.inspect(table), rows_of(fresh, new)
             taken = new & record.uncommitted[table]
@@ -94,8 +113,6 @@ class RecordedEnsemble:
             record.write_table(table, [fresh] if found is None else [rows_of(found, others), fresh])
             if record.lost[table] or record.uncommitted[table] - new:
                 record.distrust(table)
-        record.rows |= rows
-        record.write()
 
     def _number_for(self, hashes: dict[str, str]) -> int:
         """The number that this very run had before it was lost, or else the next free one."""

@@ -46,7 +46,10 @@ def by_class(logits: Tensor) -> Tensor:
     return torch.cat([torch.zeros_like(logits), logits], 1) if logits.shape[1] == 1 else logits
 
 
-def sum_to_one(rows: Tensor) -> bool:
-    """Whether several outputs an example are a softmax's, to bfloat16's rounding."""
-    totals = rows.float().sum(1)
-    return rows.shape[1] > 1 and bool((rows >= 0).all() and ((totals - 1).abs() < 0.01).all())
+def sum_to_one(rows: Tensor, step: float = 0) -> bool:
+    """Whether several outputs an example are a softmax's, to bfloat16's rounding.
+
+    Each may also have been rounded to a multiple of `step`.
+    """
+    errors, most = (rows.float().sum(1) - 1).abs(), min(0.5, 0.01 + rows.shape[1] * step / 2)
+    return rows.shape[1] > 1 and bool((rows >= 0).all() and (errors < most).all())

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 import pcbias
 from pcbias import Data, InputError, Recorder
@@ -107,3 +108,48 @@ def test_logged_outputs_that_do_not_fit_are_refused_and_can_be_given_again(tmp_p
     recorder.record(train=rows[:40], test=rows[40:])
     accuracy = pcbias.Results(tmp_path).table("curves", epoch=1, split="train").accuracy.item()
     assert accuracy == pytest.approx((rows.argmax(1) == Y)[:40].float().mean().item())
+
+
+def test_weights_that_are_restored_after_an_early_stop_are_not_measured(tmp_path):
+    model = nn.Linear(4, 3)
+    bias = pcbias.measurement(lambda snapshot: snapshot.network.bias[0], version=1)
+    recorder = Recorder(model, DATA, name="s", epochs=3, store=tmp_path, measure=bias)
+    for value in (1.0, 2.0):
+        nn.init.constant_(model.bias, value)
+        recorder.record()
+    nn.init.constant_(model.bias, 1.0)
+    recorder.finish()
+    assert list(pcbias.Results(tmp_path).table(bias).value[1:]) == [1, 2, 2]
+    assert model.bias.tolist() == [1, 1, 1]
+
+
+def test_a_repeated_run_adds_its_new_measurements(tmp_path):
+    norms = [train(tmp_path, seed, config={"w": None})[1] for seed in range(2)]
+    for seed in (1, 0, 1):
+        with pytest.warns(UserWarning, match=f"identical to its member {seed}.*gains any"):
+            train(tmp_path, seed, config={"w": None}, measure=gradient)
+    table = pcbias.Results(tmp_path).table("gradient", **{"config.w": None})
+    np.testing.assert_allclose(table.value, np.ravel(norms), 1e-5)
+    assert list(table.member) == [0] * 4 + [1] * 4
+
+
+def test_groups_are_of_a_loaders_whole_dataset(tmp_path):
+    rows = np.random.default_rng(0).permutation(50)[:30]
+    loader = DataLoader(TensorDataset(X, Y), sampler=SubsetRandomSampler(rows.tolist()))
+    options = {"name": "s", "epochs": 1, "store": tmp_path}
+    with pytest.raises(InputError, match="has 30 values, and the data have 50 examples"):
+        Recorder(nn.Linear(4, 3), Data(loader, groups=Y[rows]), **options)
+    Recorder(nn.Linear(4, 3), Data(loader, groups=Y), **options).record()
+    scores = pcbias.Results(tmp_path).scores()
+    assert len(scores) == 30 and list(scores.group) == list(scores.class_name)
+
+
+def test_probabilities_that_were_logged_to_two_decimals_are_a_softmaxs(tmp_path):
+    y = torch.arange(50) % 10
+    noise = torch.randn(50, 10, generator=torch.Generator().manual_seed(0))
+    p = (noise + 3 * torch.eye(10)[y]).softmax(1)
+    assert (p.round(decimals=2).sum(1) - 1).abs().max() > 0.01
+    options = {"name": "s", "epochs": 1, "store": tmp_path, "outputs": "probabilities"}
+    Recorder(None, Data((X, y)), **options).record(train=p.round(decimals=2))
+    loss = pcbias.Results(tmp_path).table("curves", epoch=1).loss.item()
+    assert loss == pytest.approx(functional.nll_loss(p.log(), y).item(), abs=0.01)

@@ -34,18 +34,24 @@ def out_of_frame(
 
 
 def with_given(parts: list[Part], given: Any) -> list[Part]:
+    require_sizes(found := by_split(given), [len(part) for part in parts])
+    named = [dataclasses.replace(part, groups=own) for part, own in zip(parts, found, strict=False)]
+    return named + parts[len(named) :]
+
+
+def by_split(given: Any) -> list[np.ndarray]:
     """`given` is `Data.groups`: the source's groups, or a pair of those and the test split's."""
     paired = isinstance(given, tuple | list) and len(given) == 2 and np.ndim(given[0]) > 0
-    found = list(map(_as_text, given if paired else [given]))
-    sizes, have = [len(part) for part in parts], [len(own) for own in found]
-    if have != sizes[: len(have)]:
+    return list(map(_as_text, given if paired else [given]))
+
+
+def require_sizes(found: list[np.ndarray], sizes: list[int]) -> None:
+    if (have := [len(own) for own in found]) != sizes[: len(have)]:
         raise InputError(
             f"groups has {' and '.join(f'{n:,}' for n in have)} values, and the data have "
             f"{' and '.join(f'{n:,}' for n in sizes)} examples. Give one for each example, and "
             "with a test split give groups=(train, test)."
         )
-    named = [dataclasses.replace(part, groups=own) for part, own in zip(parts, found, strict=False)]
-    return named + parts[len(named) :]
 
 
 def _as_text(values: Any) -> np.ndarray:

@@ -133,10 +133,11 @@ def convergence_of(
 def without_repeats(store: HasMembers, inventory: Inventory, rows: Mapping[str, Row]) -> Inventory:
     """Mark the members that are copies of others, since copies would agree even on pure noise.
 
-    `rows` are from `conditions`. pcbias seeds the built-in models itself, so they have no copies.
+    `rows` are from `conditions`. pcbias seeds the built-in models, so they have no copies unless
+    they share a start.
     """
-    members = {}
-    for id in (id for id, row in rows.items() if row["model"] not in built_in("model")):
+    members, ours = {}, built_in("model")
+    for id in (i for i, r in rows.items() if r["model"] not in ours or r.get("vary") == "order"):
         members[id] = own = dict(inventory.members[id])
         for member, first in _repeats(store, id, inventory.measured(id, LEARNING_TABLES)):
             reason = f"its loss is that of member {first} at every epoch"

@@ -24,7 +24,7 @@ def run_and_print(preset: Preset, options: Namespace) -> None:
         plan, location = plan_preset(preset, fetch=False), options.store
         inventory = Store(location).inventory() if Store.exists(location) else Inventory()
         if twins_of(plan) and not only_twins(plan).lacking(inventory):
-            plan = with_own_scores(plan, Store(location), inventory)
+            plan = with_own_scores(plan, Store(location), inventory, warn)
         _print_plan(plan, inventory)
         Executor.of(plan, how, dry_run=True)  # Raises if the plan doesn't fit this machine.
         return

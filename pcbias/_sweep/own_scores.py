@@ -6,8 +6,9 @@ are trained first. Their scores then complete the other conditions, and so decid
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
-from pcbias._base.errors import Error, InputError, unknown
+from pcbias._base.errors import InputError, unknown
 from pcbias._conditions.condition import LEARNING_TABLES
 from pcbias._run.ensemble import PlannedEnsemble
 from pcbias._run.plan import Plan
@@ -45,18 +46,21 @@ def only_twins(plan: Plan) -> Plan:
     return dataclasses.replace(first, asked=asked)
 
 
-def with_own_scores(plan: Plan, store: Store, inventory: Inventory) -> Plan:
+def with_own_scores(
+    plan: Plan, store: Store, inventory: Inventory, warn: Callable[[str], object]
+) -> Plan:
     """Once the twins are stored. Members beyond those that the plan asks for are not used."""
     twins = twins_of(plan)
 
     @functools.cache
     def scores_of(twin: PlannedEnsemble) -> Scores | None:
-        if not (
-            kept := [m for m in inventory.measured(twin.id, LEARNING_TABLES) if m < twin.members]
-        ):
-            raise Error(
-                f"Every member of {plan.describe(twin)} diverged, so it has no scores. Lower lr."
+        kept = [m for m in inventory.measured(twin.id, LEARNING_TABLES) if m < twin.members]
+        if not kept:
+            warn(
+                f"Every member of {plan.describe(twin)} diverged, so the conditions that need its "
+                "scores are left out. Lower lr."
             )
+            return None
         row = store.conditions([twin.id])[twin.id]
         return scores_from(condition_scores(store, row, kept)["train"])
 
@@ -68,4 +72,5 @@ def with_own_scores(plan: Plan, store: Store, inventory: Inventory) -> Plan:
 
     asked = {s: {e.id: e for e in map(completed, own.values())} for s, own in plan.asked.items()}
     ensembles = {each.id: each for each in map(completed, plan.ensembles)}
-    return dataclasses.replace(plan, asked=asked, ensembles=list(ensembles.values()))
+    whole = dataclasses.replace(plan, asked=asked, ensembles=list(ensembles.values()))
+    return whole.without(twins)  # Any that kept its id has no scores.

@@ -90,7 +90,7 @@ def run_stages(
             with contextlib.closing(LiveTracking(location, False, display.warn)) as untracked:
                 if (first := trained(only_twins(plan), untracked)).error:
                     raise first.error
-            plan = with_own_scores(plan, first.store, first.inventory)
+            plan = with_own_scores(plan, first.store, first.inventory, display.warn)
         done = trained(plan, mlflow)
         error = done.error
         try:

@@ -263,3 +263,33 @@ def test_pruning_planted_wrong_labels_raises_test_accuracy_and_random_pruning_do
     )
     grid = {"sampler": [None, pcbias.prune(own, by="aum", drop="low", share=0.2)]}
     assert run(tmp_path, sweep, **grid)[1] == []  # The run took the very scores that a user gets.
+
+
+@pytest.mark.parametrize(
+    ("sampler", "steps", "seen"),
+    [
+        (pcbias.prune(SCORES, by="s", drop="low", share=0.2), 3, 18),
+        (pcbias.prune(SCORES, by="s", drop="low", share=0.2), 9, 48),
+        (pcbias.curriculum(SCORES, by="s", first="low"), 11, range(12, 19)),
+        (pcbias.curriculum(SCORES, by="s", first="low"), 20, 60),
+    ],
+)
+def test_rows_that_the_last_step_comes_before_are_unseen(sampler, steps, seen):
+    c, data = planned(sampler=sampler, steps=steps)
+    found = order_for(Examples.of(c, data)).seen([Seeds(0, 0)]).sum()
+    assert found in np.ravel(seen)
+
+
+def test_a_twin_that_diverges_costs_only_the_conditions_that_need_it(tmp_path):
+    samplers = [None, pcbias.prune(by="aum", drop="low", share=0.2)]
+    grid = pcbias.Grid(**TINY | {"lr": [0.05, 1e20]}, epochs=2, sampler=samplers)
+    with pytest.warns(UserWarning, match="need its scores are left out"):
+        found = quickly(pcbias.Sweep("s", quick=grid), tmp_path).table("counts")
+    assert sorted(zip(found.lr, found.members, strict=True)) == [(0.05, 4), (0.05, 4), (1e20, 0)]
+
+
+def test_members_that_only_training_shows_to_be_the_same_count_once(tmp_path):
+    plain = pcbias.optimizer(lambda network, lr: torch.optim.SGD(network.parameters(), lr))
+    grid = pcbias.Grid(**TINY | {"batch_size": 60}, epochs=2, vary="order", optimizer=plain)
+    (row,) = quickly(pcbias.Sweep("s", quick=grid), tmp_path).table("counts").itertuples()
+    assert (row.members, row.repeated) == (1, 3)

@@ -18,6 +18,7 @@ from pcbias._conditions.part import Call, Part
 from pcbias._data.dataset import Outline, example_shape
 from pcbias._data.prepare import Prepared
 from pcbias._data.transforms import Facts
+from pcbias._measurements._timetable import Timetable
 from pcbias._training.seeds import Seeds
 
 
@@ -78,6 +79,18 @@ class Order(ABC):
 
     def size_in(self, epoch: int) -> int:
         return self.size
+
+
+def trained_on(
+    order: Order, examples: Examples, seeds: Sequence[Seeds], last: int = 0
+) -> np.ndarray:
+    """As `Order.seen`, from the batches of every epoch or the `last` few. `steps` may cut one."""
+    c, seen = examples.condition, np.zeros((len(seeds), len(examples.labels)), bool)
+    timetable = Timetable.of(c, order.size_in)
+    for own, each in zip(seen, seeds, strict=True):
+        for epoch in range(1, timetable.epochs + 1)[-last:]:
+            own[order.rows(each, epoch)[: timetable.steps_in(epoch) * c.batch_size]] = True
+    return seen
 
 
 class Permutation(Order):

@@ -9,7 +9,7 @@ import numpy as np
 from pcbias._conditions.catalogue import built_in
 from pcbias._conditions.part import Part
 from pcbias._conditions.rules import OPEN_SHARE, SHARE
-from pcbias._training.samplers import Examples, Order, built_in_sampler
+from pcbias._training.samplers import Examples, Order, built_in_sampler, trained_on
 from pcbias._training.samplers.by_score import (
     ENDS,
     SCORES,
@@ -58,13 +58,14 @@ def _paced(
     assert scores
     epochs, _ = examples.condition.length(source.size)
     shares = np.minimum(1, start + (1 - start) * np.arange(epochs) / (until * epochs))
-    return Paced(scores, examples.labels, first, np.maximum(1, np.rint(shares * source.size)))
+    return Paced(scores, examples, first, np.maximum(1, np.rint(shares * source.size)))
 
 
 class Paced(Order):
     """An epoch goes through its pool as often as it takes, in a new order each time."""
 
-    def __init__(self, ranks: Ranks, labels: np.ndarray, first: str, pools: np.ndarray) -> None:
+    def __init__(self, ranks: Ranks, examples: Examples, first: str, pools: np.ndarray) -> None:
+        self._examples, labels = examples, examples.labels
         self.size, self._pools = len(labels), pools.astype(int)  # The pool's size in each epoch.
         self._turns = functools.cache(functools.partial(in_turn, ranks, labels, first))
 
@@ -74,4 +75,4 @@ class Paced(Order):
         return np.concatenate(passes)[: self.size]
 
     def seen(self, seeds: Sequence[Seeds]) -> np.ndarray:
-        return np.array([np.argsort(self._turns(each)) < self._pools[-1] for each in seeds])
+        return trained_on(self, self._examples, seeds, last=2)  # Pools only grow.

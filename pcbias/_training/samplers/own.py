@@ -13,7 +13,7 @@ from pcbias._conditions.user_code.calling import blamed, seeded
 from pcbias._data.spectrum import CENTRED, decompose
 from pcbias._data.training_split import TrainingSplit
 from pcbias._measurements._timetable import Timetable
-from pcbias._training.samplers import Examples, Order, Sampler
+from pcbias._training.samplers import Examples, Order, Sampler, trained_on
 from pcbias._training.seeds import Seeds
 
 _NOBODY = Seeds(0, 0)  # No member has these seeds, and every block agrees on them.
@@ -75,12 +75,7 @@ class OwnOrder(Order):
         return self._sizes[epoch]
 
     def seen(self, seeds: Sequence[Seeds]) -> np.ndarray:
-        c, seen = self._examples.condition, np.zeros((len(seeds), len(self._examples.labels)), bool)
-        timetable = Timetable.of(c, self.size_in)
-        for own, each in zip(seen, seeds, strict=True):
-            for epoch in range(1, timetable.epochs + 1):
-                own[self.rows(each, epoch)[: timetable.steps_in(epoch) * c.batch_size]] = True
-        return seen
+        return trained_on(self, self._examples, seeds)
 
     def try_out(self) -> None:
         """Every epoch, for one member. Then the first and last again, as a resumed run would."""

@@ -9,7 +9,7 @@ import numpy as np
 from pcbias._conditions.catalogue import built_in
 from pcbias._conditions.part import Part
 from pcbias._conditions.rules import OPEN_SHARE
-from pcbias._training.samplers import Examples, Order, built_in_sampler
+from pcbias._training.samplers import Examples, Order, built_in_sampler, trained_on
 from pcbias._training.samplers.by_score import (
     ENDS,
     SCORES,
@@ -60,12 +60,13 @@ def _pruned(
     share: float,
 ) -> Order:
     assert scores
-    return Pruned(scores, examples.labels, drop, share)
+    return Pruned(scores, examples, drop, share)
 
 
 class Pruned(Order):
-    def __init__(self, ranks: Ranks, labels: np.ndarray, drop: str, share: float) -> None:
-        self.size, self._examples = _kept(share, len(labels)), len(labels)
+    def __init__(self, ranks: Ranks, examples: Examples, drop: str, share: float) -> None:
+        labels = examples.labels
+        self.size, self._examples = _kept(share, len(labels)), examples
         self._own = functools.cache(
             lambda seeds: np.sort(in_turn(ranks, labels, _KEPT_FIRST[drop], seeds)[: self.size])
         )
@@ -74,4 +75,4 @@ class Pruned(Order):
         return self._own(seeds)[seeds.order(epoch, self.size)]
 
     def seen(self, seeds: Sequence[Seeds]) -> np.ndarray:
-        return np.array([np.isin(np.arange(self._examples), self._own(each)) for each in seeds])
+        return trained_on(self, self._examples, seeds, last=2)

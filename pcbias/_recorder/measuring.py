@@ -1,8 +1,7 @@
 """Takes a user's measurements on a recorded loop, as a sweep takes them on its members."""
 
-import contextlib
 import pkgutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,17 +92,10 @@ class Measuring:
         if self.names:
             self._recorded = [each.detach().to("cpu", copy=True) for each in _tensors(model)]
 
-    @contextlib.contextmanager
-    def as_remembered(self, model: nn.Module) -> Iterator[None]:
-        pairs = zip(_tensors(model), self._recorded, strict=False)
-        swapped = [(tensor, tensor.data, then) for tensor, then in pairs]
-        try:
-            for tensor, now, then in swapped:
-                tensor.data = then.to(now)
-            yield
-        finally:
-            for tensor, now, _ in swapped:
-                tensor.data = now
+    def recall(self, model: nn.Module) -> None:
+        """Give the model those values again. Call it under an `Undo`."""
+        for tensor, then in zip(_tensors(model), self._recorded, strict=False):
+            tensor.data = then.to(tensor)
 
     def tables(self, id: str) -> dict[str, pa.Table]:
         return {name: self._function(name).table(rows, id) for name, rows in self._rows.items()}

@@ -156,6 +156,8 @@ class Recorder:
         self._add(outputs or self._outputs(), untrained)
         if self._history.epoch == self._epochs:
             self._commit()
+        else:
+            self._measuring.remember(self._model)
         self._warn()
 
     def finish(self) -> None:
@@ -169,9 +171,11 @@ class Recorder:
         if last < self._epochs:
             self._stopped = f"stopped after epoch {last} of {self._epochs}"
             self._history.hold_until(self._epochs)
-            with self._measuring.as_remembered(self._model):
-                for epoch in range(last + 1, self._epochs + 1):
-                    self._measure(epoch)
+            if self._measuring.names:
+                with Undo((), self._model):
+                    self._measuring.recall(self._model)
+                    for epoch in range(last + 1, self._epochs + 1):
+                        self._measure(epoch)
         if self._unfinished.alive:
             self._commit()
         if 2 * last < self._epochs and not self._diverged:
@@ -264,7 +268,6 @@ class Recorder:
         if not (math.isfinite(loss := self._history.train_loss) or self._diverged):
             self._diverged = f"train loss was {loss} after epoch {self._history.epoch}"
         self._measure(self._history.epoch)
-        self._measuring.remember(self._model)
 
     def _measure(self, epoch: int) -> None:
         if self._measuring.names and not self._diverged:

@@ -88,6 +88,7 @@ def test_a_local_run_addresses_nothing_beyond_loopback(first_run):
     found = set(re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"(.*?)"', text))
     assert found and "htons(53)" not in text
     assert all(ipaddress.ip_address(a.removeprefix("::ffff:")).is_loopback for a in found), found
+    assert not (first_run / "ray_bootstrap_config.yaml").exists()
 
 
 def run_in(folder, site, *arguments):
